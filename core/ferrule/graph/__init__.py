@@ -1,0 +1,1 @@
+"""The graph that readers build and backends run."""

@@ -1,0 +1,111 @@
+"""The graph: a flat list of nodes in which each value is written once."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+# Backends see ints alone. While a model is traced, a free dimension is a `Sym`.
+Shape = tuple[Any, ...]
+Attrs = Mapping[str, Any]
+
+new_id = itertools.count().__next__
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Value:
+    """A tensor, contiguous in row-major order.
+
+    A constant has `data`, which is read-only and may have any strides. It is the same object in every plan of a
+    session, so a `weakref.WeakKeyDictionary` keyed by it holds a packed weight for exactly as long as it is needed.
+    Other values keep their `id` from plan to plan.
+    """
+
+    dtype: np.dtype
+    shape: Shape
+    data: np.ndarray | None = field(default=None, repr=False)
+    id: int = field(default_factory=new_id)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One operation. `name` comes from the model: it is untrusted text, and several nodes may share it."""
+
+    kind: str
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    attrs: Attrs
+    name: str
+    id: int = field(default_factory=new_id)
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+
+@dataclass(eq=False)
+class Graph:
+    """Nodes in an order in which they can run.
+
+    In a graph given to a backend no tensor is empty, constants are not listed in `inputs`, and each output is
+    distinct and written by a node. Graphs with an equal `family` have the same nodes and ids and differ in sizes
+    alone, so decisions that do not depend on sizes can be kept from one to the next.
+    """
+
+    nodes: Sequence[Node]
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    family: Hashable = field(default_factory=new_id)
+
+    @cached_property
+    def producers(self) -> dict[Value, Node]:
+        return {value: node for node in self.nodes for value in node.outputs}
+
+    @cached_property
+    def consumers(self) -> dict[Value, list[Node]]:
+        """The nodes that read each value, once for each time that they read it."""
+        found: dict[Value, list[Node]] = {value: [] for node in self.nodes for value in node.outputs}
+        for node in self.nodes:
+            for value in node.inputs:
+                found.setdefault(value, []).append(node)
+        return found
+
+    def sole_consumer(self, value: Value) -> Node | None:
+        """The one node that reads `value`, if nothing else needs it."""
+        readers = self.consumers[value]
+        if readers and all(node is readers[0] for node in readers) and value not in self.outputs:
+            return readers[0]
+        return None
+
+    def part(self, nodes: Sequence[Node]) -> Graph:
+        """The graph of some of these nodes, with whatever crosses its edge as inputs and outputs."""
+        inside = set(nodes)
+        written = [value for node in nodes for value in node.outputs]
+        local, wanted = set(written), set(self.outputs)
+        read = dict.fromkeys(v for node in nodes for v in node.inputs if v.data is None and v not in local)
+        leaving = [v for v in written if v in wanted or not inside.issuperset(self.consumers[v])]
+        return Graph(nodes, list(read), leaving)
+
+
+def needed_nodes(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[Node]:
+    """The nodes that `outputs` depend on, in order."""
+    live, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not live.isdisjoint(node.outputs):
+            live.update(node.inputs)
+            kept.append(node)
+    return kept[::-1]
