@@ -6,6 +6,7 @@ from ferrule.errors import BackendUnavailable, ConfigError, DeviceError, Ferrule
 from ferrule.graph.ir import Graph, Node, Value
 from ferrule.plugin.contract import Backend, Declined, Device, Program, decline_each
 from ferrule.records import Attempt, DeviceInfo, StepTime, TensorInfo
+from ferrule.settings import Settings
 
 #: Grows when something is added here. Nothing is ever taken away.
 API_VERSION = 1
@@ -27,6 +28,7 @@ __all__ = [
     "InputError",
     "Node",
     "Program",
+    "Settings",
     "StepTime",
     "TensorInfo",
     "Value",

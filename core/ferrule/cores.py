@@ -1,0 +1,57 @@
+"""How many threads this process should compute on."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+# A core with less than this share of the best core's capacity holds the others up more than it helps.
+# The middle cores of three-cluster phones lie above it, and Cortex-A53 and A55 beside big cores lie below.
+_LITTLE_SHARE = 0.6
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """The cores in the affinity mask, without little ones, capped by the cgroup quota. `root` holds /sys."""
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
+    count = len(_big_cores(os.sched_getaffinity(0), root))
+    return max(1, min([count, *map(math.ceil, _quotas(root))]))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def _big_cores(allowed: set[int], root: Path) -> set[int]:
+    capacities = {}
+    for core in allowed:
+        text = _read(root / f"sys/devices/system/cpu/cpu{core}/cpu_capacity").strip()
+        if not text.isdigit():
+            return allowed
+        capacities[core] = int(text)
+    best = max(capacities.values())
+    return {core for core, capacity in capacities.items() if capacity >= best * _LITTLE_SHARE}
+
+
+def _quotas(root: Path) -> list[float]:
+    """The CPU quota, in cores, of this process's cgroup and of each one above it."""
+    quotas = []
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        inner = Path(group.lstrip("/"))
+        for level in (inner, *inner.parents):
+            if controllers:
+                folder = root / "sys/fs/cgroup/cpu" / level
+                fields = [_read(folder / name).strip() for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")]
+            else:
+                fields = _read(root / "sys/fs/cgroup" / level / "cpu.max").split()
+            # No limit is spelled "max" or "-1".
+            if len(fields) == 2 and all(field.isdigit() for field in fields):
+                quotas.append(int(fields[0]) / int(fields[1]))
+    return quotas
