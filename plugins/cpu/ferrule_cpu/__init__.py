@@ -1,0 +1,24 @@
+"""The `cpu` backend: Python plans a list of steps, and one C call replays it. See docs/cpu.md."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ferrule.plugin import Backend, Device, hookimpl
+
+if TYPE_CHECKING:
+    from ferrule.plugin import Settings
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+
+    def open(self, settings: Settings) -> Device:
+        from ferrule_cpu.device import CpuDevice
+
+        return CpuDevice(settings.threads, settings.memory, settings.power)
+
+
+@hookimpl
+def ferrule_backends() -> list[Backend]:
+    return [CpuBackend()]

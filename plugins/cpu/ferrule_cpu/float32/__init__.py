@@ -1,0 +1,1 @@
+"""Tuned float32 kernels, and the fusions between them."""

@@ -1,0 +1,77 @@
+"""Aligned arrays, and the memory that all plans of a session share."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ferrule.plugin import Value
+from ferrule_cpu.native import ffi
+
+ALIGNMENT = 64
+
+
+def address_of(array: np.ndarray) -> int:
+    """The address of a contiguous array, as a signed word."""
+    return int(ffi.cast("intptr_t", ffi.from_buffer(array)))
+
+
+def aligned_zeros(shape: Sequence[int], dtype: DTypeLike = np.float32) -> np.ndarray:
+    """An array of zeros that starts on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -address_of(raw) % ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned(array: np.ndarray) -> np.ndarray:
+    """The array itself if it is contiguous and starts on a cache line, else such a copy."""
+    if array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0:
+        return array
+    copy = aligned_zeros(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+class Weights:
+    """Constants in the layouts that kernels read. Each is made once, and lives as long as its constant."""
+
+    def __init__(self) -> None:
+        self._packed: weakref.WeakKeyDictionary[Value, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
+
+    def get(self, constant: Value, key: Hashable, make: Callable[[], Any]) -> Any:
+        layouts = self._packed.get(constant)
+        if layouts is None:
+            layouts = self._packed[constant] = {}
+        if key not in layouts:
+            layouts[key] = make()
+        return layouts[key]
+
+    @property
+    def nbytes(self) -> int:
+        entries = [entry for layouts in self._packed.values() for entry in layouts.values()]
+        parts = [part for entry in entries for part in (entry if isinstance(entry, tuple) else (entry,))]
+        return sum(getattr(part, "nbytes", 0) for part in parts)
+
+
+class Arena:
+    """The one block that holds intermediate tensors. It grows to fit the largest plan that has run."""
+
+    def __init__(self) -> None:
+        self.release()
+
+    def reserve(self, size: int) -> None:
+        self.release()
+        self._block = aligned_zeros([size], np.uint8)
+        self.pointer = ffi.from_buffer(self._block)
+        self.nbytes = size
+
+    def release(self) -> None:
+        self._block = np.empty(0, np.uint8)
+        self.pointer = ffi.from_buffer(self._block)
+        self.nbytes = 0

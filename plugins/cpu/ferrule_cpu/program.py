@@ -1,0 +1,81 @@
+"""A finished plan, in the form that csrc/runtime/replay.c runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ferrule.plugin import InputError, Program, StepTime, Value
+from ferrule_cpu.memory import ALIGNMENT
+from ferrule_cpu.native import ffi, runtime
+from ferrule_cpu.plan import Plan
+
+if TYPE_CHECKING:
+    from ferrule_cpu.device import CpuDevice
+
+
+def place_buffers(plan: Plan) -> tuple[dict[Value, int], int]:
+    """An offset in the arena for each buffer, and the arena's size.
+
+    Each buffer takes the lowest gap that fits when it is first written, which is memory that was in use just before and
+    so is likely to be in the cache.
+    """
+    first: dict[Value, int] = {}
+    last: dict[Value, int] = {}
+    for _, buffer, _, step in plan.links:
+        if buffer not in plan.bases:
+            first.setdefault(buffer, step)
+            last[buffer] = step
+    offsets, total = {}, 0
+    live: list[tuple[int, int, int]] = []
+    for buffer, step in first.items():
+        size = -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
+        live = [block for block in live if block[2] >= step]
+        start = place = 0
+        for begin, end, _ in live:
+            if begin - start >= size:
+                break
+            start, place = end, place + 1
+        live.insert(place, (start, start + size, last[buffer]))
+        offsets[buffer] = start
+        total = max(total, start + size)
+    return offsets, total
+
+
+class CpuProgram(Program):
+    def __init__(self, device: CpuDevice, plan: Plan) -> None:
+        offsets, size = place_buffers(plan)
+        links: list[int] = []
+        for position, buffer, offset, _ in plan.links:
+            base = plan.bases.get(buffer, 0)
+            links += (position, base, offset if base else offsets[buffer] + offset)
+        scratch = -(-plan.scratch // ALIGNMENT) * ALIGNMENT
+        header = [len(plan.labels), len(plan.words), len(plan.links), size, scratch]
+        self.labels = plan.labels
+        self.arena_bytes = size + scratch * plan.threads
+        self._device = device
+        self._kept = plan.kept
+        self._words = ffi.new("intptr_t[]", header + plan.words + links)
+        self._bases = ffi.new("char *[]", 1 + len(plan.graph.inputs) + len(plan.graph.outputs))
+        self._fault = ffi.new("int64_t[]", 3)
+        self._replay = runtime().ferrule_replay
+
+    def run(self, inputs: Sequence[Any], outputs: Sequence[Any], times: Any = ffi.NULL) -> None:
+        device, bases = self._device, self._bases
+        if device.arena.nbytes < self.arena_bytes:
+            device.arena.reserve(self.arena_bytes)
+        bases[0 : len(bases)] = [device.arena.pointer, *map(ffi.from_buffer, inputs), *map(ffi.from_buffer, outputs)]
+        if self._replay(device.pool, self._words, bases, self._fault, times):
+            step, index, size = self._fault
+            names = ", ".join(map(repr, self.labels[step].names))
+            raise InputError(f"Index {index} is out of range for an axis of size {size}, in node {names}.")
+
+    def profile(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[StepTime]:
+        times = np.zeros(len(self.labels), np.int64)
+        self.run(inputs, outputs, ffi.from_buffer(times))
+        return [
+            StepTime(label.names, label.op, "cpu", nanoseconds / 1e9, label.kernel)
+            for label, nanoseconds in zip(self.labels, times.tolist())
+        ]
