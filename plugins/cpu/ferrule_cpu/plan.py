@@ -118,7 +118,7 @@ class Plan:
         return value, offset
 
     def alias(self, value: Value, source: Value, offset: int = 0) -> None:
-        """Say that `value` is the bytes of `source` from `offset` on. This costs no step, unless the caller needs both."""
+        """Say that `value` is the bytes of `source` from `offset` on. It copies only if the caller needs both."""
         buffer, start = self.locate(source, offset)
         if value not in self.bases and value not in self._homes:
             self._homes[value] = (buffer, start)
