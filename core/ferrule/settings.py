@@ -38,6 +38,7 @@ class Settings:
     power: str
     cache_dir: Path
     plugin_path: tuple[Path, ...]
+    probe_timeout: int
     limits: Limits
     sources: Mapping[str, str] = field(repr=False)
     _sections: Mapping[str, Mapping[str, Any]] = field(repr=False)
@@ -73,6 +74,7 @@ OPTIONS = {
     "power": _LEVEL,
     "cache_dir": _Option(values.path, lambda: platformdirs.user_cache_path("ferrule", appauthor=False)),
     "plugin_path": _Option(values.paths, ()),
+    "probe_timeout": _Option(values.count(most=3600), 20),
     **{f"limits.{name}": _Option(values.count(), default) for name, default in asdict(Limits()).items()},
     "opencl.library_path": _Option(values.libraries, ()),
     "opencl.device": _Option(values.device, None),

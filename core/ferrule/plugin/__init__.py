@@ -4,6 +4,16 @@ import pluggy
 
 from ferrule.errors import BackendUnavailable, ConfigError, DeviceError, FerruleError, InputError
 from ferrule.graph.ir import Graph, Node, Value
+from ferrule.libraries import (
+    Candidate,
+    LibraryError,
+    find_libraries,
+    forget_probes,
+    is_android,
+    open_library,
+    resolve_library,
+    system_folders,
+)
 from ferrule.plugin.contract import Backend, Declined, Device, Program, decline_each
 from ferrule.records import Attempt, DeviceInfo, StepTime, TensorInfo
 from ferrule.settings import Settings
@@ -18,6 +28,7 @@ __all__ = [
     "Attempt",
     "Backend",
     "BackendUnavailable",
+    "Candidate",
     "ConfigError",
     "Declined",
     "Device",
@@ -26,6 +37,7 @@ __all__ = [
     "FerruleError",
     "Graph",
     "InputError",
+    "LibraryError",
     "Node",
     "Program",
     "Settings",
@@ -33,5 +45,11 @@ __all__ = [
     "TensorInfo",
     "Value",
     "decline_each",
+    "find_libraries",
+    "forget_probes",
     "hookimpl",
+    "is_android",
+    "open_library",
+    "resolve_library",
+    "system_folders",
 ]

@@ -1,0 +1,73 @@
+"""The program that probes one library in a process of its own.
+
+It reads its request from standard input. Its reports are marked lines, since drivers print too.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+MARK = b"ferrule-probe:"
+FIRST_STAGE = "loading"
+
+#: Takes a library's path, and a function to call with the name of each stage. Gives facts that JSON can hold.
+Probe = Callable[[str, Callable[[str], None]], dict[str, Any]]
+
+
+def run_probe(probe: Probe, path: str, announce: Callable[[str], None]) -> dict[str, Any]:
+    """Give `facts`, or `outcome` and `fix`; and `files`, the libraries that came in with this one."""
+    from ferrule.libraries.loading import LibraryError
+
+    stages = []
+
+    def stage(name: str) -> None:
+        stages.append(name)
+        announce(name)
+
+    before = _mapped_libraries()
+    stage(FIRST_STAGE)
+    try:
+        result: dict[str, Any] = {"facts": json.loads(json.dumps(probe(path, stage)))}
+    except LibraryError as error:
+        result = {"outcome": error.outcome, "fix": error.fix}
+    except Exception as error:
+        result = {"outcome": f"failed while {stages[-1]}: {error}"}
+    return {**result, "files": sorted(_mapped_libraries() - before)}
+
+
+def _mapped_libraries() -> set[str]:
+    try:
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
+            paths = {line.rstrip("\n").split(maxsplit=5)[-1] for line in maps}
+    except OSError:
+        return set()
+    # Drivers also map the kernels that they build, from caches that come and go.
+    return {path for path in paths if os.path.basename(path).startswith("lib") and ".so" in path}
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    sys.path[:] = request["sys_path"]
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    channel = os.fdopen(os.dup(1), "wb")
+
+    def report(**message: Any) -> None:
+        channel.write(b"\n" + MARK + json.dumps(message).encode() + b"\n")
+        channel.flush()
+
+    probe = getattr(importlib.import_module(request["module"]), request["function"])
+    report(result=run_probe(probe, request["path"], lambda name: report(stage=name)))
+    # Drivers' exit handlers can hang, and nothing here needs them.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
