@@ -1,0 +1,101 @@
+"""`python -m benchmarks`: Ferrule's CPU backend against onnxruntime, OpenVINO, MNN and LiteRT."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.progress import track
+
+from benchmarks import machine, report, zoo
+from benchmarks.contest import Arena, Contest
+from benchmarks.engines import FERRULE, FORMATS
+from benchmarks.results import Row
+from benchmarks.suites import SUITES
+
+STEADY_SUITES = ("fp32", "int8")
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
+@click.option(
+    "-m", "--model", "models", multiple=True, metavar="PART", help="Only models with this in their name. Repeatable."
+)
+@click.option("-p", "--peer", "peers", multiple=True, type=click.Choice([*FORMATS, "none"]), help="Repeatable.")
+@click.option("-t", "--threads", multiple=True, type=click.IntRange(1), default=(1, 2), help="Repeatable.")
+@click.option("-s", "--seconds", type=click.FloatRange(0), default=1.2, help="Timed runs of each engine on a model.")
+@click.option("--avx2", is_flag=True, help="Hide AVX-512 from every engine.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of Markdown.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Also write results.md, results.json and chart.svg into this folder.",
+)
+def main(
+    suites: tuple[str, ...],
+    models: tuple[str, ...],
+    peers: tuple[str, ...],
+    threads: tuple[int, ...],
+    seconds: float,
+    avx2: bool,
+    as_json: bool,
+    output: Path | None,
+) -> None:
+    """Check that the engines agree, then time them in alternation. All suites run unless some are named.
+
+    A model's whole name also brings any model of the zoo into the fp32 or the int8 suite.
+    The exit status is 1 if Ferrule fails on a model or gets it wrong.
+    """
+    jobs = [(suite, model) for suite in suites or SUITES for model in _models(suite, models)]
+    if not jobs:
+        raise click.UsageError(f"No model matches. The zoo has {', '.join(zoo.MODELS)}.")
+    # numpy's own threads would spin beside the engines'.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    try:
+        mask = machine.cpuid_mask() if avx2 else None
+    except zoo.Unavailable as error:
+        raise click.ClickException(str(error)) from error
+    host = machine.describe(avx2)
+    rows: list[Row] = []
+    for count in threads:
+        with closing(Arena(count, seconds, mask)) as arena:
+            rows += _measure(arena, jobs, peers)
+    click.echo(report.as_json(host, rows) if as_json else report.markdown(host, rows))
+    if output:
+        output.mkdir(parents=True, exist_ok=True)
+        (output / "results.md").write_text(report.markdown(host, rows), encoding="utf-8")
+        (output / "results.json").write_text(report.as_json(host, rows), encoding="utf-8")
+        report.chart(host, rows, output / "chart.svg")
+    sys.exit(not rows or any(engine.startswith(FERRULE) for row in rows for engine in row.notes))
+
+
+def _models(suite: str, parts: Sequence[str]) -> list[str]:
+    chosen = [name for name in SUITES[suite].models if not parts or any(part in name for part in parts)]
+    if suite in STEADY_SUITES:
+        floats = ("fp32", "small weights", "fp16 in fp32")
+        named = [name for name in parts if name in zoo.MODELS and name not in chosen]
+        chosen += [name for name in named if (zoo.MODELS[name].arithmetic in floats) == (suite == "fp32")]
+    return chosen
+
+
+def _measure(arena: Arena, jobs: Sequence[tuple[str, str]], peers: Sequence[str]) -> Iterator[Row]:
+    console = Console(stderr=True)
+    # The bar moves only between contests, so that drawing it takes nothing from them.
+    bar = track(jobs, f"Threads: {arena.threads}", console=console, auto_refresh=False, transient=True)
+    for name, model in bar:
+        suite = SUITES[name]
+        rivals = [peer for peer in peers if peer in FORMATS] if peers and suite.peers else suite.peers
+        try:
+            yield from suite.measure(Contest(arena, model, [FERRULE, *rivals]))
+        except zoo.Unavailable as error:
+            yield Row(name, model, arena.threads, notes={"every engine": f"skipped: {error}"})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""What a benchmark run finds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from benchmarks.engines import FERRULE, FORMATS
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A median. `spread` is half the distance between the quartiles, as a share of it."""
+
+    median: float
+    spread: float
+    samples: int
+
+    @classmethod
+    def of(cls, values: Sequence[float], scale: float = 1) -> Figure:
+        low, median, high = map(float, np.percentile(values, [25, 50, 75]))
+        return cls(median * scale, (high - low) / 2 / abs(median) if median else 0, len(values))
+
+
+@dataclass
+class Row:
+    """One model at one thread count. `notes` says why an engine has no figure, or how far its outputs are off."""
+
+    table: str
+    model: str
+    threads: int
+    home: str | None = None
+    flops: int | None = None
+    figures: dict[str, Figure] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+
+    def ratio(self, peer: str | None = None) -> float | None:
+        """A peer's figure over Ferrule's, so above 1 is better. The best peer's, unless one is named."""
+        others = [f.median for name, f in self.figures.items() if name in FORMATS and peer in (None, name)]
+        ours = self.figures.get(FERRULE)
+        return min(others) / ours.median if others and ours and ours.median else None

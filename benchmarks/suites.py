@@ -1,0 +1,118 @@
+"""What is measured, and on which models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks import zoo
+from benchmarks.contest import Contest
+from benchmarks.engines import FERRULE, FERRULE_LOW_MEMORY, FORMATS
+from benchmarks.peers import Arrays
+from benchmarks.results import Figure, Row
+
+TURNS = 20
+
+
+def fp32(contest: Contest) -> Iterator[Row]:
+    inputs = zoo.inputs(contest.model)
+    times = contest.steady([inputs], {})
+    row = contest.row("fp32", lambda engine: Figure.of(times[engine], 1e3))
+    if FERRULE in row.figures:
+        row.flops = _flops(contest, inputs)
+    yield row
+
+
+def int8(contest: Contest) -> Iterator[Row]:
+    times = contest.steady([zoo.inputs(contest.model)], {})
+    yield contest.row("int8", lambda engine: Figure.of(times[engine], 1e3))
+
+
+def stream(contest: Contest) -> Iterator[Row]:
+    times = contest.steady([zoo.inputs(contest.model, index=index) for index in range(50)], {"stateN": "state"})
+    yield contest.row("stream", lambda engine: Figure.of(times[engine], 1e6))
+
+
+def shapes(contest: Contest) -> Iterator[Row]:
+    draw = np.random.default_rng(0).integers
+    if contest.model == "ppocr_rec.onnx":
+        line = zoo.inputs(contest.model, width=1200)["x"]
+        inputs = [{"x": line[..., :width].copy()} for width in draw(100, 1201, 200)]
+        label = f"{contest.model}, 200 lines of 100 to 1,200 pixels"
+    else:
+        inputs = [zoo.inputs(contest.model, length=int(n), seed=seed) for seed, n in enumerate(draw(5, 129, 1000))]
+        label = f"{contest.model}, 1,000 sentences of 5 to 128 tokens"
+    size = len(inputs) // TURNS
+    times = contest.changing([inputs[start : start + size] for start in range(0, len(inputs), size)])
+    yield contest.row("shapes", lambda engine: Figure.of([sum(times[engine])]), label)
+
+
+def planning(contest: Contest) -> Iterator[Row]:
+    """Planning is what the first run of a length takes beyond the next three."""
+    ranges = [range(25, 41), range(113, 129)]
+    batches = [[zoo.inputs(contest.model, length=length)] * 4 for length in [64, *ranges[0], *ranges[1]]]
+    # A batch's first run also refills the caches, so it is spent on a length that is already planned.
+    times = contest.changing([[batches[0][0], *batch] for batch in batches])
+    if FERRULE not in contest.engines:
+        yield Row("planning", contest.model, contest.arena.threads, notes=contest.notes)
+        return
+    runs = np.reshape(times[FERRULE][1:], (-1, 5))[1:, 1:]
+    for lengths, part in zip(ranges, np.split(runs, 2)):
+        warm = np.median(part[:, 1:], axis=1)
+        figures = {"planning": Figure.of(part[:, 0] - warm, 1e3), FERRULE: Figure.of(warm, 1e3)}
+        label = f"{contest.model}, {lengths[0]} to {lengths[-1]} tokens"
+        yield Row("planning", label, contest.arena.threads, figures=figures)
+
+
+def start(contest: Contest) -> Iterator[Row]:
+    runs = contest.fresh(rounds=5)
+    yield contest.row("start", lambda engine: Figure.of([run.first_result_seconds for run in runs[engine]], 1e3))
+
+
+def memory(contest: Contest) -> Iterator[Row]:
+    contest.engines.insert(1, FERRULE_LOW_MEMORY)
+    runs = contest.fresh(rounds=1, more_runs=3, idle_seconds=0.5)
+    yield contest.row("memory", lambda engine: Figure.of([run.peak_bytes for run in runs[engine]], 1e-6))
+    yield contest.row("idle", lambda engine: Figure.of([run.idle_cpu_seconds for run in runs[engine]], 1e3))
+
+
+def _flops(contest: Contest, inputs: Arrays) -> int:
+    from ferrule.cli.arithmetic import multiply_adds
+
+    import ferrule
+
+    with ferrule.load(contest.file, backend="reference") as session:
+        return 2 * multiply_adds(session, {name: array.shape for name, array in inputs.items()})
+
+
+@dataclass(frozen=True)
+class Suite:
+    measure: Callable[[Contest], Iterator[Row]]
+    models: tuple[str, ...]
+    peers: tuple[str, ...] = tuple(FORMATS)
+
+
+SUITES = {
+    "fp32": Suite(
+        fp32,
+        (
+            "mobilenet_v2.onnx",
+            "resnet18.onnx",
+            "resnet50.onnx",
+            "ultraface_rfb.onnx",
+            "ppocr_det.onnx",
+            "minilm.onnx",
+            "deeplab_v3.tflite",
+            "hand_landmark.tflite",
+        ),
+    ),
+    "int8": Suite(int8, ("mobilenet_v2_int8.tflite", "minilm_int8.onnx")),
+    # These streams are long, so the other peers run only when they are asked for.
+    "shapes": Suite(shapes, ("minilm.onnx", "ppocr_rec.onnx"), ("onnxruntime",)),
+    "stream": Suite(stream, ("silero_vad.onnx",)),
+    "planning": Suite(planning, ("minilm.onnx",), ()),
+    "start": Suite(start, ("mobilenet_v2.onnx",)),
+    "memory": Suite(memory, ("resnet50.onnx",)),
+}
