@@ -21,6 +21,8 @@ Probe = Callable[[str, Callable[[str], None]], dict[str, Any]]
 
 def run_probe(probe: Probe, path: str, announce: Callable[[str], None]) -> dict[str, Any]:
     """Give `facts`, or `outcome` and `fix`; and `files`, the libraries that came in with this one."""
+    # Not at the top: as a program, this file finds Ferrule only once `main` has set the path.
+    from ferrule.errors import FerruleError
     from ferrule.libraries.loading import LibraryError
 
     stages = []
@@ -35,8 +37,11 @@ def run_probe(probe: Probe, path: str, announce: Callable[[str], None]) -> dict[
         result: dict[str, Any] = {"facts": json.loads(json.dumps(probe(path, stage)))}
     except LibraryError as error:
         result = {"outcome": error.outcome, "fix": error.fix}
-    except Exception as error:
+    except FerruleError as error:
         result = {"outcome": f"failed while {stages[-1]}: {error}"}
+    except Exception as error:
+        # The fault may be the probe's and not the library's, so it is not kept.
+        result = {"outcome": f"failed while {stages[-1]}: {type(error).__name__}: {error}", "expires": 0}
     return {**result, "files": sorted(_mapped_libraries() - before)}
 
 
