@@ -1,53 +1,21 @@
-"""Finds the installed backends and opens them. Each plugin is loaded by itself, so a broken one stops no other."""
+"""Finds the installed backends and opens them."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import cache
-from importlib import metadata
+from dataclasses import replace
 from typing import Any
 
-import pluggy
-
+from ferrule.entry_points import FIRST_PARTY, Broken, entry_points, load_native, load_plugin
 from ferrule.errors import BackendUnavailable, ConfigError, FerruleError
-from ferrule.plugin import API_VERSION
 from ferrule.plugin.contract import Backend, Device
 from ferrule.records import Attempt, BackendInfo
 from ferrule.setting_values import suggestion
 from ferrule.settings import Settings, load_settings
 
-#: Our own backends, with the package that holds each and its folder in a checkout.
-FIRST_PARTY = {
-    "cpu": ("ferrule", "."),
-    "reference": ("ferrule", "."),
-    "opencl": ("ferrule-opencl", "./plugins/opencl"),
-    "nnapi": ("ferrule-nnapi", "./plugins/nnapi"),
-}
+_RESERVED = ("auto", "host")
 _ACCELERATORS = ("gpu", "accelerator")
-
-hookspec = pluggy.HookspecMarker("ferrule")
-
-
-class _Hooks:
-    @hookspec
-    def ferrule_backends(self) -> Any:
-        """Give the backends of this plugin: a list of `Backend` objects."""
-
-
-@dataclass
-class _Broken(Backend):
-    """Stands for a plugin that did not load, and says why when it is opened."""
-
-    name: str
-    reason: str
-    tried: list[Attempt]
-    fix: str
-
-    def open(self, settings: Settings) -> Device:
-        raise BackendUnavailable(self.name, self.reason, self.tried, self.fix)
 
 
 def backends(config: Mapping[str, Any] | None = None) -> list[BackendInfo]:
@@ -67,17 +35,18 @@ def installed_names(settings: Settings) -> list[str]:
 def open_backend(name: str, settings: Settings) -> Device:
     """Open one backend, or raise `BackendUnavailable`."""
     # A plugin's entry point is nearly always named after its backend, and then no other plugin is imported.
-    for entry in _entry_points():
+    for entry in entry_points():
         if entry.name == name:
-            for backend in _load(entry):
-                if backend.name == name:
+            for backend in load_plugin(entry, settings):
+                if backend.name == name and not isinstance(backend, Broken):
                     return _open(backend, settings)
     found = _all_backends(settings)
     if name not in found and name not in FIRST_PARTY:
-        broken = [attempt for backend in found.values() if isinstance(backend, _Broken) for attempt in backend.tried]
+        broken = [attempt for backend in found.values() if isinstance(backend, Broken) for attempt in backend.tried]
         advice = suggestion(name, {*FIRST_PARTY, *found, "auto"})
         fix = f"{advice} For any other backend, install its package or add its library to plugin_path."
-        raise BackendUnavailable(name, "no installed plugin has a backend of this name", broken, fix)
+        reason = "no backend of this name is installed" + (", unless in a plugin that did not load" if broken else "")
+        raise BackendUnavailable(name, reason, broken, fix)
     return _open(found.get(name) or _not_installed(name), settings)
 
 
@@ -97,7 +66,7 @@ def open_preferred(settings: Settings) -> dict[str, Device]:
 
 
 def _auto(settings: Settings, already_open: set[str]) -> Iterator[tuple[str, Device]]:
-    """Every usable GPU or accelerator, then `cpu`, then `reference`: whatever runs each node best."""
+    """Every usable GPU or accelerator, then `cpu`, or `reference` if even that is broken."""
     for name, backend in _all_backends(settings).items():
         if name in ("cpu", "reference") or name in already_open:
             continue
@@ -141,57 +110,21 @@ def _describe(backend: Backend, settings: Settings) -> BackendInfo:
 
 
 def _all_backends(settings: Settings) -> dict[str, Backend]:
+    """By name. The first to have a name keeps it, unless it is broken and a later one is not."""
+    offered = [(entry.value, backend) for entry in entry_points() for backend in load_plugin(entry, settings)]
+    offered += [("plugin_path", backend) for backend in load_native(settings, settings.plugin_path)]
     found: dict[str, Backend] = {}
-    for entry in _entry_points():
-        for backend in _load(entry):
-            found.setdefault(backend.name, backend)
+    for origin, backend in sorted(offered, key=lambda pair: isinstance(pair[1], Broken)):
+        if backend.name in found or backend.name in _RESERVED:
+            name = f"{backend.name} ({origin})"
+            reason = f"the name {backend.name!r} is taken"
+            taken = Broken(name, reason, [Attempt(origin, reason)], "Rename the backend, or remove one of the two.")
+            backend = replace(backend, name=name) if isinstance(backend, Broken) else taken
+        found.setdefault(backend.name, backend)
     return found
-
-
-def _entry_points() -> list[metadata.EntryPoint]:
-    return _entry_points_on(tuple(sys.path))
-
-
-@cache
-def _entry_points_on(search_path: tuple[str, ...]) -> list[metadata.EntryPoint]:
-    """Ours come first, so that no other plugin takes their names."""
-    return sorted(metadata.entry_points(group="ferrule"), key=lambda entry: (entry.name not in FIRST_PARTY, entry.name))
-
-
-def _load(entry: metadata.EntryPoint) -> list[Backend]:
-    package = entry.dist.name if entry.dist else entry.module
-
-    def broken(reason: str, fix: str) -> list[Backend]:
-        return [_Broken(entry.name, f"its plugin {reason}", [Attempt(f"{entry.value} ({package})", reason)], fix)]
-
-    reinstall = f"Reinstall the package {package}, or remove it: pip uninstall {package}"
-    try:
-        plugin = entry.load()
-    except (Exception, SystemExit) as error:
-        return broken(f"failed to import: {type(error).__name__}: {error}", reinstall)
-    try:
-        manager = pluggy.PluginManager("ferrule")
-        manager.add_hookspecs(_Hooks)
-        manager.register(plugin)
-        results = manager.hook.ferrule_backends()
-        found = [item for result in results for item in ([result] if isinstance(result, Backend) else result)]
-    except (Exception, SystemExit) as error:
-        return broken(f"failed in ferrule_backends(): {type(error).__name__}: {error}", reinstall)
-    if not found or not all(isinstance(item, Backend) and isinstance(getattr(item, "name", 0), str) for item in found):
-        fix = "Mark ferrule_backends() with @ferrule.plugin.hookimpl, and return a list of Backend objects with names."
-        return broken("gave no backend", fix)
-    return [_checked_version(backend, package) for backend in found]
-
-
-def _checked_version(backend: Backend, package: str) -> Backend:
-    needed = getattr(backend, "api_version", 1)
-    if needed <= API_VERSION:
-        return backend
-    reason = f"its plugin was built for plugin API version {needed}, and this Ferrule has version {API_VERSION}"
-    return _Broken(backend.name, reason, [Attempt(package, reason)], f"Upgrade Ferrule, or install an older {package}.")
 
 
 def _not_installed(name: str) -> Backend:
     package, folder = FIRST_PARTY[name]
     fix = f"Install the package {package}; from a checkout of Ferrule: pip install {folder}"
-    return _Broken(name, "its plugin is not installed", [], fix)
+    return Broken(name, "its plugin is not installed", [], fix)

@@ -115,17 +115,21 @@ def load_settings(config: Mapping[str, Any] | None = None, **arguments: Any) -> 
             f"config must be a dict in the shape of the settings file, not {type(config).__name__}. "
             "To name a file, set FERRULE_CONFIG."
         )
+    arguments_given = [*_flatten(config or {}, "the config argument"), *_flatten(arguments, "an argument")]
+    return _merge([*_from_file(), *_from_environment(), *arguments_given])
+
+
+def default_settings() -> Settings:
+    return _merge([])
+
+
+def _merge(written: list[_Given]) -> Settings:
+    """A later entry beats an earlier one."""
     found = {name: default() if callable(default) else default for name, (_, default) in OPTIONS.items()}
     sources = dict.fromkeys(OPTIONS, "default")
     found.update(dict.fromkeys(_OBJECTS))
     foreign = []
-    layers = (
-        _from_file(),
-        _from_environment(),
-        _flatten(config or {}, "the config argument"),
-        _flatten(arguments, "an argument"),
-    )
-    for given in (given for layer in layers for given in layer if given.value is not None):
+    for given in (given for given in written if given.value is not None):
         if given.name in OPTIONS:
             found[given.name] = _parse(given)
         elif given.name in _OBJECTS and given.source == "the config argument":

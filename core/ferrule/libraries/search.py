@@ -60,7 +60,7 @@ def find_libraries(
             identity = os.path.realpath(path) if os.path.isabs(path) else path
             if identity not in seen:
                 seen.add(identity)
-                yield _examine(settings, path, probe, variables, watch)
+                yield examine(settings, path, probe, variables, watch)
 
 
 def resolve_library(name: str) -> str:
@@ -92,7 +92,8 @@ def _expand(entry: str, patterns: Sequence[str]) -> list[str]:
     return files
 
 
-def _examine(settings: Settings, path: str, probe: Probe, variables: Sequence[str], watch: Sequence[str]) -> Candidate:
+def examine(settings: Settings, path: str, probe: Probe, variables: Sequence[str], watch: Sequence[str]) -> Candidate:
+    """What became of one probe, now or the last time that it ran."""
     try:
         if os.path.isabs(path):
             check_file(path)

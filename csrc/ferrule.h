@@ -1,0 +1,1 @@
+../core/ferrule/native/include/ferrule.h
