@@ -10,10 +10,11 @@ from typing import Any
 from ferrule.entry_points import FIRST_PARTY, Broken, entry_points, load_native, load_plugin
 from ferrule.errors import BackendUnavailable, ConfigError, FerruleError
 from ferrule.plugin.contract import Backend, Device
-from ferrule.records import Attempt, BackendInfo
+from ferrule.records import Attempt, BackendInfo, DeviceInfo
 from ferrule.setting_values import suggestion
 from ferrule.settings import Settings, load_settings
 
+_REPORT = "Report this to the backend's authors."
 _RESERVED = ("auto", "host")
 _ACCELERATORS = ("gpu", "accelerator")
 
@@ -88,12 +89,15 @@ def _auto(settings: Settings, already_open: set[str]) -> Iterator[tuple[str, Dev
 
 def _open(backend: Backend, settings: Settings) -> Device:
     try:
-        return backend.open(settings)
+        device = backend.open(settings)
     except (BackendUnavailable, ConfigError):
         raise
     except (Exception, SystemExit) as error:
         reason = str(error) if isinstance(error, FerruleError) else f"its plugin failed while opening: {error!r}"
-        raise BackendUnavailable(backend.name, reason, fix="Report this to the backend's authors.") from error
+        raise BackendUnavailable(backend.name, reason, fix=_REPORT) from error
+    if not isinstance(device, Device) or not isinstance(getattr(device, "info", None), DeviceInfo):
+        raise BackendUnavailable(backend.name, "its plugin's open() gave no Device with an info", fix=_REPORT)
+    return device
 
 
 def _describe(backend: Backend, settings: Settings) -> BackendInfo:

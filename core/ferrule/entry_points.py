@@ -29,6 +29,7 @@ FIRST_PARTY = {
     "nnapi": ("ferrule-nnapi", "./plugins/nnapi"),
 }
 
+_DAMAGED = "entry_points.txt"
 _LIBRARIES = ("lib*.so", "lib*.dylib", "*.dll")
 
 hookspec = pluggy.HookspecMarker("ferrule")
@@ -75,16 +76,32 @@ def entry_points() -> list[metadata.EntryPoint]:
 @cache
 def _entry_points_on(search_path: tuple[str, ...]) -> list[metadata.EntryPoint]:
     """Ours come first, so that no other plugin takes their names."""
-    return sorted(metadata.entry_points(group="ferrule"), key=lambda entry: (entry.name not in FIRST_PARTY, entry.name))
+    found: dict[tuple[str, str], metadata.EntryPoint] = {}
+    # Package by package, because `metadata.entry_points` gives up at the first with damaged metadata.
+    for package in metadata.distributions():
+        for entry in _declared_by(package):
+            found.setdefault((entry.name, entry.value), entry)
+    return sorted(found.values(), key=lambda entry: (entry.name not in FIRST_PARTY, entry.name))
+
+
+def _declared_by(package: metadata.Distribution) -> list[metadata.EntryPoint]:
+    declared = ""
+    try:
+        declared = package.read_text("entry_points.txt") or ""
+        return list(package.entry_points.select(group="ferrule")) if "[ferrule]" in declared else []
+    except (OSError, TypeError, ValueError):
+        return [metadata.EntryPoint(package.name, _DAMAGED, "ferrule")] if declared else []
 
 
 def load_plugin(entry: metadata.EntryPoint, settings: Settings) -> list[Backend]:
-    package = entry.dist.name if entry.dist else entry.module
+    package = entry.dist.name if entry.dist else entry.name
 
     def broken(reason: str, fix: str) -> list[Backend]:
         return [Broken(entry.name, f"its plugin {reason}", [Attempt(f"{entry.value} ({package})", reason)], fix)]
 
     reinstall = f"Reinstall the package {package}, or remove it: pip uninstall {package}"
+    if entry.value == _DAMAGED:
+        return broken(f"has a damaged {_DAMAGED}", reinstall)
     try:
         if fatal := _fatal_import(entry, settings):
             return broken(fatal, reinstall)

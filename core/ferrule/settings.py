@@ -85,6 +85,7 @@ OPTIONS = {
 }
 # Live objects, which only the `config` argument can hold.
 _OBJECTS = ("opencl.context", "opencl.queue")
+_CONFIG = "the config argument"
 _OWN_SECTIONS = ("limits", "cpu", "reference", "opencl", "nnapi")
 
 
@@ -115,7 +116,7 @@ def load_settings(config: Mapping[str, Any] | None = None, **arguments: Any) -> 
             f"config must be a dict in the shape of the settings file, not {type(config).__name__}. "
             "To name a file, set FERRULE_CONFIG."
         )
-    arguments_given = [*_flatten(config or {}, "the config argument"), *_flatten(arguments, "an argument")]
+    arguments_given = [*_flatten(config or {}, _CONFIG), *_flatten(arguments, "an argument")]
     return _merge([*_from_file(), *_from_environment(), *arguments_given])
 
 
@@ -128,15 +129,11 @@ def _merge(written: list[_Given]) -> Settings:
     found = {name: default() if callable(default) else default for name, (_, default) in OPTIONS.items()}
     sources = dict.fromkeys(OPTIONS, "default")
     found.update(dict.fromkeys(_OBJECTS))
-    foreign = []
     for given in (given for given in written if given.value is not None):
         if given.name in OPTIONS:
             found[given.name] = _parse(given)
-        elif given.name in _OBJECTS and given.source == "the config argument":
+        elif _is_foreign(given) or (given.name in _OBJECTS and given.source == _CONFIG):
             found[given.name] = given.value
-        elif "." in given.name and given.name.partition(".")[0] not in _OWN_SECTIONS:
-            found[given.name] = given.value
-            foreign.append(given)
         else:
             raise _unknown(given.name, given.source, _nearest_setting(given.name))
         sources[given.name] = given.source
@@ -146,9 +143,15 @@ def _merge(written: list[_Given]) -> Settings:
         section, _, key = name.partition(".")
         sections.setdefault(section, {})[key] = found.pop(name)
     settings = Settings(**found, limits=Limits(**sections["limits"]), sources=sources, _sections=sections)
-    if foreign:
+    if foreign := list(filter(_is_foreign, written)):
         _check_foreign_sections(foreign, settings)
     return settings
+
+
+def _is_foreign(given: _Given) -> bool:
+    """Whether it is in the section of a backend that is not ours."""
+    section, dot, _ = given.name.partition(".")
+    return bool(dot) and section not in _OWN_SECTIONS
 
 
 def _parse(given: _Given) -> Any:
@@ -185,6 +188,8 @@ def _from_environment() -> Iterator[_Given]:
 def _flatten(table: Mapping[str, Any], source: str, base: Path = Path()) -> Iterator[_Given]:
     for name, value in table.items():
         if isinstance(value, Mapping) and name not in OPTIONS:
+            # The heading itself, so that a misspelt one is noticed even with nothing under it.
+            yield _Given(f"{name}.", None, source)
             yield from (_Given(f"{name}.{key}", inner, source, base) for key, inner in value.items())
         elif name in _OWN_SECTIONS and value is not None:
             raise ConfigError(f"{name} (from {source}) must be a section of settings, not {value!r}.")
