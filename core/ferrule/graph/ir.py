@@ -63,13 +63,15 @@ class Graph:
 
     In a graph given to a backend no tensor is empty, constants are not listed in `inputs`, and each output is
     distinct and written by a node. Graphs with an equal `family` have the same nodes and ids and differ in sizes
-    alone, so decisions that do not depend on sizes can be kept from one to the next.
+    alone, so decisions that do not depend on sizes can be kept from one to the next. `free` maps the id
+    of each value whose shape can differ between them to the axes that can.
     """
 
     nodes: Sequence[Node]
     inputs: Sequence[Value]
     outputs: Sequence[Value]
     family: Hashable = field(default_factory=new_id)
+    free: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
 
     @cached_property
     def producers(self) -> dict[Value, Node]:

@@ -3,7 +3,9 @@
 import pluggy
 
 from ferrule.errors import BackendUnavailable, ConfigError, DeviceError, FerruleError, InputError
+from ferrule.graph.builder import evaluate
 from ferrule.graph.ir import Graph, Node, Value
+from ferrule.kinds.resize import resize_taps
 from ferrule.libraries import (
     Candidate,
     LibraryError,
@@ -14,7 +16,10 @@ from ferrule.libraries import (
     resolve_library,
     system_folders,
 )
+from ferrule.ops.quantization import Operand, Quantized
+from ferrule.plugin.arena import plan_arena
 from ferrule.plugin.contract import Backend, Declined, Device, Program, decline_each
+from ferrule.plugin.strided import Strided
 from ferrule.records import Attempt, DeviceInfo, StepTime, TensorInfo
 from ferrule.settings import Settings
 
@@ -39,17 +44,23 @@ __all__ = [
     "InputError",
     "LibraryError",
     "Node",
+    "Operand",
     "Program",
+    "Quantized",
     "Settings",
     "StepTime",
+    "Strided",
     "TensorInfo",
     "Value",
     "decline_each",
+    "evaluate",
     "find_libraries",
     "forget_probes",
     "hookimpl",
     "is_android",
     "open_library",
+    "plan_arena",
+    "resize_taps",
     "resolve_library",
     "system_folders",
 ]

@@ -95,6 +95,8 @@ class Backend(ABC):
     """What the `ferrule_backends` hook returns. Making one must be cheap and start no driver."""
 
     name: str
+    #: The `API_VERSION` that the backend needs. An older Ferrule refuses it, and says so.
+    api_version: int = 1
 
     @abstractmethod
     def open(self, settings: Settings) -> Device:

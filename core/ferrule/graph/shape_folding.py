@@ -1,0 +1,58 @@
+"""Arithmetic on shapes, done on symbols while tracing so that it costs nothing in a run."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule.graph.dtypes import BOOL, INT32, INT64
+from ferrule.graph.ir import Attrs
+from ferrule.graph.symbolic import Sym
+from ferrule.kinds import KINDS
+
+
+def _truncated_quotient(a: Any, b: Any) -> Any:
+    return 0 if b == 0 else abs(a) // abs(b) * (1 if (a >= 0) == (b >= 0) else -1)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "eq", "lt", "le")},
+    "div": _truncated_quotient,
+    "rem": lambda a, b: 0 if b == 0 else a - _truncated_quotient(a, b) * b,
+    "max": max,
+    "min": min,
+    "sum": operator.add,
+    "prod": operator.mul,
+    "where": lambda condition, a, b: a if condition else b,
+    "cast": lambda a: a,
+}
+
+
+def fold_symbols(kind: str, inputs: Sequence[np.ndarray], attrs: Attrs, dtype: np.dtype) -> np.ndarray | None:
+    """A node's result from object arrays of ints and symbols, or None if it has to be computed in a run."""
+    if dtype not in (BOOL, INT32, INT64):
+        return None
+    if kind in ("view", "concat"):
+        return KINDS[kind].evaluate(inputs, attrs)[0]
+    if kind == "gather" and not any(isinstance(index, Sym) for index in inputs[1].flat):
+        return KINDS[kind].evaluate([inputs[0], inputs[1].astype(INT64)], attrs)[0]
+    function = _FUNCTIONS.get(attrs.get("op", ""))
+    if function is None or kind not in ("map", "reduce"):
+        return None
+    if kind == "reduce":
+        (x,) = inputs
+        return object_array([functools.reduce(function, x.flat)], (1,)) if x.ndim == 1 else None
+    operands = np.broadcast_arrays(*inputs)
+    results = map(function, *(operand.flat for operand in operands))
+    return object_array(list(map(bool, results) if dtype == BOOL else results), operands[0].shape)
+
+
+def object_array(items: Sequence[Any], shape: tuple[int, ...]) -> np.ndarray:
+    array = np.empty(len(items), object)
+    for index, item in enumerate(items):
+        array[index] = item
+    return array.reshape(shape)

@@ -1,0 +1,248 @@
+"""Free dimensions, as integers whose value is not known yet.
+
+A `Sym` is a polynomial over atoms, and carries the value that it had when the model was traced. Comparing one
+answers from that value and records a guard. A trace serves every later input that passes its guards.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Monomial = tuple[int, ...]  # atom numbers, sorted; () is the constant term
+Terms = dict[Monomial, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Atom:
+    """A free integer, or a floor division that does not simplify. It is known from `stage` of a run onwards."""
+
+    hint: int
+    stage: int
+    quotient: tuple[Any, Any] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """`test(value, 0)` must give `outcome`."""
+
+    value: Sym
+    test: Callable[[int, int], bool]
+    outcome: bool
+
+
+class Symbols:
+    """The atoms and guards of one trace."""
+
+    def __init__(self) -> None:
+        self.atoms: list[Atom] = []
+        self.guards: dict[tuple[int, Any], Guard] = {}
+        self._polynomials: dict[frozenset[tuple[Monomial, int]], Sym] = {}
+        self._quotients: dict[tuple[Any, Any], Sym] = {}
+
+    def fresh(self, hint: int, stage: int = 0) -> Sym:
+        return self._add_atom(Atom(hint, stage))
+
+    def _add_atom(self, atom: Atom) -> Sym:
+        self.atoms.append(atom)
+        return self.polynomial({(len(self.atoms) - 1,): 1})
+
+    def polynomial(self, terms: Terms) -> Any:
+        """An int if the terms are constant. Equal polynomials are the same object."""
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
+        if not any(terms):
+            return terms.get((), 0)
+        key = frozenset(terms.items())
+        if key not in self._polynomials:
+            self._polynomials[key] = Sym(self, terms)
+        return self._polynomials[key]
+
+    def floor_divide(self, dividend: Any, divisor: Any) -> Any:
+        if divisor == 0:
+            raise ZeroDivisionError("a dimension is divided by zero")
+        whole: Terms = {}
+        rest = _terms(dividend)
+        if len(_terms(divisor)) == 1:
+            ((by_atoms, by_factor),) = _terms(divisor).items()
+            rest = {}
+            for monomial, factor in _terms(dividend).items():
+                left = _without(monomial, by_atoms)
+                if left is not None and factor % by_factor == 0:
+                    whole[left] = factor // by_factor
+                else:
+                    rest[monomial] = factor
+        remainder = self.polynomial(rest)
+        if not isinstance(remainder, Sym) and (remainder == 0 or not isinstance(divisor, Sym)):
+            return self.polynomial(whole) + remainder // hint(divisor)
+        key = (remainder, divisor)
+        if key not in self._quotients:
+            stage = max(part.stage for part in key if isinstance(part, Sym))
+            self._quotients[key] = self._add_atom(Atom(hint(remainder) // hint(divisor), stage, key))
+        return self.polynomial(whole) + self._quotients[key]
+
+
+def _terms(value: Any) -> Terms:
+    return value.terms if isinstance(value, Sym) else {(): operator.index(value)}
+
+
+def _without(monomial: Monomial, atoms: Monomial) -> Monomial | None:
+    left = list(monomial)
+    for atom in atoms:
+        if atom not in left:
+            return None
+        left.remove(atom)
+    return tuple(left)
+
+
+def _integer_operand(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def checked(self: Sym, other: Any) -> Any:
+        if isinstance(other, Sym):
+            return method(self, other)
+        return method(self, int(other)) if isinstance(other, int | np.integer) else NotImplemented
+
+    return checked
+
+
+class Sym:
+    """A symbolic integer. It is no subclass of `int`, so that nothing can read its value without a guard."""
+
+    __slots__ = ("hint", "stage", "symbols", "terms")
+    __array_ufunc__ = None
+    __hash__ = object.__hash__
+
+    def __init__(self, symbols: Symbols, terms: Terms) -> None:
+        self.symbols = symbols
+        self.terms = terms
+        self.hint = self.evaluate(lambda atom: symbols.atoms[atom].hint)
+        self.stage: int = max(symbols.atoms[atom].stage for monomial in terms for atom in monomial)
+
+    def evaluate(self, atom_value: Callable[[int], int]) -> int:
+        return sum(factor * math.prod(map(atom_value, monomial)) for monomial, factor in self.terms.items())
+
+    @_integer_operand
+    def __add__(self, other: Any) -> Any:
+        terms = dict(self.terms)
+        for monomial, factor in _terms(other).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return self.symbols.polynomial(terms)
+
+    @_integer_operand
+    def __mul__(self, other: Any) -> Any:
+        terms: Terms = {}
+        for left, left_factor in self.terms.items():
+            for right, right_factor in _terms(other).items():
+                monomial = tuple(sorted(left + right))
+                terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
+        return self.symbols.polynomial(terms)
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __abs__(self) -> Any:
+        return self if self >= 0 else -self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+    __sub__ = _integer_operand(lambda self, other: self + -other)
+    __rsub__ = _integer_operand(lambda self, other: -self + other)
+    __floordiv__ = _integer_operand(lambda self, other: self.symbols.floor_divide(self, other))
+    __rfloordiv__ = _integer_operand(lambda self, other: self.symbols.floor_divide(other, self))
+    __mod__ = _integer_operand(lambda self, other: self - self // other * other)
+    __rmod__ = _integer_operand(lambda self, other: other - other // self * self)
+
+    def _compare(self, other: Any, test: Callable[[int, int], bool]) -> bool:
+        difference = self if type(other) is int and other == 0 else self - other
+        outcome = test(hint(difference), 0)
+        if isinstance(difference, Sym):
+            self.symbols.guards.setdefault((id(difference), test), Guard(difference, test, outcome))
+        return outcome
+
+    __eq__ = _integer_operand(lambda self, other: self is other or self._compare(other, operator.eq))
+    __lt__ = _integer_operand(lambda self, other: self._compare(other, operator.lt))
+    __le__ = _integer_operand(lambda self, other: self._compare(other, operator.le))
+    __gt__ = _integer_operand(lambda self, other: not self <= other)
+    __ge__ = _integer_operand(lambda self, other: not self < other)
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __index__(self) -> int:
+        """The value itself, which ties the trace to it."""
+        self._compare(self.hint, operator.eq)
+        return self.hint
+
+    def __repr__(self) -> str:
+        return str(self.hint)
+
+
+def hint(value: Any) -> int:
+    """The value at trace time, with no guard: for choices that change speed but not results."""
+    return value.hint if isinstance(value, Sym) else value
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two dimensions are equal for every input. It records no guard."""
+    return a is b or (not isinstance(a, Sym) and not isinstance(b, Sym) and a == b)
+
+
+def same_shape(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
+    return len(a) == len(b) and all(map(same, a, b))
+
+
+def is_symbolic(item: Any) -> bool:
+    """Whether a dimension, a shape or a node's attributes hold a `Sym` at any depth."""
+    if isinstance(item, tuple):
+        return any(map(is_symbolic, item))
+    if isinstance(item, dict):
+        return any(map(is_symbolic, item.values()))
+    return isinstance(item, Sym)
+
+
+class Sizes:
+    """Values for the free atoms of one trace, in the order in which they were made."""
+
+    def __init__(self, symbols: Symbols, free: Iterable[int] = ()) -> None:
+        self.symbols = symbols
+        self.free: tuple[int, ...] = ()
+        self._atoms: dict[int, int] = {}
+        self._known: dict[Sym, int] = {}
+        self._unbound = (number for number, atom in enumerate(symbols.atoms) if atom.quotient is None)
+        self.bind(free)
+
+    @classmethod
+    def hinted(cls, symbols: Symbols) -> Sizes:
+        return cls(symbols, [atom.hint for atom in symbols.atoms if atom.quotient is None])
+
+    def bind(self, values: Iterable[int]) -> None:
+        values = tuple(values)
+        self.free += values
+        self._atoms.update((number, value) for value, number in zip(values, self._unbound))
+
+    def passes(self, stage: int) -> bool:
+        """Whether the guards that `stage` decides hold."""
+        guards = (guard for guard in self.symbols.guards.values() if guard.value.stage == stage)
+        return all(guard.test(self.of(guard.value), 0) == guard.outcome for guard in guards)
+
+    def of(self, item: Any) -> Any:
+        """A dimension, a shape or attributes, with numbers in place of symbols."""
+        kind = type(item)
+        if kind is Sym:
+            if item not in self._known:
+                self._known[item] = item.evaluate(self._atom)
+            return self._known[item]
+        if kind is tuple:
+            return tuple([part if type(part) is int else self.of(part) for part in item])
+        if kind is dict:
+            return {key: self.of(part) for key, part in item.items()}
+        return item
+
+    def _atom(self, number: int) -> int:
+        if number not in self._atoms:
+            dividend, divisor = self.of(self.symbols.atoms[number].quotient)
+            self._atoms[number] = dividend // divisor
+        return self._atoms[number]

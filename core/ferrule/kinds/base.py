@@ -1,0 +1,92 @@
+"""What defines a kind of node, and the table of them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ferrule.errors import ModelError
+from ferrule.graph.ir import Attrs, Shape, Value
+from ferrule.graph.symbolic import same
+
+Result = tuple[np.dtype, Shape]
+Arrays = Sequence[np.ndarray]
+Values = Sequence[Value]
+
+KINDS: dict[str, Kind] = {}
+
+
+class ShapeError(ModelError):
+    """Sizes that do not fit together. When a model has free dimensions, its inputs are to blame."""
+
+
+class Kind:
+    """A shape rule and a meaning in numpy, which is the constant folder, the `reference` backend and the oracle."""
+
+    name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            KINDS[cls.name] = cls()
+
+    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+        """Check everything that a kernel relies on, and give each output's dtype and shape."""
+        raise NotImplementedError
+
+    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+        raise NotImplementedError
+
+    def expansion(self, attrs: Attrs) -> Callable[..., Any] | None:
+        """For a composite, the function that builds it from other kinds, given tensors and attributes."""
+        return None
+
+
+def check(condition: Any, problem: str, *details: Any) -> None:
+    """Raise `ModelError` unless `condition` holds. The text is only formatted on failure."""
+    if not condition:
+        raise ModelError(problem.format(*details))
+
+
+def check_sizes(condition: Any, problem: str, *details: Any) -> None:
+    if not condition:
+        raise ShapeError(problem.format(*details))
+
+
+def check_axis(axis: int, value: Value) -> None:
+    check(0 <= axis < len(value.shape), "axis {} is out of range for shape {}", axis, value.shape)
+
+
+def common_dtype(inputs: Values) -> np.dtype:
+    dtype = inputs[0].dtype
+    if any(value.dtype != dtype for value in inputs):
+        raise ModelError(f"the operands have different types: {', '.join(str(value.dtype) for value in inputs)}")
+    return dtype
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """The shape that shapes of one rank broadcast to."""
+    check(all(len(shape) == len(shapes[0]) for shape in shapes), "shapes {} differ in rank", shapes)
+    result = list(shapes[0])
+    for shape in shapes[1:]:
+        for axis, size in enumerate(shape):
+            if same(size, result[axis]) or same(size, 1):
+                continue
+            if same(result[axis], 1) or (size != result[axis] and result[axis] == 1):
+                result[axis] = size
+            else:
+                check_sizes(size == result[axis] or size == 1, "shapes {} do not broadcast", shapes)
+    return tuple(result)
+
+
+def check_broadcasts_to(shape: Shape, *values: Value) -> None:
+    for value in values:
+        fits = len(value.shape) == len(shape) and all(
+            same(a, 1) or a == b or a == 1 for a, b in zip(value.shape, shape)
+        )
+        check_sizes(fits, "shape {} does not broadcast to {}", value.shape, shape)
+
+
+def with_size(shape: Shape, axis: int, size: Any) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

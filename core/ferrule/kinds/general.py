@@ -1,0 +1,95 @@
+"""Kinds that work along axes: `reduce`, `argreduce`, `scan` and `sort`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ferrule.graph.dtypes import BOOL, INT64, bounds, is_float
+from ferrule.graph.ir import Attrs
+from ferrule.kinds.base import Arrays, Kind, Result, Values, check, check_axis, check_sizes, with_size
+
+
+def _summing_dtype(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.float64) if is_float(dtype) else dtype
+
+
+def extremes(dtype: np.dtype) -> tuple[Any, Any]:
+    """The values that never win a maximum, and a minimum."""
+    return (-np.inf, np.inf) if is_float(dtype) else (False, True) if dtype == BOOL else bounds(dtype)
+
+
+class Reduce(Kind):
+    name = "reduce"
+
+    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+        (x,) = inputs
+        check(attrs["op"] in ("sum", "mean", "prod", "max", "min"), "{!r} is not a reduction", attrs["op"])
+        check(attrs["op"] != "mean" or is_float(x.dtype), "a mean is not defined on {}", x.dtype)
+        for axis in attrs["axes"]:
+            check_axis(axis, x)
+        return [(x.dtype, tuple(1 if axis in attrs["axes"] else size for axis, size in enumerate(x.shape)))]
+
+    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+        (x,), op, axes = inputs, attrs["op"], attrs["axes"]
+        if op in ("max", "min"):
+            return [getattr(x, op)(axes, keepdims=True, initial=extremes(x.dtype)[op == "min"])]
+        total = (np.prod if op == "prod" else np.sum)(x, axes, _summing_dtype(x.dtype), keepdims=True)
+        if op == "mean":
+            total = total / math.prod(x.shape[axis] for axis in axes)
+        return [np.asarray(total, x.dtype)]
+
+
+class ArgReduce(Kind):
+    name = "argreduce"
+
+    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+        (x,), axis = inputs, attrs["axis"]
+        check_axis(axis, x)
+        check_sizes(x.shape[axis] != 0, "an empty axis has no extreme: shape {}", x.shape)
+        return [(INT64, with_size(x.shape, axis, 1))]
+
+    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+        (x,), axis = inputs, attrs["axis"]
+        find = np.argmax if attrs["op"] == "max" else np.argmin
+        if attrs["last"]:
+            return [x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=True).astype(INT64)]
+        return [find(x, axis, keepdims=True).astype(INT64)]
+
+
+class Scan(Kind):
+    name = "scan"
+
+    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+        check_axis(attrs["axis"], inputs[0])
+        return [(inputs[0].dtype, inputs[0].shape)]
+
+    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+        step = -1 if attrs["reverse"] else 1
+        x = np.moveaxis(inputs[0], attrs["axis"], 0)[::step]
+        if attrs["exclusive"]:
+            x = np.concatenate([np.full_like(x[:1], attrs["op"] == "prod"), x[:-1]])
+        totals = (np.cumprod if attrs["op"] == "prod" else np.cumsum)(x, 0, _summing_dtype(x.dtype))
+        return [np.moveaxis(totals[::step], 0, attrs["axis"]).astype(x.dtype)]
+
+
+class Sort(Kind):
+    name = "sort"
+
+    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+        (x,), axis, k = inputs, attrs["axis"], attrs["k"]
+        check_axis(axis, x)
+        check_sizes(0 <= k <= x.shape[axis], "cannot take the first {} of {} values", k, x.shape[axis])
+        shape = with_size(x.shape, axis, k)
+        return [(x.dtype, shape), (INT64, shape)]
+
+    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+        (x,), axis = inputs, attrs["axis"]
+        if attrs["descending"]:  # sorting the mirror image keeps ties in their order
+            order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+        else:
+            order = np.argsort(x, axis, kind="stable")
+        order = order.take(np.arange(attrs["k"]), axis).astype(INT64)
+        return [np.take_along_axis(x, order, axis), order]

@@ -1,0 +1,147 @@
+"""The kinds that take most of a model's time: `conv`, `conv_transpose`, `matmul` and `pool`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule.graph.dtypes import is_float
+from ferrule.graph.ir import Attrs, Shape
+from ferrule.kinds.base import Arrays, Kind, Result, Values, broadcast, check, check_sizes, common_dtype
+from ferrule.kinds.general import extremes
+
+
+def span(taps: Any, dilation: int) -> Any:
+    """How many input positions a dilated window covers."""
+    return (taps - 1) * dilation + 1
+
+
+def _geometry(x: Shape, window: Shape, attrs: Attrs) -> Iterator[tuple[Any, Any, int, Any]]:
+    """For each spatial axis: its size, the window's span, the stride and the total padding."""
+    strides, dilations, pads = attrs["strides"], attrs["dilations"], attrs["pads"]
+    ranks = {len(x) - 2, len(window), len(strides), len(dilations), len(pads)}
+    check(len(ranks) == 1 and len(window) >= 2, "window {} and its attributes do not fit shape {}", window, x)
+    check(all(n >= 1 for n in (*window, *strides, *dilations)), "windows, strides and dilations must be positive")
+    return zip(x[1:-1], map(span, window, dilations), strides, map(sum, pads))
+
+
+def _windowed_sizes(x: Shape, window: Shape, attrs: Attrs) -> Shape:
+    sizes = []
+    for size, covered, stride, padding in _geometry(x, window, attrs):
+        check_sizes(size + padding >= covered, "window {} is larger than the padded input {}", window, x)
+        sizes.append((size + padding - covered) // stride + 1)
+    check(all(n >= 0 for pair in attrs["pads"] for n in pair), "pads {} are negative", attrs["pads"])
+    return tuple(sizes)
+
+
+def _taps(window: Shape, sizes: Shape, attrs: Attrs) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
+    """Each tap of a window, and the positions that it touches as the window makes `sizes` steps."""
+    for tap in np.ndindex(*window):
+        axes = zip(tap, attrs["dilations"], attrs["strides"], sizes)
+        yield tap, (slice(None), *(slice(k * d, k * d + span(n, s), s) for k, d, s, n in axes))
+
+
+def _padded(x: np.ndarray, pads: Sequence[tuple[int, int]], value: Any = 0) -> np.ndarray:
+    return np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=np.array(value, x.dtype))
+
+
+def _mix_channels(x: np.ndarray, w: np.ndarray, groups: int) -> np.ndarray:
+    """`x[..., C]` times one tap's weights `[C/groups, O]`."""
+    rows = x.reshape(-1, groups, len(w)).transpose(1, 0, 2)
+    grouped = w.reshape(len(w), groups, -1).transpose(1, 0, 2)
+    mixed = rows * grouped if len(w) == 1 else rows @ grouped
+    return mixed.transpose(1, 0, 2).reshape(*x.shape[:-1], -1)
+
+
+def _check_bias(bias: Values, channels: Any) -> None:
+    for value in bias:
+        check_sizes(value.shape == (channels,), "a bias of shape {} does not fit {} channels", value.shape, channels)
+
+
+class Conv(Kind):
+    name = "conv"
+
+    def sizes(self, x: Shape, window: Shape, attrs: Attrs) -> Shape:
+        return _windowed_sizes(x, window, attrs)
+
+    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+        (x, w, *bias), groups = inputs, attrs["groups"]
+        sizes = self.sizes(x.shape, w.shape[:-2], attrs)
+        fits = groups >= 1 and x.shape[-1] == w.shape[-2] * groups and w.shape[-1] % groups == 0
+        check_sizes(fits, "{} channels in {} groups do not fit weights {}", x.shape[-1], groups, w.shape)
+        _check_bias(bias, w.shape[-1])
+        return [(common_dtype(inputs), (x.shape[0], *sizes, w.shape[-1]))]
+
+    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+        x, w, *bias = inputs
+        sizes = self.sizes(x.shape, w.shape[:-2], attrs)
+        padded = _padded(x, attrs["pads"])
+        y = np.zeros((len(x), *sizes, w.shape[-1]), x.dtype)
+        for tap, touched in _taps(w.shape[:-2], sizes, attrs):
+            y += _mix_channels(padded[touched], w[tap], attrs["groups"])
+        return [y + bias[0] if bias else y]
+
+
+class ConvTranspose(Conv):
+    name = "conv_transpose"
+
+    def sizes(self, x: Shape, window: Shape, attrs: Attrs) -> Shape:
+        axes = _geometry(x, window, attrs)
+        sizes = tuple((size - 1) * stride + covered - padding for size, covered, stride, padding in axes)
+        check_sizes(all(size > 0 for size in sizes), "pads {} leave nothing of input {}", attrs["pads"], x)
+        return sizes
+
+    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+        (x, w, *bias), pads = inputs, attrs["pads"]
+        sizes = self.sizes(x.shape, w.shape[:-2], attrs)
+        y = np.zeros((len(x), *(size + sum(pair) for size, pair in zip(sizes, pads)), w.shape[-1]), x.dtype)
+        for tap, touched in _taps(w.shape[:-2], x.shape[1:-1], attrs):
+            y[touched] += _mix_channels(x, w[tap], attrs["groups"])
+        y = _padded(y, [(max(-before, 0), max(-after, 0)) for before, after in pads])
+        y = y[(slice(None), *(slice(max(before, 0), max(before, 0) + n) for (before, _), n in zip(pads, sizes)))]
+        return [y + bias[0] if bias else y]
+
+
+class MatMul(Kind):
+    name = "matmul"
+
+    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+        a, b, *bias = inputs
+        fits = len(a.shape) >= 2 and len(b.shape) in (2, len(a.shape)) and a.shape[-1] == b.shape[-2]
+        check_sizes(fits, "cannot multiply matrices {} and {}", a.shape, b.shape)
+        _check_bias(bias, b.shape[-1])
+        batch = a.shape[:-2] if len(b.shape) == 2 else broadcast(a.shape[:-2], b.shape[:-2])
+        return [(common_dtype(inputs), (*batch, a.shape[-2], b.shape[-1]))]
+
+    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+        a, b, *bias = inputs
+        y = (a @ b).astype(a.dtype, copy=False)
+        return [y + bias[0] if bias else y]
+
+
+class Pool(Kind):
+    name = "pool"
+
+    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+        (x,) = inputs
+        check(attrs["op"] == "max" or is_float(x.dtype), "an average is not defined on {}", x.dtype)
+        return [(x.dtype, (x.shape[0], *_windowed_sizes(x.shape, attrs["window"], attrs), x.shape[-1]))]
+
+    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+        (x,), pads = inputs, attrs["pads"]
+        sizes = _windowed_sizes(x.shape, attrs["window"], attrs)
+
+        def slide(combine: np.ufunc, padded: np.ndarray, start: Any) -> np.ndarray:
+            result = np.full((len(padded), *sizes, padded.shape[-1]), start, padded.dtype)
+            for _, touched in _taps(attrs["window"], sizes, attrs):
+                combine(result, padded[touched], out=result)
+            return result
+
+        if attrs["op"] == "max":
+            lowest = extremes(x.dtype)[0]
+            return [slide(np.maximum, _padded(x, pads, lowest), lowest)]
+        counted = _padded(np.ones((1, *x.shape[1:-1], 1)), attrs["counted"], 1)
+        counts = slide(np.add, _padded(counted, np.subtract(pads, attrs["counted"])), 0)
+        return [(slide(np.add, _padded(x.astype(np.float64), pads), 0) / counts).astype(x.dtype)]

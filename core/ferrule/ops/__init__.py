@@ -1,0 +1,78 @@
+"""The op library: numpy-like functions that build the graph. Each format's reader is a table onto these."""
+
+from contextlib import AbstractContextManager
+
+from ferrule.graph.builder import current
+from ferrule.kinds.base import check, check_sizes
+from ferrule.ops.activations import (
+    clip,
+    elu,
+    gelu,
+    gelu_tanh,
+    hard_sigmoid,
+    hard_swish,
+    leaky_relu,
+    prelu,
+    relu,
+    sigmoid,
+    silu,
+    softplus,
+)
+from ferrule.ops.arithmetic import (
+    argreduce,
+    equal,
+    erf,
+    exp,
+    floor,
+    floor_divide,
+    floor_mod,
+    log,
+    maximum,
+    minimum,
+    power,
+    reduce,
+    scan,
+    sqrt,
+    tanh,
+    top_k,
+    where,
+)
+from ferrule.ops.composites import attention, norm, rnn, softmax
+from ferrule.ops.host import box, host, limits, subprogram
+from ferrule.ops.layers import (
+    channels_first,
+    channels_last,
+    conv,
+    conv_transpose,
+    matmul,
+    pool,
+    resize,
+    split_padding,
+    window_attrs,
+)
+from ferrule.ops.movement import (
+    all_of,
+    any_of,
+    arange,
+    concat,
+    derived,
+    full,
+    gather_nd,
+    pad,
+    scatter,
+    scatter_along_axis,
+    scatter_nd,
+    slice_axis,
+    split,
+    stack,
+    take,
+    take_along_axis,
+    tile,
+)
+from ferrule.ops.quantization import centered, dequantize, quantize
+from ferrule.ops.tensor import Tensor, elementwise, node, tensor
+
+
+def named(name: str, operator: str) -> AbstractContextManager[None]:
+    """Wrap the building of each of a model's nodes in this: it names the nodes, and any error."""
+    return current().named(name, operator)

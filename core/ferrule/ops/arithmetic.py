@@ -1,0 +1,70 @@
+"""Elementwise functions, reductions and sorting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule.graph.builder import current
+from ferrule.graph.dtypes import is_float
+from ferrule.graph.symbolic import same
+from ferrule.ops.tensor import Tensor, dim, elementwise
+
+
+def _function(op: str) -> Callable[..., Tensor]:
+    return lambda *operands: elementwise(op, *operands)
+
+
+exp, log, sqrt, tanh, erf, floor = map(_function, ("exp", "log", "sqrt", "tanh", "erf", "floor"))
+maximum, minimum, equal, where = map(_function, ("max", "min", "eq", "where"))
+
+
+def power(x: Tensor, exponent: Any) -> Tensor:
+    data = exponent.data if isinstance(exponent, Tensor) else np.asarray(exponent)
+    if data is not None and data.size == 1 and data.ndim <= x.ndim and data.item() in (1, 2, 3):
+        return x if data.item() == 1 else x * power(x, data.item() - 1)
+    return elementwise("pow", x, exponent)
+
+
+def _is_rounded_up(remainder: Tensor, divisor: Tensor) -> Tensor:
+    return ~equal(remainder, 0) & ((remainder < 0) ^ (divisor < 0))
+
+
+def floor_mod(a: Tensor, b: Tensor) -> Tensor:
+    """The remainder with the divisor's sign, as Python's `%`."""
+    remainder = elementwise("rem", a, b)
+    return where(_is_rounded_up(remainder, b), remainder + b, remainder)
+
+
+def floor_divide(a: Tensor, b: Tensor) -> Tensor:
+    if is_float(a.dtype):
+        return floor(a / b)
+    return a / b - _is_rounded_up(elementwise("rem", a, b), b).astype(a.dtype)
+
+
+def reduce(op: str, x: Tensor, axes: Sequence[int] | None = None, keepdims: bool = True) -> Tensor:
+    """`op` is sum, mean, prod, max or min. `axes` of None means all of them."""
+    chosen = sorted(range(x.ndim) if axes is None else {*map(x.axis, axes)})
+    if op == "mean" and not is_float(x.dtype):
+        return reduce("mean", x.astype(np.float64), chosen, keepdims).astype(x.dtype)
+    if not all(same(x.shape[axis], 1) for axis in chosen):
+        x = x.apply("reduce", op=op, axes=tuple(sorted(x.order[axis] for axis in chosen)))
+    return x if keepdims else x.squeeze(chosen)
+
+
+def argreduce(op: str, x: Tensor, axis: int, keepdims: bool = True, last: bool = False) -> Tensor:
+    found = x.apply("argreduce", op=op, axis=x.order[x.axis(axis)], last=bool(last))
+    return found if keepdims else found.squeeze([axis])
+
+
+def scan(op: str, x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    return x.apply("scan", op=op, axis=x.order[x.axis(axis)], exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+def top_k(x: Tensor, k: Any, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """The values and their int64 indices, in order."""
+    attrs = {"axis": x.order[x.axis(axis)], "descending": bool(largest), "k": dim(k)}
+    values, indices = current().emit("sort", [x.stored], attrs)
+    return Tensor(values, x.order), Tensor(indices, x.order)

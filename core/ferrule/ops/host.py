@@ -1,0 +1,84 @@
+"""`host`: a rare operator, or a loop, that runs in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from ferrule.errors import FerruleError, InputError
+from ferrule.graph.builder import current
+from ferrule.graph.ir import Attrs
+from ferrule.kinds.base import Arrays, Kind, Result, Values, check
+from ferrule.ops.tensor import Tensor, dim
+
+if TYPE_CHECKING:
+    from ferrule.runtime.tracer import Tracer
+    from ferrule.settings import Limits
+
+HostFunction = Callable[..., Sequence[np.ndarray]]
+TensorFunction = Callable[..., Sequence[Tensor]]
+
+
+class Host(Kind):
+    name = "host"
+
+    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+        return list(attrs["results"])
+
+    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+        try:
+            outputs = [np.asarray(output) for output in attrs["function"](*inputs)]
+        except FerruleError:
+            raise
+        except Exception as error:
+            raise InputError(f"the operator failed on these inputs: {error!r}") from error
+        if attrs["results"] is not None:  # kernels trust the declared sizes
+            given = tuple((output.dtype, output.shape) for output in outputs)
+            check(given == attrs["results"], "the operator gave {} in place of {}", given, attrs["results"])
+        return outputs
+
+
+def _tracer() -> Tracer:
+    return cast("Tracer", current())
+
+
+def host(
+    function: HostFunction,
+    inputs: Sequence[Tensor],
+    results: Sequence[tuple[Any, Sequence[Any]]] | None = None,
+    *,
+    varies: bool = False,
+) -> list[Tensor]:
+    """Run `function(*arrays)` in Python. It returns a list of arrays, and must not change its arguments.
+
+    `results` is each output's dtype and shape. Without it they depend on the data: every size becomes a symbol, and
+    what follows is planned once they are known. `varies` keeps a random function from being folded.
+    """
+    values = [x.value for x in inputs]
+    attrs = {"function": function, "varies": varies, "results": None}
+    if results is None:
+        return [*map(Tensor, _tracer().emit_open_ended(values, attrs))]
+    declared = tuple((np.dtype(dtype), tuple(map(dim, shape))) for dtype, shape in results)
+    return [*map(Tensor, current().emit("host", values, {**attrs, "results": declared}))]
+
+
+def subprogram(body: TensorFunction) -> Callable[..., list[np.ndarray]]:
+    """A function of arrays that runs `body` on the session's backends, for a `host` loop to call.
+
+    `body` is traced and compiled on its first call. It must not use tensors of the outer trace: pass those in.
+    """
+    return _tracer().subprogram(body)
+
+
+def limits() -> Limits:
+    """The limits in the session's settings."""
+    return _tracer().limits
+
+
+def box(item: Any) -> np.ndarray:
+    """A sequence, a map or None, as a tensor that `host` nodes can pass on. `array.item()` opens it."""
+    array = np.empty((), object)
+    array[()] = item
+    return array

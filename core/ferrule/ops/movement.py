@@ -1,0 +1,165 @@
+"""Making, joining, padding and indexing tensors."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule.graph.builder import current
+from ferrule.graph.dtypes import INT32, INT64, is_integer
+from ferrule.graph.symbolic import same
+from ferrule.kinds.base import check, check_sizes, with_size
+from ferrule.ops.arithmetic import reduce, where
+from ferrule.ops.tensor import Tensor, dim, leading_order, node, tensor
+
+
+def full(shape: Sequence[Any], value: Any, dtype: Any = None) -> Tensor:
+    return tensor(value, dtype).reshape(()).broadcast_to(shape)
+
+
+def derived(dtype: Any, shape: Sequence[Any], function: Any, *arguments: Any) -> Tensor:
+    """The tensor that numpy code computes from sizes, which may be symbols, alone or in tuples."""
+    return Tensor(current().derive(np.dtype(dtype), tuple(map(dim, shape)), function, *arguments))
+
+
+def arange(count: Any, dtype: Any = INT64) -> Tensor:
+    return derived(dtype, [count], np.arange, dim(count))
+
+
+def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    check(tensors, "there is nothing to join")
+    axis = tensors[0].axis(axis)
+    check(all(x.ndim == tensors[0].ndim for x in tensors), "cannot join tensors of different ranks")
+    tensors = [x for x in tensors if x.shape[axis] != 0] or tensors[:1]
+    if len(tensors) == 1:
+        return tensors[0]
+    order = leading_order(tensors)
+    return Tensor(current().emit("concat", [x.stored_like(order) for x in tensors], {"axis": order[axis]})[0], order)
+
+
+def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return concat([x.unsqueeze([axis]) for x in tensors], axis)
+
+
+def slice_axis(x: Tensor, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Tensor:
+    return x[(*[slice(None)] * x.axis(axis), slice(start, stop, step))]
+
+
+def split(x: Tensor, sizes: Sequence[Any] | int, axis: int) -> list[Tensor]:
+    """Pieces of the given sizes, or that many equal ones."""
+    length = x.shape[x.axis(axis)]
+    if isinstance(sizes, int):
+        sizes = [length // sizes] * sizes
+    check_sizes(sum(sizes) == length and min(sizes) >= 0, "pieces {} do not make up an axis of {}", sizes, length)
+    return [slice_axis(x, axis, *ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
+
+
+def tile(x: Tensor, repeats: Sequence[Any]) -> Tensor:
+    check(len(repeats) == x.ndim, "{} repeats do not fit shape {}", len(repeats), x.shape)
+    for axis, count in enumerate(repeats):
+        if not same(count, 1):
+            spread = x.unsqueeze([axis])
+            spread = spread.broadcast_to(with_size(spread.shape, axis, count))
+            x = spread.reshape(with_size(x.shape, axis, x.shape[axis] * count))
+    return x
+
+
+def pad(x: Tensor, pads: Sequence[Sequence[Any]], mode: str = "constant", value: Any = 0) -> Tensor:
+    """`pads` is a (before, after) pair for each axis, and a negative one crops. `value` may be a tensor."""
+    x = x[tuple(slice(max(-before, 0), size + min(after, 0)) for (before, after), size in zip(pads, x.shape))]
+    pads = [(dim(max(before, 0)), dim(max(after, 0))) for before, after in pads]
+    if not any(before or after for before, after in pads):
+        return x
+    if isinstance(value, Tensor) and value.data is None and mode == "constant":
+        return where(pad(full(x.shape, True), pads, value=False), pad(x, pads), value.reshape(()))
+    number = 0 if mode != "constant" else value.numpy().item() if isinstance(value, Tensor) else value
+    return x.apply("pad", pads=x.by_stored_axis(pads), mode=mode, value=number)
+
+
+def _as_indices(indices: Tensor) -> Tensor:
+    check(is_integer(indices.dtype), "indices must be integers, not {}", indices.dtype)
+    return indices if indices.dtype in (INT32, INT64) else indices.astype(INT64)
+
+
+def take(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+    """`numpy.take`. Here and below, negative indices count from the end."""
+    axis, indices = x.axis(axis), _as_indices(indices)
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if indices.data is not None and indices.size == 1:
+        return x[(*[slice(None)] * axis, indices.data.item())].reshape(shape)
+    if indices.ndim == 1:
+        return Tensor(current().emit("gather", [x.stored, indices.value], {"axis": x.order[axis]})[0], x.order)
+    return node("gather", x, indices, axis=axis)
+
+
+def _flat_indices(coordinates: Sequence[Tensor], sizes: Sequence[Any], trusted: Sequence[int] = ()) -> Tensor:
+    """Row-major positions. A coordinate that is out of range gives a position that is, so that kernels refuse it."""
+    flat, valid = tensor(0, INT64), None
+    for axis, (coordinate, size) in enumerate(zip(coordinates, sizes, strict=True)):
+        coordinate = _as_indices(coordinate).astype(INT64)
+        if axis not in trusted:
+            coordinate = where(coordinate < 0, coordinate + size, coordinate)
+            inside = (coordinate >= 0) & (coordinate < size)
+            valid = inside if valid is None else valid & inside
+        flat = flat * size + coordinate if axis else coordinate
+    return flat if valid is None else where(valid, flat, math.prod(sizes))
+
+
+def _positions(shape: Sequence[Any], axis: int) -> Tensor:
+    return arange(shape[axis]).reshape(with_size((1,) * len(shape), axis, shape[axis]))
+
+
+def _element_indices(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    axis = x.axis(axis)
+    others = [other for other in range(x.ndim) if other != axis]
+    fits = indices.ndim == x.ndim and all(indices.shape[other] <= x.shape[other] for other in others)
+    check_sizes(fits, "indices {} do not fit data {}", indices.shape, x.shape)
+    coordinates = [_positions(indices.shape, other) if other != axis else indices for other in range(x.ndim)]
+    return _flat_indices(coordinates, x.shape, others)
+
+
+def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    return take(x.reshape([x.size]), _element_indices(x, indices, axis))
+
+
+def _as_rows(x: Tensor, indices: Tensor, batch_dims: int) -> tuple[Tensor, Tensor]:
+    """`x` with its indexed axes made one, and the row for each tuple of indices."""
+    depth = batch_dims + int(indices.shape[-1])
+    fits = depth <= x.ndim and indices.shape[:batch_dims] == x.shape[:batch_dims]
+    check_sizes(fits, "indices {} do not fit data {}", indices.shape, x.shape)
+    coordinates = [_positions(indices.shape[:-1], axis) for axis in range(batch_dims)]
+    coordinates += [indices[..., axis] for axis in range(depth - batch_dims)]
+    rows = _flat_indices(coordinates, x.shape[:depth], range(batch_dims)).broadcast_to(indices.shape[:-1])
+    return x.reshape([math.prod(x.shape[:depth]), *x.shape[depth:]]), rows
+
+
+def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    return take(*_as_rows(x, indices, batch_dims))
+
+
+def scatter(x: Tensor, rows: Tensor, updates: Tensor, op: str = "set") -> Tensor:
+    """A copy of `x` with `x[rows]` updated. `op` is set, add, mul, max or min."""
+    if 0 in rows.shape:
+        return x
+    flat = _as_indices(rows).reshape([rows.size])
+    return node("scatter", x, flat, updates.reshape([rows.size, *x.shape[1:]]), op=op)
+
+
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, op: str = "set") -> Tensor:
+    return scatter(*_as_rows(x, indices, 0), updates, op).reshape(x.shape)
+
+
+def scatter_along_axis(x: Tensor, indices: Tensor, updates: Tensor, axis: int, op: str = "set") -> Tensor:
+    return scatter(x.reshape([x.size]), _element_indices(x, indices, axis), updates, op).reshape(x.shape)
+
+
+def any_of(x: Tensor, axes: Sequence[int] | None = None, keepdims: bool = True) -> Tensor:
+    return reduce("max", x.astype(bool), axes, keepdims)
+
+
+def all_of(x: Tensor, axes: Sequence[int] | None = None, keepdims: bool = True) -> Tensor:
+    return reduce("min", x.astype(bool), axes, keepdims)

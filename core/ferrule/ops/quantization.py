@@ -1,0 +1,131 @@
+"""`quantize`, `dequantize`, and `quantized`, which holds an integer operator whole."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from ferrule.graph.builder import current
+from ferrule.graph.dtypes import FLOAT32, INT32, bounds, is_float
+from ferrule.graph.ir import Attrs, Node, Value
+from ferrule.kinds.base import KINDS, Result, Values, check, check_broadcasts_to, common_dtype, with_size
+from ferrule.ops.activations import clip as clip_to
+from ferrule.ops.composites import Composite
+from ferrule.ops.tensor import Tensor, elementwise, node, tensor
+
+T = TypeVar("T")
+
+
+class Quantize(Composite):
+    name = "quantize"
+
+    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+        x, scale, zero_point = inputs
+        self.float_dtype([x, scale])
+        check_broadcasts_to(x.shape, scale, zero_point)
+        return [(zero_point.dtype, x.shape)]
+
+    def expand(self, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+        steps = x / scale
+        if not is_float(zero_point.dtype):
+            steps = elementwise("round", steps)
+        if zero_point.dtype.itemsize > 2:  # float32 cannot hold the bounds of int32
+            steps = steps.astype(np.float64)
+        return clip_to(steps + zero_point.astype(steps.dtype), *bounds(zero_point.dtype)).astype(zero_point.dtype)
+
+
+class Dequantize(Composite):
+    name = "dequantize"
+
+    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+        q, scale, zero_point = inputs
+        common_dtype([q, zero_point])
+        check_broadcasts_to(q.shape, scale, zero_point)
+        return [(self.float_dtype([scale]), q.shape)]
+
+    def expand(self, q: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+        steps = q.astype(scale.dtype)
+        if zero_point.data is None or zero_point.data.any():
+            steps = steps - zero_point.astype(scale.dtype)
+        return steps * scale
+
+
+def _convert(kind: str, x: Tensor, scale: Tensor, zero_point: Tensor, axis: int | None) -> Tensor:
+    def laid_out(parameter: Tensor) -> Value:
+        if parameter.size == 1:
+            parameter = parameter.reshape(())
+        elif axis is not None:
+            parameter = parameter.reshape(with_size((1,) * x.ndim, x.axis(axis), -1))
+        return parameter.stored_like(x.order)
+
+    return Tensor(current().emit(kind, [x.stored, laid_out(scale), laid_out(zero_point)], {})[0], x.order)
+
+
+def quantize(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int | None = None) -> Tensor:
+    """To the zero point's dtype. Scale and zero point lie along `axis`, or without it broadcast to x."""
+    return _convert("quantize", x, scale, zero_point, axis)
+
+
+def dequantize(q: Tensor, scale: Tensor, zero_point: Tensor | None = None, axis: int | None = None) -> Tensor:
+    return _convert("dequantize", q, scale, tensor(0, q.dtype) if zero_point is None else zero_point, axis)
+
+
+def centered(q: Tensor, zero_point: Tensor | None) -> Tensor:
+    """`q - zero_point` in int32, for exact integer products. A pass turns their scaled results into `quantized`."""
+    return dequantize(q, tensor(1, FLOAT32), zero_point).astype(INT32)
+
+
+@dataclass(frozen=True)
+class Operand(Generic[T]):
+    """An integer tensor with its scale and zero point, which have its rank and broadcast to it."""
+
+    tensor: T
+    scale: T
+    zero_point: T
+
+
+def _operands(inputs: Sequence[T]) -> tuple[list[Operand[T]], Sequence[T]]:
+    """The triples, and the output's scale and zero point if there are any."""
+    end = len(inputs) - len(inputs) % 3
+    return [Operand(*inputs[start : start + 3]) for start in range(0, end, 3)], inputs[end:]
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """The pieces of a `quantized` node. `output` is None when the result is float32; `clip` is in real values."""
+
+    kind: str
+    attrs: Attrs
+    operands: list[Operand[Value]]
+    output: Operand[Value] | None
+    clip: tuple[float, float]
+
+    @classmethod
+    def of(cls, node: Node) -> Quantized:
+        operands, output = _operands(node.inputs)
+        attrs = node.attrs
+        return cls(
+            attrs["kind"], attrs["attrs"], operands, Operand(node.output, *output) if output else None, attrs["clip"]
+        )
+
+
+class QuantizedKind(Composite):
+    name = "quantized"
+
+    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+        operands, output = _operands(inputs)
+        reals = [Value(*KINDS["dequantize"].infer([o.tensor, o.scale, o.zero_point], {})[0]) for o in operands]
+        (result,) = KINDS[attrs["kind"]].infer(reals, attrs["attrs"])
+        check(result[0] == FLOAT32, "a quantised operator cannot give {}", result[0])
+        return KINDS["quantize"].infer([Value(*result), *output], {}) if output else [result]
+
+    def expand(self, *inputs: Tensor, kind: str, attrs: Any, clip: tuple[float, float]) -> Tensor:
+        operands, output = _operands(inputs)
+        y = node(kind, *(dequantize(o.tensor, o.scale, o.zero_point) for o in operands), **attrs)
+        if clip != (-math.inf, math.inf):
+            y = clip_to(y, *clip)
+        return quantize(y, *output) if output else y

@@ -1,0 +1,20 @@
+"""Rewrites of the graph that every backend gains from. Fusion that suits only one is that backend's own affair."""
+
+from __future__ import annotations
+
+from ferrule.graph.ir import Graph, needed_nodes
+from ferrule.passes import activations, affine, quantized, transformer
+from ferrule.passes.halves import widen_halves
+from ferrule.passes.rewriter import rewrite
+
+
+def optimise(graph: Graph) -> Graph:
+    """The graph, with the same outputs in the same order. The one that is passed in is used up."""
+    graph = widen_halves(Graph(needed_nodes(graph.nodes, graph.outputs), graph.inputs, graph.outputs))
+    if any(node.kind == "dequantize" for node in graph.nodes):
+        for rules in (quantized.INTEGER_OUTPUT_RULES, quantized.FLOAT_OUTPUT_RULES):
+            graph = rewrite(graph, rules, folds_dequantize=False)
+    # Patterns come before folding, which would hide their constants in weights.
+    for rules in (activations.RULES, transformer.RULES, affine.RULES):
+        graph = rewrite(graph, rules)
+    return graph

@@ -1,0 +1,56 @@
+"""What every format's reader gives."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+import numpy as np
+
+from ferrule.errors import UnsupportedOperator
+from ferrule.ops import Tensor
+from ferrule.records import TensorInfo
+
+
+class Model(ABC):
+    """A parsed and validated model file. Tracing it builds the graph, and may happen several times."""
+
+    format: str
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    weight_bytes: int
+    metadata: Mapping[str, str] = MappingProxyType({})
+    #: Variables that last from run to run, with their first values. Their names differ from every tensor's.
+    state: Mapping[str, np.ndarray] = MappingProxyType({})
+    #: Inputs and outputs that are sequences, maps or optionals. They cross the graph as `ops.box` makes them.
+    boxed: frozenset[str] = frozenset()
+
+    @abstractmethod
+    def operators(self) -> Counter[str]:
+        """How often each of the format's operators occurs."""
+
+    @abstractmethod
+    def tensors(self) -> list[str]:
+        """The names of the tensors that nodes compute, in order. Any of them can be asked for as an output."""
+
+    @abstractmethod
+    def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
+        """Build the named tensors, in the layout that the file declares, with the op library.
+
+        `inputs` holds the model's inputs and the variables. A variable's name in `outputs` asks for its next value.
+        """
+
+
+def refuse_operators(missing: Mapping[str, Sequence[str]]) -> None:
+    """Raise one error for all the operators that Ferrule lacks, given the nodes of each."""
+    if not missing:
+        return
+    lines = []
+    for operator, nodes in sorted(missing.items()):
+        more = f" and {len(nodes) - 5} more" if len(nodes) > 5 else ""
+        lines.append(f"  {operator!r}, in {', '.join(map(repr, nodes[:5]))}{more}")
+    raise UnsupportedOperator(
+        "The model has operators that Ferrule lacks:\n" + "\n".join(lines) + "\nExport it again without them."
+    )

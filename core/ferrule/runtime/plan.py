@@ -1,0 +1,130 @@
+"""One stage of a trace, compiled for given sizes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ferrule.errors import DeviceError
+from ferrule.graph.ir import Graph, Node
+from ferrule.graph.symbolic import Sizes
+from ferrule.plugin.contract import Declined, Device
+from ferrule.records import StepTime
+from ferrule.runtime.arrays import OnDevice, on_host
+from ferrule.runtime.devices import Devices
+from ferrule.runtime.partition import HOST, Part, Partitioner, Refusal
+from ferrule.runtime.template import Template
+from ferrule.runtime.trace import Arrays, Numbers, Stage, Trace, run_in_numpy
+
+
+def _step_time(nodes: Sequence[Node], backend: str, started: float) -> StepTime:
+    names = tuple(dict.fromkeys(node.name for node in nodes))
+    return StepTime(names, nodes[0].kind if len(nodes) == 1 else "program", backend, time.perf_counter() - started)
+
+
+class _HostStep:
+    def __init__(self, node: Node, sizes: Sizes) -> None:
+        self._node = replace(node, attrs=sizes.of(node.attrs))
+
+    def run(self, arrays: Arrays) -> None:
+        run_in_numpy(self._node, arrays)
+
+    def run_fully(self, arrays: Arrays, targets: Mapping[int, Any], times: list[StepTime] | None) -> None:
+        started = time.perf_counter()
+        arrays.update({value.id: on_host(arrays[value.id]) for value in self._node.inputs if value.data is None})
+        self.run(arrays)
+        if times is not None:
+            times.append(_step_time([self._node], HOST, started))
+
+
+class _ProgramStep:
+    def __init__(self, part: Part, device: Device, graph: Graph) -> None:
+        self._part = part
+        self._device = device
+        self._input_ids = [value.id for value in graph.inputs]
+        self.output_ids = [value.id for value in graph.outputs]
+        self._output_types = [(value.shape, value.dtype) for value in graph.outputs]
+        self.program = device.compile(graph)
+
+    def run(self, arrays: Arrays) -> None:
+        outputs = [np.empty(shape, dtype) for shape, dtype in self._output_types]
+        self.program.run([arrays[value_id] for value_id in self._input_ids], outputs)
+        arrays.update(zip(self.output_ids, outputs))
+
+    def run_fully(self, arrays: Arrays, targets: Mapping[int, Any], times: list[StepTime] | None) -> None:
+        """As `run`, with arrays on devices, the caller's own arrays to fill, and timing."""
+        inputs = [arrays[value_id] for value_id in self._input_ids]
+        inputs = [array.handle if self._is_own(array) else on_host(array) for array in inputs]
+        for value_id, (shape, dtype) in zip(self.output_ids, self._output_types):
+            target = targets.get(value_id)
+            usable = (isinstance(target, np.ndarray) or self._is_own(target)) and target.shape == shape  # type: ignore[union-attr]
+            arrays[value_id] = target if usable and target.dtype == dtype else np.empty(shape, dtype)  # type: ignore[union-attr]
+        outputs = [array.handle if self._is_own(array) else array for array in map(arrays.__getitem__, self.output_ids)]
+        steps = None if times is None else self.program.profile(inputs, outputs)
+        if steps is None:
+            started = time.perf_counter()
+            self.program.run(inputs, outputs)
+            steps = [] if times is None else [_step_time(self._part.template.graph.nodes, self._part.backend, started)]
+        if times is not None:
+            times.extend(steps)
+
+    def _is_own(self, array: Any) -> bool:
+        return isinstance(array, OnDevice) and array.device is self._device
+
+
+class _PartDeclined(Exception):
+    def __init__(self, refusals: dict[tuple[str, int], Refusal]) -> None:
+        self.refusals = refusals
+
+
+class Plan:
+    """It uses the trace's partition, unless a backend turns down these sizes: then it has one of its own."""
+
+    def __init__(self, trace: Trace, stage: Stage, numbers: Numbers, devices: Devices) -> None:
+        sizes = trace.sizes(numbers)
+        self.parts = stage.parts
+        refusals: dict[tuple[str, int], Refusal] = {}
+        while True:
+            try:
+                self._compile(sizes, devices, asked=self.parts is not stage.parts or numbers == trace.hints)
+                break
+            except _PartDeclined as declined:
+                refusals.update(declined.refusals)
+                # The sizes that this stage's barrier will find are not known yet, and no backend reads them.
+                graph = Template(stage.graph).at(trace.sizes(numbers + trace.hints[len(numbers) :]))
+                self.parts = Partitioner(graph, sizes, devices, refusals).parts()
+                devices.warn_of_fallback([record for part in self.parts for record in part.records])
+        self.derived = trace.derive(stage, sizes)
+        #: Values whose arrays are new in each run, and so can be handed to the caller.
+        self.fresh = {i for step in self.steps if isinstance(step, _ProgramStep) for i in step.output_ids}
+
+    def _compile(self, sizes: Sizes, devices: Devices, asked: bool) -> None:
+        self.steps: list[_HostStep | _ProgramStep] = []
+        with ExitStack() as closing:
+            for part in self.parts:
+                if part.backend == HOST:
+                    self.steps += [_HostStep(node, sizes) for node in part.template.graph.nodes]
+                    continue
+                device = devices.opened[part.backend]
+                graph = part.template.at(sizes, devices.settings.limits.tensor_bytes)
+                if not asked and device.declines(graph):
+                    raise _PartDeclined({})
+                try:
+                    step = _ProgramStep(part, device, graph)
+                except Declined as declined:
+                    raise _PartDeclined(_refusals(part, declined)) from None
+                closing.callback(step.program.close)
+                self.steps.append(step)
+            self.close = closing.pop_all().close
+
+
+def _refusals(part: Part, declined: Declined) -> dict[tuple[str, int], Refusal]:
+    ids = {node.id for node in part.template.graph.nodes}.intersection(declined.nodes)
+    if not ids:
+        raise DeviceError(f"Backend {part.backend!r} could not compile, and named no node: {declined.reason}")
+    return {(part.backend, part.origins.get(i, i)): Refusal(declined.reason, i in part.origins) for i in ids}

@@ -1,0 +1,295 @@
+"""`load` and `Session`: the way in for users."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from ferrule import feeding
+from ferrule.errors import ConfigError, FerruleError, InputError, ModelError
+from ferrule.graph.ir import Graph
+from ferrule.kinds.base import ShapeError
+from ferrule.ops import Tensor, box
+from ferrule.readers import Source, read_model
+from ferrule.readers.model import Model
+from ferrule.records import Placement, StepTime, TensorInfo
+from ferrule.runtime.arrays import NeedsData, OnDevice, Unknown
+from ferrule.runtime.devices import Devices
+from ferrule.runtime.runner import Runner
+from ferrule.setting_values import suggestion
+from ferrule.settings import load_settings
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def load(
+    model: Source,
+    *,
+    backend: str | Sequence[str] | None = None,
+    fallback: bool | None = None,
+    threads: int | None = None,
+    precision: str | None = None,
+    memory: str | None = None,
+    power: str | None = None,
+    outputs: Sequence[str] | None = None,
+    signature: str | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> Session:
+    """Open an ONNX, TFLite or MNN model from a path, bytes or `hf://owner/repo/path`.
+
+    Args:
+        backend: A name, a list in order of preference, or "auto". A named backend that is unusable raises.
+        fallback: Whether nodes that those backends decline go to `cpu`, then `reference`, with one warning.
+        threads: CPU threads. The default is the cores that this process may use.
+        precision: "fp32", or "fp16" for half storage with sums in fp32.
+        memory: "low", "normal" or "high".
+        power: "low", "normal" or "high".
+        outputs: The names of the tensors to return, inner ones included.
+        signature: Which of a TFLite file's signatures to run.
+        config: Settings, in the shape of the settings file.
+
+    An argument that is left out comes from the settings.
+    """
+    chosen = {"backend": backend, "fallback": fallback, "threads": threads, "precision": precision}
+    return Session(model, {**chosen, "memory": memory, "power": power}, outputs, signature, config)
+
+
+def _chosen_outputs(model: Model, names: Sequence[str] | None) -> list[TensorInfo]:
+    """An inner tensor's dtype and shape are not known until the model is traced."""
+    if names is None:
+        return list(model.outputs)
+    if isinstance(names, str) or not isinstance(names, Sequence) or not names:
+        raise ConfigError(f"`outputs` is a list of one or more tensor names, but got {names!r}")
+    declared = {info.name: info for info in (*model.inputs, *model.outputs)}
+    known = {*declared, *model.tensors()}
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            raise ConfigError(f"The model has no tensor {name!r}. {suggestion(str(name), sorted(known)[:5000])}")
+    return [declared.get(name) or TensorInfo(name, np.dtype(np.void), None) for name in dict.fromkeys(names)]
+
+
+def _is_fixed(info: TensorInfo) -> bool:
+    return info.shape is not None and all(isinstance(size, int) for size in info.shape)
+
+
+def _release(runner: Runner, devices: Devices) -> None:
+    try:
+        runner.close()
+    finally:
+        devices.close()
+
+
+class Session:
+    """A loaded model. Make one with `ferrule.load`. Threads may share it: their runs take turns."""
+
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+
+    def __init__(
+        self,
+        source: Source,
+        arguments: Mapping[str, Any],
+        outputs: Sequence[str] | None,
+        signature: str | None,
+        config: Mapping[str, Any] | None,
+    ) -> None:
+        settings = load_settings(config, **arguments)
+        model = self._model = read_model(source, settings.limits, signature)
+        self._recipe = (_lasting(source), arguments, outputs, signature, config)
+        self.inputs = list(model.inputs)
+        self.outputs = _chosen_outputs(model, outputs)
+        self._output_names = [info.name for info in self.outputs]
+        self._state = list(model.state.values())
+        self._lock = threading.RLock()
+        self._devices = Devices(settings)
+        self._runner = _runner_for(model, self.outputs, self._devices)
+        self._close = weakref.finalize(self, _release, self._runner, self._devices)
+        self._close.atexit = False  # a daemon thread may still be in a run
+        _sessions.add(self)
+        try:
+            if all(map(_is_fixed, model.inputs)) and not model.boxed:
+                with suppress(NeedsData):
+                    self._runner.prepare([Unknown(i.dtype, i.shape) for i in model.inputs] + self._state)  # type: ignore[arg-type]
+        except BaseException:
+            self._close()
+            raise
+
+    def run(self, inputs: Any, *, out: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Run the model on a dict of arrays, or on one array if it has one input.
+
+        The outputs come in the model's order and belong to the caller. `out` maps names to arrays to fill.
+        """
+        return self._run(inputs, out, None)
+
+    def profile(self, inputs: Any) -> list[StepTime]:
+        """Run the model, and give the time of each step. Variables are left as they were."""
+        with self._lock:
+            state, times = self._state, []  # type: ignore[var-annotated]
+            try:
+                self._run(inputs, None, times)
+            finally:
+                self._state = state
+            return times
+
+    def placement(self, shapes: Mapping[str, Sequence[int]] | None = None) -> list[Placement]:
+        """Where each node runs and why: for the given input shapes, else the latest run's, else the model's own."""
+        with self._using():
+            latest = self._runner.placement() if shapes is None else None
+            return self._runner.placement(self._zeros(shapes)) or [] if latest is None else latest
+
+    def stats(self) -> dict[str, int]:
+        """Counters, summed over the session's devices."""
+        with self._using():
+            totals = Counter({"memory_bytes": 0, "plans": self._runner.count_plans()})
+            totals.update(programs_built=0, programs_from_cache=0)
+            for device in self._devices.opened.values():
+                totals.update(device.stats())
+            return dict(totals)
+
+    def reset(self) -> None:
+        """Give a stateful model's variables their first values again."""
+        with self._using():
+            self._state = list(self._model.state.values())
+
+    def close(self) -> None:
+        """Free the devices and their memory. Arrays that runs returned stay valid."""
+        with self._lock:
+            if self._close.alive:
+                self._close()
+                del self._model, self._runner, self._state
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        config = self._recipe[-1] or {}
+        if any(config.get("opencl", {}).get(key) is not None for key in ("context", "queue")):
+            raise ConfigError("A session in your own OpenCL context cannot be pickled. Load it in the other process")
+        return Session, self._recipe
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(feeding.describe, infos)) for infos in (self.inputs, self.outputs))
+        return f"<ferrule.Session on {', '.join(self._devices.preferred)}: {inputs} -> {outputs}>"
+
+    def _graphs(self, shapes: Mapping[str, Sequence[int]] | None = None) -> list[Graph]:
+        """The optimised graphs, for tools and tests."""
+        with self._using():
+            return self._runner.graphs(self._zeros(shapes))
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        with self._lock:
+            self._check_open()
+            try:
+                yield
+            except ShapeError as error:
+                raise self._blame(error) from None
+
+    def _check_open(self) -> None:
+        if not self._close.alive:
+            raise FerruleError("The session is closed. Load the model again")
+
+    def _blame(self, error: ShapeError) -> FerruleError:
+        if all(map(_is_fixed, self.inputs)):
+            return error
+        return InputError(f"The sizes of the inputs do not fit the model. {error}")
+
+    def _run(self, inputs: Any, out: Any, times: list[StepTime] | None) -> dict[str, Any]:
+        with self._lock:  # not `_using`, which would cost a tiny model a twentieth of its time
+            self._check_open()
+            arrays = self._checked(inputs)
+            targets = direct = None
+            if out is not None or OnDevice in map(type, arrays):
+                targets = feeding.checked_targets({} if out is None else out, self.outputs, self._devices)
+                direct = feeding.directly_writable(targets, arrays)
+            try:
+                results = self._runner.run(arrays + self._state, direct, times)
+            except ShapeError as error:
+                raise self._blame(error) from None
+            except MemoryError as error:
+                raise ModelError(f"There is not enough memory for this run: {error}") from None
+            if targets is not None:
+                feeding.fill(targets, results, self.outputs)
+            self._state = results[len(self._output_names) :]
+            named = dict(zip(self._output_names, results))
+            for name in self._model.boxed.intersection(named) if self._model.boxed else ():
+                named[name] = named[name].item()
+            return named
+
+    def _checked(self, inputs: Any) -> list[Any]:
+        model = self._model
+        if type(inputs) is not dict and not isinstance(inputs, Mapping):
+            if len(model.inputs) != 1:
+                taken = ", ".join(map(feeding.describe, model.inputs)) or "no inputs"
+                raise InputError(
+                    f"Pass a dict of arrays by name, not a {type(inputs).__name__}: the model takes {taken}"
+                )
+            inputs = {model.inputs[0].name: inputs}
+        if len(inputs) != len(model.inputs):
+            feeding.check_names(inputs, model.inputs)
+        arrays = []
+        for info in model.inputs:
+            if info.name not in inputs:
+                feeding.check_names(inputs, model.inputs)
+            given = inputs[info.name]
+            arrays.append(box(given) if info.name in model.boxed else feeding.checked_input(given, info, self._devices))
+        return arrays
+
+    def _zeros(self, shapes: Mapping[str, Sequence[int]] | None) -> list[Any]:
+        """Inputs of the given shapes, for a plan that no run has made."""
+        model = self._model
+        given = {**{info.name: info.shape for info in model.inputs if _is_fixed(info)}, **(shapes or {})}
+        for info in model.inputs:
+            if info.name not in given:
+                raise InputError(f"Input {feeding.describe(info)} has free dimensions. Give its shape, or run first")
+        feeding.check_names(given, model.inputs)
+        arrays = []
+        for info in model.inputs:
+            try:
+                arrays.append(np.broadcast_to(np.zeros((), info.dtype), given[info.name]))  # type: ignore[arg-type]
+            except (TypeError, ValueError):
+                raise InputError(f"{given[info.name]!r} is not a shape for input {info.name!r}") from None
+            feeding.check_shape(info, arrays[-1].shape)
+        return arrays + self._state
+
+
+def _lasting(source: Source) -> Source:
+    """What loads the same model in another process, whatever its folder, and whatever happens to a buffer."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    return source if str(source).startswith("hf://") else os.path.abspath(os.path.expanduser(source))
+
+
+def _runner_for(model: Model, outputs: list[TensorInfo], devices: Devices) -> Runner:
+    input_names = [*(info.name for info in model.inputs), *model.state]
+    output_names = [*(info.name for info in outputs), *model.state]
+
+    def function(*tensors: Tensor) -> list[Tensor]:
+        results = model.trace(dict(zip(input_names, tensors)), output_names)
+        for position, (info, result) in enumerate(zip(outputs, results)):
+            if info.shape is None and info.name not in model.boxed and info.dtype == np.void:
+                shape = tuple(size if isinstance(size, int) else None for size in result.shape)
+                outputs[position] = TensorInfo(info.name, result.dtype, shape)
+        return results
+
+    return Runner(function, [() if info.name in model.boxed else info.shape for info in model.inputs], devices)
+
+
+def _renew_locks() -> None:
+    """A thread that held a lock does not exist in a forked child."""
+    for session in _sessions:
+        session._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
