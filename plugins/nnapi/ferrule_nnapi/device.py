@@ -1,0 +1,100 @@
+"""The backend's device: the NNAPI devices that one session may use."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from ferrule.plugin import Declined, Device, Graph, Node, Program, Settings
+from ferrule_nnapi import drivers
+from ferrule_nnapi.codes import Preference
+from ferrule_nnapi.lowering import lower
+from ferrule_nnapi.memory import Weights
+from ferrule_nnapi.model import BYTES, Operation
+from ferrule_nnapi.program import Buffers, NnapiProgram, check_process
+from ferrule_nnapi.runtime import FinishedModel
+
+PREFERENCES = {
+    "low": Preference.LOW_POWER,
+    "normal": Preference.FAST_SINGLE_ANSWER,
+    "high": Preference.SUSTAINED_SPEED,
+}
+
+
+class NnapiDevice(Device):
+    def __init__(self, settings: Settings) -> None:
+        self._library, self._drivers, listed, self.tried = drivers.find(settings)
+        self.info = self._drivers[0].info
+        self.others = [driver.info for driver in listed if driver is not self._drivers[0]]
+        self._settings = settings
+        self._level = min(self._library.level, max(driver.level for driver in self._drivers))
+        self._relaxed = settings.precision == "fp16"
+        self._weights = Weights(self._library)
+        self._programs: weakref.WeakSet[NnapiProgram] = weakref.WeakSet()
+        self._built = 0
+        self._pid = os.getpid()
+
+    def declines(self, graph: Graph) -> Mapping[int, str]:
+        check_process(self._pid)
+        model, reasons = lower(graph, self._level)
+        if not model.operations:
+            return reasons
+        with ExitStack() as owner:
+            refused = FinishedModel(self._library, owner, model, self._weights, self._relaxed).refused(self._drivers)
+        return {**self._explain(refused), **reasons}
+
+    def compile(self, graph: Graph) -> Program:
+        check_process(self._pid)
+        model, reasons = lower(graph, self._level)
+        _hand_back(reasons)
+        with ExitStack() as owner:
+            buffers = Buffers(self._library, owner, graph, model)
+            finished = FinishedModel(self._library, owner, model, self._weights, self._relaxed)
+            chosen = self._narrow(finished)
+            compilation = finished.compile(owner, chosen, PREFERENCES[self._settings.power], self._cache_folder())
+            program = NnapiProgram(self._library, owner, compilation, buffers, graph, chosen)
+        self._programs.add(program)
+        self._built += 1
+        return program
+
+    def precision(self, node: Node) -> str:
+        if node.outputs[0].dtype in BYTES and node.inputs[0].dtype in BYTES:
+            return "int8"
+        # The reference device ignores the permission to relax.
+        return "fp16" if self._relaxed and not self.info.emulated else "fp32"
+
+    def stats(self) -> Mapping[str, int]:
+        buffers = sum(program.nbytes for program in self._programs)
+        return {"memory_bytes": self._weights.nbytes + buffers, "programs_built": self._built}
+
+    def _narrow(self, model: FinishedModel) -> Sequence[drivers.Driver]:
+        """The best device that runs the whole model, else all of them: one copies less, and can be timed."""
+        if len(self._drivers) > 1:
+            for driver in self._drivers:
+                if not model.refused([driver]):
+                    return [driver]
+        _hand_back(self._explain(model.refused(self._drivers)))
+        return self._drivers
+
+    def _explain(self, refused: Sequence[Operation]) -> dict[int, str]:
+        names = " and ".join(driver.name for driver in self._drivers)
+        return {node.id: f"{names} refused {op.name} on {inputs[0].dtype}" for op, inputs, _, node in reversed(refused)}
+
+    def _cache_folder(self) -> Path | None:
+        """Where drivers keep compiled models, or None if nothing can be written there."""
+        folder = self._settings.cache_dir / "nnapi"
+        try:
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        except OSError:
+            return None
+        return folder if os.access(folder, os.W_OK) else None
+
+
+def _hand_back(reasons: Mapping[int, str]) -> None:
+    """A part of a graph can lower in another way than the whole did, and so be refused only when it is compiled."""
+    if reasons:
+        first = next(iter(reasons.values()))
+        raise Declined([node for node, reason in reasons.items() if reason == first], first)

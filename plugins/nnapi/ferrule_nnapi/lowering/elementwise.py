@@ -1,0 +1,184 @@
+"""The `map` kind: arithmetic, comparisons, casts and activations."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ferrule.plugin import Node
+from ferrule_nnapi.codes import MAX_RANK, Fuse, Op
+from ferrule_nnapi.lowering.builder import Builder, Step, Unsupported, constant, reshape
+from ferrule_nnapi.lowering.movement import broadcast
+from ferrule_nnapi.lowering.scales import relabel, to_float
+from ferrule_nnapi.model import (
+    BOOL,
+    BYTES,
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    INT64,
+    PLAIN_BYTES,
+    UINT8,
+    Operand,
+    Quant,
+)
+
+_ARITHMETIC = {"add": Op.ADD, "sub": Op.SUB, "mul": Op.MUL, "div": Op.DIV}
+_BINARY = {
+    **_ARITHMETIC,
+    "pow": Op.POW,
+    "max": Op.MAXIMUM,
+    "min": Op.MINIMUM,
+    "prelu": Op.PRELU,
+    "eq": Op.EQUAL,
+    "lt": Op.LESS,
+    "le": Op.LESS_EQUAL,
+    "and": Op.LOGICAL_AND,
+    "or": Op.LOGICAL_OR,
+}
+_UNARY = {
+    "abs": Op.ABS,
+    "exp": Op.EXP,
+    "floor": Op.FLOOR,
+    "hard_swish": Op.HARD_SWISH,
+    "log": Op.LOG,
+    "neg": Op.NEG,
+    "not": Op.LOGICAL_NOT,
+    "sigmoid": Op.LOGISTIC,
+    "sin": Op.SIN,
+    "sqrt": Op.SQRT,
+    "tanh": Op.TANH,
+}
+_ACTIVATIONS = {
+    Fuse.RELU: (Op.RELU, (0.0, math.inf)),
+    Fuse.RELU6: (Op.RELU6, (0.0, 6.0)),
+    Fuse.RELU1: (Op.RELU1, (-1.0, 1.0)),
+}
+#: Operations whose quantised output has one allowed scale, with the zero point for uint8.
+_FIXED_OUTPUTS = {Op.LOGISTIC: Quant(1 / 256, 0), Op.SOFTMAX: Quant(1 / 256, 0), Op.TANH: Quant(1 / 128, 128)}
+_QUANTIZED = {"add", "sub", "mul", "max", "min", "prelu", "leaky_relu", "hard_swish", "sigmoid", "tanh", "clip"}
+
+
+def apply(builder: Builder, step: Step) -> Operand:
+    name, x, result = step.attrs["op"], step.inputs[0], step.result
+    if step.quantized:
+        _check_quantized(step)
+    elif name == "cast":
+        return _cast(builder, x, result)
+    elif step.inputs[-1].dtype in BYTES:
+        raise Unsupported(f"NNAPI's {x.dtype} arithmetic is for quantised numbers, and saturates where this wraps")
+
+    if name in _BINARY:
+        return binary(builder, _BINARY[name], x, step.inputs[1], result)
+    if name in _UNARY:
+        check_fixed_output(_UNARY[name], result)
+        return builder.each(_UNARY[name], x, like=result)
+    match name:
+        case "clip":
+            return clip(builder, x, (step.attrs["min"], step.attrs["max"]))
+        case "leaky_relu":
+            return binary(builder, Op.PRELU, x, _slope(step.attrs["alpha"], x.dtype), result)
+        case "elu":
+            return builder.each(Op.ELU, x, float(step.attrs["alpha"]))
+        case "ceil":
+            return builder.each(Op.NEG, builder.each(Op.FLOOR, builder.each(Op.NEG, x)))
+        case "isnan":
+            return binary(builder, Op.NOT_EQUAL, x, x, result)
+        case "xor" if x.dtype == BOOL:
+            return binary(builder, Op.NOT_EQUAL, x, step.inputs[1], result)
+        case "where":
+            return _select(builder, step.inputs, result)
+    raise Unsupported(f"NNAPI has no operation for {name} on {x.dtype}")
+
+
+def binary(builder: Builder, op: Op, a: Operand, b: Operand, like: Operand | None = None) -> Operand:
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    if len(shape) > MAX_RANK:
+        a, b = _merge_axes(a, b, len(shape))
+    activation = [Fuse.NONE] if op in _ARITHMETIC.values() else []
+    return reshape(builder.emit(op, [a, b, *activation], like or a, np.broadcast_shapes(a.shape, b.shape)), shape)
+
+
+def _merge_axes(a: Operand, b: Operand, rank: int) -> tuple[Operand, Operand]:
+    """Join neighbouring axes that broadcast in the same way."""
+    shapes = [(1,) * (rank - len(x.shape)) + x.shape for x in (a, b)]
+    pairs = [pair for pair in zip(*shapes) if pair != (1, 1)]
+    runs = [list(run) for _, run in itertools.groupby(pairs, key=lambda pair: (pair[0] == 1, pair[1] == 1))]
+    left, right = ([math.prod(pair[side] for pair in run) for run in runs] for side in (0, 1))
+    return reshape(a, left), reshape(b, right)
+
+
+def clip(builder: Builder, x: Operand, bounds: Sequence[float] | None, writer: Node | None = None) -> Operand:
+    """Keep `x` within real bounds. Given its `writer`, nothing else reads `x`, so the clip may be fused."""
+    whole = _stored((-math.inf, math.inf), x)
+    low, high = stored = _stored(bounds, x) if bounds else whole
+    if stored == whole:
+        return x
+    for activation, (op, its_bounds) in _ACTIVATIONS.items():
+        if _stored(its_bounds, x) == stored:
+            return x if writer and builder.fuse(x, writer, activation) else builder.each(op, x)
+    for op, bound, limit in ((Op.MAXIMUM, low, whole[0]), (Op.MINIMUM, high, whole[1])):
+        if bound != limit:
+            x = binary(builder, op, x, constant(np.array(bound, x.dtype), x.quant))
+    return x
+
+
+def _stored(bounds: Sequence[float], x: Operand) -> tuple[float, ...]:
+    """Real bounds as the values that `x` stores."""
+    if x.dtype not in BYTES:
+        return tuple(bounds)
+    limits = np.iinfo(x.dtype)
+    return tuple(np.clip(np.rint(np.divide(bounds, x.quant.scale)) + x.quant.zero, limits.min, limits.max))
+
+
+def check_fixed_output(op: Op, result: Operand) -> None:
+    if result.dtype in BYTES and op in _FIXED_OUTPUTS:
+        scale, zero = _FIXED_OUTPUTS[op]
+        zero += np.iinfo(result.dtype).min
+        if result.quant != (scale, zero):
+            raise Unsupported(f"NNAPI's quantised {op.name} needs an output of scale {scale} and zero point {zero}")
+
+
+def _check_quantized(step: Step) -> None:
+    name, output = step.attrs["op"], step.result.quant
+    scales = [x.quant.scale for x in step.inputs]
+    if name not in _QUANTIZED:
+        raise Unsupported(f"NNAPI has no quantised {name}")
+    if name == "clip" and step.inputs[0].quant != output:
+        raise Unsupported("NNAPI's quantised clip cannot change the scale")
+    # These work in fixed point, with a multiplier that must be below 1.
+    multiplier = {"mul": math.prod(scales), "add": max(scales) / 2**19, "sub": max(scales) / 2**19}.get(name, 0.0)
+    if np.float32(multiplier) >= np.float32(output.scale):
+        raise Unsupported(f"the output's scale is too fine for NNAPI's quantised {name}")
+
+
+def _slope(alpha: float, dtype: np.dtype) -> Operand:
+    if dtype not in BYTES:
+        return constant(np.float32(alpha))
+    return constant(np.array(1 + np.sign(alpha), dtype), Quant(abs(alpha) or 1.0, 1))
+
+
+def _select(builder: Builder, inputs: Sequence[Operand], result: Operand) -> Operand:
+    held = result.shape if len(result.shape) <= MAX_RANK else (result.size,)
+    whole = [reshape(broadcast(builder, x, result.shape), held) for x in inputs]  # SELECT does not broadcast
+    return builder.emit(Op.SELECT, whole, result, held)
+
+
+def _cast(builder: Builder, x: Operand, result: Operand) -> Operand:
+    if x.dtype == result.dtype or (x.dtype, result.dtype) == (INT32, INT64):  # the host widens what leaves the model
+        return x
+    if x.dtype == BOOL and result.dtype in (FLOAT32, INT32):
+        return _select(builder, [x, *(constant(np.full((1,) * len(x.shape), n, result.dtype)) for n in (1, 0))], result)
+    if result.dtype == BOOL and x.dtype in (FLOAT32, INT32):
+        return binary(builder, Op.NOT_EQUAL, x, constant(np.zeros(1, x.dtype)), result)
+    if x.dtype in BYTES and result.dtype in (FLOAT32, INT32):
+        return _cast(builder, to_float(builder, relabel(builder, x, PLAIN_BYTES)), result)
+    # From int32 to uint8, CAST saturates where the graph wraps.
+    if (x.dtype, result.dtype) in ((INT32, FLOAT32), (FLOAT16, FLOAT32)) or (
+        x.dtype == FLOAT32 and result.dtype in (FLOAT16, INT32, UINT8)
+    ):
+        return builder.each(Op.CAST, x, like=result)
+    raise Unsupported(f"NNAPI cannot cast {x.dtype} to {result.dtype}")

@@ -1,0 +1,126 @@
+"""Gives the operands of quantised nodes the types and scales that NNAPI's integer operations want."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ferrule.plugin import Node, Value
+from ferrule_nnapi.codes import Op
+from ferrule_nnapi.lowering.builder import Builder, Step, Unsupported, constant
+from ferrule_nnapi.lowering.scales import relabel, to_float
+from ferrule_nnapi.model import BYTES, FLOAT32, INT8, INT32, Operand, Quant
+
+_WEIGHTED = ("conv", "conv_transpose", "matmul")
+_SMALLEST_SCALE = float(np.finfo(FLOAT32).tiny)
+
+
+def quantize(builder: Builder, step: Step) -> Operand:
+    x, scale, zero = step.inputs
+    return builder.each(Op.QUANTIZE, x, like=_bytes_like(step.result, scale, zero))
+
+
+def dequantize(builder: Builder, step: Step) -> Operand:
+    return to_float(builder, _labelled(builder, *step.inputs))
+
+
+def inner_step(builder: Builder, node: Node, inputs: Sequence[Operand]) -> Step:
+    """The operator inside a `quantized` node, on operands that carry their scales."""
+    output = Operand(node.output.dtype, node.output.shape or (1,))
+    if output.dtype not in BYTES:
+        raise Unsupported(f"NNAPI's quantised operations give int8 or uint8, not {output.dtype}")
+    result = _bytes_like(output, *inputs[-2:])
+    triples = [inputs[start : start + 3] for start in range(0, len(inputs) - 2, 3)]
+    operands = [_labelled(builder, *triples[0])]
+    if node.attrs["kind"] in _WEIGHTED:
+        operands.append(_weights(builder, operands[0], *triples[1]))
+        operands.append(_bias(*operands, result, triples[2] if len(triples) > 2 else None))
+    else:
+        operands += [_labelled(builder, *triple) for triple in triples[1:]]
+    if any(x.dtype != result.dtype for x in operands[:2] if not x.channel_scales):
+        raise Unsupported("NNAPI's quantised operations do not mix int8 and uint8")
+    return Step(node.attrs["attrs"], operands, result, quantized=True)
+
+
+def scale_read(node: Node, value: Value) -> Quant | None:
+    """The one scale at which `node` reads `value`, if it states one."""
+    if node.kind not in ("quantized", "dequantize"):
+        return None
+    parameters = node.inputs[node.inputs.index(value) + 1 :][:2]
+    if len(parameters) < 2 or any(each.data is None for each in parameters):
+        return None
+    try:
+        return _per_tensor(*(constant(each.data) for each in parameters))
+    except Unsupported:
+        return None
+
+
+def _parameters(scale: Operand, zero: Operand) -> tuple[np.ndarray, np.ndarray]:
+    if scale.data is None or zero.data is None:
+        raise Unsupported("NNAPI needs constant scales and zero points")
+    if scale.dtype != FLOAT32 or not (np.isfinite(scale.data) & (scale.data >= _SMALLEST_SCALE)).all():
+        raise Unsupported("NNAPI needs scales that are positive float32 numbers")
+    return scale.data, zero.data
+
+
+def _per_tensor(scale: Operand, zero: Operand) -> Quant:
+    scales, zeros = _parameters(scale, zero)
+    if _varies(scales) or _varies(zeros):
+        raise Unsupported("NNAPI takes a scale for each channel only for weights")
+    return Quant(float(scales.flat[0]), int(zeros.flat[0]))
+
+
+def _varies(array: np.ndarray) -> bool:
+    return bool((array != array.flat[0]).any())
+
+
+def _bytes_like(x: Operand, scale: Operand, zero: Operand) -> Operand:
+    if x.dtype not in BYTES or zero.dtype != x.dtype:
+        raise Unsupported(f"NNAPI's quantised tensors are int8 or uint8, not {x.dtype}")
+    return Operand(x.dtype, x.shape, _per_tensor(scale, zero))
+
+
+def _labelled(builder: Builder, x: Operand, scale: Operand, zero: Operand) -> Operand:
+    return relabel(builder, x, _bytes_like(x, scale, zero).quant)
+
+
+def _weights(builder: Builder, x: Operand, weights: Operand, scale: Operand, zero: Operand) -> Operand:
+    """Weights of the input's dtype with one scale, or symmetric int8 with a scale for each output channel."""
+    scales, zeros = _parameters(scale, zero)
+    if weights.data is None or weights.dtype not in BYTES:
+        return _labelled(builder, weights, scale, zero)
+    if not _varies(scales) and not _varies(zeros):
+        shift = np.iinfo(x.dtype).min - np.iinfo(weights.dtype).min
+        data = (weights.data.astype(np.int16) + shift).astype(x.dtype) if shift else weights.data
+        return constant(data, Quant(float(scales.flat[0]), int(zeros.flat[0]) + shift))
+    centered = weights.data.astype(np.int16) - zeros
+    if scales.size != scales.shape[-1] or centered.min() < -128 or centered.max() > 127:
+        raise Unsupported("NNAPI wants weights with several scales to be symmetric int8, with one for each output")
+    each = np.broadcast_to(scales.ravel(), weights.shape[-1:])
+    last = len(weights.shape) - 1
+    return replace(constant(centered.astype(INT8), Quant(0.0, 0)), channel_scales=(last, tuple(each.tolist())))
+
+
+def _bias(x: Operand, weights: Operand, result: Operand, given: Sequence[Operand] | None) -> Operand:
+    """An int32 bias in steps of the input's scale times the weights'."""
+    weight_scales = weights.channel_scales[1] if weights.channel_scales else [weights.quant.scale]
+    steps = np.float32(x.quant.scale) * np.array(weight_scales, FLOAT32)
+    if not (np.isfinite(steps) & (steps >= _SMALLEST_SCALE)).all():
+        raise Unsupported("the product of its scales is out of float32's range")
+    quant = Quant(0.0 if weights.channel_scales else float(steps[0]), 0)
+    if given is None:
+        return constant(np.zeros(weights.shape[-1], INT32), quant)
+    bias, scale, zero = given
+    scales, zeros = _parameters(scale, zero)
+    if bias.data is None:
+        if bias.source and bias.dtype == INT32 and not zeros.any() and np.allclose(scales, steps, rtol=1e-6, atol=0):
+            return replace(bias, quant=quant)
+        raise Unsupported("NNAPI needs a quantised operation's bias to be constant, or int32 at the product's scale")
+    exact = (bias.data.astype(float) - zeros) * scales / steps
+    rounded = np.rint(exact)
+    lost = np.abs(rounded - exact) * steps / result.quant.scale  # in steps of the output
+    if not ((np.abs(rounded) < 2**31) & (lost < 0.05)).all():
+        raise Unsupported("its bias cannot be held as an int32 at the scale of the input times that of the weights")
+    return constant(rounded.astype(INT32), quant)

@@ -1,0 +1,151 @@
+"""Runs a compiled model: arrays in, one burst computation, arrays out."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+import numpy as np
+
+from ferrule.plugin import DeviceError, Graph, InputError, Program, StepTime
+from ferrule_nnapi.binding import Library, ffi
+from ferrule_nnapi.codes import ANDROID_12, DURATION_UNAVAILABLE, Duration
+from ferrule_nnapi.drivers import Driver
+from ferrule_nnapi.memory import SharedMemory
+from ferrule_nnapi.model import Model
+
+
+def check_process(owner_pid: int) -> None:
+    """A forked child shares the parent's buffers and its connection to the drivers, so it may use neither."""
+    if os.getpid() != owner_pid:
+        raise DeviceError(
+            "An NNAPI session cannot be used after a fork. Start the process with multiprocessing's 'spawn' method."
+        )
+
+
+class Buffers:
+    """The shared memory that a model's inputs and outputs pass through.
+
+    An execution that is used again cannot be given new buffers, and the runtime would copy a caller's arrays
+    into shared memory anyway.
+    """
+
+    def __init__(self, library: Library, owner: ExitStack, graph: Graph, model: Model) -> None:
+        edges = [*model.inputs, *model.outputs]
+        memory = owner.enter_context(closing(SharedMemory(library, edges, model.nodes)))
+        self.memory = memory
+        positions = {value: position for position, value in enumerate(graph.inputs)}
+        self._inputs = [(positions[each.source], each.bound) for each in model.inputs if each.source]
+        self._outputs = [edges.index(result) for result in model.results]
+        places = [(memory.handle, offset, each.nbytes) for each, offset in zip(edges, memory.offsets)]
+        self.input_places, self.output_places = places[: len(model.inputs)], places[len(model.inputs) :]
+
+    def write(self, inputs: Sequence[np.ndarray]) -> None:
+        for target, (position, bound) in zip(self.memory.arrays, self._inputs):
+            source = inputs[position].reshape(target.shape)
+            target[...] = source if bound is None else _checked_indices(source, bound)
+
+    def read(self, outputs: Sequence[np.ndarray]) -> None:
+        for target, position in zip(outputs, self._outputs):
+            target[...] = self.memory.arrays[position].reshape(target.shape)
+
+
+def _checked_indices(indices: np.ndarray, bound: int) -> np.ndarray:
+    """A driver need not check indices, and counts none from the end."""
+    outside = (indices < -bound) | (indices >= bound)
+    if outside.any():
+        raise InputError(f"Index {indices[outside][0]} is out of range for an axis of size {bound}")
+    return indices % bound
+
+
+class NnapiProgram(Program):
+    """Takes over `owner`, which holds the compilation and whatever that needs."""
+
+    def __init__(
+        self,
+        library: Library,
+        owner: ExitStack,
+        compilation: Any,
+        buffers: Buffers,
+        graph: Graph,
+        drivers: Sequence[Driver],
+    ) -> None:
+        self._library = library
+        self._compilation = compilation
+        self._buffers = buffers
+        self._nodes = list(graph.nodes)
+        self._drivers = drivers
+        self._pid = os.getpid()
+        self._burst = library.create(owner, "Burst_create", compilation, nodes=self._nodes)
+        self._reusable = library.level >= ANDROID_12 and library.has("Execution_setReusable")
+        self._execution: Any = None
+        self._execution_owner = owner.enter_context(ExitStack())
+        self._compute()  # on zeros, because some faults of a compilation show only when it runs
+        self._owner = owner.pop_all()
+
+    @property
+    def nbytes(self) -> int:
+        return self._buffers.memory.size if self._buffers.memory.arrays else 0
+
+    def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+        check_process(self._pid)
+        self._buffers.write(inputs)
+        self._compute()
+        self._buffers.read(outputs)
+
+    def profile(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> list[StepTime]:
+        check_process(self._pid)
+        self._buffers.write(inputs)
+        with ExitStack() as owner:
+            seconds, clock = self._time(self._new_execution(owner))
+        self._buffers.read(outputs)
+        names = tuple(dict.fromkeys(node.name for node in self._nodes))
+        main = max(self._nodes, key=lambda node: sum(value.size for value in node.inputs if value.data is not None))
+        where = " + ".join(driver.name for driver in self._drivers)
+        return [StepTime(names, main.kind, "nnapi", seconds, kernel=f"{where} ({clock})")]
+
+    def close(self) -> None:
+        if os.getpid() == self._pid:
+            self._owner.close()
+
+    def _compute(self) -> None:
+        keep = False
+        try:
+            if self._execution is None:
+                self._execution = self._new_execution(self._execution_owner)
+                if self._reusable:
+                    self._call("Execution_setReusable", self._execution, True)
+            self._call("Execution_burstCompute", self._execution, self._burst)
+            keep = self._reusable
+        finally:
+            if not keep:
+                self._execution = None
+                self._execution_owner.close()
+
+    def _time(self, execution: Any) -> tuple[float, str]:
+        """Compute, and give the seconds by the clock that is nearest to the hardware."""
+        measured = len(self._drivers) == 1  # NNAPI times no compilation for several devices
+        if measured:
+            self._call("Execution_setMeasureTiming", execution, True)
+        start = time.perf_counter()
+        self._call("Execution_burstCompute", execution, self._burst)
+        elapsed = time.perf_counter() - start
+        for clock in Duration if measured else ():
+            nanoseconds = self._library.get("uint64_t", "Execution_getDuration", execution, clock, nodes=self._nodes)
+            if nanoseconds != DURATION_UNAVAILABLE:
+                return nanoseconds * 1e-9, clock.name.lower().replace("_", " ")
+        return elapsed, "wall clock"
+
+    def _new_execution(self, owner: ExitStack) -> Any:
+        execution = self._library.create(owner, "Execution_create", self._compilation, nodes=self._nodes)
+        for index, place in enumerate(self._buffers.input_places):
+            self._call("Execution_setInputFromMemory", execution, index, ffi.NULL, *place)
+        for index, place in enumerate(self._buffers.output_places):
+            self._call("Execution_setOutputFromMemory", execution, index, ffi.NULL, *place)
+        return execution
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        self._library.call(name, *arguments, nodes=self._nodes)

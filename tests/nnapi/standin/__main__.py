@@ -1,0 +1,3 @@
+from tests.nnapi.standin import build
+
+print(build())
