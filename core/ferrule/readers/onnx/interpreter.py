@@ -1,0 +1,85 @@
+"""Traces a graph: each node that the wanted outputs need is handed to its operator's function."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ferrule import ops
+from ferrule.errors import UnsupportedOperator
+from ferrule.readers.onnx import table
+from ferrule.readers.onnx.items import Item
+from ferrule.readers.onnx.structure import Function, Graph, Node
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    functions: Mapping[str, Function]
+    #: Inside a function: the attributes of the node that called it, and that node's name.
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    caller: str | None = None
+
+    def run(self, graph: Graph, given: Mapping[str, Item], outputs: Sequence[str]) -> list[Item]:
+        items = dict(given)
+
+        def item(name: str) -> Item:
+            if name not in items and name in graph.initializers:
+                items[name] = ops.tensor(graph.initializers[name])
+            return items[name] if name else None
+
+        for node in _needed(graph.nodes, outputs):
+            with ops.named(self.caller or node.name, node.operator):
+                attributes = dict(node.attributes)
+                for name, attribute in node.attributes.items():
+                    if isinstance(attribute, Graph):
+                        attributes[name] = Body(self, attribute, {key: item(key) for key in attribute.captures})
+                attributes |= {
+                    name: self.arguments[key] for name, key in node.references.items() if key in self.arguments
+                }
+                results = self._build(node, [*map(item, node.inputs)], attributes)
+                ops.check(not any(node.outputs[len(results) :]), "it has only {} outputs", len(results))
+                items.update(zip(node.outputs, results))
+        return [*map(item, outputs)]
+
+    def call(self, function: Function, node: Node, inputs: Sequence[Item], attributes: Mapping[str, Any]) -> list[Item]:
+        body = function.body
+        ops.check(len(inputs) <= len(body.inputs), "it takes {} inputs, not {}", len(body.inputs), len(inputs))
+        given: dict[str, Item] = {**dict.fromkeys(body.inputs), **dict(zip(body.inputs, inputs))}
+        inside = replace(self, arguments={**function.defaults, **attributes}, caller=self.caller or node.name)
+        return inside.run(body, given, [inner if outer else "" for inner, outer in zip(body.outputs, node.outputs)])
+
+    def _build(self, node: Node, inputs: Sequence[Item], attributes: Mapping[str, Any]) -> Sequence[Item]:
+        if node.operator in self.functions:
+            return self.call(self.functions[node.operator], node, inputs, attributes)
+        operator = table.find(node.operator)
+        if operator is None:
+            raise UnsupportedOperator("Ferrule lacks this operator")
+        keywords = {name: value for name, value in attributes.items() if operator.takes(name)}
+        if operator.takes_node:
+            keywords["node"] = node
+        results = operator.build(*inputs, **keywords)
+        return results if isinstance(results, tuple) else (results,)
+
+
+@dataclass(frozen=True)
+class Body:
+    """A subgraph, as an operator's function gets it: with the items that it reads from the graph around it."""
+
+    interpreter: Interpreter
+    graph: Graph
+    captured: Mapping[str, Item]
+
+    def __call__(self, *inputs: Item) -> list[Item]:
+        names = self.graph.inputs
+        ops.check(len(inputs) == len(names), "its subgraph takes {} inputs, not {}", len(names), len(inputs))
+        return self.interpreter.run(self.graph, {**self.captured, **dict(zip(names, inputs))}, self.graph.outputs)
+
+
+def _needed(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
+    live, kept = set(filter(None, outputs)), []
+    for node in reversed(nodes):
+        if not live.isdisjoint(node.outputs):
+            live.update(node.reads())
+            kept.append(node)
+    return kept[::-1]

@@ -1,0 +1,96 @@
+"""An ONNX file as a `Model`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from ferrule.errors import ModelError
+from ferrule.graph.dtypes import FLOAT32, OBJECT
+from ferrule.kinds.base import check
+from ferrule.ops import Tensor
+from ferrule.readers.model import Model
+from ferrule.readers.onnx.interpreter import Interpreter
+from ferrule.readers.onnx.items import Boxed, boxed
+from ferrule.readers.onnx.parser import Parser, opsets_of
+from ferrule.readers.onnx.schema import ModelProto, TensorProto
+from ferrule.readers.onnx.structure import Function, Graph
+from ferrule.readers.onnx.tensors import TensorReader
+from ferrule.readers.onnx.validation import validate
+from ferrule.records import TensorInfo
+from ferrule.settings import Limits
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode(errors="replace")
+
+
+class OnnxModel(Model):
+    format = "onnx"
+
+    def __init__(self, proto: Any, graph: Graph, functions: dict[str, Function], weight_bytes: int) -> None:
+        self.graph = graph
+        self.functions = functions
+        self.metadata = {_text(entry.key): _text(entry.value) for entry in proto.metadata_props}
+        #: What the file says of itself, by onnxruntime's names.
+        self.about = {
+            "producer_name": _text(proto.producer_name),
+            "graph_name": _text(proto.graph.name),
+            "graph_description": _text(proto.graph.doc_string),
+            "domain": _text(proto.domain),
+            "description": _text(proto.doc_string),
+            "version": proto.model_version,
+        }
+        self.weight_bytes = weight_bytes
+        self.boxed = graph.boxed
+        self.inputs = [*map(self._describe, graph.inputs)]
+        self.outputs = [*map(self._describe, dict.fromkeys(graph.outputs))]
+
+    def _describe(self, name: str) -> TensorInfo:
+        if name in self.boxed:
+            return TensorInfo(name, OBJECT, None)
+        return self.graph.declared.get(name) or TensorInfo(name, FLOAT32, None)
+
+    def operators(self) -> Counter[str]:
+        graphs = [self.graph, *(function.body for function in self.functions.values())]
+        return Counter(node.operator for graph in graphs for node in graph.walk())
+
+    def tensors(self) -> list[str]:
+        return [name for node in self.graph.nodes for name in node.outputs if name]
+
+    def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
+        given = {name: Boxed(x) if name in self.boxed else x for name, x in inputs.items()}
+        items = Interpreter(self.functions).run(self.graph, given, outputs)
+        return [
+            item if isinstance(item, Tensor) and name not in self.boxed else boxed(item).tensor
+            for name, item in zip(outputs, items)
+        ]
+
+
+def read(data: bytes, path: Path | None, limits: Limits) -> Model:
+    try:
+        proto = ModelProto.FromString(data)
+    except DecodeError:
+        raise ModelError("it is not an ONNX, TFLite or MNN model, or it is cut short. Download it again") from None
+    del data  # protobuf has its own copy
+    check(proto.HasField("graph"), "it is not an ONNX, TFLite or MNN model, or it is cut short before its graph")
+    tensors = TensorReader(path and path.parent, limits.tensor_bytes)
+    parser, opsets = Parser(tensors, limits.nodes), opsets_of(proto)
+    check(opsets, "it names no operator set, so it is cut short or older than opset 7. Download or export it again")
+    graph, functions = parser.graph(proto.graph, opsets), parser.functions(proto.functions, opsets)
+    validate(graph, functions, limits)
+    return OnnxModel(proto, graph, functions, tensors.bytes_read)
+
+
+def read_tensor(path: Path) -> tuple[str, np.ndarray]:
+    """The name and the contents of a .pb file of one tensor, as ONNX's test data has them."""
+    try:
+        proto = TensorProto.FromString(path.read_bytes())
+        return proto.name, TensorReader(path.parent, Limits().tensor_bytes).dense(proto)
+    except (OSError, DecodeError, ModelError, ValueError) as error:
+        raise ModelError(f"Cannot read {str(path)!r} as an ONNX tensor: {error}") from None

@@ -1,0 +1,66 @@
+"""Slicing, gathering and scattering."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.graph.dtypes import INT64
+from ferrule.ops import Tensor
+from ferrule.readers.onnx.operators.shapes import listed
+from ferrule.readers.onnx.table import operator
+
+_REDUCTIONS = {"none": "set", "add": "add", "mul": "mul", "max": "max", "min": "min"}
+
+
+@operator("Slice")
+def slice_(
+    x: Tensor,
+    given_starts: Tensor | None = None,
+    given_ends: Tensor | None = None,
+    given_axes: Tensor | None = None,
+    given_steps: Tensor | None = None,
+    *,
+    starts: Sequence[int] | None = None,
+    ends: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+) -> Tensor:
+    firsts, lasts = listed(given_starts, starts), listed(given_ends, ends)
+    ops.check(firsts is not None and lasts is not None, "it needs starts and ends")
+    count = len(firsts or ())
+    chosen, steps = listed(given_axes, axes) or range(count), listed(given_steps, None) or [1] * count
+    index = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(map(x.axis, chosen), firsts or (), lasts or (), steps, strict=True):
+        # Going backwards from before the first element, Python takes nothing and ONNX takes that element.
+        index[axis] = slice(0 if step < 0 and start < -x.shape[axis] else start, end, step)
+    return x[tuple(index)]
+
+
+operator("Gather")(lambda x, indices, *, axis=0: ops.take(x, indices, axis))
+operator("GatherElements")(lambda x, indices, *, axis=0: ops.take_along_axis(x, indices, axis))
+operator("GatherND", "com.microsoft.GatherND")(
+    lambda x, indices, *, batch_dims=0: ops.gather_nd(x, indices, batch_dims)
+)
+
+
+@operator("ScatterElements", "Scatter")
+def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
+    return ops.scatter_along_axis(x, indices, updates, axis, _REDUCTIONS[reduction])
+
+
+@operator("ScatterND")
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    return ops.scatter_nd(x, indices, updates, _REDUCTIONS[reduction])
+
+
+@operator("NonZero")
+def non_zero(x: Tensor) -> Tensor:
+    return ops.host(lambda array: [np.argwhere(array).T.astype(INT64)], [x])[0]
+
+
+@operator("Compress")
+def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    kept = non_zero(condition).reshape([-1])
+    return ops.take(x.reshape([x.size]), kept) if axis is None else ops.take(x, kept, axis)

@@ -1,0 +1,238 @@
+"""Convolution, pooling and matrix products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.graph.dtypes import is_float
+from ferrule.kinds.base import with_size
+from ferrule.kinds.heavy import span
+from ferrule.ops import Tensor, channels_first, channels_last
+from ferrule.ops.layers import Padding
+from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.table import operator
+
+Ints = Sequence[int]
+
+
+def pairs(pads: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """ONNX lists every axis's leading pad, then every trailing one."""
+    half = len(pads) // 2
+    return list(zip(pads[:half], pads[half:], strict=True))
+
+
+def padding(auto_pad: str, pads: Ints) -> Padding:
+    if auto_pad in ("NOTSET", ""):
+        return pairs(pads) or "valid"
+    return auto_pad.lower()
+
+
+def filters_last(w: Tensor) -> Tensor:
+    """Weights [O, C/groups, *window] as the graph has them."""
+    return w.transpose([*range(2, w.ndim), 1, 0])
+
+
+def _check_window(kernel_shape: Ints, w: Tensor) -> None:
+    fits = not kernel_shape or tuple(kernel_shape) == w.shape[2:]
+    ops.check(fits, "kernel_shape {} does not fit weights {}", kernel_shape, w.shape)
+
+
+@operator("Conv")
+def conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    _check_window(kernel_shape, w)
+    geometry: dict[str, Any] = {"strides": strides, "dilations": dilations, "pads": padding(auto_pad, pads)}
+    return channels_first(ops.conv(channels_last(x), filters_last(w), bias, groups=group, **geometry))
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    _check_window(kernel_shape, w)
+    channels, per_group, *window = w.shape
+    rank = len(window)
+    strides, dilations, extra = strides or (1,) * rank, dilations or (1,) * rank, output_padding or (0,) * rank
+    crops = pairs(pads) if pads and auto_pad != "VALID" else [(0, 0)] * rank
+    if output_shape or auto_pad.startswith("SAME"):
+        crops = []
+        for axis, (size, stride) in enumerate(zip(x.shape[2:], strides, strict=True)):
+            whole = (size - 1) * stride + span(window[axis], dilations[axis]) + extra[axis]
+            wanted = output_shape[axis - rank] if output_shape else min(size * stride, whole)
+            before, after = ops.split_padding(
+                max(whole - wanted, 0), "same_upper" if auto_pad == "SAME_UPPER" else "same_lower"
+            )
+            crops.append((before, after + min(whole - wanted, 0)))
+    crops = [(before, after - added) for (before, after), added in zip(crops, extra, strict=True)]
+    grouped = w.reshape([group, channels // group, per_group, *window]).transpose([*range(3, rank + 3), 1, 0, 2])
+    w = grouped.reshape([*window, channels // group, group * per_group])
+    y = ops.conv_transpose(channels_last(x), w, bias, strides=strides, dilations=dilations, pads=crops, groups=group)
+    return channels_first(y)
+
+
+@operator("AveragePool")
+def average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    geometry: dict[str, Any] = {"strides": strides, "dilations": dilations, "pads": padding(auto_pad, pads)}
+    y = ops.pool(
+        "average",
+        channels_last(x),
+        kernel_shape,
+        ceil_mode=bool(ceil_mode),
+        count_pads=bool(count_include_pad),
+        **geometry,
+    )
+    return channels_first(y)
+
+
+@operator("MaxPool")
+def max_pool(
+    x: Tensor,
+    *,
+    node: Node,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    storage_order: int = 0,
+    strides: Ints = (),
+) -> tuple[Tensor, ...]:
+    geometry: dict[str, Any] = {"strides": strides, "dilations": dilations, "pads": padding(auto_pad, pads)}
+    y = channels_first(ops.pool("max", channels_last(x), kernel_shape, ceil_mode=bool(ceil_mode), **geometry))
+    if not node.wants(1):
+        return (y,)
+    return y, _winning_positions(x, y, kernel_shape, geometry, column_major=bool(storage_order))
+
+
+def window_taps(x: Tensor, window: Ints, sizes: Sequence[Any], attrs: dict[str, Any], filler: Any) -> Tensor:
+    """Every window of x [N, C, *spatial], as [N, C, *sizes, taps]. `attrs` come from `ops.window_attrs`."""
+    for axis, (taps, count) in enumerate(zip(window, sizes), 2):
+        stride, dilation, (before, _) = (attrs[key][axis - 2] for key in ("strides", "dilations", "pads"))
+        after = max(span(count, stride) + span(taps, dilation) - 1 - before - x.shape[axis], 0)
+        x = ops.pad(x, with_size(((0, 0),) * x.ndim, axis, (before, after)), value=filler)
+        positions = ops.arange(count)[:, None] * stride + ops.arange(taps) * dilation
+        x = ops.take(x, positions, axis).moveaxis(axis + 1, -1)
+    return x.reshape([*x.shape[:2], *sizes, math.prod(window)])
+
+
+def _winning_positions(x: Tensor, y: Tensor, window: Ints, geometry: dict[str, Any], column_major: bool) -> Tensor:
+    """The flat position in x of the first maximum of each window."""
+    attrs = ops.window_attrs(channels_last(x), window, **geometry)
+    axes = [0, 1, *(range(x.ndim - 1, 1, -1) if column_major else range(2, x.ndim))]
+    numbers = ops.arange(x.size).reshape([x.shape[axis] for axis in axes]).transpose(axes)
+    positions = window_taps(numbers, window, y.shape[2:], attrs, -1)
+    values = window_taps(x, window, y.shape[2:], attrs, 0)
+    wins = ops.equal(values, y[..., None]) | ~ops.equal(values, values)
+    first = ops.argreduce("max", (wins & (positions >= 0)).astype(np.int32), -1)
+    return ops.take_along_axis(positions, first, -1).squeeze([-1])
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    x: Tensor,
+    positions: Tensor,
+    shape: Tensor | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    rank = len(kernel_shape)
+    axes = zip(x.shape[2:], kernel_shape, strides or (1,) * rank, pairs(pads or (0, 0) * rank), strict=True)
+    sizes = [*x.shape[:2], *((size - 1) * stride + taps - sum(pair) for size, taps, stride, pair in axes)]
+    y = ops.scatter(ops.full([math.prod(sizes)], 0, x.dtype), positions, x).reshape(sizes)
+    if shape is None:
+        return y
+    return ops.pad(y, [(0, wanted - size) for wanted, size in zip(shape.ints(), sizes, strict=True)])
+
+
+@operator("LpPool")
+def lp_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    p: float = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    geometry: dict[str, Any] = {"strides": strides, "dilations": dilations, "pads": padding(auto_pad, pads)}
+    powers = channels_last(ops.power(abs(x), p))
+    # A sum is the mean of a window that is padded whole, so the partial windows of `ceil_mode` are filled up.
+    sizes = ops.pool("average", powers, kernel_shape, ceil_mode=bool(ceil_mode), **geometry).shape[1:-1]
+    attrs = ops.window_attrs(powers, kernel_shape, **geometry)
+    axes = zip(x.shape[2:], sizes, map(span, kernel_shape, attrs["dilations"]), attrs["strides"], attrs["pads"])
+    attrs["pads"] = [(pad[0], max((n - 1) * s + covered - size - pad[0], 0)) for size, n, covered, s, pad in axes]
+    mean = ops.pool("average", powers, kernel_shape, count_pads=True, **attrs)
+    return channels_first(ops.power(mean * math.prod(kernel_shape), 1 / p))
+
+
+operator("GlobalAveragePool")(lambda x: ops.reduce("mean", x, range(2, x.ndim)))
+operator("GlobalMaxPool")(lambda x: ops.reduce("max", x, range(2, x.ndim)))
+operator("GlobalLpPool")(lambda x, *, p=2: ops.power(ops.reduce("sum", ops.power(abs(x), p), range(2, x.ndim)), 1 / p))
+operator("MatMul")(lambda a, b: ops.matmul(a, b))
+
+
+def scaled(x: Tensor, factor: float) -> Tensor:
+    if factor == 1:
+        return x
+    return x * factor if is_float(x.dtype) else (x.astype(np.float64) * factor).astype(x.dtype)
+
+
+@operator("Gemm")
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    ops.check(a.ndim == b.ndim == 2, "it multiplies matrices, not shapes {} and {}", a.shape, b.shape)
+    a, b = a.transpose([1, 0]) if transA else a, b.transpose([1, 0]) if transB else b
+    if c is None or beta == 0:
+        return scaled(ops.matmul(a, b), alpha)
+    c = scaled(c, beta)
+    if alpha == 1 and c.shape in ((b.shape[1],), (1, b.shape[1])):
+        return ops.matmul(a, b, c.reshape([b.shape[1]]))
+    return scaled(ops.matmul(a, b), alpha) + c

@@ -1,0 +1,144 @@
+"""Operators that make tensors, or change only their shape and order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.graph.dtypes import FLOAT32, INT64, OBJECT, is_integer
+from ferrule.ops import Tensor
+from ferrule.readers.onnx.dtypes import dtype_of
+from ferrule.readers.onnx.operators.layers import pairs
+from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.table import operator
+
+_CONSTANT_DTYPES = {
+    "value": None,
+    "sparse_value": None,
+    "value_float": FLOAT32,
+    "value_int": INT64,
+    "value_string": OBJECT,
+}
+
+
+def listed(given: Tensor | None, attribute: Sequence[int] | None) -> list[Any] | None:
+    """Integers that are an attribute in old opsets and an input in new ones."""
+    if given is not None:
+        return given.ints()
+    return None if attribute is None else list(attribute)
+
+
+@operator("Constant")
+def constant(**attributes: Any) -> Tensor:
+    ops.check(len(attributes) == 1, "it must have one value, not {}", list(attributes))
+    ((name, value),) = attributes.items()
+    return ops.tensor(value, _CONSTANT_DTYPES[name.removesuffix("s")])
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(shape: Tensor, *, value: np.ndarray | None = None) -> Tensor:
+    return ops.full(shape.ints(), np.float32(0) if value is None else value)
+
+
+@operator("Shape")
+def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return ops.tensor(list(x.shape[start:end]), INT64)
+
+
+operator("Size")(lambda x: ops.tensor(x.size, INT64))
+operator("Expand")(lambda x, shape: x.broadcast_to(shape.ints()))
+operator("Tile")(lambda x, repeats: ops.tile(x, repeats.ints()))
+operator("Concat")(lambda *inputs, axis: ops.concat(inputs, axis))
+operator("Transpose")(lambda x, *, perm=None: x.transpose(range(x.ndim)[::-1] if perm is None else perm))
+operator("Squeeze")(lambda x, given=None, *, axes=None: x.squeeze(listed(given, axes) or None))
+operator("Unsqueeze")(lambda x, given=None, *, axes=None: x.unsqueeze(listed(given, axes)))
+
+
+@operator("Reshape")
+def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    return x.reshape([x.shape[axis] if not allowzero and size == 0 else size for axis, size in enumerate(shape.ints())])
+
+
+@operator("Flatten")
+def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
+    ops.check(-x.ndim <= axis <= x.ndim, "axis {} is out of range for shape {}", axis, x.shape)
+    return x.reshape([math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
+
+
+@operator("Split")
+def split(
+    x: Tensor,
+    given: Tensor | None = None,
+    *,
+    node: Node,
+    axis: int = 0,
+    num_outputs: int | None = None,
+    split: Sequence[int] | None = None,
+) -> tuple[Tensor, ...]:
+    sizes, count = listed(given, split), len(node.outputs)
+    ops.check(num_outputs in (None, count), "num_outputs is {}, and it has {} outputs", num_outputs, count)
+    if not sizes:
+        length = x.shape[x.axis(axis)]
+        piece = (length + count - 1) // count
+        sizes = [min(piece, max(length - piece * index, 0)) for index in range(count)]
+    return tuple(ops.split(x, sizes, axis))
+
+
+@operator("Pad")
+def pad(
+    x: Tensor,
+    given: Tensor | None = None,
+    filler: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str = "constant",
+    pads: Sequence[int] | None = None,
+    value: float = 0,
+) -> Tensor:
+    chosen = range(x.ndim) if axes is None else map(x.axis, axes.ints())
+    by_axis = dict(zip(chosen, pairs(listed(given, pads) or []), strict=True))
+    default = "" if x.dtype == OBJECT else value
+    amounts = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
+    return ops.pad(x, amounts, mode, default if filler is None or filler.size == 0 else filler)
+
+
+@operator("CenterCropPad")
+def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
+    amounts: list[tuple[Any, Any]] = [(0, 0)] * x.ndim
+    for axis, size in zip(range(x.ndim) if axes is None else map(x.axis, axes), shape.ints(), strict=True):
+        change = size - x.shape[axis]
+        before = change // 2 if change >= 0 else -(-change // 2)
+        amounts[axis] = (before, change - before)
+    return ops.pad(x, amounts)
+
+
+@operator("Range")
+def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    first, last, step = start.item(), limit.item(), delta.item()
+    ops.check(step != 0, "its step is 0")
+    if is_integer(start.dtype):
+        count = max(-((first - last) // step), 0)
+        return ops.derived(start.dtype, [count], np.arange, first, last, step)
+    count = max(math.ceil((last - first) / step), 0)
+    return ops.derived(start.dtype, [count], lambda: first + np.arange(count) * step)
+
+
+def _diagonals(x: Tensor) -> Tensor:
+    """For each element of the last two axes, how far above the main diagonal it lies."""
+    ops.check(x.ndim >= 2, "it needs a matrix, not shape {}", x.shape)
+    return ops.arange(x.shape[-1]) - ops.arange(x.shape[-2])[:, None]
+
+
+@operator("EyeLike")
+def eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
+    return ops.equal(_diagonals(x), k).astype(dtype_of(dtype) if dtype else x.dtype)
+
+
+@operator("Trilu", "com.microsoft.Trilu")
+def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    offset = 0 if k is None else k.reshape(())
+    return ops.where(_diagonals(x) >= offset if upper else _diagonals(x) <= offset, x, 0)

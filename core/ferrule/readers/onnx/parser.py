@@ -1,0 +1,143 @@
+"""Turns protobuf's messages into plain objects, and checks that each graph is well formed."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ferrule.errors import ModelError
+from ferrule.kinds.base import check
+from ferrule.readers.onnx.dtypes import dtype_of
+from ferrule.readers.onnx.structure import Function, Graph, Node
+from ferrule.readers.onnx.tensors import TensorReader
+from ferrule.records import TensorInfo
+
+Opsets = Mapping[str, int]
+
+_GRAPH = 5
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _operator_name(domain: str, name: str, overload: str) -> str:
+    qualified = f"{domain}.{name}" if _domain(domain) else name
+    return f"{qualified}:{overload}" if overload else qualified
+
+
+def opsets_of(proto: Any) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in proto.opset_import}
+
+
+class Parser:
+    def __init__(self, tensors: TensorReader, max_nodes: int) -> None:
+        self._tensors = tensors
+        self._nodes_left = max_nodes
+        self._attribute_readers: dict[int, Callable[[Any], Any]] = {
+            1: lambda proto: proto.f,
+            2: lambda proto: proto.i,
+            3: lambda proto: proto.s.decode(errors="surrogateescape"),
+            4: lambda proto: tensors.dense(proto.t),
+            6: lambda proto: tuple(proto.floats),
+            7: lambda proto: tuple(proto.ints),
+            8: lambda proto: tuple(text.decode(errors="surrogateescape") for text in proto.strings),
+            9: lambda proto: tuple(map(tensors.dense, proto.tensors)),
+            11: lambda proto: tensors.sparse(proto.sparse_tensor),
+            13: lambda proto: _tensor_info("", proto.tp),
+        }
+
+    def graph(self, proto: Any, opsets: Opsets) -> Graph:
+        initializers = {tensor.name: self._tensors.dense(tensor) for tensor in proto.initializer}
+        initializers |= {tensor.values.name: self._tensors.sparse(tensor) for tensor in proto.sparse_initializer}
+        # Old files list their weights among the inputs too.
+        inputs = [value for value in proto.input if value.name not in initializers]
+        ends = [*proto.output, *inputs]
+        graph = Graph(
+            self._nodes(proto.node, opsets),
+            [value.name for value in inputs],
+            [value.name for value in proto.output],
+            initializers,
+            declared={value.name: info for value in ends if (info := _tensor_info(value.name, value.type))},
+            boxed=frozenset(value.name for value in ends if _is_boxed(value.type)),
+        )
+        _link(graph)
+        return graph
+
+    def functions(self, protos: Iterable[Any], opsets: Opsets) -> dict[str, Function]:
+        return {_operator_name(p.domain, p.name, p.overload): self.function(p, opsets) for p in protos}
+
+    def function(self, proto: Any, opsets: Opsets) -> Function:
+        opsets = {**opsets, **opsets_of(proto)}
+        body = Graph(self._nodes(proto.node, opsets), list(proto.input), list(proto.output))
+        _link(body)
+        check(not body.captures, "function {!r} reads {}, which nothing in it computes", proto.name, body.captures)
+        return Function(body, {item.name: self._attribute(item, opsets) for item in proto.attribute_proto})
+
+    def _nodes(self, protos: Any, opsets: Opsets) -> list[Node]:
+        self._nodes_left -= len(protos)
+        check(self._nodes_left >= 0, "it has more nodes than the limit. Raise `nodes` under [limits] in the settings")
+        return [self._node(proto, opsets) for proto in protos]
+
+    def _node(self, proto: Any, opsets: Opsets) -> Node:
+        domain, inputs, outputs = _domain(proto.domain), proto.input[:], proto.output[:]
+        name = proto.name or next(filter(None, outputs), proto.op_type)
+        # An unknown domain is refused later, together with the other operators that Ferrule lacks.
+        check(domain or domain in opsets, "it does not say which version of ONNX's operators node {!r} uses", name)
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        attributes, references = {}, {}
+        for item in proto.attribute:
+            if item.ref_attr_name:
+                references[item.name] = item.ref_attr_name
+            else:
+                attributes[item.name] = self._attribute(item, opsets)
+        operator = _operator_name(domain, proto.op_type, proto.overload)
+        return Node(name, operator, opsets.get(domain, 1), inputs, outputs, attributes, references)
+
+    def _attribute(self, proto: Any, opsets: Opsets) -> Any:
+        if proto.type == _GRAPH:
+            return self.graph(proto.g, opsets)
+        check(proto.type in self._attribute_readers, "attribute {!r} has the unknown type {}", proto.name, proto.type)
+        return self._attribute_readers[proto.type](proto)
+
+
+def _is_boxed(proto: Any) -> bool:
+    return bool(proto.sequence_type or proto.map_type or proto.optional_type)
+
+
+def _tensor_info(name: str, proto: Any) -> TensorInfo | None:
+    declared = proto.tensor_type
+    if not declared.elem_type:
+        return None
+    shape = tuple(map(_dimension, declared.shape.dim)) if declared.HasField("shape") else None
+    return TensorInfo(name, dtype_of(declared.elem_type), shape)
+
+
+def _dimension(proto: Any) -> int | str | None:
+    # Exporters write "unknown" in several ways.
+    if proto.dim_value and proto.dim_value[-1] >= 0:
+        return proto.dim_value[-1]
+    return None if proto.dim_param in ("", "?") else proto.dim_param
+
+
+def _link(graph: Graph) -> None:
+    """Check that each name is written once, find what the graph captures, and put its nodes in order."""
+    check(len(set(graph.inputs)) == len(graph.inputs), "two inputs have the same name, among {}", graph.inputs)
+    positions = dict.fromkeys([*graph.inputs, *graph.initializers], -1)
+    for position, node in enumerate(graph.nodes):
+        for name in filter(None, node.outputs):
+            check(name not in positions, "tensor {!r} is written twice, the second time by {!r}", name, node.name)
+            positions[name] = position
+    reads = [node.reads() for node in graph.nodes]
+    graph.captures = [
+        *dict.fromkeys(name for names in [*reads, graph.outputs] for name in names if name not in positions)
+    ]
+    sources = {at: [positions[name] for name in names if name in positions] for at, names in enumerate(reads)}
+    if any(source >= at for at, earlier in sources.items() for source in earlier):
+        try:
+            order = list(graphlib.TopologicalSorter(sources).static_order())
+        except graphlib.CycleError as error:
+            raise ModelError(f"node {graph.nodes[error.args[1][0]].name!r} depends on its own output") from None
+        graph.nodes = [graph.nodes[at] for at in order if at >= 0]

@@ -1,0 +1,64 @@
+"""A parsed model, as plain objects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ferrule.records import TensorInfo
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """`operator` has its domain in front, unless that is ONNX's own. An input or output that is left out is ""."""
+
+    name: str
+    operator: str
+    opset: int
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    attributes: dict[str, Any]
+    #: In a function: the attributes that come from the caller, with the caller's names for them.
+    references: dict[str, str]
+
+    def subgraphs(self) -> list[Graph]:
+        return [item for item in self.attributes.values() if isinstance(item, Graph)]
+
+    def reads(self) -> list[str]:
+        """The names of its inputs, and of what its subgraphs take from around them."""
+        captured = (name for graph in self.subgraphs() for name in graph.captures)
+        return [*filter(None, self.inputs), *captured]
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.outputs) and bool(self.outputs[output])
+
+
+@dataclass(eq=False)
+class Graph:
+    """The main graph, a subgraph or a function's body. Nodes are in an order in which they can run."""
+
+    nodes: list[Node]
+    inputs: list[str]
+    outputs: list[str]
+    initializers: dict[str, np.ndarray] = field(default_factory=dict)
+    #: The names that it reads and does not define.
+    captures: list[str] = field(default_factory=list)
+    #: The inputs and outputs that are declared as tensors, and those declared as sequences, maps or optionals.
+    declared: dict[str, TensorInfo] = field(default_factory=dict)
+    boxed: frozenset[str] = frozenset()
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of subgraphs too."""
+        for node in self.nodes:
+            yield node
+            for graph in node.subgraphs():
+                yield from graph.walk()
+
+
+@dataclass(eq=False)
+class Function:
+    body: Graph
+    defaults: Mapping[str, Any]

@@ -1,0 +1,126 @@
+"""Turns a file's tensors into arrays, with every size checked against the data that is really there."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ferrule.errors import ModelError
+from ferrule.graph.builder import check_tensor_bytes
+from ferrule.graph.dtypes import BOOL, OBJECT, is_integer
+from ferrule.kinds.base import check
+from ferrule.readers.onnx.dtypes import PACKED_BITS, dtype_of
+
+_EXTERNAL = 1
+# Where a tensor without raw bytes lists its values. Other types list their bit patterns in `int32_data`.
+_LISTS = {
+    "float32": ("float_data", np.float32),
+    "complex64": ("float_data", np.float32),
+    "float64": ("double_data", np.float64),
+    "complex128": ("double_data", np.float64),
+    "int64": ("int64_data", np.int64),
+    "uint32": ("uint64_data", np.uint32),
+    "uint64": ("uint64_data", np.uint64),
+}
+
+
+class TensorReader:
+    """`folder` is where external data may lie, or None for a model that came as bytes."""
+
+    def __init__(self, folder: Path | None, max_bytes: int) -> None:
+        self.folder = folder
+        self.max_bytes = max_bytes
+        self.bytes_read = 0
+
+    def dense(self, proto: Any) -> np.ndarray:
+        dtype = dtype_of(proto.data_type)
+        shape = self._shape(proto.name, dtype, proto.dims)
+        values = self._values(proto, dtype, math.prod(shape))
+        problem = "tensor {!r} holds {} values, which do not fill its shape {}"
+        check(values.size == math.prod(shape), problem, proto.name, values.size, shape)
+        self.bytes_read += values.nbytes
+        values.flags.writeable = False
+        return values.reshape(shape)
+
+    def sparse(self, proto: Any) -> np.ndarray:
+        name, values, indices = proto.values.name, self.dense(proto.values), self.dense(proto.indices)
+        shape = self._shape(name, values.dtype, proto.dims)
+        extent = shape if indices.ndim == 2 else (math.prod(shape),)
+        fits = values.ndim == 1 and is_integer(indices.dtype) and indices.size == values.size * len(extent)
+        check(fits, "the indices of sparse tensor {!r} do not fit its values", name)
+        coordinates = indices.reshape(values.size, len(extent))
+        check(((coordinates >= 0) & (coordinates < extent)).all(), "sparse tensor {!r} has an index outside it", name)
+        array = np.full(extent, "").astype(OBJECT) if values.dtype == OBJECT else np.zeros(extent, values.dtype)
+        array[tuple(coordinates.T)] = values
+        return array.reshape(shape)
+
+    def _shape(self, name: str, dtype: np.dtype, dims: Any) -> tuple[int, ...]:
+        shape = tuple(dims)
+        check(all(size >= 0 for size in shape), "tensor {!r} has a negative size in its shape {}", name, shape)
+        check_tensor_bytes(dtype, shape, self.max_bytes)
+        return shape
+
+    def _values(self, proto: Any, dtype: np.dtype, count: int) -> np.ndarray:
+        if dtype == OBJECT:
+            return np.array([text.decode() for text in proto.string_data], OBJECT)
+        bits = PACKED_BITS.get(proto.data_type, 8 * dtype.itemsize)
+        size = (count * bits + 7) // 8
+        raw = self._external(proto, size) if proto.data_location == _EXTERNAL else proto.raw_data
+        if not len(raw):
+            raw = _listed(proto, dtype)
+            if bits == 6:  # listed one to an entry, unlike the other narrow types
+                bits, size = 8, count
+        check(len(raw) == size, "tensor {!r} holds {} bytes, and its shape needs {}", proto.name, len(raw), size)
+        if bits < 8:
+            return unpack_bits(np.frombuffer(raw, np.uint8), bits)[:count].view(dtype)
+        # Kernels count on a bool being 0 or 1.
+        return np.frombuffer(raw, np.uint8) != 0 if dtype == BOOL else np.frombuffer(raw, dtype)
+
+    def _external(self, proto: Any, size: int) -> np.ndarray:
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        location, offset = os.fsdecode(entries.get(b"location", b"")), int(entries.get(b"offset", 0))
+        path = self._confined(location)
+        problem = "tensor {!r} needs {} bytes at offset {} of {!r}, which is too short. Download that file again"
+        try:
+            fits = offset >= 0 and offset + size <= path.stat().st_size
+            check(fits, problem, proto.name, size, offset, location)
+            length = int(entries.get(b"length", size))
+            check(length in (0, size), "tensor {!r} is {} bytes long, and its shape needs {}", proto.name, length, size)
+            return np.fromfile(path, np.uint8, size, offset=offset)
+        except OSError as error:
+            raise ModelError(f"cannot read its external data {location!r}: {error.strerror}") from None
+
+    def _confined(self, location: str) -> Path:
+        """The file that `location` names, which must be a plain file in the model's folder, links followed."""
+        if self.folder is None:
+            raise ModelError(f"its weights are in another file, {location!r}. Load the model by its path")
+        path = Path(os.path.realpath(self.folder / location))
+        inside = any(path.is_relative_to(root) for root in _data_roots(self.folder))
+        check(inside, "its external data {!r} is outside the model's folder. Copy that file beside the model", location)
+        check(path.is_file(), "its external data {!r} is missing. Put that file beside the model", location)
+        return path
+
+
+def _data_roots(folder: Path) -> list[Path]:
+    """The model's folder. Hugging Face's cache makes each file of a snapshot a link into its repository's blobs."""
+    folder = folder.resolve()
+    repositories = (above.parent for above in folder.parents if above.name == "snapshots")
+    return [folder, *(repository / "blobs" for repository in repositories if repository.name.startswith("models--"))]
+
+
+def _listed(proto: Any, dtype: np.dtype) -> np.ndarray:
+    field, stored = _LISTS.get(dtype.name, ("int32_data", np.dtype(f"u{min(dtype.itemsize, 4)}")))
+    listed_as = {"int32_data": np.int32, "uint64_data": np.uint64}.get(field, stored)
+    return np.array(getattr(proto, field), listed_as).astype(stored, copy=False).view(np.uint8)
+
+
+def unpack_bits(packed: np.ndarray, bits: int) -> np.ndarray:
+    """One byte for each `bits`-wide value in a flat array of bytes, lowest bits first."""
+    if 8 % bits == 0:
+        return ((packed[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)).ravel()
+    stream = np.unpackbits(packed, bitorder="little")
+    return np.packbits(stream[: len(stream) // bits * bits].reshape(-1, bits), 1, bitorder="little").ravel()
