@@ -1,0 +1,87 @@
+"""Ways to pick and place elements that several formats have."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule.graph.dtypes import INT64
+from ferrule.kinds.base import check, check_sizes, with_size
+from ferrule.ops.arithmetic import equal, where
+from ferrule.ops.host import host
+from ferrule.ops.movement import arange, gather_nd, take, take_along_axis
+from ferrule.ops.tensor import Tensor
+
+
+def one_hot(indices: Tensor, depth: Any, on: Tensor, off: Tensor, axis: int = -1) -> Tensor:
+    """An index outside `range(depth)`, a negative one too, turns nothing on."""
+    indices = indices.astype(INT64).unsqueeze([axis])
+    positions = arange(depth).reshape(with_size((1,) * indices.ndim, indices.axis(axis), depth))
+    return where(equal(indices, positions), on.reshape(()), off.reshape(()))
+
+
+def reverse_sequence(x: Tensor, lengths: Tensor, time_axis: int, batch_axis: int) -> Tensor:
+    """Reverse the first `lengths[b]` steps of each sequence."""
+    time_axis, batch_axis, ones = x.axis(time_axis), x.axis(batch_axis), (1,) * x.ndim
+    check(time_axis != batch_axis, "the time axis is also the batch axis")
+    steps = arange(x.shape[time_axis]).reshape(with_size(ones, time_axis, x.shape[time_axis]))
+    ends = lengths.astype(INT64).reshape(with_size(ones, batch_axis, x.shape[batch_axis]))
+    return take_along_axis(x, where(steps < ends, ends - 1 - steps, steps).broadcast_to(x.shape), time_axis)
+
+
+def take_batched(x: Tensor, indices: Tensor, axis: int, batch_dims: int) -> Tensor:
+    """`take`, with its own indices for each item of the first `batch_dims` axes, which x and the indices share."""
+    axis = x.axis(axis)
+    if batch_dims == 0:
+        return take(x, indices, axis)
+    check(0 < batch_dims <= axis, "{} batch axes do not come before axis {}", batch_dims, axis)
+    picked = indices.shape[batch_dims:]
+    rows = indices.reshape([*indices.shape[:batch_dims], math.prod(picked), 1])
+    taken = gather_nd(x.moveaxis(axis, batch_dims), rows, batch_dims).moveaxis(batch_dims, axis)
+    return taken.reshape([*x.shape[:axis], *picked, *x.shape[axis + 1 :]])
+
+
+def strided_slice(
+    x: Tensor,
+    begin: Sequence[Any],
+    end: Sequence[Any],
+    strides: Sequence[Any],
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_mask: int = 0,
+) -> Tensor:
+    """TensorFlow's encoding of a Python index. Bit `i` of each mask speaks of entry `i`."""
+    index: list[Any] = []
+    for at, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
+        bit = 1 << at
+        if ellipsis_mask & bit:
+            index.append(...)
+        elif new_axis_mask & bit:
+            index.append(None)
+        elif shrink_mask & bit:
+            index.append(0 if begin_mask & bit else start)
+        else:
+            index.append(slice(None if begin_mask & bit else start, None if end_mask & bit else stop, step))
+    return x[tuple(index)]
+
+
+def block_at(x: Tensor, begin: Sequence[Any], sizes: Sequence[Any]) -> Tensor:
+    """The block that starts at `begin`. A size of -1 reaches the end of its axis."""
+    index = []
+    for start, size, length in zip(begin, sizes, x.shape, strict=True):
+        stop = length if size == -1 else start + size
+        check_sizes(0 <= start <= stop <= length, "a block of {} at {} reaches outside {}", sizes, begin, x.shape)
+        index.append(slice(start, stop))
+    return x[tuple(index)]
+
+
+def nonzero(x: Tensor) -> Tensor:
+    """The int64 coordinates of the elements that are not zero, as [count, rank]."""
+    (found,) = host(lambda array: [np.argwhere(array).astype(INT64)], [x])
+    return found.reshape([found.shape[0], x.ndim])

@@ -1,0 +1,90 @@
+"""Walks through subgraphs, and builds their operators with the op library."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule import ops
+from ferrule.ops import Tensor, check
+from ferrule.readers.tflite.call import OPERATORS, Call, to_stored
+from ferrule.readers.tflite.subgraph import Operation, Subgraph
+from ferrule.readers.tflite.tensors import TensorSpec
+
+_WRITERS = ("ASSIGN_VARIABLE", "HASHTABLE_IMPORT")
+
+
+@dataclass(frozen=True)
+class Program:
+    """The subgraphs that a signature can reach, by number.
+
+    `variables` has the key in the state of each variable tensor, and `writers` the subgraphs that change the state.
+    """
+
+    subgraphs: Mapping[int, Subgraph]
+    variables: Mapping[TensorSpec, str]
+    writers: frozenset[int]
+
+
+def state_key(*parts: object) -> str:
+    """A name for a variable. It starts with a lone surrogate, which no decoded name of a tensor can hold."""
+    return "\udc80" + repr(parts)
+
+
+def writes_state(operation: Operation, writers: frozenset[int] | set[int]) -> bool:
+    return (
+        operation.operator in _WRITERS
+        or any(spec is not None and spec.is_variable for spec in operation.inputs)
+        or not writers.isdisjoint(operation.callees)
+    )
+
+
+class Interpreter:
+    """`state` holds each variable's latest value. The value of a resource tensor is its key there."""
+
+    def __init__(self, program: Program, state: dict[str, Tensor]) -> None:
+        self.program = program
+        self.state = state
+
+    def assign(self, variable: TensorSpec, x: Tensor) -> None:
+        self.state[self.program.variables[variable]] = x
+
+    def run(self, number: int, arguments: Sequence[Any], wanted: Sequence[TensorSpec] | None = None) -> list[Any]:
+        """The outputs of a subgraph, or else the wanted tensors."""
+        subgraph = self.program.subgraphs[number]
+        wanted = subgraph.outputs if wanted is None else wanted
+        check(len(arguments) == len(subgraph.inputs), "subgraph {} takes {} inputs", number, len(subgraph.inputs))
+        values = dict(zip(subgraph.inputs, arguments))
+        for spec, argument in values.items():
+            fits = spec.is_resource if isinstance(argument, str) else argument.dtype == spec.dtype
+            check(fits, "input {!r} of subgraph {} is given another type", spec.name, number)
+
+        def value(spec: TensorSpec | None) -> Any:
+            if spec is None:
+                return None
+            if spec not in values:
+                if spec.is_variable:
+                    return self.state[self.program.variables[spec]]
+                check(spec.data is not None, "no operator computes tensor {!r}", spec.name)
+                values[spec] = ops.tensor(spec.data)
+            return values[spec]
+
+        for operation in self._needed(subgraph, wanted):
+            with ops.named(operation.name, operation.operator):
+                built = OPERATORS[operation.operator](Call(operation, [*map(value, operation.inputs)], self))
+                results = built if isinstance(built, list) else [built]
+                check(len(results) == len(operation.outputs), "it gives {} outputs", len(results))
+                for spec, result in zip(operation.outputs, results):
+                    check(spec.is_resource == isinstance(result, str), "tensor {!r} has the wrong type", spec.name)
+                    values[spec] = result if spec.is_resource else to_stored(result, spec)
+        return [*map(value, wanted)]
+
+    def _needed(self, subgraph: Subgraph, wanted: Sequence[TensorSpec]) -> list[Operation]:
+        live: set[TensorSpec | None] = set(wanted)
+        needed = []
+        for operation in reversed(subgraph.operations):
+            if not live.isdisjoint(operation.outputs) or writes_state(operation, self.program.writers):
+                live.update(operation.inputs)
+                needed.append(operation)
+        return needed[::-1]

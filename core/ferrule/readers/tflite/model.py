@@ -1,0 +1,182 @@
+"""A .tflite file as a `Model`: one signature, the subgraphs that it reaches, and their variables."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.errors import ConfigError, ModelError
+from ferrule.graph.builder import Builder
+from ferrule.ops import Tensor, check
+from ferrule.readers.flatbuffer import Buffer, Table
+from ferrule.readers.model import Model, refuse_operators
+from ferrule.readers.tflite import schema
+from ferrule.readers.tflite.interpreter import Interpreter, Program, state_key, writes_state
+from ferrule.readers.tflite.operators import OPERATORS
+from ferrule.readers.tflite.operators.resources import variable_key
+from ferrule.readers.tflite.subgraph import Operation, Subgraph, operator_name, pick, read_subgraph
+from ferrule.readers.tflite.tensors import TensorReader, TensorSpec
+from ferrule.records import TensorInfo
+from ferrule.settings import Limits
+
+_SCHEMA_VERSION = 3
+
+
+class _Loader:
+    """Reads a subgraph and those that it calls, within the limits."""
+
+    def __init__(self, model: Table, reader: TensorReader, limits: Limits) -> None:
+        self._tables = model.subgraphs
+        self._operators = [*map(operator_name, model.codes)]
+        self._reader = reader
+        self._limits = limits
+        self._subgraphs: dict[int, Subgraph] = {}
+        self._writers: set[int] = set()
+        self._extents: dict[int, tuple[int, int]] = {}
+
+    def load(self, number: int) -> Program:
+        self._visit(number, ())
+        variables = {
+            spec: state_key(number, spec.name)
+            for number, subgraph in self._subgraphs.items()
+            for spec in subgraph.tensors
+            if spec.is_variable
+        }
+        return Program(self._subgraphs, variables, frozenset(self._writers))
+
+    def _visit(self, number: int, callers: tuple[int, ...]) -> tuple[int, int]:
+        """How deep a subgraph's calls nest, and how many operations it has with each call written out."""
+        check(0 <= number < len(self._tables), "it refers to subgraph {}, and has {}", number, len(self._tables))
+        check(number not in callers, "subgraph {} calls itself", number)
+        if number not in self._extents:
+            self._check_limits(len(callers), len(self._tables[number].operators))
+            subgraph = self._subgraphs[number] = read_subgraph(self._tables[number], self._operators, self._reader)
+            depth, count = 0, len(subgraph.operations)
+            for operation in subgraph.operations:
+                extents = [self._visit(callee, (*callers, number)) for callee in operation.callees]
+                depth = max([depth, *(inner + 1 for inner, _ in extents)])
+                count += max((inner for _, inner in extents), default=0)
+                if writes_state(operation, self._writers):
+                    self._writers.add(number)
+            self._check_limits(depth, count)
+            self._extents[number] = depth, count
+        return self._extents[number]
+
+    def _check_limits(self, depth: int, count: int) -> None:
+        advice = "Raise `{}` under [limits] in the settings"
+        check(depth <= self._limits.nesting, "its subgraphs nest deeper than the limit. " + advice, "nesting")
+        check(count <= self._limits.nodes, "it has more operators than the limit. " + advice, "nodes")
+
+
+class TfliteModel(Model):
+    format = "tflite"
+
+    def __init__(self, program: Program, main: int, names: Table | None, limits: Limits) -> None:
+        """`names` is the signature whose names the inputs and outputs take, if any."""
+        self._program = program
+        self._main = main
+        subgraph = program.subgraphs[main]
+        self._refuse_missing_operators()
+
+        def named(entries: Sequence[Table]) -> dict[str, TensorSpec]:
+            return dict(zip([e.name for e in entries], pick(subgraph.tensors, [e.index for e in entries])))
+
+        self._inputs = named(names.inputs) if names else {spec.name: spec for spec in subgraph.inputs}
+        outputs = named(names.outputs) if names else {spec.name: spec for spec in subgraph.outputs}
+        check(set(self._inputs.values()) == set(subgraph.inputs), "its signature does not name its inputs")
+        for name, spec in (*self._inputs.items(), *outputs.items()):
+            check(not spec.is_resource, "its input or output {!r} is a resource, not a tensor", name)
+        self._tensors = {spec.name: spec for spec in subgraph.tensors if not spec.is_resource} | self._inputs | outputs
+        self.inputs = [TensorInfo(name, spec.dtype, spec.free_shape) for name, spec in self._inputs.items()]
+        self.outputs = [TensorInfo(name, spec.dtype, _output_shape(spec, subgraph)) for name, spec in outputs.items()]
+        specs = (spec for each in program.subgraphs.values() for spec in each.tensors)
+        self.weight_bytes = sum(spec.data.nbytes for spec in specs if spec.data is not None)
+        self._fixed: dict[str, np.ndarray] = {}
+        self._initialise(limits)
+
+    def _operations(self) -> Iterator[Operation]:
+        for subgraph in self._program.subgraphs.values():
+            yield from subgraph.operations
+
+    def _refuse_missing_operators(self) -> None:
+        missing = defaultdict(list)
+        for operation in self._operations():
+            if operation.operator not in OPERATORS:
+                missing[operation.operator].append(operation.name)
+        refuse_operators(missing)
+
+    def _initialise(self, limits: Limits) -> None:
+        """Find each variable's first value. Those that no run changes, such as tables, are constants."""
+        values = {key: spec.zeros() for spec, key in self._program.variables.items()}
+        changed = set(values)
+        initialisers = [operation.callees[0] for operation in self._operations() if operation.operator == "CALL_ONCE"]
+        for number, subgraph in self._program.subgraphs.items():
+            keys = {o.outputs[0]: variable_key(o) for o in subgraph.operations if o.operator == "VAR_HANDLE"}
+            for operation in subgraph.operations:
+                if operation.operator == "VAR_HANDLE":
+                    changed.add(variable_key(operation))
+                elif operation.operator == "ASSIGN_VARIABLE" and number not in initialisers:
+                    handle, assigned = operation.inputs
+                    if handle in keys and assigned is not None:
+                        values.setdefault(keys[handle], assigned.zeros())
+        with Builder(limits.tensor_bytes, limits.nodes):
+            state = {key: ops.tensor(array) for key, array in values.items()}
+            for number in dict.fromkeys(initialisers):
+                Interpreter(self._program, state).run(number, [])
+            values = {key: _constant(x) for key, x in state.items()}
+        self.state = {key: array for key, array in values.items() if key in changed}
+        self._fixed = {key: array for key, array in values.items() if key not in changed}
+
+    def operators(self) -> Counter[str]:
+        return Counter(operation.operator for operation in self._operations())
+
+    def tensors(self) -> list[str]:
+        operations = self._program.subgraphs[self._main].operations
+        return [spec.name for operation in operations for spec in operation.outputs if not spec.is_resource]
+
+    def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
+        state = {key: ops.tensor(array) for key, array in self._fixed.items()} | {k: inputs[k] for k in self.state}
+        given = {spec: inputs[name] for name, spec in self._inputs.items()}
+        arguments = [given[spec] for spec in self._program.subgraphs[self._main].inputs]
+        names = [name for name in outputs if name not in self.state]
+        results = Interpreter(self._program, state).run(self._main, arguments, [self._tensors[name] for name in names])
+        built = state | dict(zip(names, results))
+        return [built[name] for name in outputs]
+
+
+def _constant(x: Tensor) -> np.ndarray:
+    if x.data is None:
+        raise ModelError("a variable's first value is not a constant")
+    return x.data
+
+
+def _output_shape(spec: TensorSpec, subgraph: Subgraph) -> tuple[int | None, ...] | None:
+    """Converters leave the shapes of a custom operator's outputs blank."""
+    custom = any(spec in o.outputs and o.operator not in schema.BUILTINS for o in subgraph.operations)
+    return None if custom and not spec.shape else spec.free_shape
+
+
+def _choose_signature(signatures: Sequence[Table], key: str | None) -> Table | None:
+    for signature in signatures:
+        if key in (None, signature.key):
+            return signature
+    if key is None:
+        return None
+    known = ", ".join(repr(signature.key) for signature in signatures)
+    raise ConfigError(f"The model has no signature {key!r}. " + (f"Choose from {known}" if known else "It has none"))
+
+
+def read(data: bytes, path: Path | None, limits: Limits, signature: str | None = None) -> Model:
+    buffer = Buffer(data, schema.TABLES)
+    root = buffer.root("Model")
+    check(root.version == _SCHEMA_VERSION, "it has schema version {}, and Ferrule reads 3", root.version)
+    chosen = _choose_signature(root.signatures, signature)
+    main = chosen.subgraph if chosen else 0
+    program = _Loader(root, TensorReader(buffer, root, path, limits), limits).load(main)
+    model = TfliteModel(program, main, chosen if signature is not None or len(root.signatures) > 1 else None, limits)
+    model.metadata = {"description": root.description} if root.description else {}
+    return model
