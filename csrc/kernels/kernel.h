@@ -13,6 +13,9 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
 
+// The size of one core's second-level cache.
+extern word cache_bytes;
+
 struct kernel_entry {
     const char *name;
     kernel_function *function;

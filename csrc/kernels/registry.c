@@ -1,5 +1,17 @@
 // Lets Python find this library's kernels by name.
+#include <unistd.h>
+
 #include "vector.h"
+
+// Where the system does not say, this suits the Arm cores of the last ten years.
+word cache_bytes = 512 * 1024;
+
+__attribute__((constructor)) static void measure_cache(void) {
+#if defined(_SC_LEVEL2_CACHE_SIZE)
+    long size = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    if (size > 0) cache_bytes = max_word(256 * 1024, min_word(size, 2048 * 1024));
+#endif
+}
 
 static struct kernel_entry *entries;
 
@@ -16,3 +28,5 @@ EXPORT word ferrule_kernel(const char *name) {
 }
 
 EXPORT int ferrule_lanes(void) { return LANES; }
+EXPORT int ferrule_registers(void) { return REGISTERS; }
+EXPORT int ferrule_cache_bytes(void) { return (int)cache_bytes; }

@@ -137,3 +137,49 @@ INLINE float sum_lanes(vfloat value) {
     return (value[0] + value[2]) + (value[1] + value[3]);
 #endif
 }
+
+INLINE float largest_lane(vfloat value) {
+#if defined(__AVX512F__)
+    return _mm512_reduce_max_ps(value);
+#else
+    float most = value[0];
+    UNROLL for (int lane = 1; lane < LANES; lane++) most = value[lane] > most ? value[lane] : most;
+    return most;
+#endif
+}
+
+// As `load_upto` and `store_upto` for 1 to LANES floats, with no branch where masks are free.
+INLINE vfloat load_last(const float *from, word count) { return LANES == 16 ? load_part(from, count) : load_upto(from, count); }
+
+INLINE void store_last(float *to, vfloat value, word count) {
+    if (LANES == 16) store_part(to, value, count);
+    else store_upto(to, value, count);
+}
+
+// Stops the compiler from loading a value again for each use, which x86's memory operands tempt it to.
+INLINE vfloat in_register(vfloat value) {
+#if defined(__SSE2__)
+    __asm__("" : "+v"(value));
+#endif
+    return value;
+}
+
+// Transposes LANES vectors. Each round interleaves the first half of the rows with the second.
+INLINE void transpose_square(vfloat rows[LANES]) {
+    const vint low = (lane_numbers() >> 1) + (lane_numbers() & 1) * LANES, high = low + LANES / 2;
+    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        vfloat mixed[LANES];
+        UNROLL for (int i = 0; i < LANES / 2; i++) {
+#if defined(__clang__)
+            UNROLL for (int lane = 0; lane < LANES; lane++) {
+                mixed[2 * i][lane] = rows[i + lane % 2 * LANES / 2][low[lane] % LANES];
+                mixed[2 * i + 1][lane] = rows[i + lane % 2 * LANES / 2][high[lane] % LANES];
+            }
+#else
+            mixed[2 * i] = __builtin_shuffle(rows[i], rows[i + LANES / 2], low);
+            mixed[2 * i + 1] = __builtin_shuffle(rows[i], rows[i + LANES / 2], high);
+#endif
+        }
+        UNROLL for (int i = 0; i < LANES; i++) rows[i] = mixed[i];
+    }
+}

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 from ferrule.plugin import Device, DeviceInfo, Graph, Program, decline_each
 from ferrule_cpu import float32, general  # noqa: F401  (importing them registers their rules)
+from ferrule_cpu.float32.fusion import Group, find_groups, lower_groups
 from ferrule_cpu.memory import Arena, Weights
 from ferrule_cpu.native import best_kernels, ffi, runtime
 from ferrule_cpu.plan import Plan
@@ -15,6 +16,8 @@ from ferrule_cpu.rules import why_declined
 
 #: How long an idle worker waits for the next step before it sleeps, by the `power` setting.
 SPIN_MICROSECONDS = {"low": 0, "normal": 500, "high": 20_000}
+#: How many graphs' groupings are kept.
+MOST_FAMILIES = 256
 
 
 class CpuDevice(Device):
@@ -25,6 +28,7 @@ class CpuDevice(Device):
         self.memory = memory
         self.weights = Weights()
         self.arena = Arena()
+        self._families: dict[Hashable, list[Group]] = {}
         pool = runtime().ferrule_pool_open(threads, SPIN_MICROSECONDS[power])
         if not pool:
             raise MemoryError(f"No memory for a pool of {threads} threads.")
@@ -35,10 +39,15 @@ class CpuDevice(Device):
 
     def compile(self, graph: Graph) -> Program:
         plan = Plan(graph, self.kernels, self.weights, self.threads, self.memory)
-        for node in graph.nodes:
-            plan.subject = (node.kind, (node.name,))
-            plan.lower(node)
+        lower_groups(plan, self._groups(graph))
         return CpuProgram(self, plan)
+
+    def _groups(self, graph: Graph) -> list[Group]:
+        groups = self._families.pop(graph.family, None) or find_groups(graph)
+        self._families[graph.family] = groups
+        if len(self._families) > MOST_FAMILIES:
+            del self._families[next(iter(self._families))]
+        return groups
 
     def stats(self) -> Mapping[str, int]:
         return {"memory_bytes": self.weights.nbytes + self.arena.nbytes}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import mmap
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -14,6 +16,8 @@ from ferrule.plugin import Value
 from ferrule_cpu.native import ffi
 
 ALIGNMENT = 64
+HUGE_PAGE = 2 << 20
+SLAB = 8 << 20
 
 
 def address_of(array: np.ndarray) -> int:
@@ -27,6 +31,21 @@ def aligned_zeros(shape: Sequence[int], dtype: DTypeLike = np.float32) -> np.nda
     raw = np.zeros(size + ALIGNMENT, np.uint8)
     start = -address_of(raw) % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def huge_zeros(size: int) -> np.ndarray:
+    """Zero bytes, on huge pages where the system has them: streaming through small ones keeps missing the TLB."""
+    if size < HUGE_PAGE // 2 or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return aligned_zeros([size], np.uint8)
+    try:
+        mapping = mmap.mmap(-1, size + 2 * HUGE_PAGE, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"No memory for {size} bytes of tensors.") from error
+    with contextlib.suppress(OSError):  # a kernel built without them
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    raw = np.frombuffer(mapping, np.uint8)
+    start = -address_of(raw) % HUGE_PAGE
+    return raw[start : start + size]
 
 
 def aligned(array: np.ndarray) -> np.ndarray:
@@ -43,6 +62,19 @@ class Weights:
 
     def __init__(self) -> None:
         self._packed: weakref.WeakKeyDictionary[Value, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
+        self._slab = np.empty(0, np.uint8)
+        self._allocated = 0
+
+    def zeros(self, floats: int) -> np.ndarray:
+        """Room for packed weights. Those of a large model lie one after another, in the order in which they are read."""
+        size = -(-floats * 4 // ALIGNMENT) * ALIGNMENT
+        self._allocated += size
+        if self._allocated < HUGE_PAGE // 2:
+            return aligned_zeros([floats])
+        if size > len(self._slab):
+            self._slab = huge_zeros(max(size, SLAB, self._allocated))
+        taken, self._slab = self._slab[: floats * 4], self._slab[size:]
+        return taken.view(np.float32)
 
     def get(self, constant: Value, key: Hashable, make: Callable[[], Any]) -> Any:
         layouts = self._packed.get(constant)
@@ -67,11 +99,11 @@ class Arena:
 
     def reserve(self, size: int) -> None:
         self.release()
-        self._block = aligned_zeros([size], np.uint8)
-        self.pointer = ffi.from_buffer(self._block)
+        self.block = huge_zeros(size)
+        self.pointer = ffi.from_buffer(self.block)
         self.nbytes = size
 
     def release(self) -> None:
-        self._block = np.empty(0, np.uint8)
-        self.pointer = ffi.from_buffer(self._block)
+        self.block = np.empty(0, np.uint8)
+        self.pointer = ffi.from_buffer(self.block)
         self.nbytes = 0

@@ -22,7 +22,7 @@ ffi.cdef("""
     void ferrule_pool_close(void *);
     int ferrule_replay(void *, void *, void *, void *, void *);
     intptr_t ferrule_kernel(const char *);
-    int ferrule_lanes(void);
+    int ferrule_lanes(void), ferrule_registers(void), ferrule_cache_bytes(void);
 """)
 
 
@@ -61,6 +61,8 @@ class Kernels(dict[str, int]):
         self.isa = isa
         self.library = open_library(f"kernels_{isa}")
         self.lanes: int = self.library.ferrule_lanes()
+        self.registers: int = self.library.ferrule_registers()
+        self.cache_bytes: int = self.library.ferrule_cache_bytes()
 
     def has(self, name: str) -> bool:
         return bool(self.library.ferrule_kernel(name.encode()))

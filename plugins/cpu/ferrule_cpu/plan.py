@@ -49,7 +49,7 @@ class Plan:
         self.lanes = kernels.lanes
         self.threads = threads
         self.memory = memory
-        self._weights = weights
+        self.weights = weights
         #: The kind and the model's names of what is being lowered.
         self.subject: tuple[str, tuple[str, ...]] = ("", ())
         self.words: list[int] = []
@@ -58,6 +58,7 @@ class Plan:
         self.links: list[tuple[int, Value, int, int]] = []
         self.kept: list[np.ndarray] = []
         self.scratch = 0
+        self._start = 0  # of the latest step, in `words`
         #: The buffers that are the caller's arrays, by their place among a run's bases. Base 0 is the arena.
         self.bases = {value: base for base, value in enumerate([*graph.inputs, *graph.outputs], 1)}
         self._homes: dict[Value, tuple[Value, int]] = {}
@@ -69,8 +70,15 @@ class Plan:
 
         The kernel runs `tasks` times, and each thread gets `scratch` bytes of its own.
         """
-        words, number = self.words, len(self.labels)
-        words += (self.kernels[kernel], tasks, 3 + len(pointers) + len(numbers))
+        self._start = len(self.words)
+        self.words += (self.kernels[kernel], tasks, 0)
+        self.labels.append(Label(kernel, *self.subject))
+        self.scratch = max(self.scratch, scratch)
+        self.extend(pointers, numbers)
+
+    def extend(self, pointers: Sequence[Pointer], numbers: Sequence[int]) -> None:
+        """Give the latest step more arguments: a struct that ends its own, or follows it."""
+        words = self.words
         for pointer in pointers:
             if pointer is None:
                 words.append(0)
@@ -80,14 +88,13 @@ class Plan:
             else:
                 buffer, offset = self.locate(*pointer) if isinstance(pointer, tuple) else self.locate(pointer)
                 if buffer.data is None:
-                    self.links.append((len(words), buffer, offset, number))
+                    self.links.append((len(words), buffer, offset, len(self.labels) - 1))
                     words.append(0)
                 else:
                     self.kept.append(self.constant(buffer))
                     words.append(address_of(self.kept[-1]) + offset)
         words += numbers
-        self.labels.append(Label(kernel, *self.subject))
-        self.scratch = max(self.scratch, scratch)
+        words[self._start + 2] = len(words) - self._start
 
     def tasks(self, items: int, cost: int = 1) -> int:
         """How many tasks suit `items` independent pieces of about `cost` element operations each."""
@@ -102,7 +109,7 @@ class Plan:
 
     def packed(self, constant: Value, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gives, made once for all plans. It must not refer to `constant` itself, only to its data."""
-        return self._weights.get(constant, key, make)
+        return self.weights.get(constant, key, make)
 
     def constant(self, value: Value) -> np.ndarray:
         """A constant's data, contiguous."""

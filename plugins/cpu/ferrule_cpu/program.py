@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ferrule.plugin import InputError, Program, StepTime, Value
+from ferrule.plugin import InputError, Program, StepTime, Value, plan_arena
 from ferrule_cpu.memory import ALIGNMENT
 from ferrule_cpu.native import ffi, runtime
 from ferrule_cpu.plan import Plan
@@ -17,31 +17,13 @@ if TYPE_CHECKING:
 
 
 def place_buffers(plan: Plan) -> tuple[dict[Value, int], int]:
-    """An offset in the arena for each buffer, and the arena's size.
-
-    Each buffer takes the lowest gap that fits when it is first written, which is memory that was in use just before and
-    so is likely to be in the cache.
-    """
-    first: dict[Value, int] = {}
-    last: dict[Value, int] = {}
+    """An offset in the arena for each buffer, and the arena's size."""
+    last = {buffer: step for _, buffer, _, step in plan.links}
+    lives: dict[Value, tuple[int, int, int]] = {}
     for _, buffer, _, step in plan.links:
-        if buffer not in plan.bases:
-            first.setdefault(buffer, step)
-            last[buffer] = step
-    offsets, total = {}, 0
-    live: list[tuple[int, int, int]] = []
-    for buffer, step in first.items():
-        size = -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
-        live = [block for block in live if block[2] >= step]
-        start = place = 0
-        for begin, end, _ in live:
-            if begin - start >= size:
-                break
-            start, place = end, place + 1
-        live.insert(place, (start, start + size, last[buffer]))
-        offsets[buffer] = start
-        total = max(total, start + size)
-    return offsets, total
+        if buffer not in lives and buffer not in plan.bases:
+            lives[buffer] = (buffer.nbytes, step, last[buffer])
+    return plan_arena(lives, ALIGNMENT)
 
 
 class CpuProgram(Program):

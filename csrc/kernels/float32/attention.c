@@ -1,0 +1,65 @@
+// Attention, a few queries of one head at a time: their scores never leave the cache.
+#include "product.h"
+#include "softmax.h"
+
+struct attention {
+    const float *q, *k, *v, *mask;
+    float *y;
+    word batch, queries, keys, heads, key_heads, depth, value_depth;
+    word mask_strides[4];
+    word scale;
+    word block;  // Queries at a time.
+};
+
+enum { PANEL = (REGISTERS == 32 ? 4 : 2) * LANES };
+
+static void scale_and_mask(float *scores, word size, float scale, const float *mask, word mask_stride) {
+    // Scores are padded to whole vectors.
+    for (word i = 0; i < size; i += LANES) {
+        vfloat added = !mask ? splat(0) : mask_stride ? load_upto(mask + i, size - i) : splat(*mask);
+        store(scores + i, multiply_add(load(scores + i), splat(scale), added));
+    }
+}
+
+KERNEL(attention, struct attention) {
+    static const struct epilogue plain;
+    const word keys = args->keys, depth = args->depth, value_depth = args->value_depth, pitch = round_up(keys, LANES);
+    const struct span key_panels = {0, divide_up(keys, PANEL)}, value_panels = {0, divide_up(value_depth, PANEL)};
+    float *packed_keys = task->scratch, *packed_values = packed_keys + packed_floats(depth, keys);
+    float *scores = packed_values + packed_floats(keys, value_depth), *totals = scores + args->block * pitch;
+
+    const word blocks = divide_up(args->queries, args->block);
+    const struct span part = share(task, args->batch * args->heads * blocks);
+    for (word i = part.begin, packed = -1; i < part.end; i++) {
+        word image = i / blocks / args->heads, head = i / blocks % args->heads, key_head = head / (args->heads / args->key_heads);
+        word first_key = image * keys * args->key_heads + key_head;
+        if (packed != first_key) {
+            packed = first_key;
+            pack_panels(packed_keys, args->k + first_key * depth, depth, keys, 1, args->key_heads * depth, PANEL, key_panels);
+            pack_panels(packed_values, args->v + first_key * value_depth, keys, value_depth, args->key_heads * value_depth, 1, PANEL, value_panels);
+        }
+        struct span queries = part_of(args->queries, i % blocks, blocks);
+        word first = (image * args->queries + queries.begin) * args->heads + head, count = queries.end - queries.begin;
+        struct product scoring = {
+            .a = args->q + first * depth, .a_pitch = args->heads * depth, .b = packed_keys, .c = scores, .c_pitch = pitch,
+            .m = count, .n = pitch, .k = depth, .panel = PANEL, .epilogue = &plain,
+        };
+        multiply(&scoring, key_panels);
+
+        // One loop for each stage lets the processor overlap the rows.
+        const word *strides = args->mask_strides;
+        for (word row = 0; row < count; row++) {
+            const float *mask = args->mask ? args->mask + image * strides[0] + head * strides[1] + (queries.begin + row) * strides[2] : NULL;
+            scale_and_mask(scores + row * pitch, keys, word_float(args->scale), mask, strides[3]);
+            totals[row] = largest_of(scores + row * pitch, keys);
+        }
+        for (word row = 0; row < count; row++) totals[row] = exponentiate(scores + row * pitch, scores + row * pitch, keys, totals[row]);
+
+        struct product mixing = {
+            .a = scores, .a_pitch = pitch, .b = packed_values, .c = args->y + first * value_depth, .c_pitch = args->heads * value_depth,
+            .m = count, .n = value_depth, .k = keys, .panel = PANEL, .epilogue = &plain,
+        };
+        multiply(&mixing, value_panels);
+        for (word row = 0; row < count; row++) scale_row(mixing.c + row * mixing.c_pitch, value_depth, 1 / totals[row]);
+    }
+}

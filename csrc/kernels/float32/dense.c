@@ -1,0 +1,97 @@
+// Convolution as a matrix product whose left-hand matrix is never built: a pointer for each output pixel and an offset
+// for each tap and channel say where its elements are. Rows that need padding are first copied with it.
+#include "layer.h"
+#include "product.h"
+
+// Copies the window's reach with zeros around it. Channels stay first or last, as they are in the source.
+static struct image padded_copy(const struct image *x, struct span rows, struct span columns, float *to) {
+    word height = rows.end - rows.begin, width = columns.end - columns.begin;
+    bool planar = x->channel_stride != 1;
+    word planes = planar ? x->channels : 1, pitch = planar ? 1 : x->channels;
+    struct image copy = {.data = to, .row_stride = width * pitch, .pitch = pitch, .channel_stride = planar ? height * width : 1};
+    word begin = max_word(columns.begin, 0), count = min_word(columns.end, x->width) - begin, before = begin - columns.begin;
+    for (word plane = 0; plane < planes; plane++) {
+        for (word row = rows.begin; row < rows.end; row++, to += copy.row_stride) {
+            if (row < 0 || row >= x->height || count <= 0) {
+                memset(to, 0, (size_t)copy.row_stride * sizeof(float));
+                continue;
+            }
+            const float *from = row_of(x, row) + plane * x->channel_stride + begin * x->pitch;
+            memset(to, 0, (size_t)(before * pitch) * sizeof(float));
+            if (x->pitch == pitch) memcpy(to + before * pitch, from, (size_t)(count * pitch) * sizeof(float));
+            else for (word i = 0; i < count; i++) memcpy(to + (before + i) * pitch, from + i * x->pitch, (size_t)pitch * sizeof(float));
+            memset(to + (before + count) * pitch, 0, (size_t)((width - before - count) * pitch) * sizeof(float));
+        }
+    }
+    return copy;
+}
+
+static bool is_pointwise(const struct layer *layer, const struct band *band) {
+    return layer->down.size == 1 && layer->across.size == 1 && layer->down.stride == 1 && layer->across.stride == 1 &&
+           !layer->down.before && !layer->across.before && band->x.height == band->y.height && band->x.width == band->y.width &&
+           layer->groups == 1 && band->x.channel_stride == 1 && band->y.row_stride == band->y.width * band->y.pitch;
+}
+
+void dense_band(const struct layer *layer, const struct band *band) {
+    const struct image *y = &band->y;
+    const struct window *down = &layer->down, *across = &layer->across;
+    const word inputs = band->x.channels / layer->groups;
+    struct product product = {
+        .b = layer->weights,
+        .c_pitch = y->pitch,
+        .n = y->channels / layer->groups,
+        .k = down->size * across->size * inputs,
+        .panel = layer->panel,
+        .epilogue = &layer->epilogue,
+    };
+    const struct span panels = part_of(divide_up(product.n, product.panel), band->part, band->parts);
+
+    if (is_pointwise(layer, band)) {
+        for (word top = band->rows.begin, ring = band->x.ring, end; top < band->rows.end; top = end) {
+            end = ring ? min_word(band->rows.end, (top / ring + 1) * ring) : band->rows.end;
+            product.a = row_of(&band->x, top);
+            product.a_pitch = band->x.pitch;
+            product.c = row_of(y, top);
+            product.m = (end - top) * y->width;
+            product.row = band->first_pixel + top * y->width;
+            multiply(&product, panels);
+        }
+        return;
+    }
+
+    // `dense_scratch` in ferrule_cpu/float32/layers.py sizes these three.
+    const word height = band->rows.end - band->rows.begin;
+    const float **pixels = band->scratch;
+    int32_t *offsets = (int32_t *)(pixels + round_up(height * y->width, 16));
+    float *copy = (float *)(offsets + round_up(product.k, 16));
+
+    struct span rows = reach(down, band->rows), columns = reach(across, (struct span){0, y->width});
+    struct image x = band->x;
+    if (x.ring || rows.begin < 0 || rows.end > x.height || columns.begin < 0 || columns.end > x.width)
+        x = padded_copy(&x, rows, columns, copy);
+    else
+        x.data += rows.begin * x.row_stride + columns.begin * x.pitch;
+
+    for (word i = 0; i < height; i++)
+        for (word j = 0; j < y->width; j++) pixels[i * y->width + j] = x.data + i * down->stride * x.row_stride + j * across->stride * x.pitch;
+
+    // The rows of a transposed convolution's phase have gaps between them, so each is a product of its own.
+    const word together = y->row_stride == y->width * y->pitch ? height : 1;
+    product.offsets = offsets;
+    product.m = together * y->width;
+    for (word group = 0; group < layer->groups; group++) {
+        int32_t *next = offsets;
+        for (word i = 0; i < down->size; i++)
+            for (word j = 0; j < across->size; j++)
+                for (word channel = group * inputs; channel < (group + 1) * inputs; channel++)
+                    *next++ = (int32_t)(i * down->dilation * x.row_stride + j * across->dilation * x.pitch + channel * x.channel_stride);
+        product.b = layer->weights + group * packed_floats(product.k, product.n);
+        product.column = group * product.n;
+        for (word i = 0; i < height; i += together) {
+            product.rows = pixels + i * y->width;
+            product.c = row_of(y, band->rows.begin + i) + product.column;
+            product.row = band->first_pixel + (band->rows.begin + i) * y->width;
+            multiply(&product, panels);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+// Runs a chain of layers depth first, a band of rows at a time. What passes between them lives in small rings that stay
+// in the cache, and no row is computed twice except where two tasks meet.
+#include "layer.h"
+
+enum { MOST_LAYERS = 16 };
+
+// Followed by `count` stages.
+struct layers {
+    word count;
+    word batch, height;  // Of the result.
+    word column_parts;   // The tasks are a grid of this width. It is 1 for a chain.
+    word work_offset;    // Of the scratch memory that the rings leave free, in floats.
+    struct image input;
+};
+
+// Followed by the instructions of the layer's epilogue.
+struct stage {
+    struct image output;
+    word band;  // The most rows to compute at a time.
+    struct layer layer;
+};
+
+// A stage at work on one image.
+struct cursor {
+    const struct stage *stage;
+    struct band band;
+    word done;
+};
+
+static struct image image_at(const struct image *image, word index, float *scratch) {
+    struct image one = *image;
+    one.data = image->ring ? scratch + image->ring_offset : image->data + index * image->image_stride;
+    return one;
+}
+
+// Computes those of `rows` that are still missing, each band after the rows that it reads.
+static void produce(struct cursor *cursors, word index, struct span rows) {
+    struct cursor *cursor = &cursors[index];
+    struct band *band = &cursor->band;
+    const struct layer *layer = &cursor->stage->layer;
+    const word end = min_word(rows.end, band->y.height), ring = band->y.ring;
+    for (word top = max_word(rows.begin, cursor->done); top < end; top = cursor->done = band->rows.end) {
+        band->rows = (struct span){top, min_word(top + cursor->stage->band, end)};
+        if (ring) band->rows.end = min_word(band->rows.end, (top / ring + 1) * ring);
+        if (index) produce(cursors, index - 1, reach(&layer->down, band->rows));
+        if (layer->kind == DENSE) dense_band(layer, band);
+        else if (layer->kind == DEPTHWISE) depthwise_band(layer, band);
+        else pool_band(layer, band);
+    }
+}
+
+static void run_image(const struct layers *args, const struct task *task, word image, struct span rows) {
+    struct cursor cursors[MOST_LAYERS];
+    const struct stage *stage = (const struct stage *)(args + 1);
+    for (word i = 0; i < args->count; i++) {
+        struct band band = {
+            .x = i ? cursors[i - 1].band.y : image_at(&args->input, image, task->scratch),
+            .y = image_at(&stage->output, image, task->scratch),
+            .part = task->index / (task->count / args->column_parts),
+            .parts = args->column_parts,
+            .first_pixel = image * stage->output.height * stage->output.width,
+            .scratch = (float *)task->scratch + args->work_offset,
+        };
+        cursors[i] = (struct cursor){stage, band, 0};
+        stage = (const struct stage *)((const struct instruction *)(stage + 1) + stage->layer.epilogue.count);
+    }
+    produce(cursors, args->count - 1, rows);
+}
+
+KERNEL(layers, struct layers) {
+    word down = task->count / args->column_parts;
+    struct span rows = part_of(args->batch * args->height, task->index % down, down);
+    for (word image = rows.begin / args->height; image * args->height < rows.end; image++) {
+        word first = image * args->height;
+        run_image(args, task, image, (struct span){rows.begin - first, rows.end - first});
+    }
+}

@@ -1,0 +1,35 @@
+// The part of a softmax that attention shares.
+#pragma once
+
+#include "../math.h"
+
+INLINE float largest_of(const float *x, word size) {
+    vfloat most = splat(-INFINITE);
+    word i = 0;
+    for (; i + LANES <= size; i += LANES) most = at_least(load(x + i), most);
+    if (i < size) most = at_least(choose(lane_numbers() < (int32_t)(size - i), load_part(x + i, size - i), most), most);
+    return largest_lane(most);
+}
+
+// Writes e^(x - largest) and gives their sum, which is NaN if any x is.
+INLINE float exponentiate(const float *x, float *y, word size, float largest) {
+    vfloat total = splat(0);
+    word i = 0;
+    for (; i + LANES <= size; i += LANES) {
+        vfloat power = vexp_bounded(load(x + i) - largest);
+        store(y + i, power);
+        total += power;
+    }
+    if (i < size) {
+        vfloat power = vexp(load_part(x + i, size - i) - largest);
+        store_part(y + i, power, size - i);
+        total += choose(lane_numbers() < (int32_t)(size - i), power, splat(0));
+    }
+    return sum_lanes(total);
+}
+
+INLINE void scale_row(float *y, word size, float factor) {
+    word i = 0;
+    for (; i + LANES <= size; i += LANES) store(y + i, load(y + i) * factor);
+    if (i < size) store_part(y + i, load_part(y + i, size - i) * factor, size - i);
+}

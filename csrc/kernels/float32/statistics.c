@@ -1,0 +1,90 @@
+// Sums, means and normalisation.
+#include "../vector.h"
+
+// Long sums are added up in pieces, which keeps their rounding error small.
+enum { PIECE = 256 };
+
+// The sum of x - shift, or of its square.
+INLINE float sum_row(const float *x, word size, float shift, bool squared) {
+    vfloat total = splat(0);
+    for (word start = 0; start < size; start += PIECE * LANES) {
+        word end = min_word(size, start + PIECE * LANES), i = start;
+        vfloat sums[4] = {0};
+        for (; i + 4 * LANES <= end; i += 4 * LANES) {
+            UNROLL for (int j = 0; j < 4; j++) {
+                vfloat value = load(x + i + j * LANES) - shift;
+                sums[j] = squared ? multiply_add(value, value, sums[j]) : sums[j] + value;
+            }
+        }
+        for (; i < end; i += LANES) {
+            vfloat value = choose(lane_numbers() < (int32_t)(end - i), load_upto(x + i, end - i) - shift, splat(0));
+            sums[0] = squared ? multiply_add(value, value, sums[0]) : sums[0] + value;
+        }
+        total += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    }
+    return sum_lanes(total);
+}
+
+// Sums the middle axis of [outer][size][inner], and divides. The axis may be cut into `parts`, each with its own result.
+struct sum {
+    const float *x;
+    float *y;
+    word outer, size, inner, parts, divisor;
+};
+
+static void sum_columns(const float *x, float *y, word rows, word pitch, struct span columns, float divisor) {
+    const word piece = max_word(16, min_word(PIECE, 4096 / (columns.end - columns.begin)));
+    for (word top = 0; top < rows; top += piece) {
+        word end = min_word(rows, top + piece);
+        for (word column = columns.begin; column < columns.end; column += LANES) {
+            word left = columns.end - column, row = top;
+            vfloat even = splat(0), odd = splat(0);
+            for (; row + 1 < end; row += 2) {
+                even += load_upto(x + row * pitch + column, left);
+                odd += load_upto(x + (row + 1) * pitch + column, left);
+            }
+            if (row < end) even += load_upto(x + row * pitch + column, left);
+            vfloat total = top ? load_upto(y + column, left) + (even + odd) : even + odd;
+            store_upto(y + column, end == rows ? total / divisor : total, left);
+        }
+    }
+}
+
+KERNEL(sum, struct sum) {
+    const word inner = args->inner, vectors = divide_up(inner, LANES);
+    const float divisor = (float)args->divisor;
+    const struct span part = share(task, args->outer * args->parts * vectors);
+    for (word result = part.begin / vectors; result * vectors < part.end; result++) {
+        struct span rows = part_of(args->size, result % args->parts, args->parts);
+        const float *x = args->x + (result / args->parts * args->size + rows.begin) * inner;
+        if (inner == 1) {
+            args->y[result] = sum_row(x, rows.end - rows.begin, 0, false) / divisor;
+            continue;
+        }
+        struct span columns = {max_word(part.begin - result * vectors, 0) * LANES, min_word((part.end - result * vectors) * LANES, inner)};
+        if (columns.begin < columns.end) sum_columns(x, args->y + result * inner, rows.end - rows.begin, inner, columns, divisor);
+    }
+}
+
+// Normalises each row. `scale` and `bias` are as long as a row, or both NULL.
+struct norm {
+    const float *x, *scale, *bias;
+    float *y;
+    word rows, size, center, epsilon;
+};
+
+KERNEL(norm, struct norm) {
+    const word size = args->size;
+    const struct span rows = share(task, args->rows);
+    for (word row = rows.begin; row < rows.end; row++) {
+        const float *x = args->x + row * size, *scale = args->scale, *bias = args->bias;
+        float *y = args->y + row * size;
+        float mean = args->center ? sum_row(x, size, 0, false) / (float)size : 0;
+        float factor = 1 / __builtin_sqrtf(sum_row(x, size, mean, true) / (float)size + word_float(args->epsilon));
+        for (word i = 0; i < size; i += LANES) {
+            vfloat value = (load_upto(x + i, size - i) - mean) * factor;
+            if (scale) value = multiply_add(value, load_upto(scale + i, size - i), load_upto(bias + i, size - i));
+            store_upto(y + i, value, size - i);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+"""Groups float32 nodes that can run as one step, and lowers a graph group by group.
+
+Grouping looks at the graph's structure alone, so it is done once for all the shapes of a model. How much of a group
+really becomes one step is decided when it is lowered, with the sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ferrule.plugin import Graph, Node, Value
+from ferrule_cpu.float32.convolution import is_depthwise, lower_transposed, lower_windows
+from ferrule_cpu.float32.matmul import lower_product
+from ferrule_cpu.float32.pointwise import Instruction, can_follow, is_pointwise, lower_maps, run_instructions
+from ferrule_cpu.float32.units import Target, Unit, all_float32
+from ferrule_cpu.plan import Plan
+from ferrule_cpu.rules import Lowering, lowers, rule_for
+
+_WINDOWED = ("conv", "pool")
+
+
+class Group(NamedTuple):
+    """Nodes by their places in the graph. It has units, or else one node and its lowering."""
+
+    node: int
+    lower: Lowering | None = None
+    #: For each unit: its node, its maps and its view.
+    units: Sequence[tuple[int, Sequence[int], int | None]] = ()
+    #: A concat along the last axis that the result is written straight into.
+    concat: int | None = None
+    #: For such a concat, which of its inputs are in place already.
+    placed: Sequence[int] = ()
+
+
+def _leads_unit(node: Node) -> bool:
+    if node.kind == "map":
+        return is_pointwise(node)
+    if node.kind == "matmul":
+        return all_float32(node)
+    if node.kind == "conv_transpose" and node.inputs[1].data is None:
+        return False
+    return node.kind in (*_WINDOWED, "conv_transpose") and len(node.output.shape) == 4 and all_float32(node)
+
+
+def _lower_units(plan: Plan, units: Sequence[Unit], target: Target) -> None:
+    unit = units[0]
+    kind = unit.node.kind
+    plan.subject = (kind, unit.names)
+    if kind == "matmul":
+        lower_product(plan, unit, target)
+    elif kind == "map":
+        lower_maps(plan, [unit.node, *unit.maps], unit.node.inputs[0], target)
+    elif kind == "conv_transpose":
+        lower_transposed(plan, unit, target)
+    else:
+        lower_windows(plan, units, target)
+
+
+@lowers("map", "matmul", "conv", "conv_transpose", "pool", when=_leads_unit, tuned=True)
+def _lower_alone(plan: Plan, node: Node) -> None:
+    _lower_units(plan, [Unit(node)], Target.of(node.output))
+
+
+def _readable_view(graph: Graph, node: Node) -> Node | None:
+    """The transpose before a node, if the node's kernel can read through it."""
+    if node.kind == "matmul" and node.inputs[0] is not node.inputs[1]:
+        value = node.inputs[1]
+    elif node.kind == "conv" and not is_depthwise(node) and node.inputs.count(node.inputs[0]) == 1:
+        value = node.inputs[0]
+    else:
+        return None
+    view = graph.producers.get(value)
+    if not view or view.kind != "view" or view.attrs["op"] != "transpose" or graph.sole_consumer(value) is not node:
+        return None
+    # A convolution gathers each channel from its own plane, which is slower than a transpose when there are many.
+    is_picture = tuple(view.attrs["perm"]) == (0, 2, 3, 1) and value.shape[-1] <= 4
+    return view if node.kind == "matmul" or is_picture else None
+
+
+def _unit_from(graph: Graph, node: Node, taken: set[Node]) -> Unit:
+    maps, running = [], node.output
+    while (reader := graph.sole_consumer(running)) and reader not in taken and can_follow(reader, running):
+        maps.append(reader)
+        running = reader.output
+    unit = Unit(node, maps, _readable_view(graph, node))
+    taken.update([node, *maps, *([unit.view] if unit.view else [])])
+    return unit
+
+
+def _next_window(graph: Graph, value: Value) -> Node | None:
+    reader = graph.sole_consumer(value)
+    if not reader or reader.kind not in _WINDOWED or reader.inputs[0] is not value or not _leads_unit(reader):
+        return None
+    return reader if all(other.data is not None for other in reader.inputs[1:]) else None
+
+
+def _concat_of(graph: Graph, value: Value) -> Node | None:
+    reader = graph.sole_consumer(value)
+    if not reader or reader.kind != "concat" or reader.inputs.count(value) != 1:
+        return None
+    return reader if reader.attrs["axis"] == len(value.shape) - 1 else None
+
+
+def find_groups(graph: Graph) -> list[Group]:
+    """The graph's nodes as groups, in an order in which they can run: each where its last node was."""
+    place = {node: index for index, node in enumerate(graph.nodes)}
+    taken: set[Node] = set()
+    groups: dict[int, Group] = {}
+    placed: dict[Node, list[int]] = {}
+    for node in graph.nodes:
+        if node in taken or not _leads_unit(node):
+            continue
+        units = [_unit_from(graph, node, taken)]
+        while node.kind in _WINDOWED and (following := _next_window(graph, units[-1].output)):
+            units.append(_unit_from(graph, following, taken))
+        result = units[-1].output
+        if concat := _concat_of(graph, result):
+            placed.setdefault(concat, []).append(concat.inputs.index(result))
+        numbered = [(place[u.node], [place[m] for m in u.maps], place[u.view] if u.view else None) for u in units]
+        last = place[graph.producers[result]]
+        groups[last] = Group(last, None, numbered, place[concat] if concat else None)
+    for node, index in place.items():
+        if node in placed:
+            groups[index] = Group(index, placed=placed[node])
+        elif node not in taken:
+            rule = rule_for(node)
+            assert rule, f"no rule lowers {node.kind}"
+            groups[index] = Group(index, rule.lower)
+    return [groups[index] for index in sorted(groups)]
+
+
+def _place_in(concat: Node, position: int) -> Target:
+    return Target(concat.output, sum(value.shape[-1] for value in concat.inputs[:position]), concat.output.shape[-1])
+
+
+def lower_groups(plan: Plan, groups: Sequence[Group]) -> None:
+    nodes = plan.graph.nodes
+    for index, lower, numbered, concat, placed in groups:
+        node = nodes[index]
+        if numbered:
+            units = [
+                Unit(nodes[main], [nodes[i] for i in maps], None if view is None else nodes[view])
+                for main, maps, view in numbered
+            ]
+            result = node.outputs[0]
+            into = None if concat is None else nodes[concat]
+            _lower_units(plan, units, _place_in(into, into.inputs.index(result)) if into else Target.of(result))
+            continue
+        plan.subject = (node.kind, (node.name,))
+        if lower:
+            lower(plan, node)
+            continue
+        for position, value in enumerate(node.inputs):
+            if position not in placed:
+                run_instructions(plan, [Instruction("load", value)], value.shape, _place_in(node, position))

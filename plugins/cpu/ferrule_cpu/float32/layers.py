@@ -1,0 +1,165 @@
+"""Steps for csrc/kernels/float32/layers.c: one windowed layer, or a chain whose inner results stay in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ferrule.plugin import Value
+from ferrule_cpu.float32.epilogue import Epilogue
+from ferrule_cpu.float32.matmul import round_up, task_grid
+from ferrule_cpu.float32.units import Target
+from ferrule_cpu.plan import Plan, Pointer
+
+LAYER_KINDS = {"dense": 0, "depthwise": 1, "max": 2, "average": 3}
+MOST_LAYERS = 16
+
+#: A band of a chain has at least this many pixels, which is enough for its tiles to be full.
+_BAND_PIXELS = 48
+
+
+class Window(NamedTuple):
+    """One axis of a window, as `struct window`."""
+
+    size: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+
+    def reach(self, outputs: int) -> int:
+        """How many input positions a run of outputs spans."""
+        return (outputs - 1) * self.stride + (self.size - 1) * self.dilation + 1
+
+
+class Image(NamedTuple):
+    """A tensor in memory. `strides` are in floats, by image, row, pixel and channel."""
+
+    pointer: Pointer
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def at(cls, target: Target, shape: tuple[int, ...]) -> Image:
+        row = shape[2] * target.pitch
+        return cls(target.pointer, shape, (shape[1] * row, row, target.pitch, 1))
+
+    @classmethod
+    def of(cls, value: Value) -> Image:
+        return cls.at(Target.of(value), value.shape)
+
+
+@dataclass(slots=True)
+class Layer:
+    """`struct layer`, with the shapes that it reads and writes."""
+
+    kind: str
+    x_shape: tuple[int, ...]
+    shape: tuple[int, ...]
+    down: Window
+    across: Window
+    epilogue: Epilogue
+    weights: Pointer = None
+    groups: int = 1
+    panel: int = 0
+    counted: tuple[int, ...] = (0, 0, 0, 0)
+
+    @property
+    def depth(self) -> int:
+        """The terms in each output's sum."""
+        return self.down.size * self.across.size * (self.x_shape[3] // self.groups if self.kind == "dense" else 1)
+
+    @property
+    def weight_bytes(self) -> int:
+        return 4 * self.depth * self.shape[3]
+
+    @property
+    def row_bytes(self) -> int:
+        return 4 * self.shape[2] * self.shape[3]
+
+    @property
+    def chained_band(self) -> int:
+        return min(self.shape[1], -(-_BAND_PIXELS // self.shape[2]))
+
+    @property
+    def ring_rows(self) -> int:
+        """The rows of its input that the layer needs at once, in a chain."""
+        return min(self.x_shape[1], self.down.reach(self.chained_band))
+
+    def scratch(self, band: int) -> int:
+        """The bytes that the layer's C function uses for a band of this many rows."""
+        if self.kind != "dense":
+            return 8 * self.down.size
+        copy = self.down.reach(band) * self.across.reach(self.shape[2]) * self.x_shape[3]
+        return 8 * round_up(band * self.shape[2], 16) + 4 * round_up(self.depth, 16) + 4 * copy
+
+
+def _add_stage(plan: Plan, layer: Layer, y: Image, band: int, ring: tuple[int, int] = (0, 0)) -> None:
+    plan.extend([y.pointer], (*y.shape[1:], *y.strides, *ring, band))
+    numbers = (LAYER_KINDS[layer.kind], *layer.down, *layer.across, layer.groups, layer.panel, *layer.counted)
+    plan.extend([layer.weights], numbers)
+    layer.epilogue.add_to_step(plan)
+
+
+def run_layer(plan: Plan, layer: Layer, x: Image, y: Image) -> None:
+    batch, height, width, channels = layer.shape
+    band = height
+    if layer.kind == "dense":
+        down, across = task_grid(plan, batch * height, layer.depth, channels // layer.groups, layer.panel, width)
+        # A band's padded copy stays in the cache. Large weights are read once for each band, so they get larger ones.
+        room = plan.kernels.cache_bytes // (16 if layer.weight_bytes < plan.kernels.cache_bytes // 4 else 2)
+        most = max(layer.chained_band, room // (4 * layer.down.stride * x.shape[2] * x.shape[3]))
+        band = -(-height // -(-height // most))
+    else:
+        vectors = max(1, channels // plan.lanes)
+        tasks = min(plan.threads, plan.tasks(batch * height * vectors, 2 * width * layer.depth))
+        # On a small image the products on either side share out channels, and a thread should read what it wrote.
+        by_channel = batch * height * width < channels or batch * height < tasks
+        down, across = (1, min(tasks, vectors)) if by_channel else (tasks, 1)
+    plan.step("layers", down * across, (), (1, batch, height, across, 0), layer.scratch(band))
+    plan.extend([x.pointer], (*x.shape[1:], *x.strides, 0, 0))
+    _add_stage(plan, layer, y, band)
+
+
+def run_chain(plan: Plan, layers: Sequence[Layer], x: Image, y: Image) -> None:
+    rings, used = [], 0
+    for layer, reader in zip(layers, layers[1:]):
+        pitch = round_up(layer.shape[3], plan.lanes)
+        image = Image(None, layer.shape, (0, layer.shape[2] * pitch, pitch, 1))
+        rings.append((image, (reader.ring_rows, used)))
+        used += round_up(reader.ring_rows * image.strides[1], 16)
+    batch, height = y.shape[:2]
+    scratch = 4 * used + max(layer.scratch(layer.chained_band) for layer in layers)
+    plan.step("layers", min(plan.threads, batch * height), (), (len(layers), batch, height, 1, used), scratch)
+    plan.extend([x.pointer], (*x.shape[1:], *x.strides, 0, 0))
+    for layer, (image, ring) in zip(layers, [*rings, (y, (0, 0))]):
+        _add_stage(plan, layer, image, layer.chained_band, ring)
+
+
+def _pays_to_chain(plan: Plan, layers: Sequence[Layer]) -> bool:
+    cache, threads = plan.kernels.cache_bytes, plan.threads
+    batch, height = layers[-1].shape[:2]
+    held = sum(layer.weight_bytes for layer in layers)
+    held += sum(layer.row_bytes * reader.ring_rows for layer, reader in zip(layers, layers[1:]))
+    if len(layers) > MOST_LAYERS or held > cache * 5 // 8:
+        return False
+    # For one thread, in vector operations: the traffic that is saved, and the rows that a neighbour computes too.
+    saved = repeated = 0.0
+    rows = -(-batch * height // threads)
+    lost = (rows * threads / (batch * height) - 1) * height * layers[-1].row_bytes * layers[-1].depth * batch / threads
+    for layer, reader in zip(layers[-2::-1], layers[:0:-1]):
+        rows = reader.down.reach(rows)
+        own = batch * layer.shape[1] / threads
+        if batch % threads:
+            repeated += max(0, rows - own) * layer.row_bytes * layer.depth * (0.5 if threads == 2 else 1)
+        saved += own * layer.row_bytes * (8 if own * layer.row_bytes > cache / 3 else 0)
+    return saved > repeated + lost
+
+
+def cut_into_chains(plan: Plan, layers: Sequence[Layer]) -> list[Sequence[Layer]]:
+    """Cut a run of layers at its smallest tensors, until each piece is worth running depth first or is one layer."""
+    if len(layers) == 1 or _pays_to_chain(plan, layers):
+        return [layers]
+    sizes = [layer.shape[1] * layer.row_bytes for layer in layers]
+    cut = min(range(1, len(layers)), key=lambda i: (sizes[i - 1], abs(2 * i - len(layers))))
+    return cut_into_chains(plan, layers[:cut]) + cut_into_chains(plan, layers[cut:])

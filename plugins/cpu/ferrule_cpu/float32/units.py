@@ -1,0 +1,50 @@
+"""What fusion hands to the float32 lowerings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ferrule.plugin import Node, Value
+
+FLOAT32 = np.dtype(np.float32)
+
+
+def all_float32(node: Node) -> bool:
+    return all(value.dtype == FLOAT32 for value in (*node.inputs, *node.outputs))
+
+
+class Target(NamedTuple):
+    """Where a result goes: rows of its last axis, `pitch` floats apart, from `offset` floats into `buffer`."""
+
+    buffer: Value
+    offset: int
+    pitch: int
+
+    @classmethod
+    def of(cls, value: Value) -> Target:
+        return cls(value, 0, value.shape[-1] if value.shape else 1)
+
+    @property
+    def pointer(self) -> tuple[Value, int]:
+        return self.buffer, 4 * self.offset
+
+
+class Unit(NamedTuple):
+    """A node, the `map`s that follow it one after another, and any view that it reads through."""
+
+    node: Node
+    maps: Sequence[Node] = ()
+    view: Node | None = None
+
+    @property
+    def output(self) -> Value:
+        return (self.maps[-1] if self.maps else self.node).outputs[0]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        if not self.maps and not self.view:
+            return (self.node.name,)
+        return tuple(dict.fromkeys(node.name for node in (self.view, self.node, *self.maps) if node))

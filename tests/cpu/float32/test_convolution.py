@@ -1,0 +1,131 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from ferrule_cpu.float32 import convolution, layers
+from tests.cpu.float32.nets import RELU, RELU6, Net
+
+# Winograd's transforms cancel large terms. Whole models must agree within 1e-4.
+WINOGRAD = 2e-5
+
+
+def random_window(random, size, largest=5):
+    """A window, strides, dilations and pads that fit an image."""
+    while True:
+        window, stride, dilation = (tuple(map(int, random.integers(1, n + 1, 2))) for n in (largest, 3, 3))
+        pads = tuple(tuple(map(int, random.integers(0, 4, 2))) for _ in size)
+        if all(n + sum(p) > (k - 1) * d for n, p, k, d in zip(size, pads, window, dilation)):
+            return {"size": window, "stride": stride, "dilation": dilation, "pads": pads}
+
+
+def test_random_convolutions(device):
+    for seed in range(150):
+        net = Net(seed)
+        batch, height, width, inputs, outputs, groups = map(int, net.random.integers(1, [3, 14, 20, 20, 70, 4]))
+        if seed % 3 == 0:
+            inputs, outputs, groups = 1, 1, outputs
+        x = net.tensor([batch, height, width, inputs * groups])
+        window = random_window(net.random, (height, width))
+        y = net.conv(x, outputs * groups, groups=groups, constant=seed % 5 > 0, bias=seed % 7 > 0, **window)
+        if seed % 2:
+            y = net.add("map", net.add("map", y, net.tensor(y.shape), op="add"), **RELU)
+        net.check(device, y, tolerance=WINOGRAD)
+
+
+def test_every_gathered_tile(device):
+    lanes = device.kernels.lanes
+    for width, halves in itertools.product(range(1, 10), range(1, 9)):
+        net = Net()
+        net.check(device, net.conv(net.tensor([1, 1, width, 2]), halves * lanes // 2 - width % 2, (1, 3)))
+
+
+@pytest.mark.parametrize("size", [3, 5, 7])
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2), (1, 4)])
+def test_every_depthwise_run(device, size, stride, dilation):
+    margin = size // 2 * dilation
+    for width, pads in itertools.product(range(1, 20), [(margin, margin), (margin - 1, margin), (margin, 0)]):
+        if width + sum(pads) > 2 * margin:
+            net = Net()
+            x = net.tensor([1, 3, width, device.kernels.lanes * (1 + width % 2) + width % 3])
+            y = net.depthwise(x, size, stride=stride, dilation=dilation, pads=((margin, margin), pads))
+            net.check(device, net.add("map", y, **RELU6))
+
+
+@pytest.mark.parametrize("tile", [2, 4])
+def test_winograd_at_every_edge(device, tile, monkeypatch):
+    monkeypatch.setattr(convolution, "best_tile", lambda plan, node: tile)
+    for seed, (height, width) in enumerate([*itertools.product(range(1, 7), repeat=2), (30, 41)]):
+        net = Net(seed)
+        pads = ((1, 1), (1, 1)) if seed % 2 else ((2, 0), (0, 3))
+        x = net.tensor([1 + seed % 2, height, width, device.kernels.lanes + seed])
+        y = net.conv(x, 1 + 3 * seed, 3, pads=pads, bias=seed % 3 > 0)
+        y = net.add("map", net.add("map", y, net.tensor(y.shape), op="add"), **RELU)
+        y = net.add("map", y, net.tensor(y.shape), op="mul") if seed % 4 == 0 else y
+        assert net.check(device, y, tolerance=WINOGRAD) == ["winograd"]
+
+
+@pytest.mark.parametrize(("memory", "kernel"), [("normal", "winograd"), ("low", "layers")])
+def test_winograd_is_for_wide_layers_and_normal_memory(device, memory, kernel):
+    device.memory, net = memory, Net()
+    assert net.check(device, net.conv(net.tensor([1, 14, 14, 128]), 128, 3), tolerance=WINOGRAD) == [kernel]
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("pad", [0, 3])
+def test_a_picture_is_read_with_its_channels_first(device, channels, pad):
+    net = Net()
+    x = net.transpose(net.tensor([2, channels, 23, 31]), 0, 2, 3, 1)
+    assert net.check(device, net.conv(x, 24, 7, 2, pads=((pad, pad), (pad, pad)))) == ["layers"]
+
+
+def test_random_transposed_convolutions(device):
+    for seed in range(80):
+        net = Net(seed)
+        batch, height, width, inputs, outputs, groups = map(int, net.random.integers(1, [3, 9, 9, 9, 30, 3]))
+        window = random_window(net.random, (height, width))
+        window["pads"] = tuple((int(net.random.integers(-2, 2 if n > 2 else 1)), seed % 3 - 2) for n in (height, width))
+        x = net.tensor([batch, height, width, inputs * groups])
+        y = net.conv(x, outputs * groups, groups=groups, kind="conv_transpose", **window)
+        y = net.add("map", net.add("map", y, net.tensor([1, 1, 1, y.shape[3]]), op="mul"), op="sigmoid")
+        net.check(device, net.add("map", y, net.tensor(y.shape), op="add") if seed % 2 else y)
+
+
+@pytest.mark.parametrize("op", ["max", "average"])
+def test_pools(device, op):
+    for seed, (size, stride, dilation, pad) in enumerate(itertools.product([2, 3, 5], [1, 2, 3], [1, 2], [0, 1])):
+        net = Net(seed)
+        pads = ((pad, pad), (0, pad))
+        x = net.random.standard_normal((2, 11, 13, 1 + seed)) - 3
+        x[0, 4, 4, 0] = np.nan
+        net.check(
+            device, net.pool(net.given(x), op, size, stride, dilation, pads, pads if seed % 4 == 1 else ((0, 0),) * 2)
+        )
+
+
+def test_random_chains(device, monkeypatch):
+    monkeypatch.setattr(layers, "_pays_to_chain", lambda plan, chain: True)
+    device.memory = "low"
+    for seed in range(60):
+        net = Net(seed)
+        y = net.tensor(list(map(int, net.random.integers([1, 5, 5, 2], [3, 50, 60, 20]))))
+        for choice in net.random.integers(0, 5, 4):
+            if choice == 0:
+                y = net.conv(y, int(net.random.integers(2, 40)))
+                y = net.add("map", y, net.tensor(y.shape), op="add")
+            elif choice == 1:
+                y = net.add("map", net.depthwise(y, stride=1 + seed % 2), op="hard_swish")
+            elif choice == 2:
+                y = net.add("map", net.conv(y, 10, **random_window(net.random, y.shape[1:3], 3)), op="silu")
+            elif choice == 3:
+                y = net.depthwise(y, **random_window(net.random, y.shape[1:3]))
+            else:
+                y = net.pool(y, "max", 3, 1 + seed % 2, pads=((1, 1), (1, 1)))
+        assert net.check(device, y, tolerance=1e-5) == ["layers"]
+
+
+def test_a_large_inverted_residual_is_one_step(device):
+    net = Net()
+    x = net.tensor([1, 112, 64, 16])
+    y = net.add("map", net.depthwise(net.add("map", net.conv(x, 96), **RELU6)), **RELU6)
+    assert net.check(device, net.add("map", net.conv(y, 16), x, op="add")) == ["layers"]

@@ -1,0 +1,58 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from tests.cpu.float32.nets import RELU, RELU6, Net
+
+
+def test_every_tile_height_and_panel_width(device):
+    lanes = device.kernels.lanes
+    widths = {n * lanes // 2 + extra for n in range(11) for extra in (0, 1)} - {0}
+    for rows, columns in itertools.product([*range(1, 10), 13, 17], widths):
+        net = Net()
+        product = net.add(
+            "matmul", net.tensor([rows, 5]), net.tensor([5, columns], constant=True), net.tensor([columns])
+        )
+        summed = net.add("map", product, net.tensor([rows, columns]), op="add")
+        assert net.check(device, net.add("map", summed, **RELU)) == ["matmul"]
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 1300, 70), (9, 513, 130), (300, 1100, 150), (500, 3, 200)])
+@pytest.mark.parametrize("constant", [True, False])
+def test_blocks_of_rows_and_depth(device, sizes, constant):
+    (rows, depth, columns), net = sizes, Net()
+    b, bias = net.tensor([depth, columns], depth**-0.5, constant), net.tensor([columns], constant=constant)
+    y = net.add("matmul", net.tensor([rows, depth]), b, bias)
+    y = net.add("map", net.add("map", net.tensor([rows, columns]), y, op="add"), **RELU6)
+    net.check(device, net.add("map", net.add("map", y, op="gelu"), net.tensor([rows, 1]), op="mul"))
+
+
+@pytest.mark.parametrize("a", [(2, 3), (1, 3), (2, 1), (1, 1)])
+@pytest.mark.parametrize("b", [(2, 3), (1, 3), (1, 1), ()])
+def test_batches_broadcast(device, a, b):
+    for constant in (True, False):
+        net = Net()
+        net.check(device, net.add("matmul", net.tensor([*a, 30, 40]), net.tensor([*b, 40, 70], constant=constant)))
+
+
+@pytest.mark.parametrize("perm", [(0, 1, 3, 2), (0, 2, 3, 1), (1, 0, 2, 3)])
+@pytest.mark.parametrize("batch", [1, 2])
+def test_reads_through_a_transpose(device, perm, batch):
+    net = Net()
+    b = net.transpose(net.tensor([batch, 3, 37, 35]), *perm)
+    net.check(device, net.add("matmul", net.tensor([*b.shape[:2], 5, b.shape[2]]), b))
+
+
+def test_a_transposed_matrix_costs_no_copy(device):
+    net = Net()
+    y = net.add("matmul", net.tensor([4, 33]), net.transpose(net.tensor([50, 33]), 1, 0))
+    assert net.check(device, y) == ["pack", "matmul"]
+
+
+def test_nan_and_infinity_stay_in_their_rows(device):
+    net = Net()
+    a = np.ones((9, 7))
+    a[2, 3], a[5, 0] = np.nan, np.inf
+    y = net.add("map", net.add("matmul", net.given(a), net.tensor([7, 21], constant=True)), **RELU)
+    net.check(device, y)
