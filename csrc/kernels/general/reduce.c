@@ -1,0 +1,141 @@
+// Work along the middle axis of [outer, size, inner]: reductions, extremes, running totals and sliding windows.
+#include "types.h"
+
+enum { COLUMNS = 256, STRANDS = 32 };
+
+struct along {
+    const void *source;
+    void *target;
+    word outer, size, inner;
+    word is_reversed, is_exclusive;
+};
+
+// Some adjacent columns of one outer slice.
+struct strip {
+    word slice, column, columns;
+};
+
+INLINE word strips(const struct along *args) { return args->outer * divide_up(args->inner, COLUMNS); }
+
+INLINE struct strip strip_at(const struct along *args, word index) {
+    if (args->inner <= COLUMNS) return (struct strip){index, 0, args->inner};
+    word across = divide_up(args->inner, COLUMNS), column = index % across * COLUMNS;
+    return (struct strip){index / across, column, min_word(COLUMNS, args->inner - column)};
+}
+
+#define PLUS(a, b) ((a) + (b))
+#define TIMES(a, b) ((a) * (b))
+
+// A long contiguous run is folded into STRANDS independent totals first, so that the compiler can vectorise it.
+#define REDUCE(name, type, total, combine)                                                         \
+    INLINE total name##_of_run(const type *x, word size) {                                         \
+        total result = x[0], strands[STRANDS];                                                     \
+        word done = 1;                                                                             \
+        if (size >= 2 * STRANDS) {                                                                 \
+            for (word i = 0; i < STRANDS; i++) strands[i] = x[i];                                  \
+            for (done = STRANDS; done + STRANDS <= size; done += STRANDS)                          \
+                for (word i = 0; i < STRANDS; i++) strands[i] = combine(strands[i], (total)x[done + i]); \
+            result = strands[0];                                                                   \
+            for (word i = 1; i < STRANDS; i++) result = combine(result, strands[i]);               \
+        }                                                                                          \
+        for (; done < size; done++) result = combine(result, (total)x[done]);                      \
+        return result;                                                                             \
+    }                                                                                              \
+    KERNEL(name, struct along) {                                                                   \
+        struct span part = share(task, strips(args));                                              \
+        word size = args->size, inner = args->inner;                                               \
+        for (word index = part.begin; index < part.end; index++) {                                 \
+            struct strip strip = strip_at(args, index);                                            \
+            const type *x = (const type *)args->source + strip.slice * size * inner + strip.column; \
+            type *y = (type *)args->target + strip.slice * inner + strip.column;                   \
+            if (inner == 1) {                                                                      \
+                *y = (type)name##_of_run(x, size);                                                 \
+                continue;                                                                          \
+            }                                                                                      \
+            total totals[COLUMNS];                                                                 \
+            for (word i = 0; i < strip.columns; i++) totals[i] = x[i];                             \
+            for (word row = 1; row < size; row++)                                                  \
+                for (word i = 0; i < strip.columns; i++) totals[i] = combine(totals[i], (total)x[row * inner + i]); \
+            for (word i = 0; i < strip.columns; i++) y[i] = (type)totals[i];                       \
+        }                                                                                          \
+    }
+
+#define SCAN(name, type, total, combine, identity)                                   \
+    KERNEL(name, struct along) {                                                     \
+        struct span part = share(task, args->outer * args->inner);                   \
+        word step = args->is_reversed ? -args->inner : args->inner;                  \
+        for (word line = part.begin; line < part.end; line++) {                      \
+            word at = line_start(args, line);                                        \
+            total running = identity;                                                \
+            for (word i = 0; i < args->size; i++, at += step) {                      \
+                total next = combine(running, ((const type *)args->source)[at]);     \
+                ((type *)args->target)[at] = (type)(args->is_exclusive ? running : next); \
+                running = next;                                                      \
+            }                                                                        \
+        }                                                                            \
+    }
+
+// Where the walk along one of the outer * inner lines begins.
+INLINE word line_start(const struct along *args, word line) {
+    word first = args->inner == 1 ? line * args->size : line / args->inner * args->size * args->inner + line % args->inner;
+    return args->is_reversed ? first + (args->size - 1) * args->inner : first;
+}
+
+// `loses` is false for a NaN, which ends the search.
+#define ARGREDUCE(name, type, loses)                                                    \
+    KERNEL(name, struct along) {                                                        \
+        struct span part = share(task, args->outer * args->inner);                      \
+        word size = args->size, step = args->is_reversed ? -args->inner : args->inner;  \
+        for (word line = part.begin; line < part.end; line++) {                         \
+            const type *x = (const type *)args->source + line_start(args, line);        \
+            type best = x[0];                                                           \
+            word found = 0;                                                             \
+            for (word i = 1; i < size && best == best; i++)                             \
+                if (!(x[i * step] loses best)) best = x[i * step], found = i;           \
+            ((int64 *)args->target)[line] = args->is_reversed ? size - 1 - found : found; \
+        }                                                                               \
+    }
+
+#define TOTALS(type, total)                           \
+    REDUCE(reduce_sum_##type, type, total, PLUS)      \
+    REDUCE(reduce_prod_##type, type, total, TIMES)    \
+    SCAN(scan_sum_##type, type, total, PLUS, 0)       \
+    SCAN(scan_prod_##type, type, total, TIMES, 1)
+#define WRAPPING_TOTALS(type) TOTALS(type, type)
+#define FLOAT_TOTALS(type) TOTALS(type, float64)
+EACH_UNSIGNED(WRAPPING_TOTALS)
+EACH_FLOAT(FLOAT_TOTALS)
+
+#define EXTREMES(type)                               \
+    REDUCE(reduce_max_##type, type, type, LARGER)    \
+    REDUCE(reduce_min_##type, type, type, SMALLER)   \
+    ARGREDUCE(argreduce_max_##type, type, <=)        \
+    ARGREDUCE(argreduce_min_##type, type, >=)
+EACH_NUMBER(EXTREMES)
+
+// Combines the taps of a window that fall inside the axis. A window with none gives `empty`.
+struct slide {
+    const char *source, *empty;
+    char *target;
+    row_function *combine;
+    word outer, size, new_size, inner, width;
+    word window, stride, dilation, before;
+};
+
+KERNEL(slide, struct slide) {
+    struct span part = share(task, args->outer * args->new_size);
+    word bytes = args->inner * args->width;
+    for (word row = part.begin; row < part.end; row++) {
+        const char *slice = args->source + row / args->new_size * args->size * bytes, *so_far = NULL;
+        char *to = args->target + row * bytes;
+        word at = row % args->new_size * args->stride - args->before;
+        for (word tap = 0; tap < args->window && at < args->size; tap++, at += args->dilation) {
+            if (at < 0) continue;
+            if (so_far) args->combine(args->inner, to, (const void *[]){so_far, slice + at * bytes});
+            so_far = so_far ? to : slice + at * bytes;
+        }
+        if (!so_far)
+            for (word i = 0; i < bytes; i += args->width) memcpy(to + i, args->empty, (size_t)args->width);
+        else if (so_far != to) memcpy(to, so_far, (size_t)bytes);
+    }
+}

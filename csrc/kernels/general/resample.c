@@ -1,0 +1,74 @@
+// Linear and cubic resizing of two adjacent axes, from tables of taps.
+#include "../vector.h"
+
+struct taps {
+    word size, new_size, count;
+};
+
+// From [outer, down.size, across.size, channels] to the new sizes. Tables are [new_size, count].
+struct resample {
+    const float *source;
+    const int32_t *rows;
+    const float *row_weights;
+    const int32_t *columns;
+    const float *column_weights;
+    float *target;
+    word outer, channels;
+    struct taps down, across;
+};
+
+INLINE void blend_columns(const struct resample *args, const float *from, float *to, word taps) {
+    word channels = args->channels, length = args->across.new_size;
+    const int32_t *columns = args->columns;
+    const float *weights = args->column_weights;
+    for (word x = 0; x < length; x++, columns += taps, weights += taps, to += channels) {
+        if (channels == 1) {
+            float sum = 0;
+            for (word k = 0; k < taps; k++) sum += from[columns[k]] * weights[k];
+            *to = sum;
+            continue;
+        }
+        for (word c = 0; c < channels; c += LANES) {
+            vfloat sum = splat(0);
+            for (word k = 0; k < taps; k++)
+                sum = multiply_add(load_upto(from + columns[k] * channels + c, channels - c), splat(weights[k]), sum);
+            store(to + c, sum);  // Scratch has room for the spare lanes, and the next pixel overwrites them.
+        }
+    }
+}
+
+INLINE void blend_rows(const float *const *lines, const float *weights, float *to, word length, word taps) {
+    for (word i = 0; i < length; i += LANES) {
+        vfloat sum = splat(0);
+        for (word k = 0; k < taps; k++) sum = multiply_add(load(lines[k] + i), splat(weights[k]), sum);
+        store_upto(to + i, sum, length - i);
+    }
+}
+
+// Scratch keeps the last `down.count` rows, already resized across. One row's taps are adjacent, so they never collide.
+KERNEL(resample, struct resample) {
+    word taps = args->down.count, length = args->across.new_size * args->channels, stride = round_up(length, LANES) + LANES;
+    float *kept = task->scratch;
+    word *kept_rows = (word *)(kept + taps * stride);
+    const float **lines = (const float **)(kept_rows + taps);
+    for (word k = 0; k < taps; k++) {
+        kept_rows[k] = -1;
+        store(kept + k * stride + length, splat(0));
+    }
+    struct span part = share(task, args->outer * args->down.new_size);
+    for (word row = part.begin; row < part.end; row++) {
+        word y = row % args->down.new_size;
+        for (word k = 0; k < taps; k++) {
+            word source_row = row / args->down.new_size * args->down.size + args->rows[y * taps + k], slot = source_row % taps;
+            lines[k] = kept + slot * stride;
+            if (kept_rows[slot] == source_row) continue;
+            kept_rows[slot] = source_row;
+            const float *from = args->source + source_row * args->across.size * args->channels;
+            if (args->across.count == 2) blend_columns(args, from, kept + slot * stride, 2);
+            else blend_columns(args, from, kept + slot * stride, args->across.count);
+        }
+        const float *weights = args->row_weights + y * taps;
+        if (taps == 2) blend_rows((const float *[]){lines[0], lines[1]}, (float[]){weights[0], weights[1]}, args->target + row * length, length, 2);
+        else blend_rows(lines, weights, args->target + row * length, length, taps);
+    }
+}

@@ -1,0 +1,113 @@
+// The recurrence of an LSTM, a GRU or a plain tanh layer. Sequences in a batch are independent, so tasks share them out.
+#include "../math.h"
+
+enum cell { LSTM, GRU, GRU_LINEAR_BEFORE_RESET, TANH };
+enum { ROWS = REGISTERS / 8 };  // Sequences that share one pass over the weights.
+
+struct rnn {
+    const float *gates, *weights, *first_state, *extra;
+    float *states, *memory;
+    word steps, batch, hidden, width, cell, is_reversed;
+};
+
+struct projection {
+    const float *states, *weights;  // [rows, hidden] and [hidden, width]
+    float *sums;                    // [rows, width]
+    word hidden, width;
+};
+
+INLINE void project_tile(struct projection p, word column, word left, int rows, int vectors) {
+    vfloat sums[ROWS][8];
+    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
+    for (word k = 0; k < p.hidden; k++)
+        UNROLL for (int v = 0; v < vectors; v++) {
+            vfloat weight = load_upto(p.weights + k * p.width + column + v * LANES, left);
+            UNROLL for (int r = 0; r < rows; r++) sums[r][v] = multiply_add(splat(p.states[r * p.hidden + k]), weight, sums[r][v]);
+        }
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int v = 0; v < vectors; v++) store_upto(p.sums + r * p.width + column + v * LANES, sums[r][v], left);
+}
+
+INLINE void project_rows(struct projection p, word column, word end, int rows, int vectors) {
+    for (; column + vectors * LANES <= end; column += vectors * LANES) project_tile(p, column, LANES, rows, vectors);
+    for (; column < end; column += LANES) project_tile(p, column, end - column, rows, 1);
+}
+
+// sums = states @ weights, for the columns from `begin` to `end`.
+static void project(struct projection p, word rows, word begin, word end) {
+    if (rows == ROWS) return project_rows(p, begin, end, ROWS, 4);
+    for (word r = 0; r < rows; r++, p.states += p.hidden, p.sums += p.width) project_rows(p, begin, end, 1, 8);
+}
+
+// One sequence at one step.
+struct moment {
+    const float *gates, *sums, *previous;
+    float *state;
+    word hidden;
+};
+
+INLINE vfloat gate(struct moment m, int which, word i) {
+    word at = which * m.hidden + i;
+    return load_upto(m.gates + at, m.hidden - i) + load_upto(m.sums + at, m.hidden - i);
+}
+
+static void advance_lstm(struct moment m, const float *old_memory, float *memory) {
+    for (word i = 0; i < m.hidden; i += LANES) {
+        word left = m.hidden - i;
+        vfloat kept = vsigmoid(gate(m, 1, i)) * load_upto(old_memory + i, left);
+        vfloat value = kept + vsigmoid(gate(m, 0, i)) * vtanh(gate(m, 2, i));
+        store_upto(memory + i, value, left);
+        store_upto(m.state + i, vsigmoid(gate(m, 3, i)) * vtanh(value), left);
+    }
+}
+
+// Leaves reset * previous in the state's place, until the state itself is known.
+static void reset_gru(struct moment m) {
+    for (word i = 0; i < m.hidden; i += LANES)
+        store_upto(m.state + i, vsigmoid(gate(m, 1, i)) * load_upto(m.previous + i, m.hidden - i), m.hidden - i);
+}
+
+static void advance_gru(struct moment m, const float *bias, bool resets_product) {
+    for (word i = 0; i < m.hidden; i += LANES) {
+        word left = m.hidden - i, at = 2 * m.hidden + i;
+        vfloat recurrent = load_upto(m.sums + at, left) + load_upto(bias + i, left), update = vsigmoid(gate(m, 0, i));
+        if (resets_product) recurrent *= vsigmoid(gate(m, 1, i));
+        vfloat candidate = vtanh(load_upto(m.gates + at, left) + recurrent);
+        store_upto(m.state + i, (1 - update) * candidate + update * load_upto(m.previous + i, left), left);
+    }
+}
+
+static void advance_tanh(struct moment m) {
+    for (word i = 0; i < m.hidden; i += LANES) store_upto(m.state + i, vtanh(gate(m, 0, i)), m.hidden - i);
+}
+
+static void run_sequences(const struct rnn *args, word first, word rows, float *sums) {
+    word hidden = args->hidden, width = args->width;
+    const float *previous = args->first_state + first * hidden;
+    for (word step = 0; step < args->steps; step++) {
+        word place = (args->is_reversed ? args->steps - 1 - step : step) * args->batch + first;
+        float *states = args->states + place * hidden;
+        struct moment moments[ROWS];
+        for (word r = 0; r < rows; r++)
+            moments[r] = (struct moment){args->gates + (place + r) * width, sums + r * width, previous + r * hidden, states + r * hidden, hidden};
+        project((struct projection){previous, args->weights, sums, hidden, width}, rows, 0, args->cell == GRU ? 2 * hidden : width);
+        if (args->cell == GRU) {
+            for (word r = 0; r < rows; r++) reset_gru(moments[r]);
+            project((struct projection){states, args->weights, sums, hidden, width}, rows, 2 * hidden, width);
+        }
+        for (word r = 0; r < rows; r++) {
+            word at = (first + r) * hidden;
+            if (args->cell == LSTM) advance_lstm(moments[r], (step ? args->memory : args->extra) + at, args->memory + at);
+            else if (args->cell == TANH) advance_tanh(moments[r]);
+            else advance_gru(moments[r], args->extra, args->cell == GRU_LINEAR_BEFORE_RESET);
+        }
+        previous = states;
+    }
+}
+
+// Scratch holds the sums of ROWS sequences.
+KERNEL(rnn, struct rnn) {
+    struct span part = share(task, args->batch);
+    for (word first = part.begin; first < part.end; first += ROWS)
+        run_sequences(args, first, min_word(ROWS, part.end - first), task->scratch);
+}
