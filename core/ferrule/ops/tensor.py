@@ -226,6 +226,6 @@ def elementwise(op: str, *operands: Any, **parameters: Any) -> Tensor:
     return Tensor(current().emit("map", [x.stored_like(order) for x in tensors], {"op": op, **parameters})[0], order)
 
 
-def node(kind: str, *inputs: Tensor | None, **attrs: Any) -> Tensor:
+def node(kind: str, /, *inputs: Tensor | None, **attrs: Any) -> Tensor:
     """A node of one output, on inputs in their own order. An input of None is left out."""
     return Tensor(current().emit(kind, [x.value for x in inputs if x is not None], attrs)[0])
