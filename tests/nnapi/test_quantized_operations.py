@@ -38,7 +38,7 @@ def test_convolution(config, dtype, kind, scheme, groups, outputs, geometry):
     net = Net()
     operands = weighted(net, dtype, (2, 7, 6, 6), (3, 2, 6 // groups, outputs), scheme)
     net.quantized(kind, operands, 0.13, zero(dtype, 5), groups=groups, **geometry)
-    net.check(config, steps=1)
+    net.check(config, steps=1, equal=0.93)
 
 
 @cases("scheme", ["same", "other", "per channel"])
@@ -46,7 +46,7 @@ def test_convolution(config, dtype, kind, scheme, groups, outputs, geometry):
 def test_matmul(config, dtype, scheme, clip):
     net = Net()
     net.quantized("matmul", weighted(net, dtype, (2, 9, 20), (20, 7), scheme), 0.11, zero(dtype, 5), clip)
-    net.check(config, steps=1)
+    net.check(config, steps=1, equal=0.93)
 
 
 def test_batched_matmul(config, dtype):

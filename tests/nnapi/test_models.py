@@ -1,0 +1,49 @@
+"""Real models agree with their home runtimes."""
+
+import pytest
+
+import ferrule
+from benchmarks import peers, zoo
+from benchmarks.agreement import disagreement
+from tests.models.support import zoo_inputs, zoo_path
+from tests.models.test_zoo import cut_before_softmax
+
+INTEGER_MODELS = ["mobilenet_v2_int8.tflite", "keyword_spotting_int8.tflite"]
+
+
+def run_as_one_model(file, inputs, config, **options):
+    with ferrule.load(file, backend="nnapi", fallback=False, config=config, **options) as session:
+        outputs = session.run(inputs)
+        assert {placed.backend for placed in session.placement()} == {"nnapi"}
+        assert session.stats()["programs_built"] == 1
+        return outputs, session.placement()
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v2.onnx", "mobilenet_v1_025.tflite", "deeplab_v3.tflite"])
+def test_a_float_model_is_one_nnapi_model(config, name):
+    file, inputs = zoo_path(name), zoo_inputs(name)
+    outputs, _ = run_as_one_model(file, inputs, config)
+    assert disagreement(outputs, peers.oracle(file)(inputs), "fp32") is None
+
+
+@pytest.mark.parametrize("name", INTEGER_MODELS)
+def test_an_integer_model_is_one_nnapi_model(config, name, tmp_path):
+    file, inputs = zoo_path(name), zoo_inputs(name)
+    cut, logits = cut_before_softmax(file, tmp_path)
+    ((result, expected),) = peers.oracle(file)(inputs).items()
+    outputs, placement = run_as_one_model(file, inputs, config, outputs=[logits, result])
+    assert disagreement({logits: outputs[logits]}, peers.oracle(cut)(inputs), "integer tflite") is None
+    assert outputs[result].argmax() == expected.argmax()
+    assert {placed.precision for placed in placement if placed.op == "quantized"} == {"int8"}
+    assert not {placed.op for placed in placement} & {"conv", "matmul", "pool", "softmax"}
+
+
+@pytest.mark.filterwarnings("ignore::ferrule.FallbackWarning")
+@pytest.mark.parametrize(
+    "name", ["ultraface_rfb.onnx", "ultraface_rfb.mnn", "ultraface_slim_int8.mnn", "ssd_mobilenet_v1_uint8.tflite"]
+)
+def test_a_detector_has_its_convolutions_on_nnapi(config, name):
+    file, inputs = zoo_path(name), zoo_inputs(name)
+    with ferrule.load(file, backend="nnapi", config=config) as session:
+        assert disagreement(session.run(inputs), peers.oracle(file)(inputs), zoo.MODELS[name].arithmetic) is None
+        assert {placed.backend for placed in session.placement() if placed.op in ("conv", "quantized")} == {"nnapi"}
