@@ -1,0 +1,72 @@
+"""Holds whatever a backend accepts to the reference. What it declines is skipped, with its reason."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import pytest
+
+from ferrule import InputError, ops
+from ferrule.runtime.devices import Devices
+from ferrule.settings import load_settings
+from ferrule.testing import graph_cases, layer_cases, map_cases, movement_cases, quantized_cases  # noqa: F401
+from ferrule.testing.case import CASES, Case
+from ferrule.testing.harness import assert_agrees, check_case, runner_for, skip_if_declined
+
+
+@pytest.fixture(scope="module")
+def backend(request: pytest.FixtureRequest) -> str:
+    name = request.config.getoption("--backend", None)
+    if not name:
+        pytest.exit("Name the backend to test: pytest --pyargs ferrule.testing --backend NAME", returncode=4)
+    return name
+
+
+@pytest.fixture(scope="module")
+def devices(backend: str) -> Iterator[Devices]:
+    with closing(Devices(load_settings(backend=[backend, "reference"], fallback=False))) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def oracle() -> Devices:
+    return Devices(load_settings(backend="reference"))
+
+
+@pytest.mark.parametrize("case", CASES, ids=[case.name for case in CASES])
+def test_agrees_with_the_reference(case: Case, devices: Devices, oracle: Devices) -> None:
+    check_case(case, devices, oracle)
+
+
+@pytest.mark.parametrize("index", [4, -5, 2**31 - 1, 2**32 + 1])
+@pytest.mark.parametrize("kind", ["gather", "scatter"])
+def test_refuses_an_index_out_of_range_and_recovers(kind: str, index: int, devices: Devices, backend: str) -> None:
+    def function(x: Any, rows: Any) -> Any:
+        return ops.take(x, rows) if kind == "gather" else ops.scatter(x, rows, x[:2])
+
+    x = np.arange(12, dtype=np.float32).reshape(4, 3)
+    good, bad = (np.array([3, row], np.int32 if index < 2**31 else np.int64) for row in (2, index))
+    with closing(runner_for(function, [[x, good]], devices)) as runner:
+        skip_if_declined(runner, [x, good], backend)
+        with pytest.raises(InputError):
+            runner.run([x, bad])
+        assert_agrees(runner.run([x, good])[0], x[[3, 2]] if kind == "gather" else x[[0, 1, 1, 0]], 0)
+
+
+def test_a_name_from_the_model_stays_text(devices: Devices, backend: str) -> None:
+    name = '*/ "\n#error \\ %s {0} \x00 ../é'
+
+    def function(x: Any) -> Any:
+        with ops.named(name, "MatMul"):
+            return ops.relu(ops.matmul(x, ops.tensor(np.eye(3, dtype=np.float32))))
+
+    x = np.array([[-1, 2, 3]], np.float32)
+    with closing(runner_for(function, [[x]], devices)) as runner:
+        skip_if_declined(runner, [x], backend)
+        times: list[Any] = []
+        assert_agrees(runner.run([x], times=times)[0], np.maximum(x, 0), 0)
+        assert {node for step in times for node in step.nodes} == {name}
+        assert all(step.seconds >= 0 for step in times)
