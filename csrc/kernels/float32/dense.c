@@ -43,6 +43,7 @@ void dense_band(const struct layer *layer, const struct band *band) {
         .k = down->size * across->size * inputs,
         .panel = layer->panel,
         .epilogue = &layer->epilogue,
+        .distant = !y->ring && y->image_stride * (word)sizeof(float) > cache_bytes / 2,
     };
     const struct span panels = part_of(divide_up(product.n, product.panel), band->part, band->parts);
 
@@ -93,5 +94,30 @@ void dense_band(const struct layer *layer, const struct band *band) {
             product.row = band->first_pixel + (band->rows.begin + i) * y->width;
             multiply(&product, panels);
         }
+    }
+}
+
+// A transposed convolution whose windows tile the output. Each input pixel gives a run of neighbouring output pixels, so
+// an output row is one product, with the weights of one row of the window. The output's pixels have no gaps.
+void spread_band(const struct layer *layer, const struct band *band) {
+    const struct image *y = &band->y;
+    const word columns = layer->across.size * y->channels;
+    struct epilogue in_registers = layer->epilogue;  // Its bias is as long as a run.
+    in_registers.count = 0;
+    for (word row = band->rows.begin; row < band->rows.end; row++) {
+        struct product product = {
+            .a = row_of(&band->x, row / layer->down.size),
+            .a_pitch = band->x.pitch,
+            .b = layer->weights + row % layer->down.size * packed_floats(band->x.channels, columns),
+            .c = row_of(y, row),
+            .c_pitch = columns,
+            .m = band->x.width,
+            .n = columns,
+            .k = band->x.channels,
+            .panel = layer->panel,
+            .epilogue = &in_registers,
+        };
+        multiply(&product, (struct span){0, divide_up(columns, layer->panel)});
+        finish_block(&layer->epilogue, product.c, y->pitch, y->width, y->channels, band->first_pixel + row * y->width, 0);
     }
 }

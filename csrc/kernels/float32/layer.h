@@ -17,13 +17,13 @@ struct window {
 };
 
 // The order is that of `LAYER_KINDS` in ferrule_cpu/float32/layers.py.
-enum layer_kind { DENSE, DEPTHWISE, MAX_POOL, AVERAGE_POOL };
+enum layer_kind { DENSE, DEPTHWISE, MAX_POOL, AVERAGE_POOL, SPREAD };
 
 struct layer {
     const float *weights;
     word kind;
     struct window down, across;
-    word groups, panel;  // For DENSE.
+    word groups, panel;  // For DENSE and SPREAD.
     word counted[2][2];  // For AVERAGE_POOL: the padding, before and after each axis, that counts as taps.
     struct epilogue epilogue;
 };
@@ -64,5 +64,6 @@ INLINE struct span channels_of(const struct band *band) {
 }
 
 void dense_band(const struct layer *layer, const struct band *band);
+void spread_band(const struct layer *layer, const struct band *band);
 void depthwise_band(const struct layer *layer, const struct band *band);
 void pool_band(const struct layer *layer, const struct band *band);

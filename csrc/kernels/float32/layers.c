@@ -33,6 +33,11 @@ static struct image image_at(const struct image *image, word index, float *scrat
     return one;
 }
 
+static struct span rows_read(const struct layer *layer, struct span rows) {
+    if (layer->kind == SPREAD) return (struct span){rows.begin / layer->down.size, divide_up(rows.end, layer->down.size)};
+    return reach(&layer->down, rows);
+}
+
 // Computes those of `rows` that are still missing, each band after the rows that it reads.
 static void produce(struct cursor *cursors, word index, struct span rows) {
     struct cursor *cursor = &cursors[index];
@@ -42,9 +47,10 @@ static void produce(struct cursor *cursors, word index, struct span rows) {
     for (word top = max_word(rows.begin, cursor->done); top < end; top = cursor->done = band->rows.end) {
         band->rows = (struct span){top, min_word(top + cursor->stage->band, end)};
         if (ring) band->rows.end = min_word(band->rows.end, (top / ring + 1) * ring);
-        if (index) produce(cursors, index - 1, reach(&layer->down, band->rows));
+        if (index) produce(cursors, index - 1, rows_read(layer, band->rows));
         if (layer->kind == DENSE) dense_band(layer, band);
         else if (layer->kind == DEPTHWISE) depthwise_band(layer, band);
+        else if (layer->kind == SPREAD) spread_band(layer, band);
         else pool_band(layer, band);
     }
 }

@@ -5,7 +5,7 @@ enum { MOST_DEPTH = 512, FEW_ROWS = 48 };
 
 static word rows_per_block(const struct product *p, word depth, word columns) {
     // Small weights stay in the cache, so take few rows at a time, and read and write each row once.
-    if (p->k * columns * (word)sizeof(float) <= cache_bytes / 4) return p->n <= p->panel && !p->epilogue->count ? p->m : FEW_ROWS;
+    if (p->k * columns * (word)sizeof(float) <= cache_bytes / 4) return p->m < 2 * FEW_ROWS ? p->m : FEW_ROWS;
     word most = max_word(FEW_ROWS, cache_bytes * 3 / 8 / (word)sizeof(float) / depth);
     return divide_up(p->m, divide_up(p->m, most));
 }
@@ -18,8 +18,8 @@ void multiply(const struct product *p, struct span panels) {
     const word block = rows_per_block(p, depth, end - begin);
     const bool streamed = p->k * (end - begin) * (word)sizeof(float) > cache_bytes / 4;
 
-    for (word top = 0; top < p->m; top += block) {
-        word rows = min_word(block, p->m - top);
+    for (word top = 0, rows; top < p->m; top += rows) {
+        rows = p->m - top < block + block / 4 ? p->m - top : block;
         for (word k = 0; k < p->k; k += depth) {
             bool first = k == 0, last = k + depth >= p->k;
             for (word left = begin; left < end; left += p->panel) {
@@ -31,6 +31,7 @@ void multiply(const struct product *p, struct span panels) {
                     .depth = min_word(depth, p->k - k),
                     .columns = columns,
                     .bias = first && epilogue->bias ? epilogue->bias + p->column + left : NULL,
+                    .distant = first && p->distant,
                     .activation = last ? &epilogue->activation : NULL,
                 };
                 if (p->offsets) {
@@ -53,6 +54,12 @@ void multiply(const struct product *p, struct span panels) {
                     word next_width = round_up(min_word(p->panel, end - next_left), LANES);
                     strip.upcoming = p->b + next_left * p->k + next_k * next_width;
                     strip.upcoming_bytes = min_word(depth, p->k - next_k) * next_width * (word)sizeof(float);
+                } else if (!p->offsets && top + rows < p->m) {
+                    // The weights are in the cache, so each panel fetches its share of the next rows.
+                    word floats = min_word(block, p->m - top - rows) * p->a_pitch;
+                    struct span part = part_of(floats, left / p->panel - panels.begin, panels.end - panels.begin);
+                    strip.upcoming = p->a + (top + rows) * p->a_pitch + part.begin;
+                    strip.upcoming_bytes = (part.end - part.begin) * (word)sizeof(float);
                 }
                 multiply_strip(&strip, rows);
                 if (last) finish_block(epilogue, strip.c, p->c_pitch, rows, columns, p->row + top, p->column + left);
@@ -129,6 +136,7 @@ KERNEL(matmul, struct matmul) {
             .panel = args->panel,
             .epilogue = &args->epilogue,
             .row = row,
+            .distant = args->m * args->n * (word)sizeof(float) > cache_bytes / 2,
         };
         multiply(&product, panels);
         row += product.m;

@@ -17,6 +17,7 @@ struct product {
     word m, n, k, panel;
     const struct epilogue *epilogue;
     word row, column;  // Where `c` is in what the epilogue sees.
+    bool distant;      // As in `struct strip`.
 };
 
 // Computes the columns of some panels.

@@ -31,6 +31,16 @@ INLINE void multiply_tiles(int height, int vectors, bool half, bool gathered, co
         UNROLL for (int i = 0; i < height; i++) halves[i] = _mm512_castps512_ps256(sums[i * vectors + vectors - 1]);
 #endif
 
+        if (strip->distant) {
+            const word c_pitch = strip->c_pitch, addend_pitch = strip->addend_pitch;
+            for (int i = 0; i < height; i++) {
+                UNROLL for (int j = 0; j < vectors * LANES; j += CACHE_LINE / sizeof(float)) {
+                    __builtin_prefetch(strip->c + (top + i) * c_pitch + j, 1, 2);
+                    if (strip->addend) __builtin_prefetch(strip->addend + (top + i) * addend_pitch + j, 0, 2);
+                }
+            }
+        }
+
         const float *b = strip->b;
         const int32_t *offsets = strip->offsets;
         const word depth = strip->depth, step = prefetch->step;

@@ -21,6 +21,7 @@ struct strip {
     const float *addend;                  // A residual, or the sums over earlier depths.
     const struct activation *activation;  //
     word addend_pitch;
+    bool distant;  // Whether `c` and `addend` are likely to be outside the cache, and so worth fetching early.
     // Memory that a later strip will read. It is fetched a little at each step, so that the wait overlaps the arithmetic.
     const void *upcoming;
     word upcoming_bytes;

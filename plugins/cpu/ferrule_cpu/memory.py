@@ -66,7 +66,7 @@ class Weights:
         self._allocated = 0
 
     def zeros(self, floats: int) -> np.ndarray:
-        """Room for packed weights. Those of a large model lie one after another, in the order in which they are read."""
+        """Room for packed weights. Those of a large model lie one after another, in the order of their use."""
         size = -(-floats * 4 // ALIGNMENT) * ALIGNMENT
         self._allocated += size
         if self._allocated < HUGE_PAGE // 2:

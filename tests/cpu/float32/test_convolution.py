@@ -8,6 +8,7 @@ from tests.cpu.float32.nets import RELU, RELU6, Net
 
 # Winograd's transforms cancel large terms. Whole models must agree within 1e-4.
 WINOGRAD = 2e-5
+UNPADDED = ((0, 0), (0, 0))
 
 
 def random_window(random, size, largest=5):
@@ -91,6 +92,15 @@ def test_random_transposed_convolutions(device):
         net.check(device, net.add("map", y, net.tensor(y.shape), op="add") if seed % 2 else y)
 
 
+@pytest.mark.parametrize("size", [(1, 1), (2, 2), (3, 1), (2, 4)])
+@pytest.mark.parametrize("outputs", [1, 24, 50])
+def test_a_transposed_convolution_whose_windows_tile_is_one_step(device, size, outputs):
+    net = Net()
+    y = net.conv(net.tensor([2, 9, 30, 7]), outputs, size, size, pads=UNPADDED, kind="conv_transpose")
+    y = net.add("map", net.add("map", y, **RELU), net.tensor([1, 1, 1, outputs]), op="mul")
+    assert net.check(device, y) == ["layers"]
+
+
 @pytest.mark.parametrize("op", ["max", "average"])
 def test_pools(device, op):
     for seed, (size, stride, dilation, pad) in enumerate(itertools.product([2, 3, 5], [1, 2, 3], [1, 2], [0, 1])):
@@ -109,7 +119,7 @@ def test_random_chains(device, monkeypatch):
     for seed in range(60):
         net = Net(seed)
         y = net.tensor(list(map(int, net.random.integers([1, 5, 5, 2], [3, 50, 60, 20]))))
-        for choice in net.random.integers(0, 5, 4):
+        for choice in net.random.integers(0, 6, 4):
             if choice == 0:
                 y = net.conv(y, int(net.random.integers(2, 40)))
                 y = net.add("map", y, net.tensor(y.shape), op="add")
@@ -119,6 +129,11 @@ def test_random_chains(device, monkeypatch):
                 y = net.add("map", net.conv(y, 10, **random_window(net.random, y.shape[1:3], 3)), op="silu")
             elif choice == 3:
                 y = net.depthwise(y, **random_window(net.random, y.shape[1:3]))
+            elif choice == 4 and y.size < 20_000:
+                y = net.conv(
+                    y, 3 + seed % 9, (2 + seed % 2, 2), (2 + seed % 2, 2), pads=UNPADDED, kind="conv_transpose"
+                )
+                y = net.add("map", y, net.tensor(y.shape), op="add")
             else:
                 y = net.pool(y, "max", 3, 1 + seed % 2, pads=((1, 1), (1, 1)))
         assert net.check(device, y, tolerance=1e-5) == ["layers"]

@@ -80,8 +80,8 @@ def test_epilogues_that_broadcast(device, operand, channels):
 def test_results_are_written_into_their_concat(device):
     net = Net()
     x = net.tensor([2, 12, 12, 32])
-    parts = [net.conv(x, 5), net.conv(x, 33, 3), net.depthwise(x), net.add("map", x, op="exp"), x, net.conv(x, 1)]
-    parts.append(net.add("map", net.conv(x, 1), net.tensor([2, 1, 1, 3]), op="mul"))
+    parts = [net.conv(x, 9), net.conv(x, 33, 3), net.depthwise(x), net.add("map", x, op="exp"), x]
+    parts.append(net.add("map", net.conv(x, 1), net.tensor([2, 1, 1, 11]), op="mul"))
     kernels = net.check(device, net.add("concat", *parts, axis=3), tolerance=2e-5)
     assert len(kernels) == len(parts) + 1
 

@@ -21,6 +21,30 @@ def is_depthwise(node: Node) -> bool:
     return node.inputs[1].shape[2] == 1 and node.inputs[1].shape[3] == node.attrs["groups"] > 1
 
 
+def is_spread(node: Node) -> bool:
+    """Whether a node is a transposed convolution whose windows tile its output."""
+    attrs = node.attrs
+    if node.kind != "conv_transpose" or any(value.data is None for value in node.inputs[1:]) or attrs["groups"] != 1:
+        return False
+    plain = set(attrs["dilations"]) == {1} and not any(map(any, attrs["pads"]))
+    return plain and node.inputs[1].shape[:2] == tuple(attrs["strides"])
+
+
+def _spread_layer(plan: Plan, unit: Unit) -> Layer:
+    x, weights, *biases = unit.node.inputs
+    (height, width, inputs, outputs), data = weights.shape, plan.constant(weights)
+    panel = panel_width(plan, width * outputs)
+    packed = plan.packed(
+        weights,
+        ("spread", panel),
+        lambda: pack_constant(plan, data.swapaxes(1, 2).reshape(height, inputs, -1), panel),
+    )
+    epilogue = Epilogue(unit, in_sums=False)
+    if biases:
+        epilogue.bias = plan.packed(biases[0], ("tiled", width), lambda: np.tile(plan.constant(biases[0]), width))
+    return Layer("spread", x.shape, unit.node.output.shape, Window(height), Window(width), epilogue, packed, 1, panel)
+
+
 def _is_product(unit: Unit) -> bool:
     node = unit.node
     if node.kind != "conv" or unit.view or node.attrs["groups"] != 1 or node.inputs[1].shape[:2] != (1, 1):
@@ -30,6 +54,8 @@ def _is_product(unit: Unit) -> bool:
 
 def _layer(plan: Plan, unit: Unit) -> Layer:
     node, attrs = unit.node, unit.node.attrs
+    if node.kind == "conv_transpose":
+        return _spread_layer(plan, unit)
     x, shape = node.inputs[0], node.output.shape
     sizes = attrs["window"] if node.kind == "pool" else node.inputs[1].shape[:2]
     down, across = map(Window, sizes, attrs["strides"], attrs["dilations"], (pair[0] for pair in attrs["pads"]))
@@ -57,7 +83,7 @@ def _lower_run(plan: Plan, units: Sequence[Unit], layers: Sequence[Layer], final
         mine = units[start : start + len(chain)]
         start += len(chain)
         goal = final if start == len(units) else Target.of(mine[-1].output)
-        main = next((unit.node.kind for unit in mine if unit.node.kind == "conv"), "pool")
+        main = next((unit.node.kind for unit in mine if unit.node.kind != "pool"), "pool")
         plan.subject = (main, tuple(dict.fromkeys(name for unit in mine for name in unit.names)))
         if len(chain) == 1 and _is_product(mine[0]) and mine[0].node.inputs[1].data is not None:
             lower_product(plan, mine[0], goal)

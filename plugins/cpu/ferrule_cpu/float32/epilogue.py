@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ferrule.plugin import Node, Value
 from ferrule_cpu.float32.pointwise import Instruction, add_instruction, instruction_for, lower_maps
 from ferrule_cpu.float32.units import Target, Unit
-from ferrule_cpu.plan import Plan, float_word
+from ferrule_cpu.plan import Plan, Pointer, float_word
 
 _IDENTITY, _FLOORED, _CLAMPED, _GATED = range(4)
 _NO_ACTIVATION = (_IDENTITY, 0, 0, 0, 0, 0)
@@ -55,11 +55,11 @@ class Epilogue:
     `in_sums` says that the kernel adds a residual in registers, and `by_row` that it knows which row it is writing.
     """
 
-    __slots__ = ("_activation", "_bias", "_instructions", "_residual", "output", "rest")
+    __slots__ = ("_activation", "_instructions", "_residual", "bias", "output", "rest")
 
     def __init__(self, unit: Unit, in_sums: bool = True, by_row: bool = True) -> None:
         node = unit.node
-        self._bias = node.inputs[2] if len(node.inputs) > 2 else None
+        self.bias: Pointer = node.inputs[2] if len(node.inputs) > 2 else None
         self._residual: Value | None = None
         self.output = node.outputs[0]
         shape = self.output.shape
@@ -84,7 +84,7 @@ class Epilogue:
 
     def add_to_step(self, plan: Plan) -> None:
         shape = self.output.shape
-        plan.extend((self._bias, self._residual), (shape[-1], *self._activation, len(self._instructions)))
+        plan.extend((self.bias, self._residual), (shape[-1], *self._activation, len(self._instructions)))
         for instruction in self._instructions:
             strides = _strides(instruction.operand, shape, True)
             assert strides

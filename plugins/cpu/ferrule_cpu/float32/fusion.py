@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ferrule.plugin import Graph, Node, Value
-from ferrule_cpu.float32.convolution import is_depthwise, lower_transposed, lower_windows
+from ferrule_cpu.float32.convolution import is_depthwise, is_spread, lower_transposed, lower_windows
 from ferrule_cpu.float32.matmul import lower_product
 from ferrule_cpu.float32.pointwise import Instruction, can_follow, is_pointwise, lower_maps, run_instructions
 from ferrule_cpu.float32.units import Target, Unit, all_float32
 from ferrule_cpu.plan import Plan
 from ferrule_cpu.rules import Lowering, lowers, rule_for
 
-_WINDOWED = ("conv", "pool")
+_FEW_CHANNELS = 8
 
 
 class Group(NamedTuple):
@@ -40,7 +40,11 @@ def _leads_unit(node: Node) -> bool:
         return all_float32(node)
     if node.kind == "conv_transpose" and node.inputs[1].data is None:
         return False
-    return node.kind in (*_WINDOWED, "conv_transpose") and len(node.output.shape) == 4 and all_float32(node)
+    return node.kind in ("conv", "conv_transpose", "pool") and len(node.output.shape) == 4 and all_float32(node)
+
+
+def _is_layer(node: Node) -> bool:
+    return node.kind in ("conv", "pool") or is_spread(node)
 
 
 def _lower_units(plan: Plan, units: Sequence[Unit], target: Target) -> None:
@@ -51,10 +55,10 @@ def _lower_units(plan: Plan, units: Sequence[Unit], target: Target) -> None:
         lower_product(plan, unit, target)
     elif kind == "map":
         lower_maps(plan, [unit.node, *unit.maps], unit.node.inputs[0], target)
-    elif kind == "conv_transpose":
-        lower_transposed(plan, unit, target)
-    else:
+    elif _is_layer(unit.node):
         lower_windows(plan, units, target)
+    else:
+        lower_transposed(plan, unit, target)
 
 
 @lowers("map", "matmul", "conv", "conv_transpose", "pool", when=_leads_unit, tuned=True)
@@ -90,7 +94,7 @@ def _unit_from(graph: Graph, node: Node, taken: set[Node]) -> Unit:
 
 def _next_window(graph: Graph, value: Value) -> Node | None:
     reader = graph.sole_consumer(value)
-    if not reader or reader.kind not in _WINDOWED or reader.inputs[0] is not value or not _leads_unit(reader):
+    if not reader or reader.inputs[0] is not value or not _leads_unit(reader) or not _is_layer(reader):
         return None
     return reader if all(other.data is not None for other in reader.inputs[1:]) else None
 
@@ -99,7 +103,8 @@ def _concat_of(graph: Graph, value: Value) -> Node | None:
     reader = graph.sole_consumer(value)
     if not reader or reader.kind != "concat" or reader.inputs.count(value) != 1:
         return None
-    return reader if reader.attrs["axis"] == len(value.shape) - 1 else None
+    # Elementwise work on a few channels is faster as one long row, which it is not inside a concat.
+    return reader if reader.attrs["axis"] == len(value.shape) - 1 and value.shape[-1] >= _FEW_CHANNELS else None
 
 
 def find_groups(graph: Graph) -> list[Group]:
@@ -112,10 +117,10 @@ def find_groups(graph: Graph) -> list[Group]:
         if node in taken or not _leads_unit(node):
             continue
         units = [_unit_from(graph, node, taken)]
-        while node.kind in _WINDOWED and (following := _next_window(graph, units[-1].output)):
+        while _is_layer(node) and (following := _next_window(graph, units[-1].output)):
             units.append(_unit_from(graph, following, taken))
         result = units[-1].output
-        if concat := _concat_of(graph, result):
+        if concat := None if is_spread(units[-1].node) else _concat_of(graph, result):
             placed.setdefault(concat, []).append(concat.inputs.index(result))
         numbered = [(place[u.node], [place[m] for m in u.maps], place[u.view] if u.view else None) for u in units]
         last = place[graph.producers[result]]

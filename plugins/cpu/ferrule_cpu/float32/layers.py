@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from ferrule.plugin import Value
@@ -12,7 +13,7 @@ from ferrule_cpu.float32.matmul import round_up, task_grid
 from ferrule_cpu.float32.units import Target
 from ferrule_cpu.plan import Plan, Pointer
 
-LAYER_KINDS = {"dense": 0, "depthwise": 1, "max": 2, "average": 3}
+LAYER_KINDS = {"dense": 0, "depthwise": 1, "max": 2, "average": 3, "spread": 4}
 MOST_LAYERS = 16
 
 #: A band of a chain has at least this many pixels, which is enough for its tiles to be full.
@@ -67,6 +68,8 @@ class Layer:
     @property
     def depth(self) -> int:
         """The terms in each output's sum."""
+        if self.kind == "spread":
+            return self.x_shape[3]
         return self.down.size * self.across.size * (self.x_shape[3] // self.groups if self.kind == "dense" else 1)
 
     @property
@@ -84,7 +87,10 @@ class Layer:
     @property
     def ring_rows(self) -> int:
         """The rows of its input that the layer needs at once, in a chain."""
-        return min(self.x_shape[1], self.down.reach(self.chained_band))
+        return min(self.x_shape[1], self.rows_read(self.chained_band))
+
+    def rows_read(self, rows: int) -> int:
+        return -(-(rows - 1) // self.down.size) + 1 if self.kind == "spread" else self.down.reach(rows)
 
     def scratch(self, band: int) -> int:
         """The bytes that the layer's C function uses for a band of this many rows."""
@@ -115,7 +121,7 @@ def run_layer(plan: Plan, layer: Layer, x: Image, y: Image) -> None:
         tasks = min(plan.threads, plan.tasks(batch * height * vectors, 2 * width * layer.depth))
         # On a small image the products on either side share out channels, and a thread should read what it wrote.
         by_channel = batch * height * width < channels or batch * height < tasks
-        down, across = (1, min(tasks, vectors)) if by_channel else (tasks, 1)
+        down, across = (1, min(tasks, vectors)) if by_channel and layer.kind != "spread" else (tasks, 1)
     plan.step("layers", down * across, (), (1, batch, height, across, 0), layer.scratch(band))
     plan.extend([x.pointer], (*x.shape[1:], *x.strides, 0, 0))
     _add_stage(plan, layer, y, band)
@@ -123,8 +129,8 @@ def run_layer(plan: Plan, layer: Layer, x: Image, y: Image) -> None:
 
 def run_chain(plan: Plan, layers: Sequence[Layer], x: Image, y: Image) -> None:
     rings, used = [], 0
-    for layer, reader in zip(layers, layers[1:]):
-        pitch = round_up(layer.shape[3], plan.lanes)
+    for layer, reader in pairwise(layers):
+        pitch = layer.shape[3] if layer.kind == "spread" else round_up(layer.shape[3], plan.lanes)
         image = Image(None, layer.shape, (0, layer.shape[2] * pitch, pitch, 1))
         rings.append((image, (reader.ring_rows, used)))
         used += round_up(reader.ring_rows * image.strides[1], 16)
@@ -140,7 +146,7 @@ def _pays_to_chain(plan: Plan, layers: Sequence[Layer]) -> bool:
     cache, threads = plan.kernels.cache_bytes, plan.threads
     batch, height = layers[-1].shape[:2]
     held = sum(layer.weight_bytes for layer in layers)
-    held += sum(layer.row_bytes * reader.ring_rows for layer, reader in zip(layers, layers[1:]))
+    held += sum(layer.row_bytes * reader.ring_rows for layer, reader in pairwise(layers))
     if len(layers) > MOST_LAYERS or held > cache * 5 // 8:
         return False
     # For one thread, in vector operations: the traffic that is saved, and the rows that a neighbour computes too.
@@ -148,7 +154,7 @@ def _pays_to_chain(plan: Plan, layers: Sequence[Layer]) -> bool:
     rows = -(-batch * height // threads)
     lost = (rows * threads / (batch * height) - 1) * height * layers[-1].row_bytes * layers[-1].depth * batch / threads
     for layer, reader in zip(layers[-2::-1], layers[:0:-1]):
-        rows = reader.down.reach(rows)
+        rows = reader.rows_read(rows)
         own = batch * layer.shape[1] / threads
         if batch % threads:
             repeated += max(0, rows - own) * layer.row_bytes * layer.depth * (0.5 if threads == 2 else 1)
