@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Builder:
         self._nodes_left = max_nodes
         self._views: dict[tuple[Any, ...], Value] = {}
 
-    def __enter__(self) -> Builder:
+    def __enter__(self) -> Self:
         self._token = _active.set(self)
         return self
 

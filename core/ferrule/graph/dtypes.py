@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 BOOL = np.dtype(np.bool_)
@@ -29,6 +31,7 @@ def is_half(dtype: np.dtype) -> bool:
 
 def bounds(dtype: np.dtype) -> tuple[float, float]:
     """The lowest and the highest finite value."""
+    info: Any
     if is_native(dtype):
         info = np.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
     else:

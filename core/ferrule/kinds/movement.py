@@ -47,8 +47,8 @@ class View(Kind):
             return [x.transpose(attrs["perm"])]
         if op == "broadcast":
             return [np.broadcast_to(x, shape)]
-        stepped = x[(*(slice(start, None, step) for start, step in zip(attrs["starts"], attrs["steps"])), ...)]
-        return [stepped[(*map(slice, shape), ...)]]
+        stepped = x[tuple(slice(start, None, step) for start, step in zip(attrs["starts"], attrs["steps"]))]
+        return [stepped[tuple(map(slice, shape))]]
 
 
 class Concat(Kind):

@@ -42,7 +42,7 @@ def window_attrs(
             (0, 0) if pads == "valid" else split_padding(max((size - 1) // s * s + covered - size, 0), pads)
             for size, covered, s in axes
         ]
-    return {"strides": strides, "dilations": dilations, "pads": tuple((dim(a), dim(b)) for a, b in pads)}
+    return {"strides": strides, "dilations": dilations, "pads": tuple(tuple(map(dim, pair)) for pair in pads)}
 
 
 def _windowed(kind: str, x: Tensor, weights: Tensor | None, bias: Tensor | None, attrs: dict[str, Any]) -> Tensor:

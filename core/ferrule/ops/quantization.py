@@ -128,4 +128,4 @@ class QuantizedKind(Composite):
         y = node(kind, *(dequantize(o.tensor, o.scale, o.zero_point) for o in operands), **attrs)
         if clip != (-math.inf, math.inf):
             y = clip_to(y, *clip)
-        return quantize(y, *output) if output else y
+        return quantize(y, output[0], output[1]) if output else y

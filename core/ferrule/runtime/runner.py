@@ -104,9 +104,8 @@ class Runner:
         if chosen is None:
             return None
         trace, plans = chosen
-        parts = [
-            part for planned in (*plans, *trace.stages[trace.early_stages + len(plans) :]) for part in planned.parts
-        ]
+        parts = [part for plan in plans for part in plan.parts]
+        parts += [part for stage in trace.stages[trace.early_stages + len(plans) :] for part in stage.parts]
         records = [record for part in parts for record in part.records]
         return records + [record for body in self._bodies.get(trace, ()) for record in body.placement() or ()]
 

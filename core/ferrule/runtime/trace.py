@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from ferrule.graph.builder import evaluate
 from ferrule.graph.ir import Graph, Node, Value, needed_nodes
 from ferrule.graph.symbolic import Sizes, Sym, is_symbolic
+from ferrule.runtime.arrays import for_kernels
 from ferrule.runtime.partition import Part
 from ferrule.runtime.template import Template
 from ferrule.runtime.tracer import Barrier, Results, Tracer, read
@@ -67,7 +66,8 @@ class Trace:
             for index, value in enumerate(self.inputs)
             if value.dtype.kind in "biu" and not is_symbolic(value.shape) and value.size <= _LARGEST_KEY_INPUT
         }
-        known, keys, count = {*small, *self.derived}, set(), 0
+        known, count = {*small, *self.derived}, 0
+        keys: set[int] = set()
         for stage in self.stages:
             if stage.barrier is None or any(node.kind == "host" for node in stage.graph.nodes):
                 break
@@ -124,4 +124,4 @@ def arrays_of(values: Sequence[Value], arrays: Arrays) -> list[Any]:
 
 def run_in_numpy(node: Node, arrays: Arrays) -> None:
     results = evaluate(node, arrays_of(node.inputs, arrays))
-    arrays.update((value.id, np.require(result, requirements="CA")) for value, result in zip(node.outputs, results))
+    arrays.update((value.id, for_kernels(result)) for value, result in zip(node.outputs, results))

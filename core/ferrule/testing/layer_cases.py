@@ -169,7 +169,7 @@ case("attention-all-keys-masked", _attention, *_QKV, exactly(np.full((1, 19), np
 case("attention-large", _attention, *[floats(1, 150, 2, 64)] * 3)
 
 
-def _rnn(gates: Tensor, h: Tensor, *c: Tensor, cell: str, **attrs: bool) -> list[Tensor]:
+def _rnn(gates: Tensor, h: Tensor, *c: Tensor, cell: str, **attrs: Any) -> list[Tensor]:
     hidden = h.shape[1]
     extra = [constant(floats(hidden))] if cell == "gru" else c
     return ops.rnn(cell, gates, weights(hidden, gates.shape[2]), h, *extra, **attrs)

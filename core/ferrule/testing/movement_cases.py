@@ -49,12 +49,12 @@ for mode in ("constant", "reflect", "symmetric", "edge", "wrap"):
 case("pad-with-infinity", partial(ops.pad, pads=[(1, 1)], value=-np.inf), floats(3))
 case("pad-uint8", partial(ops.pad, pads=[(1, 0), (2, 2)], value=200), integers(2, 3, low=0, dtype=np.uint8))
 
-for axis, dtype in [(0, np.int64), (1, np.int32), (2, np.int64)]:
+for axis, index_dtype in [(0, np.int64), (1, np.int32), (2, np.int64)]:
     case(
         label("gather", axis),
         partial(ops.take, axis=axis),
         floats(4, 4, 4),
-        integers(2, 3, low=-4, high=3, dtype=dtype),
+        integers(2, 3, low=-4, high=3, dtype=index_dtype),
     )
 case("gather-embeddings", lambda ids: ops.take(constant(floats(50, 33)), ids), integers(2, 7, low=0, high=49))
 case("gather-constant-indices", lambda x: ops.take(x, ops.tensor([2, 0, 2], np.int32), 1), floats(2, 3, 5))
