@@ -1,0 +1,1 @@
+from tests.isolation import isolated  # noqa: F401
