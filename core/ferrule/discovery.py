@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -78,7 +79,7 @@ def _auto(settings: Settings, already_open: set[str]) -> Iterator[tuple[str, Dev
         if device.info.kind in _ACCELERATORS and not device.info.emulated:
             yield name, device
         else:
-            device.close()
+            _discard(device)
     if "cpu" not in already_open:
         try:
             yield "cpu", open_backend("cpu", settings)
@@ -107,10 +108,17 @@ def _describe(backend: Backend, settings: Settings) -> BackendInfo:
         return BackendInfo(backend.name, False, error.reason, error.tried, error.fix, [])
     except ConfigError as error:
         return BackendInfo(backend.name, False, str(error), [], "Correct that setting.", [])
+    info = BackendInfo(backend.name, True, None, list(device.tried), None, [device.info, *device.others])
+    _discard(device)
+    return info
+
+
+def _discard(device: Device) -> None:
+    """Close a device that was opened only to look at it. Its failure must not stop the others."""
     try:
-        return BackendInfo(backend.name, True, None, list(device.tried), None, [device.info, *device.others])
-    finally:
         device.close()
+    except Exception as error:
+        warnings.warn(f"The device {device.info.name!r} failed to close: {error!r}", RuntimeWarning, stacklevel=2)
 
 
 def _all_backends(settings: Settings) -> dict[str, Backend]:

@@ -128,7 +128,7 @@ def load_plugin(entry: metadata.EntryPoint, settings: Settings) -> list[Backend]
 
 
 def _checked_version(backend: Backend, package: str) -> Backend:
-    needed = getattr(backend, "api_version", 1)
+    needed = backend.api_version
     if needed <= API_VERSION:
         return backend
     reason = f"its plugin was built for plugin API version {needed}, and this Ferrule has version {API_VERSION}"

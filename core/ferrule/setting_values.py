@@ -97,4 +97,8 @@ def _path_text(value: Any) -> str:
         raise ValueError("expected a path")
     if not text.isprintable():
         raise ValueError("a path holds a control character; in TOML, put a path with backslashes in single quotes")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        raise ValueError("this locale cannot spell the path; set PYTHONUTF8=1") from None
     return text

@@ -168,6 +168,12 @@ def test_auto_prefers_cpu_to_pocl():
     assert preferred("auto") == ["cpu"]
 
 
+def test_a_device_that_fails_to_close_stops_no_listing(install):
+    install("acme", plugin(on_open="device.close = lambda: 1 / 0"))
+    with pytest.warns(RuntimeWarning, match="failed to close"):
+        assert listing()["cpu"].available
+
+
 def test_a_failure_closes_what_was_opened(install):
     install("acme", plugin())
     with pytest.raises(BackendUnavailable):

@@ -6,11 +6,13 @@ import json
 import os
 import platform
 from collections.abc import Iterator
-from dataclasses import asdict
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from ferrule.cli import options
+from ferrule.cli.display import print_json, printable
 
 if TYPE_CHECKING:
     from ferrule.records import BackendInfo
@@ -22,21 +24,20 @@ _VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "OCL_ICD_", "OPENCL_VENDOR_PATH",
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON, for a bug report.")
+@options.as_json
 def doctor(as_json: bool) -> None:
-    """Say which backends work, why the others do not, and how to fix them."""
+    """Say which backends work, why the others do not, and how to fix them. --json is fit to attach to a bug report."""
     from ferrule.discovery import describe_backends
     from ferrule.libraries import forget_probes
     from ferrule.settings import load_settings
 
     settings = load_settings()
     forget_probes(settings)
-    backends = describe_backends(settings)
-    report = {"backends": [asdict(info) for info in backends], "settings": _settings(settings), "system": _system()}
+    report = {"backends": describe_backends(settings), "settings": _settings(settings), "system": _system()}
     if as_json:
-        click.echo(json.dumps(report, indent=2, default=str))
+        print_json(report)
         return
-    for line in _lines(backends, report):
+    for line in _lines(report):
         click.echo(line)
 
 
@@ -68,36 +69,31 @@ def _system() -> dict[str, Any]:
     }
 
 
-def _lines(backends: list[BackendInfo], report: dict[str, Any]) -> Iterator[str]:
-    for info in backends:
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    for info in report["backends"]:
         yield from _backend_lines(info)
     system = report["system"]
     absent = "" if system["settings_file_exists"] else ", which does not exist"
-    yield f"\n{click.style('Settings', bold=True)} (file: {_plain(system['settings_file'])}{absent})"
+    yield f"\n{click.style('Settings', bold=True)} (file: {printable(system['settings_file'])}{absent})"
     width = max(len(setting["name"]) for setting in report["settings"])
     for setting in report["settings"]:
         value = "unset" if setting["value"] is None else json.dumps(setting["value"], default=str, ensure_ascii=False)
-        yield _plain(f"  {setting['name']:{width}}  {value}  ({setting['source']})")
+        yield printable(f"  {setting['name']:{width}}  {value}  ({setting['source']})")
     yield f"\n{click.style('System', bold=True)}"
     yield f"  {system['platform']}; Python {system['python']} for {system['architecture']}"
-    yield _plain("  " + ", ".join(f"{name} {version}" for name, version in system["packages"].items()))
+    yield printable("  " + ", ".join(f"{name} {version}" for name, version in system["packages"].items()))
     for name, value in system["environment"].items():
-        yield _plain(f"  {name}={value}")
+        yield printable(f"  {name}={value}")
 
 
 def _backend_lines(info: BackendInfo) -> Iterator[str]:
     verdict = click.style("available", fg="green") if info.available else click.style("unavailable", fg="red")
-    reason = f": {_plain(info.reason)}" if info.reason else ""
-    yield f"{click.style(_plain(info.name), bold=True)} is {verdict}{reason}"
+    reason = f": {printable(info.reason)}" if info.reason else ""
+    yield f"{click.style(printable(info.name), bold=True)} is {verdict}{reason}"
     for position, device in enumerate(info.devices):
         notes = [device.kind, device.emulated and "emulated", device.version]
-        yield _plain(f"  {'also' if position else 'uses'}   {device.name} ({', '.join(str(n) for n in notes if n)})")
+        yield printable(f"  {'also' if position else 'uses'}   {device.name} ({', '.join(str(n) for n in notes if n)})")
     for attempt in info.tried:
-        yield _plain(f"  tried  {attempt.path}: {attempt.outcome}")
+        yield printable(f"  tried  {attempt.path}: {attempt.outcome}")
     if info.fix:
-        yield _plain(f"  fix    {info.fix}")
-
-
-def _plain(text: str) -> str:
-    """Names and messages come from drivers, and must not steer the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+        yield printable(f"  fix    {info.fix}")

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ferrule.libraries import folders
@@ -36,7 +37,7 @@ class Candidate:
 
 def find_libraries(
     settings: Settings,
-    entries: Iterable[str | os.PathLike[str]],
+    entries: Iterable[str | Path],
     *,
     patterns: Sequence[str],
     probe: Probe,
@@ -50,7 +51,7 @@ def find_libraries(
     that it loads changes, or a path in `watch`, or an environment variable that matches one of `variables`.
     """
     seen = set()
-    for entry in map(os.fspath, entries):
+    for entry in map(str, entries):
         try:
             paths = _expand(entry, patterns)
         except LibraryError as error:
