@@ -35,6 +35,10 @@ class Model(ABC):
     def tensors(self) -> list[str]:
         """The names of the tensors that nodes compute, in order. Any of them can be asked for as an output."""
 
+    def producer(self, tensor: str) -> str:
+        """The name of the node that computes one of `tensors()`. Many formats name a node after its output."""
+        return tensor
+
     @abstractmethod
     def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
         """Build the named tensors, in the layout that the file declares, with the op library.

@@ -63,6 +63,9 @@ class OnnxModel(Model):
     def tensors(self) -> list[str]:
         return [name for node in self.graph.nodes for name in node.outputs if name]
 
+    def producer(self, tensor: str) -> str:
+        return next((node.name for node in self.graph.nodes if tensor in node.outputs), tensor)
+
     def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
         given = {name: Boxed(x) if name in self.boxed else x for name, x in inputs.items()}
         items = Interpreter(self.functions).run(self.graph, given, outputs)
@@ -79,7 +82,7 @@ def read(data: bytes, path: Path | None, limits: Limits) -> Model:
         raise ModelError("it is not an ONNX, TFLite or MNN model, or it is cut short. Download it again") from None
     del data  # protobuf has its own copy
     check(proto.HasField("graph"), "it is not an ONNX, TFLite or MNN model, or it is cut short before its graph")
-    tensors = TensorReader(path and path.parent, limits.tensor_bytes)
+    tensors = TensorReader(path, limits.tensor_bytes)
     parser, opsets = Parser(tensors, limits.nodes), opsets_of(proto)
     check(opsets, "it names no operator set, so it is cut short or older than opset 7. Download or export it again")
     graph, functions = parser.graph(proto.graph, opsets), parser.functions(proto.functions, opsets)
@@ -91,6 +94,6 @@ def read_tensor(path: Path) -> tuple[str, np.ndarray]:
     """The name and the contents of a .pb file of one tensor, as ONNX's test data has them."""
     try:
         proto = TensorProto.FromString(path.read_bytes())
-        return proto.name, TensorReader(path.parent, Limits().tensor_bytes).dense(proto)
+        return proto.name, TensorReader(path, Limits().tensor_bytes).dense(proto)
     except (OSError, DecodeError, ModelError, ValueError) as error:
         raise ModelError(f"Cannot read {str(path)!r} as an ONNX tensor: {error}") from None
