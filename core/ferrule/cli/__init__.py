@@ -1,0 +1,58 @@
+"""The `ferrule` command."""
+
+from __future__ import annotations
+
+import warnings
+from importlib import import_module
+from typing import Any
+
+import click
+
+from ferrule.cli.display import printable
+from ferrule.errors import BackendUnavailable, FerruleError
+
+#: Each is a function of that name in a module of that name, imported when it is asked for.
+COMMANDS = ("doctor", "info", "run", "bench", "profile", "compare", "check", "cache")
+BAD_INPUT, BACKEND_UNAVAILABLE = 2, 3
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"ferrule.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """A user's mistake gets a message and an exit status, never a traceback."""
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: _complain("Warning", message)
+                return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly.
+        except OSError as error:
+            _complain("Error", f"{error.filename}: {error.strerror}" if error.filename else error)
+            ctx.exit(BAD_INPUT)
+        except MemoryError as error:
+            _complain("Error", f"Out of memory. {error}")
+            ctx.exit(BAD_INPUT)
+        except FerruleError as error:
+            _complain("Error", error)
+            ctx.exit(BACKEND_UNAVAILABLE if isinstance(error, BackendUnavailable) else BAD_INPUT)
+
+
+def _complain(label: str, message: object) -> None:
+    text = "\n".join(map(printable, str(message).split("\n")))
+    click.echo(f"{click.style(label, fg='red' if label == 'Error' else 'yellow', bold=True)}: {text}", err=True)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(None, "-V", "--version", package_name="ferrule", message="ferrule %(version)s")
+def main() -> None:
+    """Run, inspect and measure ONNX, TFLite and MNN models.
+
+    MODEL is a file or hf://owner/repo/path. Every command takes --json.
+
+    Exit status: 0 done; 1 a check or comparison failed; 2 bad usage, input or model; 3 backend unavailable.
+    """

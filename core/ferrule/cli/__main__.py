@@ -1,0 +1,3 @@
+from ferrule.cli import main
+
+main(prog_name="ferrule")

@@ -1,0 +1,35 @@
+"""How much arithmetic a model is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from ferrule.graph.ir import Node
+
+if TYPE_CHECKING:
+    from ferrule import Session
+
+
+def multiply_adds(session: Session, shapes: Mapping[str, Sequence[int]] | None = None) -> int:
+    """Those of convolutions, matrix products, attention and recurrent cells, computed directly."""
+    return sum(_of(node) for graph in session._graphs(shapes) for node in graph.nodes)
+
+
+def _of(node: Node) -> int:
+    quantized = node.kind == "quantized"
+    kind = node.attrs["kind"] if quantized else node.kind
+    operands = node.inputs[::3] if quantized else node.inputs
+    match kind:
+        case "conv":
+            return node.output.size * math.prod(operands[1].shape[:-1])
+        case "conv_transpose":
+            return math.prod(operands[0].shape[:-1]) * operands[1].size
+        case "matmul":
+            return node.output.size * operands[0].shape[-1]
+        case "attention":
+            return (operands[0].size + node.output.size) * operands[1].shape[1]
+        case "rnn":
+            return operands[0].size * operands[1].shape[0]
+    return 0

@@ -1,0 +1,141 @@
+"""From --input and --shape to a session's input arrays."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from ferrule.cli import pictures
+from ferrule.cli.display import shape_text
+from ferrule.cli.numbers import read_numbers
+from ferrule.errors import InputError
+from ferrule.records import TensorInfo
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Feeds:
+    """`shapes` is keyed by an input's name, a dimension's name, or "" for every input."""
+
+    files: Sequence[str] = ()
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    preprocessing: pictures.Preprocessing = field(default_factory=pictures.Preprocessing)
+
+    def paths(self) -> list[str]:
+        """Whatever could be the name of a file that is read."""
+        return [text.split("=", cut)[-1] for text in self.files for cut in range(text.count("=") + 1)]
+
+    def read(self, inputs: Sequence[TensorInfo], *, make_missing: bool) -> Arrays:
+        declared = {info.name: info for info in with_shapes(inputs, self.shapes)}
+        arrays: Arrays = {}
+        for text in self.files:
+            for name, array in self._read_file(text, declared).items():
+                if name in arrays:
+                    raise InputError(f"Input {name!r} is given twice.")
+                arrays[name] = array
+        missing = [info for name, info in declared.items() if name not in arrays]
+        if missing and not make_missing:
+            listed = ", ".join(f"{info.name} ({info.dtype} {shape_text(info.shape)})" for info in missing)
+            raise InputError(f"No --input NAME=FILE is given for {listed}.")
+        known = {
+            dimension: size
+            for name in arrays.keys() & declared.keys()
+            for dimension, size in zip(declared[name].shape or (), arrays[name].shape)
+            if isinstance(dimension, str)
+        }
+        generator = np.random.default_rng(0)
+        return arrays | {info.name: _made_up(_substituted(info, known), generator) for info in missing}
+
+    def _read_file(self, text: str, declared: Mapping[str, TensorInfo]) -> Arrays:
+        name = max((name for name in declared if text.startswith(f"{name}=")), key=len, default=None)
+        if name is None and "=" in text and not Path(text).exists():
+            raise InputError(f"The model has no input {text.partition('=')[0]!r}. Its inputs are {list(declared)}.")
+        file = Path(text if name is None else text[len(name) + 1 :]).expanduser()
+        suffix = file.suffix.lower()
+        stored = _load_numpy(file) if suffix in (".npy", ".npz") else None
+        if name is None and isinstance(stored, dict) and not len(stored) == len(declared) == 1:
+            return stored
+        if name is None and len(declared) != 1:
+            raise InputError(f"Say which input {file} is for, with --input NAME=FILE. The inputs are {list(declared)}.")
+        info = declared[next(iter(declared)) if name is None else name]
+        if stored is not None:
+            return {info.name: _member(file, stored, info.name)}
+        if info.shape is None:
+            raise _needs_shape(info)
+        if info.dtype.kind in "OSU":
+            raise InputError(f"{info.name!r} holds strings or sequences, so give it as a .npy file.")
+        if suffix in pictures.SUFFIXES:
+            return {info.name: pictures.read_picture(file, info.dtype, info.shape, info.name, self.preprocessing)}
+        return {info.name: read_numbers(file, info.dtype, info.shape, info.name)}
+
+
+def with_shapes(inputs: Sequence[TensorInfo], shapes: Mapping[str, tuple[int, ...]]) -> list[TensorInfo]:
+    """The inputs with the sizes from --shape. A dimension that has a name gets its size in the other inputs too."""
+    names = [info.name for info in inputs]
+    dimensions = sorted({size for info in inputs for size in info.shape or () if isinstance(size, str)})
+    known = {}
+    for key, sizes in shapes.items():
+        if key in dimensions and key not in names and len(sizes) == 1:
+            known[key] = sizes[0]
+        elif key and key not in names:
+            advice = f", and its named dimensions, which take one size, are {dimensions}" if dimensions else ""
+            raise InputError(f"--shape names {key!r}, but the model's inputs are {names}{advice}.")
+    given = {info.name: sizes for info in inputs if (sizes := shapes.get(info.name, shapes.get(""))) is not None}
+    for info in inputs:
+        known |= {name: size for name, size in zip(info.shape or (), given.get(info.name, ())) if isinstance(name, str)}
+    return [replace(i, shape=given[i.name]) if i.name in given else _substituted(i, known) for i in inputs]
+
+
+def is_fixed(info: TensorInfo) -> bool:
+    return info.shape is not None and all(isinstance(size, int) for size in info.shape)
+
+
+def _substituted(info: TensorInfo, known: Mapping[str, int]) -> TensorInfo:
+    if info.shape is None:
+        return info
+    return replace(info, shape=tuple(known.get(size, size) if isinstance(size, str) else size for size in info.shape))
+
+
+def _needs_shape(info: TensorInfo) -> InputError:
+    return InputError(f"{info.name!r} has shape {shape_text(info.shape)}. Fix it with --shape {info.name}=SIZE,SIZE...")
+
+
+def _made_up(info: TensorInfo, generator: np.random.Generator) -> np.ndarray:
+    """Random floats and bytes. Wider integers are mostly ids, masks and indices, for which 1 is the safest value."""
+    if not is_fixed(info):
+        raise _needs_shape(info)
+    shape = tuple(size for size in info.shape or () if isinstance(size, int))
+    if info.dtype.kind in "OSU":
+        raise InputError(f"{info.name!r} holds strings or sequences, which cannot be made up. Give --input.")
+    try:
+        if info.dtype in (np.int8, np.uint8):
+            return generator.integers(0, 256, shape, np.uint8).view(info.dtype)
+        if info.dtype.kind in "iub":
+            return np.ones(shape, info.dtype)
+        return np.asarray(generator.uniform(-1, 1, shape)).astype(info.dtype)
+    except ValueError:
+        raise InputError(f"{info.name!r} cannot have shape {shape_text(shape)}: it is too large.") from None
+
+
+def _load_numpy(file: Path) -> np.ndarray | Arrays:
+    with file.open("rb") as stream:
+        try:
+            stored = np.load(stream, allow_pickle=False)
+            return stored if isinstance(stored, np.ndarray) else {name: stored[name] for name in stored.files}
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            reason = "it is damaged, in another format, or holds Python objects" if "pickle" in str(error) else error
+            raise InputError(f"Cannot read {file} as numpy's: {reason}. Write it with numpy.save or savez.") from None
+
+
+def _member(file: Path, stored: np.ndarray | Arrays, name: str) -> np.ndarray:
+    if isinstance(stored, np.ndarray):
+        return stored
+    if name not in stored and len(stored) != 1:
+        raise InputError(f"{file} holds {list(stored)}, and none of them is named {name!r}.")
+    return stored[name] if name in stored else next(iter(stored.values()))

@@ -1,0 +1,128 @@
+"""`ferrule info`."""
+
+from __future__ import annotations
+
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import click
+
+import ferrule
+from ferrule.cli import display, options
+from ferrule.cli.arithmetic import multiply_adds
+from ferrule.cli.feeds import is_fixed, with_shapes
+from ferrule.readers import read_model
+from ferrule.readers.model import Model
+from ferrule.records import Placement
+from ferrule.settings import load_settings
+
+METADATA_WIDTH = 80
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What one backend makes of the model. `reason` says why there is no placement."""
+
+    name: str
+    available: bool
+    reason: str | None
+    placement: list[Placement] = field(default_factory=list)
+
+
+@click.command(short_help="Describe a model, and what each backend would take.")
+@options.model
+@options.shape
+@options.backend("Backends to ask, in place of all.")
+@options.precision
+@click.option("--signature", metavar="NAME", help="Which of a TFLite file's signatures to describe.")
+@options.as_json
+def info(
+    model: str, shapes: dict[str, tuple[int, ...]], backend: list[str] | None, as_json: bool, **loading: Any
+) -> None:
+    """Show MODEL's inputs, outputs, operators, weights and arithmetic, and what each backend takes or declines.
+
+    \b
+    ferrule info model.onnx --shape input=1,3,224,224
+    """
+    parsed = read_model(model, load_settings().limits, loading["signature"])
+    inputs = with_shapes(parsed.inputs, shapes)
+    arithmetic, verdicts = None, []
+    if all(map(is_fixed, inputs)):
+        sizes: dict[str, Any] = {tensor.name: tensor.shape for tensor in inputs}
+        with ferrule.load(model, backend="reference", fallback=True, **loading) as session:
+            arithmetic = multiply_adds(session, sizes)
+        unusable = {} if backend else {one.name: one.reason for one in ferrule.backends()}
+        for name in display.progress(backend or list(unusable), "Asking the backends"):
+            reason = unusable.get(name)
+            verdicts.append(Verdict(name, False, reason) if reason else _ask(name, model, sizes, loading))
+    if not as_json:
+        _show(parsed, arithmetic, verdicts)
+        return
+    display.print_json(
+        {
+            "format": parsed.format,
+            "inputs": parsed.inputs,
+            "outputs": parsed.outputs,
+            "metadata": parsed.metadata,
+            "operators": dict(parsed.operators().most_common()),
+            "weight_bytes": parsed.weight_bytes,
+            "multiply_adds": arithmetic,
+            "backends": verdicts,
+        }
+    )
+
+
+def _ask(name: str, model: str, shapes: dict[str, Any], loading: dict[str, Any]) -> Verdict:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ferrule.FallbackWarning)
+        try:
+            with ferrule.load(model, backend=name, fallback=True, **loading) as session:
+                return Verdict(name, True, None, session.placement(shapes))
+        except ferrule.DeviceError as error:
+            return Verdict(name, True, str(error))
+
+
+def _show(model: Model, arithmetic: int | None, verdicts: Sequence[Verdict]) -> None:
+    operators = model.operators()
+    facts = [
+        model.format.upper(),
+        f"{operators.total()} operators",
+        f"{display.bytes_text(model.weight_bytes)} of weights",
+    ]
+    if arithmetic is not None:
+        facts.append(f"{arithmetic / 1e6:,.{1 if arithmetic >= 1e6 else 6}f} million multiply-adds")
+    display.say(", ".join(facts), "bold")
+    display.say()
+    tensors = [("input", tensor) for tensor in model.inputs] + [("output", tensor) for tensor in model.outputs]
+    rows: list[Sequence[object]] = [[role, t.name, t.dtype, display.shape_text(t.shape)] for role, t in tensors]
+    display.table(None, ["", "Name", "dtype", "Shape"], rows)
+    display.table(None, ["Operator", ">Count"], operators.most_common())
+    if model.metadata:
+        cut = {
+            key: text[:METADATA_WIDTH] + "..." * (len(text) > METADATA_WIDTH) for key, text in model.metadata.items()
+        }
+        display.table(None, ["Metadata", "Value"], cut.items())
+    if arithmetic is None:
+        display.say("Fix the free dimensions with --shape to see the arithmetic and what each backend takes.")
+        return
+    display.table(None, ["Backend", "Takes"], [[verdict.name, _takes(verdict)] for verdict in verdicts])
+    for verdict in verdicts:
+        declined = defaultdict(list)
+        for record in verdict.placement:
+            if record.reason:
+                declined[record.op, record.backend, record.reason].append(record.node)
+        if declined:
+            rows = [[len(nodes), op, nodes[0], backend, reason] for (op, backend, reason), nodes in declined.items()]
+            display.table(f"Declined by {verdict.name}", [">Nodes", "Kind", "First", "Runs on", "Reason"], rows)
+
+
+def _takes(verdict: Verdict) -> str:
+    if verdict.reason:
+        return f"{'failed' if verdict.available else 'unavailable'}: {verdict.reason}"
+    offered = [record for record in verdict.placement if record.backend != "host"]
+    on_host = len(verdict.placement) - len(offered)
+    taken = sum(record.reason is None for record in offered)
+    return f"{taken} of {len(offered)} nodes" + (f", and {on_host} more run in Python" if on_host else "")

@@ -1,0 +1,83 @@
+"""Text files of numbers, as MNN's tools, numpy and spreadsheets write them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ferrule.cli.display import shape_text
+from ferrule.cli.files import read_text
+from ferrule.errors import InputError
+
+_COMMENT = re.compile(r"#[^\r\n]*")
+_WORD = re.compile(r"""[^\s,;|\[\]"']+""")
+_COMMA_IN_NUMBER = re.compile(r"\d,\d")
+_COMMA_ADVICE = "Commas separate numbers here: write decimals with a point, and no thousands separators."
+
+
+def read_numbers(file: Path, dtype: np.dtype, shape: Sequence[int | str | None], tensor: str) -> np.ndarray:
+    """The numbers in row-major order, however they are laid out in lines. Their count may settle one free size."""
+    text = _COMMENT.sub("", read_text(file)).replace("\N{MINUS SIGN}", "-")
+    words = _WORD.findall(text)
+    try:
+        numbers = np.array(words, np.float64)
+    except ValueError:
+        raise _bad_word(file, text, next(word for word in words if not _is_number(word)), "is not a number") from None
+    decimal_commas = "." not in text and bool(_COMMA_IN_NUMBER.search(text))
+
+    fixed = math.prod(size for size in shape if isinstance(size, int))
+    free = sum(not isinstance(size, int) for size in shape)
+    if free > 1:
+        raise InputError(f"{file} does not say which shape {tensor!r} has within {shape_text(shape)}. Give --shape.")
+    if free and decimal_commas and dtype.kind == "f":
+        raise InputError(f"The commas in {file} could be decimal commas. {_COMMA_ADVICE} If they do, give --shape.")
+    if not (len(words) and fixed and len(words) % fixed == 0 if free else len(words) == fixed):
+        needed = f"{'a multiple of ' if free else ''}{fixed}"
+        raise InputError(
+            f"{file} holds {len(words)} numbers, but {tensor!r} has shape {shape_text(shape)} and needs {needed}."
+            + (f" {_COMMA_ADVICE}" if decimal_commas and len(words) > fixed else "")
+        )
+    if (misfit := first_misfit(numbers, dtype)) is not None:
+        raise _bad_word(file, text, words[misfit], f"does not fit {tensor!r}, which is {dtype}")
+    if dtype.kind in "iu" and np.abs(numbers).max(initial=0) >= 2**53:
+        numbers = _exact_integers(file, words, dtype)
+    return numbers.astype(dtype).reshape([size if isinstance(size, int) else -1 for size in shape])
+
+
+def first_misfit(numbers: np.ndarray, dtype: np.dtype) -> int | None:
+    """The flat index of the first number that the dtype would change by more than a rounding error."""
+    if dtype.kind in "iub":
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        bad = (numbers != np.rint(numbers)) | (numbers < float(low)) | (numbers > float(high))
+    else:
+        with np.errstate(over="ignore"):
+            bad = np.isfinite(numbers) & ~np.isfinite(numbers.astype(dtype))
+    return int(bad.argmax()) if bad.any() else None
+
+
+def _exact_integers(file: Path, words: list[str], dtype: np.dtype) -> np.ndarray:
+    """A float64 would round these."""
+    from decimal import Decimal
+
+    integers = [int(Decimal(word)) for word in words]
+    if not np.iinfo(dtype).min <= min(integers) <= max(integers) <= np.iinfo(dtype).max:
+        raise InputError(f"{file} holds a number that does not fit {dtype}.")
+    return np.array(integers, dtype)
+
+
+def _is_number(word: str) -> bool:
+    try:
+        float(word)
+    except ValueError:
+        return False
+    return True
+
+
+def _bad_word(file: Path, text: str, word: str, problem: str) -> InputError:
+    line = next(number for number, line in enumerate(text.splitlines(), 1) if word in _WORD.findall(line))
+    advice = " Remove any heading, or start its line with #." if not _is_number(word) else ""
+    return InputError(f"{file}, line {line}: {word[:40]!r} {problem}.{advice}")

@@ -1,0 +1,119 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from ferrule.cli.feeds import Feeds
+from ferrule.cli.pictures import Preprocessing
+
+#: MNN's numbers for its forward types.
+FORWARD_TYPES = {"0": "cpu", "3": "opencl", "5": "nnapi"}
+PRECISIONS = click.Choice(["fp32", "fp16"])
+_LEVELS = click.Choice(["low", "normal", "high"])
+
+Command = Callable[..., Any]
+
+
+def _backend_names(context: click.Context, option: click.Parameter, given: Iterable[str]) -> list[str] | None:
+    names = [name.strip() for text in given for name in text.split(",")]
+    for name in names:
+        if name.isdigit() and name not in FORWARD_TYPES:
+            known = ", ".join(f"{number} ({backend})" for number, backend in FORWARD_TYPES.items())
+            raise click.BadParameter(f"MNN's forward type {name} has no backend here. The numbers are {known}.")
+    return [FORWARD_TYPES.get(name, name) for name in names] or None
+
+
+def _shapes(context: click.Context, option: click.Parameter, given: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for text in given:
+        name, _, sizes = text.rpartition("=")
+        parts = re.split(r"\s*[,x×]\s*", sizes.strip("[]() "))  # noqa: RUF001
+        if not all(part.isdecimal() for part in parts):
+            raise click.BadParameter(f"{text!r} is not like input=1,3,224,224 or batch=4.")
+        shapes[name] = tuple(map(int, parts))
+    return shapes
+
+
+def _per_channel(context: click.Context, option: click.Parameter, text: str) -> tuple[float, ...]:
+    def number(part: str) -> float:
+        top, _, bottom = part.partition("/")
+        return float(top) / float(bottom or 1)
+
+    try:
+        return tuple(map(number, text.split(",")))
+    except (ValueError, ZeroDivisionError):
+        raise click.BadParameter(f"{text!r} is not like 127.5, 1/255 or 123.7,116.3,103.5.") from None
+
+
+model = click.argument("model")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+precision = click.option("--precision", type=PRECISIONS, help="fp16 stores halves and sums in fp32.")
+shape = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="NAME=SIZES",
+    callback=_shapes,
+    help="Fix an input's shape (x=1,3,224,224) or a named dimension (batch=4). Sizes alone apply to every input.",
+)
+
+
+def backend(text: str = "Backends in order of preference, or auto.") -> Callable[[Command], Command]:
+    words = f"{text} Repeat it or use commas. MNN's numbers 0, 3 and 5 work too."
+    return click.option("-b", "--backend", multiple=True, metavar="NAME", callback=_backend_names, help=words)
+
+
+def _apply(options: list[Callable[[Command], Command]], command: Command) -> Command:
+    return functools.reduce(lambda function, option: option(function), reversed(options), command)
+
+
+def loading(command: Command) -> Command:
+    """Options that the command gets as keyword arguments for `ferrule.load`. One left out comes from the settings."""
+    options = [
+        click.option("--fallback/--no-fallback", default=None, help="Whether declined nodes go to another backend."),
+        click.option("-t", "--threads", type=click.IntRange(1), metavar="N", help="CPU threads."),
+        click.option("--memory", type=_LEVELS, help="Trade memory for speed."),
+        click.option("--power", type=_LEVELS, help="Trade power for speed."),
+        click.option("--signature", metavar="NAME", help="Which of a TFLite file's signatures to run."),
+    ]
+    return _apply(options, command)
+
+
+def feeding(command: Command) -> Command:
+    """Options that the command gets together, as `feeds`."""
+
+    @functools.wraps(command)
+    def with_feeds(files: tuple[str, ...], shapes: dict[str, tuple[int, ...]], **rest: Any) -> Any:
+        preprocessing = Preprocessing(**{field.name: rest.pop(field.name) for field in fields(Preprocessing)})
+        return command(feeds=Feeds(files, shapes, preprocessing), **rest)
+
+    channels: dict[str, Any] = {"metavar": "X[,X,X]", "callback": _per_channel}
+    options = [
+        click.option(
+            "-i",
+            "--input",
+            "files",
+            multiple=True,
+            metavar="[NAME=]FILE",
+            help="A .npy or .npz file, a text file of numbers, or a picture, which is resized to the input's shape.",
+        ),
+        shape,
+        click.option("--mean", default="0", help="Subtracted from a picture's values of 0 to 255.", **channels),
+        click.option("--scale", default="1", help="Then multiplies them. It may be a fraction: 1/255.", **channels),
+        click.option(
+            "--crop",
+            type=click.FloatRange(0, 1, min_open=True),
+            default=1.0,
+            metavar="SHARE",
+            help="Keep this central share of each side of a picture.",
+        ),
+        click.option("--bgr", is_flag=True, help="Order a picture's channels blue, green, red."),
+    ]
+    return _apply(options, with_feeds)

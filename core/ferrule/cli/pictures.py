@@ -1,0 +1,100 @@
+"""Pictures as input tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ferrule.cli.display import shape_text
+from ferrule.cli.numbers import first_misfit
+from ferrule.errors import ConfigError, InputError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """A tensor holds `(pixel - mean) * scale`, as with MNN's ImageProcess."""
+
+    mean: tuple[float, ...] = (0,)
+    scale: tuple[float, ...] = (1,)
+    crop: float = 1
+    bgr: bool = False
+
+
+def read_picture(
+    file: Path, dtype: np.dtype, shape: Sequence[int | str | None], tensor: str, how: Preprocessing
+) -> np.ndarray:
+    """The picture at the shape's height and width. Where those are free it keeps its size, or its proportions."""
+    layout = _layout(shape, tensor)
+    sizes = {axis: size for axis, size in zip(layout, shape) if isinstance(size, int)}
+    channels = sizes.get("C", 1)
+    if sizes.get("N", 1) != 1:
+        raise InputError(f"{tensor!r} takes a batch of {sizes['N']}, and {file} is one picture. Give a .npy file.")
+    for option, values in (("--mean", how.mean), ("--scale", how.scale)):
+        if len(values) not in (1, channels):
+            raise InputError(f"{option} has {len(values)} numbers, but {tensor!r} has {channels} channels.")
+
+    picture = _centre(_open(file, _MODES[channels]), how.crop)
+    height = sizes.get("H") or max(1, round(picture.height * sizes.get("W", picture.width) / picture.width))
+    width = sizes.get("W") or max(1, round(picture.width * height / picture.height))
+    pixels = _resized(picture, width, height).reshape(1, height, width, channels)
+    if how.bgr and channels >= 3:
+        pixels = pixels[..., [2, 1, 0, 3][:channels]]
+    values = (pixels - np.array(how.mean, float)) * how.scale
+    if dtype.kind in "iu":
+        values = np.rint(values)
+    if (misfit := first_misfit(values, dtype)) is not None:
+        raise InputError(
+            f"A pixel of {file} becomes {values.flat[misfit]:g}, which does not fit {tensor!r} ({dtype}). "
+            "Change --mean and --scale: an int8 input usually takes --mean 128, and a uint8 input neither."
+        )
+    order = layout + "".join(axis for axis in "NHWC" if axis not in layout)
+    arranged = values.transpose(["NHWC".index(axis) for axis in order])
+    return np.ascontiguousarray(arranged.reshape(arranged.shape[: len(layout)]), dtype)
+
+
+def _layout(shape: Sequence[int | str | None], tensor: str) -> str:
+    """The channels are on the axis of size 1, 3 or 4."""
+    for layout in {4: ("NCHW", "NHWC"), 3: ("HWC", "CHW", "NHW"), 2: ("HW",)}.get(len(shape), ()):
+        if "C" not in layout or shape[layout.index("C")] in _MODES:
+            return layout
+    raise InputError(
+        f"{tensor!r} has shape {shape_text(shape)}, which is not a picture's with 1, 3 or 4 channels. "
+        "Fix free dimensions with --shape, or give a .npy file."
+    )
+
+
+def _open(file: Path, mode: str) -> Image:
+    try:
+        from PIL import Image, ImageOps
+    except ImportError:
+        raise ConfigError("Reading pictures needs Pillow: pip install pillow") from None
+    with file.open("rb") as stream:
+        try:
+            picture = ImageOps.exif_transpose(Image.open(stream))
+            if picture.mode.startswith("I;16"):  # Converting these would clip them.
+                picture = picture.point(lambda value: value / 257)
+            return picture.convert(mode)
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            reason = "its format is unknown" if isinstance(error, Image.UnidentifiedImageError) else error
+            raise InputError(f"Cannot read the picture {file}: {reason}") from None
+
+
+def _centre(picture: Image, share: float) -> Image:
+    left, top = (min(round(side * (1 - share) / 2), (side - 1) // 2) for side in picture.size)
+    return picture.crop((left, top, picture.width - left, picture.height - top))
+
+
+def _resized(picture: Image, width: int, height: int) -> np.ndarray:
+    from PIL.Image import Resampling
+
+    return np.asarray(picture.resize((width, height), Resampling.BILINEAR))

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from ferrule import InputError
+from ferrule.cli.numbers import read_numbers
+
+VALUES = [[1.5, -2, 0.003], [4, 5, 6]]
+
+
+def read(folder, data, shape=(2, 3), dtype="float32"):
+    (folder / "x.txt").write_bytes(data.encode() if isinstance(data, str) else data)
+    return read_numbers(folder / "x.txt", np.dtype(dtype), shape, "x")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5\n-2\n3e-3\n4\n5\n6",
+        "1.5\t-2\t0.003\t\r\n4\t5\t6\t\r\n\r\n",
+        "\n\n1.5, -2, .003,\r4,5,+6\r",
+        '"1.5";"-2";"3E-03"\n;;\n4;5;6',
+        "# made by numpy 2\n[[ 1.5 \N{MINUS SIGN}2.  0.003]\n [4.\N{NO-BREAK SPACE}5. 6.]]",
+    ],
+)
+def test_text_as_people_save_it(tmp_path, text, encoding):
+    np.testing.assert_array_equal(read(tmp_path, text.encode(encoding)), np.float32(VALUES), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "dtype", "message"),
+    [
+        ("1 2 3 4 5", (2, 3), "float32", r"x.txt holds 5 numbers, but 'x' has shape \[2, 3\] and needs 6"),
+        ("", ("n", 3), "float32", "holds 0 numbers.*a multiple of 3"),
+        ("1 2 3 4", ("n", 3), "float32", "holds 4 numbers.*a multiple of 3"),
+        ("1 2 3 4", ("n", None), "float32", "--shape"),
+        ("1,5;2,5", (2,), "float32", "holds 4 numbers.*decimals with a point"),
+        ("1,5;2,5", ("n",), "float32", "decimal commas"),
+        ("1 2\r\n3 four", (4,), "float32", "line 2: 'four' is not a number"),
+        ("1\n256", (2,), "uint8", "line 2: '256' does not fit"),
+        ("1.5", (1,), "int64", "'1.5' does not fit"),
+        ("nan", (1,), "int32", "'nan' does not fit"),
+        ("1e39", (1,), "float32", "'1e39' does not fit"),
+        ("9223372036854775808", (1,), "int64", "does not fit"),
+        (b"1 \xe9", (2,), "float32", "Save it as UTF-8"),
+    ],
+)
+def test_a_bad_file_is_explained(tmp_path, text, shape, dtype, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, text, shape, dtype)
+
+
+def test_the_count_settles_one_free_size(tmp_path):
+    assert read(tmp_path, "1 2 3 4 5 6", ("n", 2)).shape == (3, 2)
+
+
+def test_large_integers_are_exact(tmp_path):
+    assert read(tmp_path, "9007199254740993 1.000000e+00", (2,), "int64").tolist() == [2**53 + 1, 1]
