@@ -1,0 +1,1 @@
+"""The private corner of onnxruntime from which packages import its exceptions."""

@@ -1,0 +1,10 @@
+"""onnxruntime's exceptions, as names for the errors that Ferrule raises in the same cases."""
+
+from ferrule.errors import BackendUnavailable, DeviceError, FerruleError, InputError, ModelError, UnsupportedOperator
+
+Fail = FerruleError
+InvalidArgument = InputError
+NoSuchFile = NoModel = InvalidProtobuf = InvalidGraph = ModelError
+NotImplemented = UnsupportedOperator
+EPFail = BackendUnavailable
+RuntimeException = EngineError = DeviceError

@@ -1,0 +1,56 @@
+"""Execution providers as Ferrule's backends."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ferrule
+from ferrule.errors import ConfigError
+
+CPU = "CPUExecutionProvider"
+BACKENDS = {"OpenCLExecutionProvider": "opencl", "NnapiExecutionProvider": "nnapi"}
+
+Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
+
+
+def get_all_providers() -> list[str]:
+    return [*BACKENDS, CPU]
+
+
+def get_available_providers() -> list[str]:
+    """Packages pass this list straight to a session, so it leaves out emulated devices, which are slower than CPU."""
+    real = {info.name for info in ferrule.backends() if info.available and not info.devices[0].emulated}
+    return [*(provider for provider, backend in BACKENDS.items() if backend in real), CPU]
+
+
+def get_device() -> str:
+    return "GPU" if "OpenCLExecutionProvider" in get_available_providers() else "CPU"
+
+
+def chosen(providers: Providers | None, options: Sequence[Mapping[str, Any]] | None) -> dict[str, dict[str, Any]]:
+    """The providers that will run, in order, with their options. As in onnxruntime, a foreign one is a warning."""
+    if isinstance(providers, str):
+        raise ConfigError(f"providers must be a list, such as [{providers!r}].")
+    if options and len(options) != len(providers or ()):
+        raise ConfigError("providers and provider_options must have the same length.")
+    found: dict[str, dict[str, Any]] = {}
+    for position, provider in enumerate(providers or ()):
+        name, own = (provider, options[position] if options else {}) if isinstance(provider, str) else provider
+        if name == CPU or name in BACKENDS:
+            found.setdefault(name, dict(own))
+        else:
+            warnings.warn(f"Ferrule has no {name!r}, so it is skipped. It has {get_all_providers()}.", stacklevel=4)
+    found.setdefault(CPU, {})
+    return found
+
+
+def load_arguments(providers: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """With the CPU provider alone the settings choose, so that FERRULE_BACKEND moves a package that names it."""
+    if next(iter(providers)) == CPU:
+        return {}
+    return {
+        "backend": [BACKENDS.get(name, "cpu") for name in providers],
+        "config": {BACKENDS[name]: options for name, options in providers.items() if name != CPU},
+    }

@@ -1,0 +1,137 @@
+"""InferenceSession over a Ferrule session."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import ferrule
+from ferrule.compat.onnxruntime.options import RunOptions, SessionOptions
+from ferrule.compat.onnxruntime.providers import Providers, chosen, load_arguments
+from ferrule.compat.onnxruntime.values import IOBinding, OrtValue, type_name
+from ferrule.errors import FerruleError, InputError
+from ferrule.readers import Source
+from ferrule.records import TensorInfo
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    custom_metadata_map: dict[str, str] = field(default_factory=dict)
+    producer_name: str = ""
+    graph_name: str = ""
+    graph_description: str = ""
+    domain: str = ""
+    description: str = ""
+    version: int = 0
+
+
+def _node_args(tensors: Sequence[TensorInfo]) -> list[NodeArg]:
+    return [NodeArg(tensor.name, type_name(tensor.dtype), list(tensor.shape or ())) for tensor in tensors]
+
+
+class InferenceSession:
+    def __init__(
+        self,
+        path_or_bytes: Source,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **unused: Any,
+    ) -> None:
+        """onnxruntime's other keywords concern its optimisers and its retries, and it ignores unknown ones too."""
+        self._source = path_or_bytes
+        self._options = sess_options or SessionOptions()
+        for option in ("enable_profiling", "optimized_model_filepath"):
+            if getattr(self._options, option):
+                warnings.warn(f"Ferrule writes no file for the option {option}.", stacklevel=2)
+        self.set_providers(providers, provider_options)
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> None:
+        running = chosen(providers, provider_options)
+        threads = self._options.intra_op_num_threads
+        self._session = ferrule.load(self._source, threads=threads if threads > 0 else None, **load_arguments(running))
+        self._providers = running
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+    ) -> list[Any]:
+        if run_options and run_options.terminate:
+            raise FerruleError("The run was not started, because its RunOptions have terminate set.")
+        known = [output.name for output in self._session.outputs]
+        for name in output_names or ():
+            if name not in known:
+                raise InputError(f"The model has no output {name!r}. Its outputs are {known}.")
+        outputs = self._session.run({name: self._array(name, value) for name, value in input_feed.items()})
+        return [outputs[name] for name in output_names or known]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return [OrtValue(array) for array in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if not iobinding._outputs:
+            raise InputError("No output is bound. Call bind_output first.")
+        iobinding._receive(self.run(list(iobinding._outputs), iobinding._inputs, run_options))
+
+    def get_inputs(self) -> list[NodeArg]:
+        return _node_args(self._session.inputs)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return _node_args(self._session.outputs)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return []
+
+    def get_modelmeta(self) -> ModelMetadata:
+        model = self._session._model
+        return ModelMetadata(dict(model.metadata), **getattr(model, "about", {}))
+
+    def get_providers(self) -> list[str]:
+        return list(self._providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, Any]]:
+        return {name: dict(options) for name, options in self._providers.items()}
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def end_profiling(self) -> str:
+        """The name of the profile, of which there is none."""
+        return ""
+
+    def enable_fallback(self) -> None:
+        """onnxruntime's fallback repeats a failed run on another provider. Here a failure always raises."""
+
+    disable_fallback = enable_fallback
+
+    def _array(self, name: str, value: Any) -> Any:
+        """Nested lists take the input's dtype, as in onnxruntime."""
+        if isinstance(value, OrtValue):
+            return value.numpy()
+        if not isinstance(value, list) or name in self._session._model.boxed:
+            return value
+        dtype = next((tensor.dtype for tensor in self._session.inputs if tensor.name == name), None)
+        try:
+            return np.array(value, dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"Input {name!r} is not a regular list of {dtype}: {error}") from None
