@@ -1,0 +1,19 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.models.support import zoo_path
+
+DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
+
+
+def test_the_demo_ranks_by_meaning_with_no_driver_and_no_corpus(tmp_path):
+    zoo_path("minilm.onnx")
+    absent = {"FERRULE_OPENCL_LIBRARY_PATH": str(tmp_path / "libOpenCL.so"), "FERRULE_CORPUS": str(tmp_path)}
+    environment = {**os.environ, **absent, "COLUMNS": "200"}
+    output = subprocess.check_output([sys.executable, DEMO], cwd=tmp_path, env=environment, text=True)
+    assert max(output.index("Profile the code"), output.index("Caching results")) < output.index("the marathon")
+    assert "opencl is unavailable" in output
+    cpu, reference = next(line for line in output.splitlines() if "Profile the code" in line).split()[:2]
+    assert abs(float(cpu) - float(reference)) < 2e-4
