@@ -79,9 +79,8 @@ def memory(contest: Contest) -> Iterator[Row]:
 
 
 def _flops(contest: Contest, inputs: Arrays) -> int:
-    from ferrule.cli.arithmetic import multiply_adds
-
     import ferrule
+    from ferrule.cli.arithmetic import multiply_adds
 
     with ferrule.load(contest.file, backend="reference") as session:
         return 2 * multiply_adds(session, {name: array.shape for name, array in inputs.items()})
