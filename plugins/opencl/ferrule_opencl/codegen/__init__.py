@@ -1,0 +1,1 @@
+"""The tools that every kernel generator uses to write OpenCL C."""

@@ -1,0 +1,175 @@
+"""A kernel while it is being written: its lines, its arguments and the size of its launch."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ferrule.plugin import Value
+from ferrule_opencl.codegen.numbers import c_type
+from ferrule_opencl.codegen.sizes import MARK, ceil_div, divides
+from ferrule_opencl.target import Target
+
+if TYPE_CHECKING:
+    from ferrule_opencl.steps import Step
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A value in device memory."""
+
+    value: Value
+    #: Whether float32 elements are stored as halves.
+    half: bool = False
+    #: For a constant: a function and its further arguments, which arrange the data as the kernel reads it.
+    packing: tuple[Callable[..., np.ndarray], tuple[Any, ...]] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.value.nbytes) // (2 if self.half else 1)
+
+
+Argument = Tensor | np.generic
+
+
+class Kernel:
+    """Generators add lines, and then `name`, `source` and `arguments` are read. Launches have one dimension.
+
+    Nothing that comes from a model reaches the source except numbers.
+    """
+
+    def __init__(self, label: str, step: Step, target: Target) -> None:
+        self.label = label
+        self.step = step
+        self.target = target
+        self.groups = 1
+        self.group_size = 1
+        self.local_bytes = 0
+        self.written: set[Tensor] = set()
+        #: Functions and macros that the source needs. Kernels of one program share them.
+        self.helpers: dict[str, None] = {}
+        #: What has been computed in the open blocks, so that it is computed once.
+        self.known: dict[Hashable, Any] = {}
+        self._parameters: dict[Hashable, tuple[str, str, Argument]] = {}
+        self._declarations: list[str] = []
+        self._lines: list[str] = []
+        self._depth = 1
+        self._variables = 0
+
+    def line(self, text: str) -> None:
+        self._lines.append("  " * self._depth + text)
+
+    @contextmanager
+    def block(self, header: str = "") -> Iterator[None]:
+        self.line(f"{header} {{".lstrip())
+        outer, self.known = self.known, dict(self.known)
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.known = outer
+        self.line("}")
+
+    @contextmanager
+    def loop(self, stop: int | str, start: int | str = 0, step: int = 1, unroll: int = 0) -> Iterator[str]:
+        """A counted loop. `unroll` is how many trips to unroll, or 0 to leave that to the compiler."""
+        index = self.fresh("i")
+        if unroll:
+            self.line(f"#pragma unroll {unroll}")
+        with self.block(f"for (int {index} = {start}; {index} < {stop}; {index} += {step})"):
+            yield index
+
+    def barrier(self) -> None:
+        self.line("barrier(CLK_LOCAL_MEM_FENCE);")
+
+    def fresh(self, prefix: str = "t") -> str:
+        self._variables += 1
+        return f"{prefix}{self._variables}"
+
+    def let(self, ctype: str, expression: str) -> str:
+        """A new constant."""
+        name = self.fresh()
+        self.line(f"const {ctype} {name} = {expression};")
+        return name
+
+    def index(self, expression: str) -> str:
+        """A name for an int expression of constants. Equal expressions get the same name."""
+        if expression.isalnum():
+            return expression
+        if expression not in self.known:
+            self.known[expression] = self.let("int", expression)
+        return self.known[expression]
+
+    def variable(self, ctype: str, initial: str = "0") -> str:
+        name = self.fresh("v")
+        self.line(f"{ctype} {name} = {initial};")
+        return name
+
+    def local_array(self, ctype: str, count: int, item_bytes: int) -> str:
+        name = self.fresh("shared")
+        self._declarations.append(f"  __local {ctype} {name}[{count}] __attribute__((aligned(16)));")
+        self.local_bytes += count * item_bytes
+        return name
+
+    def need(self, helper: str) -> None:
+        self.helpers[helper] = None
+
+    def parameter(self, key: Hashable, ctype: str, argument: Argument) -> str:
+        if key not in self._parameters:
+            self._parameters[key] = (f"p{len(self._parameters)}", ctype, argument)
+        return self._parameters[key][0]
+
+    def scalar(self, key: Hashable, number: np.generic) -> str:
+        """A number passed as an argument, so that kernels which differ in it alone are built once."""
+        return self.parameter(key, c_type(number.dtype), number)
+
+    def launch_groups(self, groups: int, size: int) -> tuple[str, str]:
+        """Launch whole work-groups. Gives the group's index, and the work-item's index in it."""
+        self.groups, self.group_size = int(groups), size
+        return self.let("int", "get_group_id(0)"), self.let("int", "get_local_id(0)")
+
+    def launch_items(self, count: int) -> str:
+        """Launch independent work-items. Gives the work-item's index."""
+        self.groups, self.group_size = int(ceil_div(count, self.target.group)), self.target.group
+        item = self.let("int", "get_global_id(0)")
+        if not divides(self.group_size, count):
+            self.line(f"if ({item} >= {count}) return;")
+        return item
+
+    @cached_property
+    def _definition(self) -> str:
+        def free_size(mark: re.Match[str]) -> str:
+            return self.parameter((mark[1], mark[2]), "int", np.int32(mark[2]))
+
+        body = MARK.sub(free_size, "\n".join(self._declarations + self._lines))
+        parameters = ", ".join(
+            f"{'' if isinstance(argument, Tensor) and argument in self.written else 'const '}{ctype} {name}"
+            for name, ctype, argument in self._parameters.values()
+        )
+        return f"({parameters}) {{\n{body}\n}}\n"
+
+    @cached_property
+    def name(self) -> str:
+        """Kernels with the same name have the same source."""
+        digest = hashlib.sha256(f"{self.group_size}{list(self.helpers)}{self._definition}".encode())
+        return f"{self.label}_{digest.hexdigest()[:16]}"
+
+    @property
+    def source(self) -> str:
+        size = f"__attribute__((reqd_work_group_size({self.group_size}, 1, 1)))"
+        return f"__kernel {size}\nvoid {self.name}{self._definition}"
+
+    @property
+    def arguments(self) -> list[Argument]:
+        self._definition  # noqa: B018 - writing it out is what adds the free sizes
+        return [argument for _, _, argument in self._parameters.values()]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [argument for argument in self.arguments if isinstance(argument, Tensor)]

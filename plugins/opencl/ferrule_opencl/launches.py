@@ -1,0 +1,82 @@
+"""Kernels with their arguments bound, ready to be enqueued."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ferrule.plugin import DeviceError
+from ferrule_opencl import cl
+from ferrule_opencl.binding import NULL, CallFailed, Handle, ffi
+from ferrule_opencl.codegen.kernel import Kernel, Tensor
+from ferrule_opencl.compiler import Compiler
+from ferrule_opencl.context import Buffer, Context, Owned
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    instance: Owned
+
+    @property
+    def global_size(self) -> int:
+        return self.kernel.groups * self.kernel.group_size
+
+
+class Launches:
+    def __init__(
+        self, context: Context, compiler: Compiler, kernels: Sequence[Kernel], buffers: Mapping[Tensor, Buffer]
+    ) -> None:
+        self._context, self._library = context, context.library
+        # A kernel does not keep its arguments alive.
+        self.buffers = buffers
+        built = compiler.build(kernels)
+        self.launches = [Launch(k, compiler.instantiate(built[k.name].program, k)) for k in kernels]
+        for launch in self.launches:
+            for position, argument in enumerate(launch.kernel.arguments):
+                if isinstance(argument, Tensor):
+                    self.set_memory(launch, position, buffers[argument].handle)
+                else:
+                    self._set(launch, position, argument.tobytes())
+        self._enqueue = self._library.function("clEnqueueNDRangeKernel")
+        self._calls = [
+            (each.instance.handle, ffi.new("size_t *", each.global_size), ffi.new("size_t *", each.kernel.group_size))
+            for each in self.launches
+        ]
+
+    def set_memory(self, launch: Launch, position: int, memory: Handle) -> None:
+        self._set(launch, position, ffi.buffer(ffi.new("ptr *", memory))[:])
+
+    def _set(self, launch: Launch, position: int, contents: bytes) -> None:
+        self._library.call("clSetKernelArg", launch.instance.handle, position, len(contents), ffi.from_buffer(contents))
+
+    def enqueue(self) -> None:
+        """This loop is most of a small model's run, so it does nothing that it need not."""
+        enqueue, queue = self._enqueue, self._context.queue
+        for kernel, global_size, local_size in self._calls:
+            if code := enqueue(queue, kernel, 1, NULL, global_size, local_size, 0, NULL, NULL):
+                raise self._failure(kernel, code)
+
+    def timed(self, repeats: int = 1) -> list[list[float]]:
+        """Run after whatever is in the queue, and wait. For each repeat, the seconds that each launch took."""
+        self._context.finish()
+        queue, event, events = self._context.timed_queue, ffi.new("ptr *"), []
+        for kernel, global_size, local_size in self._calls * repeats:
+            if code := self._enqueue(queue, kernel, 1, NULL, global_size, local_size, 0, NULL, event):
+                raise self._failure(kernel, code)
+            events.append(Owned(self._context, event[0], "clReleaseEvent"))
+        self._library.call("clFinish", queue)
+        seconds = [self._duration(event) for event in events]
+        return [seconds[first : first + len(self._calls)] for first in range(0, len(seconds), len(self._calls))]
+
+    def _duration(self, event: Owned) -> float:
+        start, end = (
+            self._library.number("u64", "clGetEventProfilingInfo", event.handle, moment)
+            for moment in (cl.PROFILING_COMMAND_START, cl.PROFILING_COMMAND_END)
+        )
+        return (end - start) * 1e-9
+
+    def _failure(self, handle: Handle, code: int) -> DeviceError:
+        kernel = next(launch.kernel for launch in self.launches if launch.instance.handle == handle)
+        error = CallFailed("clEnqueueNDRangeKernel", code)
+        return DeviceError(f"Node {kernel.step.node.name!r} could not be launched on {kernel.target.name}: {error}")

@@ -1,0 +1,105 @@
+"""What the generators know about a device. Every fact about a vendor is in the table here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ferrule_opencl import cl
+from ferrule_opencl.binding import Handle, Library
+
+
+@dataclass(frozen=True)
+class Vendor:
+    name: str
+    #: Lower-case words, any of which in the device's name or vendor selects this row.
+    marks: tuple[str, ...]
+    #: The size of a work-group where the kernel has no preference.
+    group: int
+    #: Work-items that keep one compute unit busy.
+    busy_items: int
+    #: The most sums that a work-item of a matrix product holds in registers.
+    accumulators: int
+    #: Whether local memory is faster than the cache, so that operands are worth copying to it.
+    fast_local_memory: bool = False
+    #: Whether work-items of a group run side by side, so that splitting one sum among them pays.
+    parallel_groups: bool = True
+    #: Whether copies to the device go faster from memory that the driver has pinned.
+    pinned_staging: bool = False
+    #: Kernels in one program. Programs are built side by side.
+    kernels_per_program: int = 1000
+
+
+VENDORS = (
+    Vendor("nvidia", ("nvidia",), 256, 512, 64, fast_local_memory=True, pinned_staging=True, kernels_per_program=4),
+    Vendor("amd", ("advanced micro", "amd", "radeon"), 256, 512, 64, fast_local_memory=True, pinned_staging=True),
+    Vendor("intel", ("intel",), 128, 56, 32, fast_local_memory=True),
+    Vendor("apple", ("apple",), 256, 512, 32, fast_local_memory=True),
+    # Mali's local memory is ordinary cached memory, and a work-item that needs over 32 registers halves occupancy.
+    Vendor("mali", ("mali",), 64, 256, 16),
+    # Adreno has wide waves and favours 128-bit loads. Its barriers cost more than local memory saves.
+    Vendor("adreno", ("adreno", "qualcomm"), 128, 1024, 32),
+    # The checker gets the kernels of a desktop GPU, since those are the ones that can race.
+    Vendor("oclgrind", ("oclgrind",), 64, 256, 64, fast_local_memory=True),
+)
+OTHER_GPU = Vendor("other", (), 64, 256, 16)
+PROCESSOR = Vendor("cpu", (), 64, 16, 64, parallel_groups=False)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    #: Changes whenever a binary from before might not be valid.
+    identity: str
+    vendor: Vendor
+    compute_units: int
+    max_group: int
+    local_bytes: int
+    max_allocation: int
+    doubles: bool
+    exact_division: bool
+    #: Whether inline PTX reaches `mma.sync` on halves: NVIDIA from compute capability 8.0.
+    tensor_cores: bool
+
+    @property
+    def group(self) -> int:
+        """The usual size of a work-group: a power of two."""
+        return floor_power_of_two(min(self.vendor.group, self.max_group))
+
+    @property
+    def busy_items(self) -> int:
+        return self.compute_units * self.vendor.busy_items
+
+
+def floor_power_of_two(number: int) -> int:
+    return 1 << (max(int(number), 1).bit_length() - 1)
+
+
+def describe_target(library: Library, device: Handle) -> Target:
+    def text(parameter: int) -> str:
+        return library.text("clGetDeviceInfo", device, parameter)
+
+    def number(ctype: str, parameter: int) -> int:
+        return library.number(ctype, "clGetDeviceInfo", device, parameter)
+
+    name, extensions = text(cl.DEVICE_NAME), text(cl.DEVICE_EXTENSIONS).split()
+    kinds = number("u64", cl.DEVICE_TYPE)
+    label = f"{name} {text(cl.DEVICE_VENDOR)}".lower()
+    if kinds & cl.DEVICE_TYPE_CPU and not kinds & cl.DEVICE_TYPE_GPU:
+        vendor = PROCESSOR
+    else:
+        vendor = next((row for row in VENDORS if any(mark in label for mark in row.marks)), OTHER_GPU)
+    platform = library.text("clGetPlatformInfo", number("ptr", cl.DEVICE_PLATFORM), cl.PLATFORM_VERSION)
+    widest = library.numbers("size_t", "clGetDeviceInfo", device, cl.DEVICE_MAX_WORK_ITEM_SIZES)[0]
+    takes_ptx = "cl_nv_compiler_options" in extensions and "cl_nv_device_attribute_query" in extensions
+    return Target(
+        name=name,
+        identity="\n".join([label, platform, text(cl.DEVICE_VERSION), text(cl.DRIVER_VERSION)]),
+        vendor=vendor,
+        compute_units=number("u32", cl.DEVICE_MAX_COMPUTE_UNITS),
+        max_group=min(number("size_t", cl.DEVICE_MAX_WORK_GROUP_SIZE), widest),
+        local_bytes=number("u64", cl.DEVICE_LOCAL_MEM_SIZE),
+        max_allocation=number("u64", cl.DEVICE_MAX_MEM_ALLOC_SIZE),
+        doubles="cl_khr_fp64" in extensions,
+        exact_division=bool(number("u64", cl.DEVICE_SINGLE_FP_CONFIG) & cl.FP_CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        tensor_cores=takes_ptx and number("u32", cl.DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= 8,
+    )

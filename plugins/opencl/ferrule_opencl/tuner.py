@@ -1,0 +1,120 @@
+"""Choosing the tiles of products by measurement."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ferrule_opencl.cache import DiskCache
+from ferrule_opencl.codegen.kernel import Kernel, Tensor
+from ferrule_opencl.codegen.numbers import is_float
+from ferrule_opencl.compiler import Compiler
+from ferrule_opencl.context import Buffer, Context
+from ferrule_opencl.kernels import generate, is_product
+from ferrule_opencl.kernels.product.operands import problem_of
+from ferrule_opencl.kernels.product.tiles import Tile, ranked_tiles
+from ferrule_opencl.launches import Launches
+from ferrule_opencl.memory import Memory
+from ferrule_opencl.steps import Step
+from ferrule_opencl.target import Target
+
+#: How many tiles are tried for each product, best estimate first.
+CANDIDATES = {"off": 0, "fast": 6, "full": 32}
+REPEATS = 7
+#: What a launch costs besides its kernel's own time, which counts against a tile that takes two.
+LAUNCH_SECONDS = 3e-6
+#: How far a candidate's results may lie from the untuned tile's, as a share of their range.
+TOLERANCE, HALF_TOLERANCE = 1e-4, 4e-3
+
+
+class Tuner:
+    def __init__(self, context: Context, target: Target, cache: DiskCache, effort: str) -> None:
+        self._context, self._target, self._cache, self._effort = context, target, cache, effort
+        self._chosen: dict[str, Tile] = {}
+        self.programs_built = 0
+
+    def tune(self, steps: Sequence[Step]) -> dict[Step, Tile]:
+        if not CANDIDATES[self._effort]:
+            return {}
+        keys = {step: self._key(step) for step in steps if is_product(step) and is_float(step.result.dtype)}
+        unknown = {key: step for step, key in keys.items() if not self._recall(key, step)}
+        if unknown:
+            from rich.console import Console
+            from rich.progress import track
+
+            console = Console(stderr=True)
+            for key, step in track(unknown.items(), "Tuning", console=console, disable=not console.is_terminal):
+                tiles = self._tiles(step)[: CANDIDATES[self._effort]]
+                self._chosen[key] = min(self.measure(step, tiles), key=lambda found: found[1], default=(tiles[0], 0))[0]
+                self._cache.put("tuning", key, self._chosen[key].label.encode())
+            self._cache.trim()
+        return {step: self._chosen[key] for step, key in keys.items()}
+
+    def _tiles(self, step: Step) -> list[Tile]:
+        return ranked_tiles(problem_of(step, self._target), self._target)
+
+    def _key(self, step: Step) -> str:
+        """The untuned kernels' names stand for their source, so a change to a generator tunes again."""
+        names = [kernel.name for kernel in generate(step, self._target)]
+        return f"{self._effort} {problem_of(step, self._target)} {names}"
+
+    def _recall(self, key: str, step: Step) -> bool:
+        if key not in self._chosen and (label := self._cache.get("tuning", key)):
+            for tile in self._tiles(step):
+                if tile.label.encode() == label:
+                    self._chosen[key] = tile
+        return key in self._chosen
+
+    def measure(self, step: Step, tiles: Sequence[Tile]) -> Iterator[tuple[Tile, float]]:
+        """The seconds that each tile takes, leaving out any whose values differ from those of the first."""
+        # Losers are kept neither on the disk nor in the session.
+        compiler, trial = Compiler(self._context, self._target, None), _Trial(self._context, self._target, step)
+        candidates = {tile: generate(step, self._target, tile) for tile in tiles}
+        built = compiler.build(kernel for kernels in candidates.values() for kernel in kernels)
+        self.programs_built += compiler.programs_built
+        tolerance = HALF_TOLERANCE if step.storage.wants_half else TOLERANCE
+        expected = None
+        for tile, kernels in candidates.items():
+            if any(kernel.group_size > built[kernel.name].max_group for kernel in kernels):
+                continue
+            launches = Launches(self._context, compiler, kernels, trial.buffers(kernels))
+            result = trial.result_of(launches)
+            expected = result if expected is None else expected
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            if np.allclose(result, expected, rtol=0, atol=tolerance * scale, equal_nan=True):
+                yield tile, statistics.median(map(sum, launches.timed(REPEATS))) + LAUNCH_SECONDS * len(kernels)
+
+
+class _Trial:
+    """Random inputs for one step."""
+
+    def __init__(self, context: Context, target: Target, step: Step) -> None:
+        self._context, self._memory = context, Memory(context, target, spare_room=False)
+        self._result = step.storage.tensor(step.result)
+        self._buffers: dict[Tensor, Buffer] = {}
+        self._random = np.random.default_rng(0)
+
+    def buffers(self, kernels: Sequence[Kernel]) -> dict[Tensor, Buffer]:
+        for kernel in kernels:
+            for tensor in (tensor for tensor in kernel.tensors if tensor not in self._buffers):
+                if tensor.value.data is not None:
+                    self._buffers[tensor] = self._memory.constant(tensor, kernel)
+                else:
+                    drawn = self._random.random(int(tensor.value.size), np.float32) * 4
+                    signed = drawn - 2 if is_float(tensor.value.dtype) else drawn
+                    self._buffers[tensor] = self._context.filled_buffer(signed.astype(_stored_dtype(tensor)))
+        return self._buffers
+
+    def result_of(self, launches: Launches) -> np.ndarray:
+        # An element that a candidate fails to write stays NaN.
+        result = np.full(int(self._result.value.size), np.nan, _stored_dtype(self._result))
+        self._context.write(self._buffers[self._result], result)
+        launches.enqueue()
+        self._context.read(self._buffers[self._result], result)
+        return result.astype(np.float32)
+
+
+def _stored_dtype(tensor: Tensor) -> np.dtype:
+    return np.dtype(np.float16) if tensor.half else tensor.value.dtype

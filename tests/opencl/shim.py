@@ -1,0 +1,62 @@
+"""A library that passes each OpenCL call on to the real loader, counts handles, and fails one call when told to."""
+
+import cffi
+
+from ferrule_opencl import cl
+from tests.compiler import build_library
+
+FUNCTIONS = {name: signature for name, (_, signature) in {**cl.REQUIRED, **cl.OPTIONAL}.items()}
+_PRELUDE = """
+#include <dlfcn.h>
+#include <stddef.h>
+#include <stdint.h>
+typedef void *ptr; typedef uint32_t u32; typedef uint64_t u64;
+enum { OUT_OF_RESOURCES = -5 };
+long calls, fail_at, handles;
+const char *called[100000];
+static void *real(const char *name) {
+    static void *loader;
+    if (!loader) loader = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_DEEPBIND);
+    return dlsym(loader, name);
+}
+static int fails(const char *name) { called[calls % 100000] = name; return ++calls == fail_at; }
+"""
+
+
+def _wrapper(name, signature):
+    result, _, rest = signature.partition("(")
+    types = rest.removesuffix(")").split(", ")
+    names = [f"a{index}" for index in range(len(types))]
+    forward = f'(({result} (*)({", ".join(types)}))real("{name}"))({", ".join(names)})'
+    events = [argument for argument, ctype in zip(names, types) if ctype == "ptr *"]
+    gained = f"{events[-1]} != NULL" if name.startswith("clEnqueue") else int(name.startswith(("clCreate", "clRetain")))
+    if name.startswith("clRelease") or name == "clFinish":
+        # Nobody could free a handle or an array if these did nothing, so they work and then report a failure.
+        body = f'int code = {forward}; handles -= {int(name != "clFinish")}; return fails("{name}") ? OUT_OF_RESOURCES : code;'
+    elif result == "int":
+        body = f'if (fails("{name}")) return OUT_OF_RESOURCES; int code = {forward}; handles += !code && {gained}; return code;'
+    else:
+        report = f"if ({names[-1]}) *{names[-1]} = OUT_OF_RESOURCES;" if types[-1] == "int *" else ""
+        body = f'if (fails("{name}")) {{ {report} return NULL; }} ptr made = {forward}; handles += made && {gained}; return made;'
+    return f"{result} {name}({', '.join(map(' '.join, zip(types, names)))}) {{ {body} }}\n"
+
+
+class Shim:
+    def __init__(self, path):
+        source = _PRELUDE + "".join(_wrapper(*item) for item in FUNCTIONS.items())
+        self.path = str(build_library(path, source, "-D_GNU_SOURCE", "-ldl"))
+        self._ffi = cffi.FFI()
+        self._ffi.cdef("extern long calls, fail_at, handles; extern const char *called[100000];")
+        self._state = self._ffi.dlopen(self.path)
+
+    def start(self, fail_at=0):
+        """Count calls from here, and fail the one with this number. The first is 1."""
+        self._state.calls, self._state.fail_at = 0, fail_at
+
+    @property
+    def calls(self):
+        return [self._ffi.string(self._state.called[index]).decode() for index in range(self._state.calls)]
+
+    @property
+    def handles(self):
+        return self._state.handles

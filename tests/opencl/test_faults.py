@@ -1,0 +1,77 @@
+"""Each OpenCL call of a session fails in turn: the result is right or an error is clear, and nothing leaks."""
+
+import gc
+import shutil
+
+import numpy as np
+import onnx.parser
+import pytest
+
+import ferrule
+from tests.opencl.shim import Shim
+from tests.support import require
+
+MODEL = onnx.parser.parse_model("""
+<ir_version: 8, opset_import: ["" : 17]>
+faults (float[2, 3] x, int64[2] rows) => (float[2, 2] y) <float[3, 2] w = {1, 2, 3, 4, 5, 6}> {
+    picked = Gather(x, rows)
+    y = MatMul(picked, w)
+}
+""").SerializeToString()
+INPUTS = {"x": np.array([[1, 0, 0], [0, 1, 1]], np.float32), "rows": np.array([1, 0])}
+EXPECTED = [[8, 10], [1, 2]]
+
+
+@pytest.fixture(scope="module")
+def shim(tmp_path_factory):
+    require({info.name: info.available for info in ferrule.backends()}["opencl"], "needs an OpenCL driver")
+    return Shim(tmp_path_factory.mktemp("shim") / "libshim.so")
+
+
+def use_a_session(config):
+    """The errors that a session met. A failed run is tried again, and must then be right."""
+    errors = []
+    try:
+        with ferrule.load(MODEL, backend="opencl", fallback=False, config=config) as session:
+            try:
+                np.testing.assert_array_equal(session.run(INPUTS)["y"], EXPECTED)
+                assert all(step.seconds >= 0 for step in session.profile(INPUTS))
+            except ferrule.DeviceError as error:
+                errors.append(str(error))
+                np.testing.assert_array_equal(session.run(INPUTS)["y"], EXPECTED)
+    except (ferrule.DeviceError, ferrule.BackendUnavailable) as error:
+        errors.append(str(error))
+    return errors
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("cached", [False, True], ids=["built", "cached"])
+def test_each_call_fails_in_turn(shim, tmp_path, cached):
+    config = {"cache_dir": tmp_path, "opencl": {"library_path": [shim.path]}}
+
+    def attempt(fail_at):
+        if not cached:
+            shutil.rmtree(tmp_path / "opencl", ignore_errors=True)
+        shim.start(fail_at)
+        return use_a_session(config)
+
+    assert attempt(0) == attempt(0) == []
+    calls = shim.calls
+    assert {"clEnqueueNDRangeKernel", f"clCreateProgramWith{'Binary' if cached else 'Source'}"} <= set(calls)
+    assert shim.handles == 0
+    faults = []
+    for number, name in enumerate(calls, 1):
+        errors = attempt(number)
+        if shim.handles:
+            gc.collect()
+        if shim.handles:
+            faults.append(f"call {number}, {name}, leaks {shim.handles} handles")
+            break
+        if not all(name in error for error in errors):
+            faults.append(f"call {number}, {name}, gives {errors}")
+        # Once only releases are left, the session is closing and no result depends on the call.
+        closing = all(later.startswith("clRelease") for later in calls[number:])
+        if not errors and not closing and name.startswith(("clEnqueue", "clSetKernelArg", "clFinish")):
+            faults.append(f"call {number}, {name}, goes unnoticed")
+    assert faults == []
+    assert attempt(0) == []

@@ -1,0 +1,99 @@
+"""Every core of the product generator, with tiles that no choice for this device would give it."""
+
+from dataclasses import replace
+
+import pytest
+
+from ferrule_opencl.codegen import access
+from ferrule_opencl.kernels import is_product, product
+from ferrule_opencl.kernels.product import tensor
+from ferrule_opencl.kernels.product.tiles import Tile
+from tests.opencl.sketch import Sketch, opened
+from tests.support import require
+
+# The layout of mma.m16n8k16, from NVIDIA's PTX manual, with local memory in place of the warp's registers.
+PORTABLE_MMA = r"""
+#define MMA(c0, c1, c2, c3, a, b0, b1) { \
+  const float4 d = mma(exchange + get_local_id(0) / 32 * 192, get_local_id(0) % 32, a, b0, b1); \
+  c0 += d.x; c1 += d.y; c2 += d.z; c3 += d.w; }
+float4 mma(__local uint *warp, int lane, uint4 a, uint b0, uint b1) {
+  barrier(CLK_LOCAL_MEM_FENCE);
+  vstore4(a, 0, warp + lane * 6);
+  vstore2((uint2)(b0, b1), 0, warp + lane * 6 + 4);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  float d[4] = {0, 0, 0, 0};
+  for (int i = 0; i < 4; i++)
+    for (int k = 0; k < 8; k++) {
+      __local half *left = (__local half *)(warp + (lane / 4 * 4 + k % 4) * 6 + i / 2 + k / 4 * 2);
+      __local half *right = (__local half *)(warp + ((lane % 4 * 2 + i % 2) * 4 + k % 4) * 6 + 4 + k / 4);
+      d[i] += dot(vload_half2(0, left), vload_half2(0, right));
+    }
+  return vload4(0, d);
+}
+"""
+PORTABLE_HALVES = """
+float2 widen_halves(uint bits) { return vload_half2(0, (const half *)&bits); }
+uint narrow_floats(float low, float high) {
+  uint bits = 0;
+  vstore_half2_rte((float2)(low, high), 0, (half *)&bits);
+  return bits;
+}
+"""
+
+
+def network():
+    """Its sizes are multiples of no tile's. The layers load scalars, vectors under a window, and plain rows."""
+    s = Sketch()
+    x = s.relu(s.conv(s.input(1, 5, 7, 3), 8, taps=2, pad=1))
+    x = s.conv(x, 40, taps=3, stride=2, pad=1)
+    s.conv(s.relu(s.conv(x, 40, taps=3, pad=1, groups=40)), 10)
+    return s
+
+
+def check_with(device, tile, tolerance):
+    def forced(steps):
+        return {step: replace(tile, fused=tile.fused and bool(step.feeder)) for step in steps if is_product(step)}
+
+    require(tile.group_size <= device.target.max_group, "the device's work-groups are too small for this tile")
+    device._tuner.tune = forced
+    sketch = network()
+    kernels = sketch.kernels(sketch.check(device, tolerance))
+    assert len(kernels) == (3 if tile.fused else 4)
+    assert tile.label in kernels[-1]
+
+
+@pytest.mark.parametrize(
+    "tile",
+    [
+        Tile("direct", 2, 8, 4, 2, 1, 2),
+        Tile("direct", 2, 4, 2, 2, 4, 2, fused=True),
+        Tile("shared", 8, 4, 2, 4, 1, 8),
+        Tile("shared", 4, 8, 4, 2, 2, 8),
+    ],
+    ids=lambda tile: tile.label,
+)
+def test_portable_cores(tile):
+    with opened() as device:
+        check_with(device, tile, 2e-5)
+
+
+@pytest.mark.parametrize(
+    "tile",
+    [Tile("tensor", 16, 64, 1, 1, 1, 1), Tile("tensor", 8, 32, 1, 1, 2, 1, fused=True)],
+    ids=lambda tile: tile.label,
+)
+def test_the_tensor_core(tile, monkeypatch):
+    def multiply(matrices):
+        matrices.kernel.line(f"__local uint exchange[{6 * tile.group_size}];")
+        tensor.multiply(matrices)
+
+    with opened() as device:
+        real, name = device.target.tensor_cores, device.target.name
+    if not real:
+        if "Oclgrind" not in name:
+            pytest.skip("it needs tensor cores; test_oclgrind.py runs it with the instruction written out")
+        monkeypatch.setattr(tensor, "MMA", PORTABLE_MMA)
+        monkeypatch.setattr(access, "PTX_HALVES", PORTABLE_HALVES)
+        monkeypatch.setitem(product.CORES, "tensor", multiply)
+    with opened("fp16", tensor_cores=True) as device:
+        check_with(device, tile, 3e-3)
