@@ -39,10 +39,12 @@ def test_a_folder_a_link_and_a_bare_name_lead_to_one_candidate(good, monkeypatch
     assert [found.path for found in find("libgood.so.1", good.parent, good)] == [str(good)]
 
 
-def test_a_bare_name_is_not_looked_for_in_the_current_folder(good, monkeypatch):
+def test_a_bare_name_is_looked_for_in_the_current_folder_only_if_that_is_named(good, monkeypatch):
     monkeypatch.chdir(good.parent)
-    monkeypatch.setenv("LD_LIBRARY_PATH", ":.")
+    monkeypatch.setenv("LD_LIBRARY_PATH", ":")
     assert [found.outcome for found in find("libgood.so.1")] == ["not found"]
+    monkeypatch.setenv("LD_LIBRARY_PATH", ".")
+    assert [found.outcome for found in find("libgood.so.1")] == ["works"]
 
 
 def test_the_child_imports_nothing_from_the_current_folder(good, tmp_path, monkeypatch):
@@ -201,7 +203,7 @@ def test_an_undeclared_library_on_android_gets_its_fix(monkeypatch):
 
 
 def test_system_folders_are_absolute_and_start_with_the_variable(tmp_path, monkeypatch):
-    monkeypatch.setenv("LD_LIBRARY_PATH", f":.:{tmp_path}:{tmp_path}/")
+    monkeypatch.setenv("LD_LIBRARY_PATH", f":{tmp_path}:{tmp_path}/")
     found = system_folders()
     assert found[0] == str(tmp_path)
     assert all(map(os.path.isabs, found))

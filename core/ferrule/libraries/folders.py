@@ -16,7 +16,7 @@ def is_android() -> bool:
 
 
 def system_folders() -> list[str]:
-    """The folders that hold this system's libraries, in the loader's order. Never the current folder."""
+    """The folders that hold this system's libraries, in the loader's order."""
     if sys.platform == "win32":
         folders = [os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32"), *_listed_in("PATH")]
     elif sys.platform == "darwin":
@@ -31,7 +31,14 @@ def system_folders() -> list[str]:
 
 
 def _listed_in(variable: str) -> list[str]:
-    return os.environ.get(variable, "").split(os.pathsep)
+    """To a loader an empty entry means the current folder, but it is nearly always a stray colon."""
+    return [os.path.abspath(entry) for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
+
+
+def probe_environment() -> dict[str, str]:
+    """The environment for a child that runs in another folder."""
+    lists = [name for name in ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH") if name in os.environ]
+    return {**os.environ, **{name: os.pathsep.join(_listed_in(name)) for name in lists}}
 
 
 def _android_folders() -> list[str]:

@@ -7,12 +7,15 @@ import hashlib
 import json
 import os
 import platform
+import stat
 import sys
 import time
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from ferrule.libraries.folders import probe_environment
 
 if TYPE_CHECKING:
     from ferrule.libraries.probe_child import Probe
@@ -31,7 +34,9 @@ class ProbeRecord:
 
     def __init__(self, settings: Settings, probe: Probe, path: str, variables: Iterable[str]) -> None:
         patterns = (*_VARIABLES, *variables)
-        environment = {k: v for k, v in os.environ.items() if any(fnmatchcase(k, pattern) for pattern in patterns)}
+        environment = {
+            k: v for k, v in probe_environment().items() if any(fnmatchcase(k, pattern) for pattern in patterns)
+        }
         key = [_FORMAT, path, probe.__module__, probe.__name__, sys.executable, settings.probe_timeout, environment]
         self._file = _folder(settings) / _digest(json.dumps(key, sort_keys=True).encode()).decode()[:32]
 
@@ -94,6 +99,9 @@ def _stamps(paths: Iterable[str]) -> dict[str, list[int] | None]:
             status = os.stat(path)
         except OSError:
             return None
+        if stat.S_ISCHR(status.st_mode):
+            # Using a device can change its file's times.
+            return [status.st_mode, status.st_gid, status.st_rdev]
         return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
     return {path: stamp(path) for path in paths}

@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import signal
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -65,6 +66,9 @@ def main() -> None:
     channel = os.fdopen(os.dup(1), "wb")
 
     def report(**message: Any) -> None:
+        if sys.platform != "win32":
+            # Ends a hung child whose parent was killed before it could.
+            signal.alarm(2 * request["seconds"] + 5)
         channel.write(b"\n" + MARK + json.dumps(message).encode() + b"\n")
         channel.flush()
 

@@ -15,6 +15,7 @@ from collections import deque
 from typing import IO, Any
 
 from ferrule.libraries import probe_child
+from ferrule.libraries.folders import probe_environment
 from ferrule.libraries.probe_child import MARK, Probe
 
 _START_SECONDS = 120
@@ -40,7 +41,13 @@ def _has_interpreter() -> bool:
 
 def _in_child(probe: Probe, path: str, seconds: int) -> dict[str, Any] | None:
     """None if no child got as far as the library."""
-    request = {"sys_path": _import_path(probe), "module": probe.__module__, "function": probe.__name__, "path": path}
+    request = {
+        "sys_path": _import_path(probe),
+        "module": probe.__module__,
+        "function": probe.__name__,
+        "path": path,
+        "seconds": seconds,
+    }
     try:
         child = subprocess.Popen(
             [sys.executable, "-P", probe_child.__file__],
@@ -48,6 +55,7 @@ def _in_child(probe: Probe, path: str, seconds: int) -> dict[str, Any] | None:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             cwd=os.path.dirname(probe_child.__file__),
+            env=probe_environment(),
             start_new_session=True,
         )
     except OSError:
