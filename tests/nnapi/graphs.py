@@ -22,6 +22,12 @@ def windowed(strides=(1, 1), dilations=(1, 1), pads=NO_PADS, **more):
     return {"strides": strides, "dilations": dilations, "pads": pads, **more}
 
 
+def resize_attrs(shape, mode, coordinates, rounding="round_prefer_floor"):
+    unused = {"scales": (None,) * len(shape), "roi": ((0.0, 1.0),) * len(shape), "exclude_outside": False}
+    chosen = {"shape": shape, "mode": mode, "coordinates": coordinates, "rounding": rounding}
+    return {**chosen, **unused, "cubic_a": -0.75, "antialias": False}
+
+
 class Net:
     def __init__(self):
         self.random = np.random.default_rng(0)
@@ -81,9 +87,9 @@ class Net:
     def graph(self, *outputs):
         return Graph(self.nodes, self.inputs, outputs or self.nodes[-1].outputs)
 
-    def run(self, program, graph, method="run"):
+    def run(self, program, graph):
         outputs = [np.empty(value.shape, value.dtype) for value in graph.outputs]
-        getattr(program, method)([self.arrays[value] for value in graph.inputs], outputs)
+        program.run([self.arrays[value] for value in graph.inputs], outputs)
         return outputs
 
     def reasons(self, config):

@@ -1,10 +1,12 @@
 """Each lowering gives the values that the graph defines."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 
 from ferrule import InputError
-from tests.nnapi.graphs import NO_PADS, Net, open_device, windowed
+from tests.nnapi.graphs import NO_PADS, Net, open_device, resize_attrs, windowed
 
 cases = pytest.mark.parametrize
 
@@ -78,12 +80,6 @@ def test_pool(config, op, counted):
     net.check(config)
 
 
-def resize(net, x, shape, mode, coordinates, rounding="round_prefer_floor"):
-    attrs = {"scales": (None,) * len(shape), "roi": ((0.0, 1.0),) * len(shape), "cubic_a": -0.75}
-    attrs |= {"exclude_outside": False, "antialias": False}
-    return net.add("resize", x, shape=shape, mode=mode, coordinates=coordinates, rounding=rounding, **attrs)
-
-
 @cases("shape", [(2, 10, 12, 3), (2, 3, 7, 3), (2, 5, 1, 3), (3, 5, 4, 6)])
 @cases("coordinates", ["asymmetric", "align_corners", "half_pixel", "pytorch_half_pixel"])
 @cases(
@@ -92,14 +88,14 @@ def resize(net, x, shape, mode, coordinates, rounding="round_prefer_floor"):
 def test_resize(config, shape, coordinates, way):
     net = Net()
     mode, rounding = way.split()
-    resize(net, net.input(2, 5, 4, 3), shape, mode, coordinates, rounding)
+    net.add("resize", net.input(2, 5, 4, 3), **resize_attrs(shape, mode, coordinates, rounding))
     net.check(config)
 
 
 @cases(("level", "expected"), [(30, {"RESIZE_BILINEAR"}), (29, {"GATHER", "MUL", "ADD"})])
 def test_half_pixel_resize_is_one_operation_where_nnapi_has_it(pose, level, expected):
     standin, net = pose(level=level), Net()
-    resize(net, net.input(1, 5, 4, 3), (1, 9, 7, 3), "linear", "half_pixel")
+    net.add("resize", net.input(1, 5, 4, 3), **resize_attrs((1, 9, 7, 3), "linear", "half_pixel"))
     net.check(standin.config())
     assert set(standin.seen("compiled")[0].split()) == expected
 
@@ -294,3 +290,10 @@ def test_what_nnapi_cannot_say_is_declined_with_the_reason(config):
     expected |= {"mul7": "int64", "abs8": "float64"}
     assert reasons.keys() == expected.keys()
     assert all(word in reasons[name] for name, word in expected.items())
+
+
+def test_a_clip_with_an_infinite_bound_keeps_infinity(config):
+    net = Net()
+    net.map("clip", net.feed(np.float32([-np.inf, 0, 1, np.inf])), min=1e-12, max=np.inf)
+    with open_device(config) as device, closing(device.compile(net.graph())) as program:
+        np.testing.assert_array_equal(net.run(program, net.graph())[0], np.float32([1e-12, 1e-12, 1, np.inf]))

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.nnapi.graphs import NO_CLIP, NO_PADS, Net, windowed
+from tests.nnapi.graphs import NO_CLIP, NO_PADS, Net, resize_attrs, windowed
+from tests.nnapi.standin import Pose
 
 cases = pytest.mark.parametrize
 
@@ -139,3 +140,11 @@ def test_scales_that_nnapi_forbids_are_declined(config, dtype):
     net.add("dequantize", x[0], net.input(1, 1), x[2])
     words = ["needs an output of scale", "too fine", "symmetric", "constant scales"]
     assert [word in reason for word, reason in zip(words, net.reasons(config).values(), strict=True)] == [True] * 4
+
+
+@cases(("device", "taken"), [("nnapi-reference", False), ("standin-npu", True)])
+def test_the_reference_device_gets_no_signed_bilinear_resize(pose, device, taken):
+    net = Net()
+    attrs = resize_attrs((1, 9, 7, 3), "linear", "half_pixel")
+    net.quantized("resize", [net.scaled(net.input(1, 5, 4, 3, dtype=np.int8), 0.1, 3)], 0.1, 3, **attrs)
+    assert (net.reasons(pose(Pose(device)).config(device=device)) == {}) == taken

@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ferrule.plugin import Declined, Device, Graph, Node, Program, Settings
-from ferrule_nnapi import drivers
+from ferrule_nnapi import drivers, fork
 from ferrule_nnapi.codes import Preference
 from ferrule_nnapi.lowering import lower
 from ferrule_nnapi.memory import Weights
 from ferrule_nnapi.model import BYTES, Operation
-from ferrule_nnapi.program import Buffers, NnapiProgram, check_process
+from ferrule_nnapi.program import Buffers, NnapiProgram
 from ferrule_nnapi.runtime import FinishedModel
 
 PREFERENCES = {
@@ -25,6 +25,8 @@ PREFERENCES = {
 
 
 class NnapiDevice(Device):
+    keeps_non_finite = False  # Android's own code turns inf into the largest float, and ReLU of NaN into 0
+
     def __init__(self, settings: Settings) -> None:
         self._library, self._drivers, listed, self.tried = drivers.find(settings)
         self.info = self._drivers[0].info
@@ -35,10 +37,9 @@ class NnapiDevice(Device):
         self._weights = Weights(self._library)
         self._programs: weakref.WeakSet[NnapiProgram] = weakref.WeakSet()
         self._built = 0
-        self._pid = os.getpid()
 
     def declines(self, graph: Graph) -> Mapping[int, str]:
-        check_process(self._pid)
+        fork.check()
         model, reasons = lower(graph, self._level)
         if not model.operations:
             return reasons
@@ -47,7 +48,7 @@ class NnapiDevice(Device):
         return {**self._explain(refused), **reasons}
 
     def compile(self, graph: Graph) -> Program:
-        check_process(self._pid)
+        fork.check()
         model, reasons = lower(graph, self._level)
         _hand_back(reasons)
         with ExitStack() as owner:
@@ -63,8 +64,7 @@ class NnapiDevice(Device):
     def precision(self, node: Node) -> str:
         if node.outputs[0].dtype in BYTES and node.inputs[0].dtype in BYTES:
             return "int8"
-        # The reference device ignores the permission to relax.
-        return "fp16" if self._relaxed and not self.info.emulated else "fp32"
+        return "fp16" if self._relaxed else "fp32"
 
     def stats(self) -> Mapping[str, int]:
         buffers = sum(program.nbytes for program in self._programs)

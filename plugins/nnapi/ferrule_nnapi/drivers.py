@@ -16,8 +16,10 @@ from ferrule.plugin import (
     find_libraries,
     is_android,
 )
+from ferrule_nnapi import fork
 from ferrule_nnapi.binding import Library, ffi
-from ferrule_nnapi.codes import DeviceType
+from ferrule_nnapi.codes import DeviceType, Op
+from ferrule_nnapi.model import INT8, Operation
 
 LIBRARY = "libneuralnetworks.so"
 _LIB = "lib64" if sys.maxsize > 2**32 else "lib"
@@ -41,6 +43,10 @@ class Driver(NamedTuple):
     @property
     def info(self) -> DeviceInfo:
         return DeviceInfo(self.name, self.kind, self.name == REFERENCE, f"{self.version}, feature level {self.level}")
+
+    def gets_wrong(self, operation: Operation) -> bool:
+        """Android's CPU code rounds negative results of a bilinear resize the wrong way, by up to two steps."""
+        return self.name == REFERENCE and operation.op is Op.RESIZE_BILINEAR and operation.output.dtype == INT8
 
 
 class Found(NamedTuple):
@@ -100,6 +106,7 @@ def find(settings: Settings) -> Found:
             tried.append(candidate.attempt)
             fix = fix or candidate.fix
             continue
+        fork.check()
         try:
             library = Library(candidate.path)
             seen = list_drivers(library)

@@ -75,12 +75,14 @@ class Weights:
     def borrow(self, owner: ExitStack, constants: Sequence[Operand], nodes: Sequence[Node]) -> SharedMemory:
         """Memory that holds `constants`, in order, until `owner` closes."""
         key = tuple(constant.description for constant in constants)
-        if key not in self._memories:
-            memory = self._memories[key] = SharedMemory(self._library, constants, nodes)
-            for array, constant in zip(memory.arrays, constants):
-                array[...] = constant.data
+        is_new = key not in self._memories
+        if is_new:
+            self._memories[key] = SharedMemory(self._library, constants, nodes)
         self._users[key] += 1
-        owner.callback(self._give_back, key)
+        owner.callback(self._give_back, key)  # before the copy, so that one that is interrupted is not kept
+        if is_new:
+            for array, constant in zip(self._memories[key].arrays, constants):
+                array[...] = constant.data
         return self._memories[key]
 
     def _give_back(self, key: tuple[str, ...]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -10,20 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.plugin import DeviceError, Graph, InputError, Program, StepTime
+from ferrule.plugin import Graph, InputError, Program, StepTime
+from ferrule_nnapi import fork
 from ferrule_nnapi.binding import Library, ffi
 from ferrule_nnapi.codes import ANDROID_12, DURATION_UNAVAILABLE, Duration
 from ferrule_nnapi.drivers import Driver
 from ferrule_nnapi.memory import SharedMemory
 from ferrule_nnapi.model import Model
-
-
-def check_process(owner_pid: int) -> None:
-    """A forked child shares the parent's buffers and its connection to the drivers, so it may use neither."""
-    if os.getpid() != owner_pid:
-        raise DeviceError(
-            "An NNAPI session cannot be used after a fork. Start the process with multiprocessing's 'spawn' method."
-        )
 
 
 class Buffers:
@@ -78,7 +70,6 @@ class NnapiProgram(Program):
         self._buffers = buffers
         self._nodes = list(graph.nodes)
         self._drivers = drivers
-        self._pid = os.getpid()
         self._burst = library.create(owner, "Burst_create", compilation, nodes=self._nodes)
         self._reusable = library.level >= ANDROID_12 and library.has("Execution_setReusable")
         self._execution: Any = None
@@ -91,13 +82,13 @@ class NnapiProgram(Program):
         return self._buffers.memory.size if self._buffers.memory.arrays else 0
 
     def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
-        check_process(self._pid)
+        fork.check()
         self._buffers.write(inputs)
         self._compute()
         self._buffers.read(outputs)
 
     def profile(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> list[StepTime]:
-        check_process(self._pid)
+        fork.check()
         self._buffers.write(inputs)
         with ExitStack() as owner:
             seconds, clock = self._time(self._new_execution(owner))
@@ -108,7 +99,7 @@ class NnapiProgram(Program):
         return [StepTime(names, main.kind, "nnapi", seconds, kernel=f"{where} ({clock})")]
 
     def close(self) -> None:
-        if os.getpid() == self._pid:
+        if not fork.inherited():
             self._owner.close()
 
     def _compute(self) -> None:

@@ -42,12 +42,16 @@ class FinishedModel:
         self._call("Model_finish", nodes)
 
     def refused(self, drivers: Sequence[Driver]) -> list[Operation]:
-        """The operations that none of `drivers` supports."""
+        """The operations that none of `drivers` supports, or that one of them is known to get wrong."""
         operations = self._model.operations
         flags = ffi.new("bool[]", len(operations))
         handles = [driver.handle for driver in drivers]
         self._call("Model_getSupportedOperationsForDevices", self._model.nodes, handles, len(handles), flags)
-        return [operation for operation, supported in zip(operations, flags) if not supported]
+        return [
+            operation
+            for operation, supported in zip(operations, flags)
+            if not supported or any(driver.gets_wrong(operation) for driver in drivers)
+        ]
 
     def compile(self, owner: ExitStack, drivers: Sequence[Driver], preference: Preference, cache: Path | None) -> Any:
         """An `ANeuralNetworksCompilation` that runs on `drivers` and nowhere else."""

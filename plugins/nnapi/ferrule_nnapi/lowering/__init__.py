@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from ferrule.plugin import Graph, Node, Value, evaluate
+from ferrule.plugin import Graph, Node, Quantized, Value, evaluate
 from ferrule_nnapi.lowering import convolution, elementwise, matmul, movement, quantized, reduction, sampling
 from ferrule_nnapi.lowering.builder import Builder, Step, Unsupported, constant, default_quant, reshape
 from ferrule_nnapi.model import BYTES, INT64, Model, Operand, Quant
@@ -77,9 +77,11 @@ class _Lowering:
         if len(arrays) == len(inputs):  # the weights of a quantised node that came as its parts
             return constant(evaluate(node, arrays)[0])
         if node.kind == "quantized":
-            step = quantized.inner_step(self._builder, node, inputs)
-            result = RULES[node.attrs["kind"]](self._builder, step)
-            return elementwise.clip(self._builder, result, node.attrs["clip"], writer=node)
+            pieces = Quantized.of(node)
+            if pieces.kind not in RULES:
+                raise Unsupported(f"NNAPI has no quantised {pieces.kind}")
+            step = quantized.inner_step(self._builder, pieces, dict(zip(node.inputs, inputs)))
+            return elementwise.clip(self._builder, RULES[pieces.kind](self._builder, step), pieces.clip, writer=node)
         if node.kind == "map":
             # An int64 result of NNAPI's is held as an int32, whose arithmetic would wrap too early.
             if node.attrs["op"] != "cast" and any(value.dtype == INT64 for value in node.inputs):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ferrule_nnapi.codes import Fuse, Op
-from ferrule_nnapi.lowering.builder import Builder, Step, Unsupported, constant, reshape
+from ferrule_nnapi.lowering.builder import Argument, Builder, Step, Unsupported, constant, reshape
 from ferrule_nnapi.lowering.movement import Pads, padded, sliced, transpose
 from ferrule_nnapi.model import FLOAT32, Operand
 
@@ -34,7 +34,7 @@ def conv(builder: Builder, step: Step) -> Operand:
     kept = [(_clamp(before, limit - 1), _clamp(after, limit - 1)) for (before, after), limit in zip(pads, reach)]
     x = _resized(builder, x, np.subtract(pads, kept).tolist())
 
-    arguments = [x, _filter(builder, weights, op), bias, *geometry(kept, strides), *extra, Fuse.NONE]
+    arguments: list[Argument] = [x, _filter(builder, weights, op), bias, *geometry(kept, strides), *extra, Fuse.NONE]
     if op is Op.GROUPED_CONV_2D:
         arguments.append(NHWC)
     elif dilations != (1, 1):
@@ -47,7 +47,7 @@ def conv_transpose(builder: Builder, step: Step) -> Operand:
     strides, dilations, pads = (step.attrs[key] for key in ("strides", "dilations", "pads"))
     if step.attrs["groups"] == 1 and tuple(dilations) == (1, 1) and np.min(pads) >= 0:
         op = Op.TRANSPOSE_CONV_2D
-        arguments = [x, _filter(builder, weights, op), bias, *geometry(pads, strides), Fuse.NONE, NHWC]
+        arguments: list[Argument] = [x, _filter(builder, weights, op), bias, *geometry(pads, strides), Fuse.NONE, NHWC]
         return builder.emit(op, arguments, step.result)
 
     # The rest is a plain convolution, by the mirrored filter, of the input with zeros between its pixels.

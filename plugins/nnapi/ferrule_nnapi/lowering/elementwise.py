@@ -111,10 +111,10 @@ def _merge_axes(a: Operand, b: Operand, rank: int) -> tuple[Operand, Operand]:
     return reshape(a, left), reshape(b, right)
 
 
-def clip(builder: Builder, x: Operand, bounds: Sequence[float] | None, writer: Node | None = None) -> Operand:
+def clip(builder: Builder, x: Operand, bounds: Sequence[float], writer: Node | None = None) -> Operand:
     """Keep `x` within real bounds. Given its `writer`, nothing else reads `x`, so the clip may be fused."""
     whole = _stored((-math.inf, math.inf), x)
-    low, high = stored = _stored(bounds, x) if bounds else whole
+    low, high = stored = _stored(bounds, x)
     if stored == whole:
         return x
     for activation, (op, its_bounds) in _ACTIVATIONS.items():

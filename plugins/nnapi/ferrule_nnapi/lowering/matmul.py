@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from ferrule_nnapi.codes import LEVEL_6, Fuse, Op
-from ferrule_nnapi.lowering.builder import Builder, Step, Unsupported, reshape
+from ferrule_nnapi.lowering.builder import Argument, Builder, Step, Unsupported, reshape
 from ferrule_nnapi.lowering.convolution import dense, weighted_operands
 from ferrule_nnapi.lowering.elementwise import binary
 from ferrule_nnapi.lowering.movement import broadcast, joined, sliced, transpose
@@ -46,5 +46,5 @@ def _by_one_matrix(builder: Builder, step: Step, a: Operand, b: Operand, bias: O
     if b.channel_scales:  # only convolutions take a scale for each channel
         inputs = [reshape(a, (1, rows, 1, depth)), reshape(b, (1, 1, depth, columns)), bias]
         return dense(builder, replace(step, inputs=inputs, result=replace(step.result, shape=(1, rows, 1, columns))))
-    arguments = [reshape(a, (rows, depth)), transpose(builder, b, (1, 0)), bias, Fuse.NONE]
+    arguments: list[Argument] = [reshape(a, (rows, depth)), transpose(builder, b, (1, 0)), bias, Fuse.NONE]
     return builder.emit(Op.FULLY_CONNECTED, arguments, step.result, (rows, columns))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ferrule.plugin import Node, Value
+from ferrule.plugin import Node, Quantized, Value
 from ferrule_nnapi.codes import Op
 from ferrule_nnapi.lowering.builder import Builder, Step, Unsupported, constant
 from ferrule_nnapi.lowering.scales import relabel, to_float
@@ -26,22 +26,23 @@ def dequantize(builder: Builder, step: Step) -> Operand:
     return to_float(builder, _labelled(builder, *step.inputs))
 
 
-def inner_step(builder: Builder, node: Node, inputs: Sequence[Operand]) -> Step:
+def inner_step(builder: Builder, pieces: Quantized, read: Mapping[Value, Operand]) -> Step:
     """The operator inside a `quantized` node, on operands that carry their scales."""
-    output = Operand(node.output.dtype, node.output.shape or (1,))
-    if output.dtype not in BYTES:
-        raise Unsupported(f"NNAPI's quantised operations give int8 or uint8, not {output.dtype}")
-    result = _bytes_like(output, *inputs[-2:])
-    triples = [inputs[start : start + 3] for start in range(0, len(inputs) - 2, 3)]
+    output = pieces.output
+    if output is None:
+        raise Unsupported("NNAPI's quantised operations do not give floats")
+    stored = Operand(output.tensor.dtype, output.tensor.shape or (1,))
+    result = _bytes_like(stored, read[output.scale], read[output.zero_point])
+    triples = [(read[each.tensor], read[each.scale], read[each.zero_point]) for each in pieces.operands]
     operands = [_labelled(builder, *triples[0])]
-    if node.attrs["kind"] in _WEIGHTED:
-        operands.append(_weights(builder, operands[0], *triples[1]))
-        operands.append(_bias(*operands, result, triples[2] if len(triples) > 2 else None))
+    if pieces.kind in _WEIGHTED:
+        weights = _weights(builder, operands[0], *triples[1])
+        operands += [weights, _bias(operands[0], weights, result, triples[2] if len(triples) > 2 else None)]
     else:
         operands += [_labelled(builder, *triple) for triple in triples[1:]]
     if any(x.dtype != result.dtype for x in operands[:2] if not x.channel_scales):
         raise Unsupported("NNAPI's quantised operations do not mix int8 and uint8")
-    return Step(node.attrs["attrs"], operands, result, quantized=True)
+    return Step(pieces.attrs, operands, result, quantized=True)
 
 
 def scale_read(node: Node, value: Value) -> Quant | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule.plugin import Node, Value, resize_taps
 from ferrule_nnapi.codes import ANDROID_11, Fuse, Op
-from ferrule_nnapi.lowering.builder import Builder, Step, Unsupported, constant, with_size
+from ferrule_nnapi.lowering.builder import Argument, Builder, Step, Unsupported, constant, with_size
 from ferrule_nnapi.lowering.convolution import NHWC, geometry
 from ferrule_nnapi.lowering.elementwise import binary
 from ferrule_nnapi.lowering.movement import padded, taken
@@ -37,7 +37,7 @@ def pool(builder: Builder, step: Step) -> Operand:
     if (pads.max(axis=1) >= window).any():
         raise Unsupported("NNAPI wants a pool's pads to be smaller than its window")
     op = Op.MAX_POOL_2D if attrs["op"] == "max" else Op.AVERAGE_POOL_2D
-    arguments = [x, *geometry(pads.tolist(), attrs["strides"]), *reversed(window), Fuse.NONE]
+    arguments: list[Argument] = [x, *geometry(pads.tolist(), attrs["strides"]), *reversed(window), Fuse.NONE]
     return builder.emit(op, arguments, x, step.result.shape)
 
 
