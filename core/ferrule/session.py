@@ -130,8 +130,9 @@ class Session:
 
     def profile(self, inputs: Any) -> list[StepTime]:
         """Run the model, and give the time of each step. Variables are left as they were."""
-        with self._lock:
-            state, times = self._state, []  # type: ignore[var-annotated]
+        times: list[StepTime] = []
+        with self._using():
+            state = self._state
             try:
                 self._run(inputs, None, times)
             finally:

@@ -89,16 +89,19 @@ def pad_into_conv(graph: Rewriter, node: Node) -> Tensor | None:
     if quantized and quantized.kind != "conv":
         return None
     zero = scalar(quantized.operands[0].zero_point) if quantized else 0
-    pad = graph.source(node.inputs[0], "pad")
+    view = graph.source(node.inputs[0], "view")  # an NCHW model's input is padded before it is transposed
+    perm = view.attrs.get("perm") if view else None
+    pad = graph.source(view.inputs[0] if view and perm else node.inputs[0], "pad")
     if pad is None or pad.attrs["mode"] != "constant" or pad.attrs["value"] != zero:
         return None
-    batch, *spatial, channels = pad.attrs["pads"]
+    x = Tensor(pad.inputs[0], perm)
+    batch, *spatial, channels = (pad.attrs["pads"][axis] for axis in x.order)
     if not all(same(size, 0) for size in (*batch, *channels)):
         return None
     attrs = quantized.attrs if quantized else node.attrs
     attrs = {**attrs, "pads": tuple((a + c, b + d) for (a, b), (c, d) in zip(attrs["pads"], spatial))}
     attrs = {**node.attrs, "attrs": attrs} if quantized else attrs
-    return Tensor(graph.emit(node.kind, [pad.inputs[0], *node.inputs[1:]], attrs)[0])
+    return Tensor(graph.emit(node.kind, [x.value, *node.inputs[1:]], attrs)[0])
 
 
 RULES: Rules = {

@@ -1,0 +1,77 @@
+"""Holds backends to onnxruntime on random graphs: python -m tests.stress.random_graphs COUNT [FIRST] [BACKEND ...]"""
+
+import sys
+import traceback
+
+import numpy as np
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
+
+import ferrule
+from tests.onnx_builder import oracle
+from tests.stress.graph_maker import GraphMaker
+
+TOLERANCE = 1e-4
+NUDGE = 1e-6
+
+
+def assert_close(actual, expected, spread):
+    """Within the tolerance, plus what a change in the input's last digits does to onnxruntime's own result."""
+    for name, wanted in expected.items():
+        assert actual[name].shape == wanted.shape, name
+        scale = max(np.abs(wanted[np.isfinite(wanted)]).max(initial=0), 0.1)
+        np.testing.assert_allclose(actual[name], wanted, rtol=0, atol=TOLERANCE * scale + spread[name], err_msg=name)
+
+
+def assert_special_value_spreads_alike(special, actual, expected, spread):
+    """Whatever NaN or inf does not reach must be right, and NaN must not be lost.
+
+    An infinity can give 0 * inf, as GELU does at -inf. That has no one value, so a kernel may give the limit.
+    """
+    masks = {name: np.isfinite(wanted) for name, wanted in expected.items()}
+    for name, finite in masks.items() if np.isnan(special) else ():
+        assert np.isnan(actual[name][~finite]).all(), name
+    assert_close(*({name: np.where(masks[name], y[name], 0) for name in y} for y in (actual, expected)), spread)
+
+
+def check_graph(seed, backends):
+    """Every third graph has free dimensions and runs at three sizes. Every fifth also gets NaN and inf."""
+    maker, free = GraphMaker(seed), seed % 3 == 0
+    model, shape = maker.build(free)
+    expected_of = oracle(model)
+    sessions = [ferrule.load(model, backend=name, fallback=False, threads=1 + seed % 2) for name in backends]
+    others = [tuple(n + (axis != 1) * maker.pick([0, 1, 6]) for axis, n in enumerate(shape)) for _ in range(2 * free)]
+    for sizes in [shape, *others]:
+        x = maker.floats(*sizes)
+        try:
+            expected = expected_of({"x": x})
+        except (Fail, InvalidArgument, RuntimeException):
+            if sizes is shape:
+                raise
+            continue  # the graph's constants do not fit these sizes
+        nudged = expected_of({"x": x * (1 + maker.floats(*sizes, scale=NUDGE))})
+        spread = {name: np.abs(nudged[name] - y).max(initial=0) for name, y in expected.items()}
+        for session in sessions:
+            assert_close(session.run(x), expected, spread)
+        if seed % 5 == 0 and sizes is shape:
+            x.flat[maker.random.integers(x.size)] = special = maker.pick([np.nan, np.inf, -np.inf])
+            expected = ferrule.load(model, backend="reference").run(x)  # onnxruntime's kernels drop NaN in places
+            for session in sessions:
+                assert_special_value_spreads_alike(special, session.run(x), expected, spread)
+    for session in sessions:
+        session.close()
+
+
+def main(count, first=0, *backends):
+    failed = []
+    for seed in range(int(first), int(first) + int(count)):
+        try:
+            check_graph(seed, backends or ("reference", "cpu", "opencl"))
+        except Exception:
+            failed.append(seed)
+            print(f"Seed {seed}:\n{traceback.format_exc(limit=-3)}", flush=True)
+    print(f"{count} graphs, {len(failed)} failed: {failed}")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
