@@ -12,23 +12,32 @@ from ferrule.ops.host import TensorFunction, host, limits, subprogram
 from ferrule.ops.tensor import Tensor
 
 
-def while_loop(condition: Callable[..., Tensor], body: TensorFunction, initial: Sequence[Tensor]) -> list[Tensor]:
-    """Replace the tensors with `body(*tensors)` while `condition(*tensors)` holds. Their shapes may change."""
+def while_loop(
+    condition: Callable[..., Tensor], body: TensorFunction, initial: Sequence[Tensor], stacked: int = 0
+) -> list[Tensor]:
+    """Replace the tensors with `body(*tensors)` while `condition(*tensors)` holds. Their shapes may change.
+
+    The body gives `stacked` more results, which the loop gives for every trip, along a new first axis.
+    """
+    count = len(initial)
 
     def trip(*carried: Tensor) -> list[Tensor]:
         results = body(*carried)
-        check([x.dtype for x in results] == [x.dtype for x in carried], "its body changes the types of its tensors")
-        return [condition(*results), *results]
+        same_types = [x.dtype for x in results[:count]] == [x.dtype for x in carried]
+        check(same_types, "its body changes the types of the tensors that it carries")
+        return [condition(*results[:count]), *results]
 
     run_trip, most = subprogram(trip), limits().loop_trips
 
-    def run(holds: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
-        carried, trips = list(arrays), 0
+    def run(holds: np.ndarray, *carried: np.ndarray) -> list[np.ndarray]:
+        history: list[list[np.ndarray]] = []
         while holds.item():
-            if trips == most:
+            if len(history) == most:
                 raise InputError(f"the loop ran past {most} trips. Raise `loop_trips` under [limits] in the settings")
-            holds, *carried = run_trip(*carried)
-            trips += 1
-        return carried
+            holds, *results = run_trip(*carried)
+            carried = tuple(results[:count])
+            history.append(results[count:])
+        stacks = map(np.stack, zip(*history)) if history else [np.empty(0, np.float32)] * stacked
+        return [*carried, *stacks]
 
     return host(run, [condition(*initial), *initial])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.graph.dtypes import INT64
+from ferrule.graph.dtypes import INT64, is_float
 from ferrule.kinds.base import check, check_sizes, with_size
 from ferrule.ops.arithmetic import equal, where
 from ferrule.ops.host import host
@@ -85,3 +85,26 @@ def nonzero(x: Tensor) -> Tensor:
     """The int64 coordinates of the elements that are not zero, as [count, rank]."""
     (found,) = host(lambda array: [np.argwhere(array).astype(INT64)], [x])
     return found.reshape([found.shape[0], x.ndim])
+
+
+def unique(x: Tensor) -> list[Tensor]:
+    """A vector's values in order of appearance, where each first is, which one each element is, and their counts."""
+
+    def find(array: np.ndarray) -> list[np.ndarray]:
+        _, firsts, inverse, counts = np.unique(array, return_index=True, return_inverse=True, return_counts=True)
+        order = firsts.argsort()
+        return [array[firsts[order]], firsts[order], order.argsort()[inverse], counts[order]]
+
+    check(x.ndim == 1, "expected a vector, not shape {}", x.shape)
+    return host(find, [x])
+
+
+def steps_between(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
+    """`numpy.arange` of three scalars."""
+    start, limit, step = (x.reshape(()) for x in (start, limit, step))
+    check(step.item() != 0, "the step is 0")
+    if is_float(start.dtype):
+        count = math.ceil(((limit - start) / step).item())
+    else:
+        count = -((start.item() - limit.item()) // step.item())
+    return arange(max(count, 0), start.dtype) * step + start

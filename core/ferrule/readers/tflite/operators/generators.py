@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph.dtypes import FLOAT32, INT64, is_integer
+from ferrule.graph.dtypes import FLOAT32, INT64
 from ferrule.kinds.base import broadcast
-from ferrule.ops import Tensor, check
+from ferrule.ops import Tensor, selection
 from ferrule.readers.tflite.call import Call, operator
 
 
@@ -43,11 +41,7 @@ def _zeros_like(call: Call) -> Tensor:
 
 @operator("RANGE")
 def _range(call: Call) -> Tensor:
-    start, limit, step = (call.item(index) for index in range(3))
-    check(step != 0, "the step is 0")
-    dtype = call.raw(0).dtype
-    count = -((start - limit) // step) if is_integer(dtype) else math.ceil(np.float32(limit - start) / np.float32(step))
-    return ops.arange(max(count, 0), dtype) * call.raw(2).reshape(()) + call.raw(0).reshape(())
+    return selection.steps_between(*call.reals())
 
 
 def _generator(call: Call) -> np.random.Generator:

@@ -9,7 +9,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT64, bounds, is_float
 from ferrule.kinds.base import with_size
-from ferrule.ops import Tensor, check, check_sizes, selection
+from ferrule.ops import Tensor, check_sizes, selection
 from ferrule.readers.tflite.call import Call, operator, to_real
 
 
@@ -104,13 +104,8 @@ def _where(call: Call) -> Tensor:
 
 @operator("UNIQUE")
 def _unique(call: Call) -> list[Tensor]:
-    def in_order_of_appearance(array: np.ndarray) -> list[np.ndarray]:
-        _, firsts, inverse = np.unique(array, return_index=True, return_inverse=True)
-        return [array[np.sort(firsts)], firsts.argsort().argsort()[inverse]]
-
-    x = call.raw(0)
-    check(x.ndim == 1, "it takes a vector, not shape {}", x.shape)
-    return ops.host(in_order_of_appearance, [x])
+    values, _, inverse, _ = selection.unique(call.raw(0))
+    return [values, inverse]
 
 
 def _segments(op: str, x: Tensor, ids: Tensor, count: Any) -> Tensor:

@@ -1,0 +1,101 @@
+"""A .mnn file as a `Model`."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ferrule.ops import Tensor, check
+from ferrule.readers.flatbuffer import Buffer, Table
+from ferrule.readers.mnn import schema
+from ferrule.readers.mnn.call import Tagged
+from ferrule.readers.mnn.dtypes import output_dtypes
+from ferrule.readers.mnn.interpreter import Interpreter
+from ferrule.readers.mnn.operators import OPERATORS
+from ferrule.readers.mnn.subgraph import Operation, Subgraph, read_subgraph
+from ferrule.readers.mnn.weights import WeightReader, dtype_of
+from ferrule.readers.model import Model, refuse_operators
+from ferrule.records import TensorInfo
+from ferrule.settings import Limits
+
+_STATIC = 2
+
+
+def _read_callees(main: Subgraph, tables: Sequence[Table], reader: WeightReader, limits: Limits) -> dict[str, Subgraph]:
+    """The subgraphs that the main graph can reach, by name."""
+    by_name = {table.name: table for table in tables}
+    subgraphs: dict[str, Subgraph] = {}
+    depths: dict[str, int] = {}
+    too_deep = "its subgraphs nest deeper than the limit. Raise `nesting` under [limits] in the settings"
+
+    def depth_of(subgraph: Subgraph, callers: tuple[str, ...]) -> int:
+        check(len(callers) <= limits.nesting, too_deep)
+        callees = [name for operation in subgraph.operations for name in operation.callees]
+        for name in callees:
+            check(name in by_name, "it has no subgraph {!r}", name)
+            check(name not in callers, "subgraph {!r} calls itself", name)
+            if name not in subgraphs:
+                subgraphs[name] = read_subgraph(by_name[name], reader, is_main=False)
+                depths[name] = depth_of(subgraphs[name], (*callers, name))
+        return max((depths[name] + 1 for name in callees), default=0)
+
+    check(depth_of(main, ()) <= limits.nesting, too_deep)
+    return subgraphs
+
+
+class MnnModel(Model):
+    format = "mnn"
+
+    def __init__(self, main: Subgraph, subgraphs: dict[str, Subgraph], limits: Limits) -> None:
+        self._main = main
+        self._subgraphs = subgraphs
+        self._limits = limits
+        missing = defaultdict(list)
+        for operation in self._operations():
+            if operation.operator not in OPERATORS:
+                missing[operation.operator].append(operation.name)
+        refuse_operators(missing)
+        self._declared = {o.outputs[0]: o.options for o in main.operations if o.operator == "Input"}
+        self.inputs = [self._describe_input(name) for name in main.inputs]
+        # The file says nothing about its outputs but their names.
+        dtypes = output_dtypes(main)
+        self.outputs = [TensorInfo(name, dtype, None) for name, dtype in zip(main.outputs, dtypes)]
+        self.weight_bytes = sum(operation.weights.nbytes for operation in self._operations() if operation.weights)
+
+    def _describe_input(self, name: str) -> TensorInfo:
+        """MNN resizes any input to what it is given. A scalar and an unknown shape look the same in the file."""
+        declared = self._declared[name]
+        shape = tuple(size if size > 0 else None for size in declared.dims)
+        return TensorInfo(name, dtype_of(declared.dtype), shape)
+
+    def _operations(self) -> Iterator[Operation]:
+        for subgraph in (self._main, *self._subgraphs.values()):
+            yield from subgraph.operations
+
+    def operators(self) -> Counter[str]:
+        return Counter(operation.operator for operation in self._operations() if operation.operator != "Input")
+
+    def tensors(self) -> list[str]:
+        return [name for operation in self._main.operations if operation.inputs for name in operation.outputs]
+
+    def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
+        given = {name: Tagged(inputs[name], declared.layout) for name, declared in self._declared.items()}
+        return [value.tensor for value in Interpreter(self._subgraphs, self._limits).run(self._main, given, outputs)]
+
+
+def read(data: bytes, path: Path | None, limits: Limits) -> Model:
+    net = Buffer(data, schema.TABLES).root("Net")
+    check(net.operators and net.tensors, "it is no ONNX, TFLite or MNN model, or it has no operators")
+    check(net.usage != _STATIC, "it is planned for MNN's own kernels. Convert it again without --saveStaticModel")
+    check(
+        len(net.operators) <= limits.nodes,
+        "it has more operators than the limit. Raise `nodes` under [limits] in the settings",
+    )
+    reader = WeightReader(path, limits)
+    main = read_subgraph(net, reader, is_main=True)
+    check(main.outputs, "it has no outputs")
+    model = MnnModel(main, _read_callees(main, net.subgraphs, reader, limits), limits)
+    about = {"bizCode": net.business_code, "converter": net.about.version}
+    model.metadata = {key: text for key, text in about.items() if text}
+    return model

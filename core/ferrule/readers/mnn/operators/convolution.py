@@ -1,0 +1,151 @@
+"""Convolutions, on floats and on integers. Weights are [O, C/groups, *window], or [C, O/groups, *window] to transpose."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.graph.dtypes import FLOAT32, INT32
+from ferrule.graph.symbolic import same
+from ferrule.kinds.heavy import span
+from ferrule.ops import Tensor, check
+from ferrule.readers.flatbuffer import Table
+from ferrule.readers.mnn.call import Call, operator
+from ferrule.readers.mnn.schema import EXPLICIT, FLOAT, SAME
+
+
+@dataclass(frozen=True)
+class Window:
+    """The geometry of a convolution. `pads` are those before each axis, then those after."""
+
+    kernel: Sequence[Any]
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    pads: Sequence[int]
+    options: Table
+
+    @classmethod
+    def of(cls, call: Call) -> Window:
+        given = call.options.window
+        if call.operation.operator.endswith("3D"):
+            kernel, pads = given.kernel, given.pads or (0,) * len(given.kernel)
+            strides, dilations = given.strides, given.dilations or (1,) * len(kernel)
+        else:
+            kernel, pads = (given.kernel_y, given.kernel_x), given.pads or (given.pad_y, given.pad_x)
+            strides, dilations = (given.stride_y, given.stride_x), (given.dilation_y, given.dilation_x)
+        if call.operation.weights is None:
+            kernel = call[1].shape[2:]
+        return cls(kernel, strides, dilations, pads * 2 if len(pads) == len(kernel) else pads, given)
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        return list(zip(self.pads[: len(self.kernel)], self.pads[len(self.kernel) :], strict=True))
+
+    def activated(self, y: Tensor) -> Tensor:
+        return ops.clip(y, 0, 6) if self.options.relu6 else ops.relu(y) if self.options.relu else y
+
+
+def _input(call: Call) -> Tensor:
+    """A matrix is a batch of single pixels, and a 1-D signal has a width of 1."""
+    x, rank = call.image(), 5 if call.operation.operator.endswith("3D") else 4
+    return x.unsqueeze(range(x.ndim - 1, rank - 1)) if x.ndim < rank else x
+
+
+def _output(call: Call, y: Tensor) -> Tensor:
+    return call.from_image(y.squeeze(range(call[0].ndim - 1, y.ndim - 1)))
+
+
+def _groups(call: Call, x: Tensor) -> Any:
+    return x.shape[-1] if "Depthwise" in call.operation.operator else call.options.window.groups or 1
+
+
+def _weights_and_bias(call: Call, shape: Sequence[Any]) -> tuple[Tensor, Tensor | None]:
+    """Stored weights are given `shape`. Otherwise they are inputs."""
+    weights = call.operation.weights
+    if weights is None:
+        has_bias = len(call.values) > 2 + (call[0].ndim < 5 and call.options.window.has_output_shape)
+        return call[1], call[2].reshape([-1]) if has_bias else None
+    outputs = call.options.window.outputs
+    return ops.tensor(weights.values).reshape(shape), None if weights.bias is None else ops.tensor(
+        weights.bias[:outputs]
+    )
+
+
+def _convolve(x: Tensor, window: Window, w: Tensor, bias: Tensor | None, scales: Any = None) -> Tensor:
+    w = Tensor(w.transpose([*range(2, w.ndim), 1, 0]).value)
+    groups, padding = x.shape[-1] // w.shape[-2], window.options.padding
+    pads: Any = window.pairs if padding == EXPLICIT else "same_upper" if padding == SAME else "valid"
+    # The converter writes every matrix product with constant weights as a convolution of single pixels.
+    single = all(same(size, 1) for size in (*x.shape[1:-1], *w.shape[:-2], groups))
+    is_product = single and (padding != EXPLICIT or not any(window.pads))
+    w = w.reshape(w.shape[-2:]) if is_product else w
+    w = w if scales is None else ops.dequantize(w, ops.tensor(scales), axis=-1)
+    if is_product:
+        return ops.matmul(x.reshape([x.shape[0], x.shape[-1]]), w, bias).reshape([*x.shape[:-1], w.shape[-1]])
+    return ops.conv(x, w, bias, strides=window.strides, dilations=window.dilations, pads=pads, groups=groups)
+
+
+@operator("Convolution", "ConvolutionDepthwise", "Convolution3D")
+def _convolution(call: Call) -> Tensor:
+    window, weights = Window.of(call), call.operation.weights
+    w, bias = _weights_and_bias(call, [window.options.outputs, -1, *window.kernel])
+    return _output(call, window.activated(_convolve(_input(call), window, w, bias, weights and weights.scales)))
+
+
+@operator("ConvInt8", "DepthwiseConvInt8")
+def _integer_convolution(call: Call) -> Tensor:
+    """Old files give an int32 bias and the scale from sums to output steps. Newer ones give real values."""
+    window, quantized, packed, weights = Window.of(call), call.options.quantized, call.options.packed, call.weights
+    w, bias = _weights_and_bias(call, [window.options.outputs, -1, *window.kernel])
+    has_scales = packed.input_scale and packed.output_scale
+    input_scale, output_scale = (packed.input_scale, packed.output_scale) if has_scales else (1, 1)
+    output_zero = quantized.output_zero_point
+    x = ops.dequantize(_input(call), ops.tensor(input_scale, FLOAT32), ops.tensor(quantized.zero_point, np.int8))
+    lowest = 0 if window.options.relu or window.options.relu6 else None
+    if weights.bias is not None and weights.scales is not None and weights.bias.dtype == INT32:
+        # Both zero points are folded into this bias.
+        sums = weights.values.reshape(len(weights.scales), -1).sum(1, INT32)
+        steps = ops.tensor(weights.bias[: len(sums)] + sums * quantized.zero_point)
+        bias = ops.dequantize(steps, ops.tensor(weights.scales * np.float32(input_scale)), axis=0)
+        lowest, output_zero = None if lowest is None else output_zero * output_scale, 0
+    y = _convolve(x, window, w, bias, weights.scales)
+    if quantized.output_dtype == FLOAT:
+        return _output(call, window.activated(y))
+    if lowest is None and quantized.lowest > -128:
+        lowest = (quantized.lowest - output_zero) * output_scale
+    y = ops.clip(y, lowest, (quantized.highest - output_zero) * output_scale if quantized.highest < 127 else None)
+    return _output(call, ops.quantize(y, ops.tensor(output_scale, FLOAT32), ops.tensor(output_zero, np.int8)))
+
+
+def _transposed_sizes(call: Call, x: Tensor, window: Window) -> list[Any]:
+    if x.ndim == 4 and window.options.has_output_shape:
+        return call.ints(len(call.values) - 1)[1:3]
+    if window.options.padding == SAME:
+        return [size * stride for size, stride in zip(x.shape[1:-1], window.strides)]
+    extras = window.options.output_pads or [0] * len(window.kernel)
+    axes = zip(x.shape[1:-1], window.strides, map(span, window.kernel, window.dilations), window.pairs, extras)
+    return [(size - 1) * stride + covered - sum(pads) + extra for size, stride, covered, pads, extra in axes]
+
+
+@operator("Deconvolution", "DeconvolutionDepthwise", "ConvTranspose3D")
+def _deconvolution(call: Call) -> Tensor:
+    x, window = _input(call), Window.of(call)
+    channels, groups = x.shape[-1], _groups(call, x)
+    w, bias = _weights_and_bias(call, [channels, -1, *window.kernel])
+    check(groups >= 1, "it has {} groups", groups)
+    w = w.reshape([groups, channels // groups, *w.shape[1:]])
+    w = w.transpose([*range(3, w.ndim), 1, 0, 2]).reshape([*window.kernel, channels // groups, -1])
+    pads = []
+    for axis, new_size in enumerate(_transposed_sizes(call, x, window)):
+        last_start, taps = (x.shape[axis + 1] - 1) * window.strides[axis], window.kernel[axis]
+        before = window.pads[axis]
+        if window.options.padding == SAME:
+            excess = last_start + taps - new_size
+            before = excess // 2 if excess >= 0 else -(-excess // 2)
+        pads.append((before, last_start + span(taps, window.dilations[axis]) - before - new_size))
+    y = ops.conv_transpose(x, w, bias, strides=window.strides, dilations=window.dilations, pads=pads, groups=groups)
+    return _output(call, window.activated(y))

@@ -1,0 +1,105 @@
+"""Operators that pick or place values by index."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.graph.dtypes import INT32
+from ferrule.ops import Tensor, check, check_sizes, selection
+from ferrule.ops.boxes import suppress
+from ferrule.readers.mnn.call import Call, Tagged, operator
+
+#: By the number of the BinaryOp that combines an update with what is there.
+_COMBINATIONS = {-1: "set", 0: "add", 2: "mul", 8: "min", 9: "max"}
+
+
+def _axis(call: Call, index: int) -> int:
+    return call[index].item() if call.has(index) else 0
+
+
+@operator("Gather", "GatherV2")
+def _gather(call: Call) -> Tensor:
+    return ops.take(call[0], call[1], call.options.axis if call.options else _axis(call, 2))
+
+
+@operator("GatherND")
+def _gather_nd(call: Call) -> Tensor:
+    return ops.gather_nd(call[0], call[1], call.options.axis)
+
+
+@operator("GatherElements")
+def _gather_elements(call: Call) -> Tensor:
+    return ops.take_along_axis(call[0], call[1], _axis(call, 2))
+
+
+def _combination(call: Call) -> str:
+    function = call.options.function if call.options else -1
+    check(function in _COMBINATIONS, "{} is not a way to combine updates", function)
+    return _COMBINATIONS[function]
+
+
+@operator("ScatterNd")
+def _scatter_nd(call: Call) -> Tagged:
+    x = call[3] if call.has(3) else ops.full(call.ints(2), 0, call[1].dtype)
+    return call.like(1, ops.scatter_nd(x, call[0], call[1], _combination(call)))
+
+
+@operator("ScatterElements")
+def _scatter_elements(call: Call) -> Tensor:
+    return ops.scatter_along_axis(call[0], call[1], call[2], _axis(call, 3), _combination(call))
+
+
+@operator("OneHot")
+def _one_hot(call: Call) -> Tensor:
+    depth, indices = int(call[1].item()), call[0].astype(INT32)
+    return selection.one_hot(
+        ops.where(indices < 0, indices + depth, indices), depth, call[2], call[3], call.options.axis
+    )
+
+
+@operator("ReverseSequence")
+def _reverse_sequence(call: Call) -> Tensor:
+    return selection.reverse_sequence(call[0], call[1], call.options.time_axis, call.options.batch_axis)
+
+
+@operator("MatrixBandPart")
+def _band_part(call: Call) -> Tensor:
+    x, below, above = call[0], call[1].reshape(()), call[2].reshape(())
+    distance = ops.arange(x.shape[-2], INT32)[:, None] - ops.arange(x.shape[-1], INT32)
+    return ops.where(((below < 0) | (distance <= below)) & ((above < 0) | (-distance <= above)), x, 0)
+
+
+@operator("UnravelIndex")
+def _unravel_index(call: Call) -> Tensor:
+    flat, sizes = call[0], [*map(int, call.ints(1))]
+    return ops.stack([ops.elementwise("rem", flat / math.prod(sizes[a + 1 :]), size) for a, size in enumerate(sizes)])
+
+
+@operator("Where")
+def _where(call: Call) -> Tensor:
+    found = selection.nonzero(call[0] > 0).astype(INT32)
+    # In old files it has a row for every element.
+    return found if call.options else ops.pad(found, [(0, call[0].size - found.shape[0]), (0, 0)])
+
+
+@operator("Unique")
+def _unique(call: Call) -> list[Tensor]:
+    values, *others = selection.unique(call[0].reshape([call[0].size]))
+    firsts, inverse, counts = (x.astype(INT32) for x in others)
+    return [values, inverse] if len(call.operation.outputs) <= 2 else [values, firsts, inverse, counts]
+
+
+@operator("NonMaxSuppressionV2")
+def _non_max_suppression(call: Call) -> Tensor:
+    boxes, scores = call[0], call[1]
+    check_sizes(boxes.shape == (scores.size, 4), "{} and {} are not boxes and scores", boxes.shape, scores.shape)
+
+    def run(boxes: np.ndarray, scores: np.ndarray, most: np.ndarray, *thresholds: np.ndarray) -> list[np.ndarray]:
+        max_overlap, min_score = (*(threshold.item() for threshold in thresholds), *(0, -np.inf)[len(thresholds) :])
+        chosen = suppress(boxes, scores.ravel(), scores.ravel() > min_score, most.item(), max_overlap)
+        return [np.pad(chosen.astype(INT32), (0, min(most.item(), len(boxes)) - len(chosen)), constant_values=-1)]
+
+    return ops.host(run, call.all(), [(INT32, [min(call[2].item(), scores.size)])])[0]
