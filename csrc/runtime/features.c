@@ -18,6 +18,10 @@ EXPORT int ferrule_supports(const char *name) {
     FEATURE("avx512vnni", HAS("avx512vnni"));
 #elif defined(__aarch64__)
     FEATURE("neon", 1);
+#if defined(__linux__)
+    enum { ASIMDDP = 1 << 20 };
+    FEATURE("dotprod", getauxval(AT_HWCAP) & ASIMDDP);
+#endif
 #elif defined(__arm__) && defined(__linux__)
     enum { NEON = 1 << 12, VFPV4 = 1 << 16 };
     FEATURE("neon", (getauxval(AT_HWCAP) & (NEON | VFPV4)) == (NEON | VFPV4));

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Hashable, Mapping
 
 from ferrule.plugin import Device, DeviceInfo, Graph, Program, decline_each
-from ferrule_cpu import float32, general  # noqa: F401  (importing them registers their rules)
+from ferrule_cpu import float32, general, integer  # noqa: F401  (importing them registers their rules)
 from ferrule_cpu.float32.fusion import Group, find_groups, lower_groups
 from ferrule_cpu.memory import Arena, Weights
 from ferrule_cpu.native import best_kernels, ffi, runtime

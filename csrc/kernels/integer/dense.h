@@ -1,0 +1,166 @@
+// Integer convolutions and matrix products: a block of patches times panels of weights.
+// A panel is up to VECTORS vectors of channels, as int8 [steps][vectors][LANES][DEPTH].
+#pragma once
+
+#include "patches.h"
+
+// ferrule_cpu/integer/weights.py packs for these.
+#if REGISTERS == 32
+enum { ROWS = 6, VECTORS = 4 };
+#elif defined(PAIRS)
+enum { ROWS = 5, VECTORS = 2 };
+#else
+enum { ROWS = 6, VECTORS = 2 };
+#endif
+
+INLINE vint load_weights(const int8_t *from) {
+#if DEPTH == 4
+    return (vint)load_bytes(from);
+#elif defined(__AVX512F__)
+    return (vint)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)from));
+#elif defined(__AVX2__)
+    return (vint)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
+#elif defined(X86)
+    __m128i bytes = _mm_loadl_epi64((const void *)from);
+    return (vint)_mm_srai_epi16(_mm_unpacklo_epi8(bytes, bytes), 8);
+#elif defined(__ARM_NEON)
+    return (vint)vmovl_s8(vld1_s8(from));
+#else
+    typedef int16_t vshort __attribute__((vector_size(16)));
+    return (vint)(vshort){from[0], from[1], from[2], from[3], from[4], from[5], from[6], from[7]};
+#endif
+}
+
+// `dot`, with the same inputs in every lane.
+INLINE vint dot_shared(vint sums, const input *inputs, vint weights) {
+    int32_t shared;
+    memcpy(&shared, inputs, sizeof shared);
+#if DEPTH == 2 && defined(__ARM_NEON)
+    int16x4_t pair = (int16x4_t)vdup_n_s32(shared);
+    int32x4_t half = vmlal_lane_s16((int32x4_t)sums, vmovn_s32((int32x4_t)weights), pair, 0);
+    return (vint)vmlal_lane_s16(half, vshrn_n_s32((int32x4_t)weights, 16), pair, 1);
+#else
+    return dot(sums, splat_int(shared), weights);
+#endif
+}
+
+struct panel {
+    struct scaling scalings[VECTORS];
+    struct rounding rounding;
+    const struct layer *layer;
+    const input *patches;
+    const int32_t *patch_sums;  // NULL when the weights' zero points are all 0.
+    const int8_t *weights;
+    word pitch, columns, y_start, y_pitch;
+};
+
+INLINE void store_tile(const struct panel *panel, vint sums[ROWS][VECTORS], word row, int rows, int vectors) {
+    word at = panel->y_start + row * panel->y_pitch, pitch = panel->y_pitch, columns = panel->columns;
+    const struct layer *layer = panel->layer;
+    if (layer->gives_floats) {
+        UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) {
+            word left = v + 1 < vectors ? LANES : columns - v * LANES;
+            store_floats((float *)layer->y + at + r * pitch + v * LANES, scaled(sums[r][v], &panel->scalings[v]), left, &layer->grid);
+        }
+        return;
+    }
+    // Narrow tiles fill `narrow` with several rows.
+    const int together = vectors > 2 ? 1 : 4 / vectors, width = vectors * LANES;
+    uint8_t *restrict y = (uint8_t *)layer->y + at;
+    vbyte results[ROWS];
+    UNROLL for (int r = 0; r < rows; r += together) {
+        vfloat steps[4];
+        UNROLL for (int i = 0; i < 4; i++) {
+            int v = i % vectors, source = r + i / vectors;
+            steps[i] = source < rows && i / vectors < together ? scaled(sums[source][v], &panel->scalings[v]) : steps[0];
+        }
+        results[r / together] = narrow(&panel->rounding, steps[0], steps[1], steps[2], steps[3]);
+    }
+    if (columns == width) {
+        UNROLL for (int r = 0; r < rows; r++) store_bytes(y + r * pitch, from_piece(results[r / together], r % together, width), width);
+    } else {
+        UNROLL for (int r = 0; r < rows; r++) store_bytes(y + r * pitch, from_piece(results[r / together], r % together, width), columns);
+    }
+}
+
+INLINE void multiply_tile(const struct panel *panel, word row, int rows, int vectors) {
+    vint sums[ROWS][VECTORS];
+    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = panel->scalings[v].start;
+    if (panel->patch_sums)
+        UNROLL for (int r = 0; r < rows; r++)
+            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] -= panel->scalings[v].weight_zero * panel->patch_sums[row + r];
+
+    const word pitch = panel->pitch;
+    const input *inputs = panel->patches + row * pitch, *end = inputs + pitch;
+    const int8_t *from = panel->weights;
+    do {
+        vint weights[VECTORS];
+        UNROLL for (int v = 0; v < vectors; v++) weights[v] = load_weights(from + v * LANES * DEPTH);
+        UNROLL for (int r = 0; r < rows; r++)
+            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = dot_shared(sums[r][v], inputs + r * pitch, weights[v]);
+        from += vectors * LANES * DEPTH;
+    } while ((inputs += DEPTH) < end);
+    store_tile(panel, sums, row, rows, vectors);
+}
+
+INLINE void multiply_rows(const struct panel *panel, word rows, int vectors) {
+    word row = 0;
+    for (; row + ROWS <= rows; row += ROWS) multiply_tile(panel, row, ROWS, vectors);
+    for (; row + 2 <= rows; row += 2) multiply_tile(panel, row, 2, vectors);
+    if (row < rows) multiply_tile(panel, row, 1, vectors);
+}
+
+static __attribute__((noinline)) void multiply_panel(const struct panel *restrict panel, word rows) {
+    word vectors = divide_up(panel->columns, LANES);
+    if (vectors == VECTORS) multiply_rows(panel, rows, VECTORS);
+    else if (vectors == 1) multiply_rows(panel, rows, 1);
+#if REGISTERS == 32
+    else if (vectors == 2) multiply_rows(panel, rows, 2);
+    else multiply_rows(panel, rows, 3);
+#endif
+}
+
+static void sum_patches(const input *patches, word rows, word pitch, word length, int32_t *sums) {
+    const word step = LANES * DEPTH;
+    weight ones[LANES * DEPTH], last_ones[LANES * DEPTH];
+    for (word i = 0; i < step; i++) ones[i] = 1, last_ones[i] = i <= (length - 1) % step;
+    for (word row = 0; row < rows; row++, patches += pitch) {
+        vint total = {0};
+        word i = 0;
+        for (; i + step < length; i += step) total = dot(total, (vint)load_bytes(patches + i), (vint)load_bytes(ones));
+        total = dot(total, (vint)load_bytes(patches + i), (vint)load_bytes(last_ones));
+        sums[row] = (int32_t)sum_lanes(to_float(total));  // Exact: Python keeps patches short enough for 24 bits.
+    }
+}
+
+// Scratch holds a block's sums, then its patches.
+INLINE void run_dense(const struct layer *layer, const struct task *task) {
+    word length = layer->down.taps * layer->across.taps * layer->depth, vectors = divide_up(layer->filters, LANES);
+    word pixels = layer->batch * layer->down.new_size * layer->across.new_size, parts = layer->channel_parts;
+    struct span tiles = part_of(divide_up(pixels, ROWS), task->index / parts, task->count / parts);
+    struct span panels = part_of(divide_up(vectors, VECTORS), task->index % parts, parts);
+    int32_t *patch_sums = task->scratch;
+    input *patches = (input *)(patch_sums + round_up(layer->block + ROWS, 16));
+    struct panel panel = {
+        .layer = layer,
+        .patches = patches,
+        .patch_sums = layer->has_weight_zero ? patch_sums : NULL,
+        .pitch = round_up(length, DEPTH),
+        .y_pitch = layer->groups * layer->filters,
+    };
+    if (!layer->gives_floats) panel.rounding = rounding_to(&layer->grid);
+    word block = round_up(layer->block, ROWS), end = min_word(tiles.end * ROWS, pixels);
+    for (word first = tiles.begin * ROWS; first < end; first += block)
+        for (word group = 0; group < layer->groups; group++) {
+            word rows = min_word(block, end - first);
+            take_patches(layer, group, first, rows, patches, panel.pitch);
+            if (panel.patch_sums) sum_patches(patches, rows, panel.pitch, length, patch_sums);
+            for (word vector = panels.begin * VECTORS; vector < min_word(panels.end * VECTORS, vectors); vector += VECTORS) {
+                panel.columns = min_word(VECTORS * LANES, layer->filters - vector * LANES);
+                panel.weights = (const int8_t *)layer->weights + (group * vectors + vector) * LANES * panel.pitch;
+                panel.y_start = first * panel.y_pitch + group * layer->filters + vector * LANES;
+                for (word v = 0; v * LANES < panel.columns; v++) panel.scalings[v] = scaling_of(layer, group * vectors + vector + v);
+                multiply_panel(&panel, rows);
+            }
+        }
+}

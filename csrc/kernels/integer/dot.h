@@ -1,0 +1,105 @@
+// The step that integer layers are made of: each 32-bit lane gains the dot product of DEPTH inputs and DEPTH weights.
+// A file defines one of these before it includes a layer, and so compiles that layer for one way to multiply:
+//
+//     WORDS   two 16-bit products. Exact on any processor.
+//     QUADS   four 8-bit products in one instruction: VNNI, or Arm's dot product. Python checks that it is there.
+//     PAIRS   four 8-bit products on x86, summed in 16-bit pairs first. Python checks that no pair can saturate.
+#pragma once
+
+#include "bytes.h"
+
+#if defined(WORDS)
+#define DEPTH 2
+typedef int16_t input;
+typedef int16_t weight;
+#elif defined(__aarch64__)
+#define DEPTH 4
+#define SIGNED_INPUTS
+typedef int8_t input;
+typedef int8_t weight;
+#else
+#define DEPTH 4
+typedef uint8_t input;
+typedef int8_t weight;
+#endif
+
+// The flip that makes an `input` of a byte, given the one that makes it unsigned.
+INLINE uint8_t input_flip(word flip) {
+#if defined(SIGNED_INPUTS)
+    flip ^= 0x80;
+#endif
+    return (uint8_t)flip;
+}
+
+// Assembly lets these instructions be used in a library that must load without them. It also keeps sums in place,
+// where GCC would copy or spill them.
+INLINE vint dot(vint sums, vint inputs, vint weights) {
+#if defined(QUADS) && defined(__aarch64__)
+    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(inputs), "w"(weights));
+#elif defined(QUADS)
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
+#elif defined(PAIRS)
+    vint products = (vint)X86(madd_epi16)(X86(maddubs_epi16)((xint)inputs, (xint)weights), X86(set1_epi16)(1));
+    __asm__("vpaddd %1, %0, %0" : "+v"(sums) : "v"(products));
+#elif defined(__AVX2__)
+    __asm__("vpaddd %1, %0, %0" : "+v"(sums) : "v"(X86(madd_epi16)((xint)inputs, (xint)weights)));
+#elif defined(X86)
+    sums += (vint)X86(madd_epi16)((xint)inputs, (xint)weights);
+#elif defined(__ARM_NEON)
+    int16x4_t firsts = vmovn_s32((int32x4_t)inputs), seconds = vshrn_n_s32((int32x4_t)inputs, 16);
+    int32x4_t half = vmlal_s16((int32x4_t)sums, firsts, vmovn_s32((int32x4_t)weights));
+    sums = (vint)vmlal_s16(half, seconds, vshrn_n_s32((int32x4_t)weights, 16));
+#else
+    sums += (inputs & 0xffff) * ((weights << 16) >> 16) + (inputs >> 16) * (weights >> 16);
+#endif
+    return sums;
+}
+
+// What is constant for one vector of output channels. Weights are int8, or are centred on their zero point already.
+struct channels {
+    vint weight_sum;   // Of the weights minus their zero point.
+    vint weight_zero;
+    vfloat scale;      // The weights' scale over the result's.
+    vfloat bias;       // In steps of the result.
+};
+
+// The same with the input's scale and zero point, which may be known only at run time.
+struct scaling {
+    vint start, weight_zero;
+    vfloat scale, bias;
+};
+
+struct axis {
+    word size, new_size, taps, stride, dilation, before;
+};
+
+// A convolution, or a matrix product as one with a single tap.
+struct layer {
+    const uint8_t *x;
+    const float *x_scale;
+    const uint8_t *x_zero;
+    const void *weights;
+    const struct channels *channels;
+    void *y;
+    word x_flip, batch;
+    struct axis down, across;
+    word groups, depth, filters;  // Channels in and out, for one group.
+    word has_weight_zero, gives_floats;
+    struct grid grid;  // For floats, only `low` and `high`, as float words.
+    word block;        // How many pixels to prepare at once.
+    word channel_parts;
+};
+
+INLINE input zero_input(const struct layer *layer) { return (input)(uint8_t)(*layer->x_zero ^ input_flip(layer->x_flip)); }
+
+INLINE struct scaling scaling_of(const struct layer *layer, word vector) {
+    const struct channels *channels = layer->channels + vector;
+    vint start = channels->weight_sum * -(int32_t)zero_input(layer);
+    return (struct scaling){start, channels->weight_zero, channels->scale * *layer->x_scale, channels->bias};
+}
+
+INLINE vfloat scaled(vint sums, const struct scaling *scaling) { return multiply_add(to_float(sums), scaling->scale, scaling->bias); }
+
+INLINE void store_floats(float *to, vfloat value, word left, const struct grid *grid) {
+    store_upto(to, clamp(value, splat(word_float(grid->low)), splat(word_float(grid->high))), left);
+}

@@ -1,0 +1,7 @@
+// The integer layers with 16-bit products, for any processor and any weights.
+#define WORDS
+#include "dense.h"
+#include "depthwise.h"
+
+KERNEL(integer_dense_words, struct layer) { run_dense(args, task); }
+KERNEL(integer_depthwise_words, struct layer) { run_depthwise(args, task); }

@@ -1,0 +1,125 @@
+"""Quantised convolutions and matrix products with constant weights."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ferrule.plugin import Node, Quantized, Value
+from ferrule_cpu.integer.floats import lower_through_floats
+from ferrule_cpu.integer.grids import FLIPS, data_of, has_constant_grid, has_one_grid, is_8_bit, result_grid
+from ferrule_cpu.integer.weights import DEPTHS, Packed, pack_channels, pack_dense, pack_depthwise, panel_vectors
+from ferrule_cpu.plan import Plan
+from ferrule_cpu.rules import lowers
+
+#: A sum of this many products of two 9-bit differences still fits in 32 bits.
+LONGEST_SUM = 2**31 // 255**2
+#: The most rows in one of C's tiles, and the pixels that its depthwise kernel takes at once.
+TILE_ROWS, STRIP_PIXELS = 6, 4
+#: What a block of pixels may take, when it is to stay in the first-level cache and when in the second.
+NEAR_BYTES, FAR_BYTES = 16 << 10, 256 << 10
+
+
+class Layer(NamedTuple):
+    """All that does not depend on the input's size."""
+
+    is_depthwise: bool
+    packed: Packed
+    channels: np.ndarray
+    #: C's `struct layer`, from `groups` to `grid`.
+    numbers: tuple[int, ...]
+
+
+def _is_layer(node: Node) -> bool:
+    if node.attrs["kind"] not in ("conv", "matmul"):
+        return False
+    pieces = Quantized.of(node)
+    x, w, *_ = pieces.operands
+    if not all(other.tensor.data is not None and has_constant_grid(other) for other in pieces.operands[1:]):
+        return False
+    shape = w.tensor.shape
+    return (
+        is_8_bit(x)
+        and is_8_bit(w)
+        and (len(shape) == 4 if pieces.kind == "conv" else len(shape) == 2)
+        and w.tensor.size // shape[-1] <= LONGEST_SUM
+        and all(parameter.size == parameter.shape[-1] for parameter in (w.scale, w.zero_point))
+        and all(parameter.data is None or parameter.size == 1 for parameter in (x.scale, x.zero_point))
+        and (pieces.output is None or has_one_grid(pieces.output))
+    )
+
+
+def _prepare(plan: Plan, pieces: Quantized) -> Layer:
+    w, groups = pieces.operands[1], pieces.attrs.get("groups", 1)
+    weights, zero_point = data_of(w.tensor), data_of(w.zero_point)
+    depth, filters = weights.shape[-2], weights.shape[-1] // groups
+    is_depthwise = groups > 1 and depth == filters == 1
+    packed = plan.packed(
+        w.tensor,
+        ("integer", groups, zero_point.tobytes()),
+        lambda: (
+            pack_depthwise(plan.kernels, weights, zero_point)
+            if is_depthwise
+            else pack_dense(plan, weights, zero_point, groups)
+        ),
+    )
+    channels = pack_channels(pieces, packed, 1 if is_depthwise else groups, plan.lanes)
+    numbers = (groups, depth, filters, int(packed.zeros.any()), int(pieces.output is None), *result_grid(pieces))
+    return Layer(is_depthwise, packed, channels, numbers)
+
+
+def _share_dense(plan: Plan, layer: Layer, pixels: int, w: Value) -> tuple[int, int, int, int]:
+    """The tasks, the pixels in a block, the parts that the channels are cut into, and the scratch bytes."""
+    filters = w.shape[-1]
+    patch_bytes = -(-w.size // filters // DEPTHS[layer.packed.method]) * 4
+    # Weights that do not stay in the cache are read once for each block, so their blocks are large.
+    is_heavy = w.size > FAR_BYTES
+    block = FAR_BYTES // patch_bytes if is_heavy else max(NEAR_BYTES // (patch_bytes + filters), 4 * TILE_ROWS)
+    block = max(min(block, pixels), 1)
+    scratch = (block + 2 * TILE_ROWS) * (patch_bytes + 4) + 256
+    tasks = plan.tasks(pixels * filters, 1 + w.size // filters // 32)
+    if tasks == 1:
+        return 1, block, 1, scratch
+    panels = -(-layer.numbers[2] // (panel_vectors(plan.kernels) * plan.lanes))
+    # With few pixels, threads share out the weights, and each reads only its own.
+    parts = min(plan.threads, panels, tasks) if pixels < filters // 2 or pixels < TILE_ROWS * plan.threads else 1
+    rows = max(plan.threads // parts, 1) if is_heavy or parts > 1 else tasks
+    return min(rows, -(-pixels // TILE_ROWS)) * parts, block, parts, scratch
+
+
+def _share_depthwise(
+    plan: Plan, layer: Layer, y: Value, down: tuple[int, ...], across: tuple[int, ...]
+) -> tuple[int, int, int, int]:
+    (batch, height, width, channels), depth = y.shape, DEPTHS[layer.packed.method]
+    (_, _, rows, _, row_dilation, _), (_, _, taps, stride, dilation, _) = down, across
+    slots = (rows - 1) // depth * depth * row_dilation + 1
+    strips = -(-width // max(NEAR_BYTES // (4 * channels * stride), 4 * STRIP_PIXELS))
+    block = -(-width // (strips * STRIP_PIXELS)) * STRIP_PIXELS
+    line = 4 * (((block - 1) * stride + (taps - 1) * dilation + 1) * channels + 5 * plan.lanes)
+    scratch = layer.channels.nbytes + slots * (line + 16)
+    return plan.tasks(batch * height, width * channels * rows * taps // 8), block, 1, scratch
+
+
+@lowers("quantized", when=_is_layer)
+def lower_layer(plan: Plan, node: Node) -> None:
+    (x, scale, zero_point, w), y = node.inputs[:4], node.output
+    if scale.size > 1 or zero_point.size > 1:  # computed for each row: whether it is so can depend on the sizes
+        lower_through_floats(plan, node)
+        return
+    layer = plan.packed(w, node.id, lambda: _prepare(plan, Quantized.of(node)))
+    pixels = math.prod(y.shape[:-1])
+    if node.attrs["kind"] == "matmul":
+        batch, down, across = 1, (1, 1, 1, 1, 1, 0), (pixels, pixels, 1, 1, 1, 0)
+    else:
+        attrs, batch = node.attrs["attrs"], x.shape[0]
+        befores = [before for before, _ in attrs["pads"]]
+        down, across = zip(x.shape[1:3], y.shape[1:3], w.shape, attrs["strides"], attrs["dilations"], befores)
+    if layer.is_depthwise:
+        kernel, (tasks, block, parts, scratch) = "depthwise", _share_depthwise(plan, layer, y, down, across)
+    else:
+        kernel, (tasks, block, parts, scratch) = "dense", _share_dense(plan, layer, pixels, w)
+    pointers = [x, scale, zero_point, layer.packed.weights, layer.channels, y]
+    numbers = [FLIPS[x.dtype], batch, *down, *across, *layer.numbers, block, parts]
+    plan.step(f"integer_{kernel}_{layer.packed.method}", tasks, pointers, numbers, scratch)

@@ -1,0 +1,1 @@
+from tests.cpu.general.nodes import device, rng  # noqa: F401
