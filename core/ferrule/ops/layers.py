@@ -119,10 +119,10 @@ def _ceil_pads(size: Any, covered: Any, stride: int, pads: tuple[Any, Any]) -> t
 def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """`numpy.matmul`, plus a bias of shape [N]."""
     check(a.ndim and b.ndim, "cannot multiply matrices {} and {}", a.shape, b.shape)
-    if a.ndim == 1:
-        return matmul(a[None], b, bias).squeeze([-2])
     if b.ndim == 1:
         return matmul(a, b[:, None], bias).squeeze([-1])
+    if a.ndim == 1:
+        return matmul(a[None], b, bias).squeeze([-2])
     rank = max(a.ndim, b.ndim)
     a = a.reshape((1,) * (rank - a.ndim) + a.shape)
     shared = all(same(size, 1) for size in b.shape[:-2])

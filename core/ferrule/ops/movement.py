@@ -70,8 +70,14 @@ def tile(x: Tensor, repeats: Sequence[Any]) -> Tensor:
 
 def pad(x: Tensor, pads: Sequence[Sequence[Any]], mode: str = "constant", value: Any = 0) -> Tensor:
     """`pads` is a (before, after) pair for each axis, and a negative one crops. `value` may be a tensor."""
-    x = x[tuple(slice(max(-before, 0), size + min(after, 0)) for (before, after), size in zip(pads, x.shape))]
-    pads = [(dim(max(before, 0)), dim(max(after, 0))) for before, after in pads]
+    check(len(pads) == x.ndim, "{} pairs of pads do not fit shape {}", len(pads), x.shape)
+    axes = [(dim(before), dim(after), size) for (before, after), size in zip(pads, x.shape)]
+    check_sizes(all(sum(axis) >= 0 for axis in axes), "pads {} crop more than shape {} has", pads, x.shape)
+    x = x[tuple(slice(max(-before, 0), max(size + min(after, 0), 0)) for before, after, size in axes)]
+    # A crop that passes the far end of an axis goes on into the padding there.
+    pads = [
+        (max(before + min(size + after, 0), 0), max(after + min(size + before, 0), 0)) for before, after, size in axes
+    ]
     if not any(before or after for before, after in pads):
         return x
     if isinstance(value, Tensor) and value.data is None and mode == "constant":

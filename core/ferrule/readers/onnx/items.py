@@ -26,6 +26,10 @@ def boxing(function: Any, *inputs: Tensor) -> Boxed:
     return Boxed(ops.host(lambda *arrays: [ops.box(function(*arrays))], inputs, [(OBJECT, ())])[0])
 
 
+def as_tensor(item: Item) -> Tensor:
+    return item if isinstance(item, Tensor) else boxed(item).tensor
+
+
 def boxed(item: Item) -> Boxed:
     if isinstance(item, Boxed):
         return item

@@ -73,7 +73,7 @@ class Parser:
         body = Graph(self._nodes(proto.node, opsets), list(proto.input), list(proto.output))
         _link(body)
         check(not body.captures, "function {!r} reads {}, which nothing in it computes", proto.name, body.captures)
-        return Function(body, {item.name: self._attribute(item, opsets) for item in proto.attribute_proto})
+        return Function(body, {item.name: self.attribute(item, opsets) for item in proto.attribute_proto})
 
     def _nodes(self, protos: Any, opsets: Opsets) -> list[Node]:
         self._nodes_left -= len(protos)
@@ -92,11 +92,11 @@ class Parser:
             if item.ref_attr_name:
                 references[item.name] = item.ref_attr_name
             else:
-                attributes[item.name] = self._attribute(item, opsets)
+                attributes[item.name] = self.attribute(item, opsets)
         operator = _operator_name(domain, proto.op_type, proto.overload)
         return Node(name, operator, opsets.get(domain, 1), inputs, outputs, attributes, references)
 
-    def _attribute(self, proto: Any, opsets: Opsets) -> Any:
+    def attribute(self, proto: Any, opsets: Opsets) -> Any:
         if proto.type == _GRAPH:
             return self.graph(proto.g, opsets)
         check(proto.type in self._attribute_readers, "attribute {!r} has the unknown type {}", proto.name, proto.type)

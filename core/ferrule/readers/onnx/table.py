@@ -29,7 +29,17 @@ _MODULES = (
     "resizing",
     "recurrent",
     "control",
+    "selection",
     "sequences",
+    "vision",
+    "attention",
+    "microsoft",
+    "microsoft_attention",
+    "microsoft_quantized",
+    "signal",
+    "random",
+    "text",
+    "borrowed",
 )
 # Hints for training and for memory reuse in old opsets.
 _IGNORED_ATTRIBUTES = frozenset({"consumed_inputs", "is_test"})
@@ -38,6 +48,10 @@ _IGNORED_ATTRIBUTES = frozenset({"consumed_inputs", "is_test"})
 @dataclass(frozen=True)
 class Operator:
     build: Callable[..., Any]
+    #: The function to which `build` passes the attributes that it does not name.
+    forwards_to: Callable[..., Any] | None
+    #: A package that is not installed with Ferrule, by pip's name for it.
+    needs: str | None
 
     @cached_property
     def _signature(self) -> inspect.FullArgSpec:
@@ -48,7 +62,11 @@ class Operator:
         return "node" in self._signature.kwonlyargs
 
     def takes(self, attribute: str) -> bool:
-        return attribute != "node" and (attribute in self._signature.kwonlyargs or self._signature.varkw is not None)
+        if attribute in self._signature.kwonlyargs:
+            return attribute != "node"
+        if self.forwards_to is not None:
+            return Operator(self.forwards_to, None, None).takes(attribute)
+        return self._signature.varkw is not None and attribute != "node"
 
     def unknown(self, attributes: Iterable[str]) -> list[str]:
         """The attributes that might change the result in a way that `build` does not know."""
@@ -58,9 +76,11 @@ class Operator:
 _OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*names: str) -> Callable[[Builder], Builder]:
+def operator(
+    *names: str, forwards_to: Callable[..., Any] | None = None, needs: str | None = None
+) -> Callable[[Builder], Builder]:
     def register(build: Builder) -> Builder:
-        _OPERATORS.update(dict.fromkeys(names, Operator(build)))
+        _OPERATORS.update(dict.fromkeys(names, Operator(build, forwards_to, needs)))
         return build
 
     return register

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.errors import ModelError
 from ferrule.graph.builder import check_tensor_bytes
 from ferrule.graph.dtypes import BOOL, OBJECT, is_integer
 from ferrule.kinds.base import check
+from ferrule.readers.external import ExternalFiles
 from ferrule.readers.onnx.dtypes import PACKED_BITS, dtype_of
 
 _EXTERNAL = 1
@@ -29,10 +29,10 @@ _LISTS = {
 
 
 class TensorReader:
-    """`folder` is where external data may lie, or None for a model that came as bytes."""
+    """`path` is the model's, beside which its external data lies, or None for a model that came as bytes."""
 
-    def __init__(self, folder: Path | None, max_bytes: int) -> None:
-        self.folder = folder
+    def __init__(self, path: Path | None, max_bytes: int) -> None:
+        self._files = ExternalFiles(path)
         self.max_bytes = max_bytes
         self.bytes_read = 0
 
@@ -78,38 +78,14 @@ class TensorReader:
         if bits < 8:
             return unpack_bits(np.frombuffer(raw, np.uint8), bits)[:count].view(dtype)
         # Kernels count on a bool being 0 or 1.
-        return np.frombuffer(raw, np.uint8) != 0 if dtype == BOOL else np.frombuffer(raw, dtype)
+        return np.frombuffer(raw, np.uint8) != 0 if dtype == BOOL else np.require(np.frombuffer(raw, dtype), None, "A")
 
     def _external(self, proto: Any, size: int) -> np.ndarray:
         entries = {entry.key: entry.value for entry in proto.external_data}
         location, offset = os.fsdecode(entries.get(b"location", b"")), int(entries.get(b"offset", 0))
-        path = self._confined(location)
-        problem = "tensor {!r} needs {} bytes at offset {} of {!r}, which is too short. Download that file again"
-        try:
-            fits = offset >= 0 and offset + size <= path.stat().st_size
-            check(fits, problem, proto.name, size, offset, location)
-            length = int(entries.get(b"length", size))
-            check(length in (0, size), "tensor {!r} is {} bytes long, and its shape needs {}", proto.name, length, size)
-            return np.fromfile(path, np.uint8, size, offset=offset)
-        except OSError as error:
-            raise ModelError(f"cannot read its external data {location!r}: {error.strerror}") from None
-
-    def _confined(self, location: str) -> Path:
-        """The file that `location` names, which must be a plain file in the model's folder, links followed."""
-        if self.folder is None:
-            raise ModelError(f"its weights are in another file, {location!r}. Load the model by its path")
-        path = Path(os.path.realpath(self.folder / location))
-        inside = any(path.is_relative_to(root) for root in _data_roots(self.folder))
-        check(inside, "its external data {!r} is outside the model's folder. Copy that file beside the model", location)
-        check(path.is_file(), "its external data {!r} is missing. Put that file beside the model", location)
-        return path
-
-
-def _data_roots(folder: Path) -> list[Path]:
-    """The model's folder. Hugging Face's cache makes each file of a snapshot a link into its repository's blobs."""
-    folder = folder.resolve()
-    repositories = (above.parent for above in folder.parents if above.name == "snapshots")
-    return [folder, *(repository / "blobs" for repository in repositories if repository.name.startswith("models--"))]
+        length = int(entries.get(b"length", size))
+        check(length in (0, size), "tensor {!r} is {} bytes long, and its shape needs {}", proto.name, length, size)
+        return self._files.part(location, offset, size)
 
 
 def _listed(proto: Any, dtype: np.dtype) -> np.ndarray:

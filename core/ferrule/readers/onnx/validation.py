@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ferrule.errors import UnsupportedOperator
 from ferrule.kinds.base import check
 from ferrule.readers.model import refuse_operators
 from ferrule.readers.onnx import table
@@ -55,6 +56,16 @@ class _Survey:
             self.missing.setdefault(node.operator, []).append(node.name)
         elif unknown := operator.unknown([*node.attributes, *node.references]):
             self.missing.setdefault(f"{node.operator} with {', '.join(unknown)}", []).append(node.name)
+        elif operator.needs and not _is_installed(operator.needs):
+            raise UnsupportedOperator(
+                f"Node {node.name!r} ({node.operator}) needs another package. Run `pip install {operator.needs}`"
+            )
+
+
+def _is_installed(package: str) -> bool:
+    import importlib.metadata
+
+    return any(importlib.metadata.distributions(name=package))
 
 
 def validate(graph: Graph, functions: Mapping[str, Function], limits: Limits) -> None:

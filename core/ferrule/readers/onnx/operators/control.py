@@ -1,13 +1,186 @@
-"""If, Loop and Scan."""
+"""If, Loop and Scan. A short loop of known length is unrolled. Any other runs on the host, around a compiled body."""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.errors import InputError
+from ferrule.graph.dtypes import FLOAT32, INT64
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.interpreter import Body
-from ferrule.readers.onnx.items import Item
+from ferrule.readers.onnx.items import Boxed, Item, as_tensor, boxed
+from ferrule.readers.onnx.structure import Node
 from ferrule.readers.onnx.table import operator
+
+_MOST_UNROLLED_NODES = 1024
 
 
 @operator("If")
 def branch(condition: Tensor, *, then_branch: Body, else_branch: Body) -> tuple[Item, ...]:
     return tuple(then_branch() if condition.item() else else_branch())
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """`trip(body, number, condition, carried, fixed)` gives the next condition and items, then those to collect.
+
+    `fixed` are tensors that every trip reads. `count` is an int64 tensor, or None for no bound.
+    """
+
+    trip: Callable[[Body, Tensor, Tensor, Sequence[Item], Sequence[Tensor]], Sequence[Any]]
+    body: Body
+    count: Tensor | None
+    condition: Tensor
+    initial: Sequence[Item]
+    fixed: Sequence[Tensor]
+    #: The body's names for the outputs that are collected.
+    collected: Sequence[str]
+
+    def build(self) -> list[Any]:
+        """The last carried items, then what each trip gave, stacked."""
+        return self._unrolled() or self._on_host()
+
+    def _unrolled(self) -> list[Any] | None:
+        count = None if self.count is None else self.count.data
+        inner = [*self.body.graph.walk()]
+        if count is None or not 0 < count.item() * (len(inner) + 1) <= _MOST_UNROLLED_NODES:
+            return None
+        if count.item() > ops.limits().loop_trips or any(node.subgraphs() for node in inner):
+            return None  # unrolled loops inside each other would multiply
+        condition, carried, trips = self.condition, self.initial, []
+        for number in range(count.item()):
+            if condition.data is None or not condition.data.item():
+                return None
+            condition, *results = self.trip(self.body, ops.tensor(number, INT64), condition, carried, self.fixed)
+            carried = results[: len(carried)]
+            trips.append(results[len(carried) :])
+        return [*carried, *map(ops.stack, zip(*trips))]
+
+    def _on_host(self) -> list[Any]:
+        # Constants stay in the body, where they are packed once. Whatever else it reads is passed to every trip.
+        body, trip, carried_count = self.body, self.trip, len(self.initial)
+        constants = {name: x.data for name, x in body.captured.items() if isinstance(x, Tensor) and x.data is not None}
+        passed = {name: item for name, item in body.captured.items() if name not in constants}
+        names, items = list(passed), [*self.initial, *passed.values()]
+        boxes = [not isinstance(item, Tensor) for item in items]
+
+        def traced_trip(number: Tensor, condition: Tensor, *tensors: Tensor) -> list[Tensor]:
+            given: list[Item] = [Boxed(x) if is_box else x for x, is_box in zip(tensors, boxes)]
+            captured = {name: ops.tensor(data) for name, data in constants.items()} | dict(
+                zip(names, given[carried_count:])
+            )
+            condition, *results = trip(
+                replace(body, captured=captured), number, condition, given[:carried_count], tensors[len(boxes) :]
+            )
+            carried = [boxed(item).tensor if is_box else item for item, is_box in zip(results[:carried_count], boxes)]
+            results = [condition, *carried, *results[carried_count:]]
+            ops.check(all(isinstance(x, Tensor) for x in results), "its body turns a tensor into a sequence")
+            return results
+
+        run = _HostLoop(
+            ops.subprogram(traced_trip), carried_count, [*map(self._nothing, self.collected)], ops.limits().loop_trips
+        )
+        count = ops.tensor(np.iinfo(INT64).max, INT64) if self.count is None else self.count
+        outputs = ops.host(run, [count, self.condition, *map(as_tensor, items), *self.fixed])
+        carried = [Boxed(x) if is_box else x for x, is_box in zip(outputs[:carried_count], boxes)]
+        return [*carried, *outputs[carried_count:]]
+
+    def _nothing(self, name: str) -> np.ndarray:
+        """What is collected in no trips."""
+        declared = self.body.graph.declared.get(name)
+        if declared is None:
+            return np.empty(0, FLOAT32)
+        return np.empty([0, *(size if isinstance(size, int) else 0 for size in declared.shape or ())], declared.dtype)
+
+
+@dataclass(frozen=True)
+class _HostLoop:
+    trip: Callable[..., list[np.ndarray]]
+    carried_count: int
+    nothing: Sequence[np.ndarray]
+    most_trips: int
+
+    def __call__(self, count: np.ndarray, condition: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+        carried, fixed, trips = arrays[: self.carried_count], arrays[self.carried_count :], []
+        for number in range(count.item()):
+            if not condition.item():
+                break
+            if number == self.most_trips:
+                raise InputError(f"the loop ran past {number} trips. Raise `loop_trips` under [limits] in the settings")
+            condition, *results = self.trip(np.array(number, INT64), condition, *carried, *fixed)
+            carried = tuple(results[: self.carried_count])
+            trips.append(results[self.carried_count :])
+        return [*map(np.copy, carried), *(map(np.stack, zip(*trips)) if trips else self.nothing)]
+
+
+@operator("Loop")
+def loop(count: Tensor | None = None, condition: Tensor | None = None, *initial: Item, body: Body) -> tuple[Item, ...]:
+    def trip(body: Body, number: Tensor, condition: Tensor, carried: Sequence[Item], _: Sequence[Tensor]) -> list[Item]:
+        return body(number, condition, *carried)
+
+    outputs = body.graph.outputs
+    ops.check(
+        len(outputs) > len(initial), "its body gives {} outputs for {} carried values", len(outputs), len(initial)
+    )
+    condition = ops.tensor(True) if condition is None else condition
+    return tuple(_Loop(trip, body, count, condition, initial, (), outputs[1 + len(initial) :]).build())
+
+
+def _scan(body: Body, states: Sequence[Tensor], scanned: Sequence[Tensor]) -> list[Tensor]:
+    """Forwards, along the first axis."""
+
+    def trip(
+        body: Body, number: Tensor, condition: Tensor, carried: Sequence[Item], fixed: Sequence[Tensor]
+    ) -> list[Item]:
+        return [condition, *body(*carried, *(ops.take(x, number) for x in fixed))]
+
+    length = scanned[0].shape[0]
+    ops.check_sizes(all(x.shape[0] == length for x in scanned), "its sequences differ in length")
+    collected = body.graph.outputs[len(states) :]
+    return _Loop(trip, body, ops.tensor(length, INT64), ops.tensor(True), states, scanned, collected).build()
+
+
+def _directed(tensors: Sequence[Tensor], directions: Sequence[int]) -> list[Tensor]:
+    return [x[::-1] if reverse else x for x, reverse in zip(tensors, directions or itertools.repeat(0))]
+
+
+@operator("Scan")
+def scan(
+    *inputs: Any,
+    node: Node,
+    body: Body,
+    num_scan_inputs: int,
+    directions: Sequence[int] = (),
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> tuple[Tensor, ...]:
+    ops.check(0 < num_scan_inputs <= len(inputs), "it cannot scan {} of {} inputs", num_scan_inputs, len(inputs))
+    states, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
+    if node.opset < 9:
+        return _batched_scan(body, states[0], states[1:], scanned, directions)
+    leading = [x.moveaxis(axis, 0) for x, axis in zip(scanned, scan_input_axes or itertools.repeat(0))]
+    results = _scan(body, states, _directed(leading, scan_input_directions))
+    collected = _directed(results[len(states) :], scan_output_directions)
+    placed = [x.moveaxis(0, axis) for x, axis in zip(collected, scan_output_axes or itertools.repeat(0))]
+    return *results[: len(states)], *placed
+
+
+def _batched_scan(
+    body: Body, lengths: Tensor | None, states: Sequence[Tensor], scanned: Sequence[Tensor], directions: Sequence[int]
+) -> tuple[Tensor, ...]:
+    """Opset 8 has a batch axis in front, and a length for each of its items."""
+    batch, longest = scanned[0].shape[:2]
+    rows = []
+    for row, length in enumerate([longest] * int(batch) if lengths is None else lengths.ints()):
+        results = _scan(body, [x[row] for x in states], _directed([x[row, :length] for x in scanned], directions))
+        padded = [ops.pad(x, [(0, longest - length), *[(0, 0)] * (x.ndim - 1)]) for x in results[len(states) :]]
+        rows.append([*results[: len(states)], *padded])
+    return tuple(map(ops.stack, zip(*rows)))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph.dtypes import INT64
+from ferrule.graph.dtypes import is_float
 from ferrule.ops import Tensor
+from ferrule.ops.selection import nonzero
 from ferrule.readers.onnx.operators.shapes import listed
 from ferrule.readers.onnx.table import operator
 
@@ -45,19 +46,28 @@ operator("GatherND", "com.microsoft.GatherND")(
 )
 
 
+def _scattered(scatter: Callable[[Tensor, Tensor, str], Tensor], x: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    if reduction != "mean":
+        return scatter(x, updates, _REDUCTIONS[reduction])
+    wide = np.float64 if is_float(x.dtype) else np.uint64 if x.dtype.kind == "u" else np.int64  # so that sums fit
+    totals = scatter(x.astype(wide), updates.astype(wide), "add")
+    counts = scatter(ops.full(x.shape, 1, wide), ops.full(updates.shape, 1, wide), "add")
+    return (totals / counts if is_float(x.dtype) else ops.floor_divide(totals, counts)).astype(x.dtype)
+
+
 @operator("ScatterElements", "Scatter")
 def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
-    return ops.scatter_along_axis(x, indices, updates, axis, _REDUCTIONS[reduction])
+    return _scattered(lambda old, new, op: ops.scatter_along_axis(old, indices, new, axis, op), x, updates, reduction)
 
 
 @operator("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    return ops.scatter_nd(x, indices, updates, _REDUCTIONS[reduction])
+    return _scattered(lambda old, new, op: ops.scatter_nd(old, indices, new, op), x, updates, reduction)
 
 
 @operator("NonZero")
 def non_zero(x: Tensor) -> Tensor:
-    return ops.host(lambda array: [np.argwhere(array).T.astype(INT64)], [x])[0]
+    return nonzero(x).transpose([1, 0])
 
 
 @operator("Compress")

@@ -176,10 +176,8 @@ def max_unpool(
     rank = len(kernel_shape)
     axes = zip(x.shape[2:], kernel_shape, strides or (1,) * rank, pairs(pads or (0, 0) * rank), strict=True)
     sizes = [*x.shape[:2], *((size - 1) * stride + taps - sum(pair) for size, taps, stride, pair in axes)]
-    y = ops.scatter(ops.full([math.prod(sizes)], 0, x.dtype), positions, x).reshape(sizes)
-    if shape is None:
-        return y
-    return ops.pad(y, [(0, wanted - size) for wanted, size in zip(shape.ints(), sizes, strict=True)])
+    sizes = sizes if shape is None else shape.ints()
+    return ops.scatter(ops.full([math.prod(sizes)], 0, x.dtype), positions, x).reshape(sizes)
 
 
 @operator("LpPool")
@@ -228,11 +226,11 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    ops.check(a.ndim == b.ndim == 2, "it multiplies matrices, not shapes {} and {}", a.shape, b.shape)
-    a, b = a.transpose([1, 0]) if transA else a, b.transpose([1, 0]) if transB else b
+    ops.check(b.ndim == 2, "its weights must be a matrix, not shape {}", b.shape)
+    a, b = a.moveaxis(-1, -2) if transA and a.ndim > 1 else a, b.transpose([1, 0]) if transB else b
     if c is None or beta == 0:
         return scaled(ops.matmul(a, b), alpha)
     c = scaled(c, beta)
-    if alpha == 1 and c.shape in ((b.shape[1],), (1, b.shape[1])):
+    if alpha == 1 and c.ndim <= a.ndim and c.shape in ((b.shape[1],), (1, b.shape[1])):
         return ops.matmul(a, b, c.reshape([b.shape[1]]))
     return scaled(ops.matmul(a, b), alpha) + c

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32
 from ferrule.kinds.base import with_size
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.dtypes import dtype_of
+from ferrule.readers.onnx.operators.random import draw
 from ferrule.readers.onnx.operators.shapes import flatten
 from ferrule.readers.onnx.structure import Node
 from ferrule.readers.onnx.table import operator
+
+
+def flattened(function: Callable[[Tensor, int], Tensor], x: Tensor, axis: int) -> Tensor:
+    """Before opset 13, the axis and all later ones count as one."""
+    if axis in (-1, x.ndim - 1):
+        return function(x, axis)
+    return function(flatten(x, axis=axis), 1).reshape(x.shape)
 
 
 def _along_one_axis(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
     def build(x: Tensor, *, node: Node, axis: int | None = None) -> Tensor:
         if node.opset >= 13:
             return function(x, -1 if axis is None else axis)
-        axis = 1 if axis is None else axis  # before opset 13, this axis and all later ones count as one
-        if axis in (-1, x.ndim - 1):
-            return function(x, axis)
-        return function(flatten(x, axis=axis), 1).reshape(x.shape)
+        return flattened(function, x, 1 if axis is None else axis)
 
     return build
 
@@ -144,9 +147,6 @@ def dropout(
         ratio = ratio if share is None else share.item()
         ops.check(0 <= ratio < 1, "a ratio of {} is not in [0, 1)", ratio)
         if ratio:
-            generator = np.random.RandomState(None if seed is None else seed % 2**32)
-            (kept,) = ops.host(
-                lambda a: [generator.uniform(size=a.shape) >= ratio], [x], [(bool, x.shape)], varies=True
-            )
+            kept = draw(lambda generator, sizes: generator.uniform(size=sizes) >= ratio, x.shape, bool, seed)
             return x * kept.astype(x.dtype) / (1 - ratio), kept
     return x, ops.full(x.shape, 1, bool if node.opset >= 10 else x.dtype)

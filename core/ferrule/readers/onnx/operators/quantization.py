@@ -83,7 +83,7 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return ops.quantize(x, scale, zero_point), scale, zero_point
 
 
-def _per_row(parameter: Tensor) -> Tensor:
+def per_row(parameter: Tensor) -> Tensor:
     """A left matrix's parameter. A list of them runs down its rows, and one of higher rank is lined up already."""
     if parameter.size == 1:
         return parameter.reshape(())
@@ -92,10 +92,10 @@ def _per_row(parameter: Tensor) -> Tensor:
 
 @operator("MatMulInteger")
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    return ops.matmul(ops.centered(a, None if a_zero is None else _per_row(a_zero)), ops.centered(b, b_zero))
+    return ops.matmul(ops.centered(a, None if a_zero is None else per_row(a_zero)), ops.centered(b, b_zero))
 
 
-@operator("ConvInteger")
+@operator("ConvInteger", forwards_to=conv)
 def conv_integer(
     x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **attributes: Any
 ) -> Tensor:
@@ -107,12 +107,12 @@ def conv_integer(
 def qlinear_matmul(
     a: Tensor, a_scale: Tensor, a_zero: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor, scale: Tensor, zero: Tensor
 ) -> Tensor:
-    left = ops.dequantize(a, _per_row(a_scale.astype(FLOAT32)), _per_row(a_zero))
+    left = ops.dequantize(a, per_row(a_scale.astype(FLOAT32)), per_row(a_zero))
     right = ops.dequantize(b, b_scale.astype(FLOAT32), b_zero)
-    return ops.quantize(ops.matmul(left, right), _per_row(scale.astype(FLOAT32)), _per_row(zero))
+    return ops.quantize(ops.matmul(left, right), per_row(scale.astype(FLOAT32)), per_row(zero))
 
 
-@operator("QLinearConv")
+@operator("QLinearConv", forwards_to=conv)
 def qlinear_conv(
     x: Tensor,
     x_scale: Tensor,

@@ -1,0 +1,86 @@
+"""Reading an image at computed, fractional positions. Channels come last."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from ferrule.graph.dtypes import FLOAT32, INT64
+from ferrule.kinds.base import check
+from ferrule.ops.activations import clip
+from ferrule.ops.arithmetic import equal, floor, maximum, minimum
+from ferrule.ops.movement import arange, take
+from ferrule.ops.tensor import Tensor, elementwise, tensor
+
+Tap = tuple[Tensor, Tensor]  # a whole position, and its weight
+
+_CUBIC_A = -0.75
+
+
+def grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, align_corners: bool) -> Tensor:
+    """The grid's last axis holds positions from -1 to 1, the innermost spatial axis first."""
+    check(grid.shape[-1] == x.ndim - 2, "grid {} does not fit image {}", grid.shape, x.shape)
+    grid = grid if grid.dtype.itemsize >= 4 else grid.astype(FLOAT32)
+    positions = []
+    for axis, size in enumerate(x.shape[1:-1]):
+        shifted, extent = grid[..., -1 - axis] + 1, tensor(size, grid.dtype)
+        positions.append(shifted / 2 * (extent - 1) if align_corners else (shifted * extent - 1) / 2)
+    return sample(x, positions, mode, padding, align_corners)
+
+
+def sample(
+    x: Tensor, positions: Sequence[Tensor], mode: str = "linear", padding: str = "zeros", align_corners: bool = False
+) -> Tensor:
+    """x [N, *spatial, C] at positions [N, ...], in pixels, for each spatial axis. It gives [N, ..., C].
+
+    `mode` is nearest, linear or cubic, and `padding` is zeros, border or reflection.
+    """
+    check(padding in ("zeros", "border", "reflection"), "{!r} is not a way to pad", padding)
+    sizes = x.shape[1:-1]
+    rows = x.reshape([math.prod(x.shape[:-1]), x.shape[-1]])
+    image = arange(x.shape[0]).reshape([x.shape[0], *[1] * (positions[0].ndim - 1)])
+    taps = [
+        [_inside(tap, size, padding, align_corners) for tap in _taps(position, mode)]
+        for position, size in zip(positions, sizes, strict=True)
+    ]
+    terms = []
+    for corner in itertools.product(*taps):
+        row = image
+        for (index, _), size in zip(corner, sizes):
+            row = row * size + index
+        weight = functools.reduce(operator.mul, (weight for _, weight in corner))
+        terms.append(take(rows, row).astype(weight.dtype) * weight[..., None])
+    return functools.reduce(operator.add, terms).astype(x.dtype)
+
+
+def _taps(position: Tensor, mode: str) -> list[Tap]:
+    if mode == "nearest":
+        return [(elementwise("round", position), tensor(1, position.dtype))]
+    low = floor(position)
+    t = position - low
+    if mode == "linear":
+        return [(low, 1 - t), (low + 1, t)]
+    check(mode == "cubic", "{!r} is not a way to interpolate", mode)
+    near = [((_CUBIC_A + 2) * d - (_CUBIC_A + 3)) * d * d + 1 for d in (t, 1 - t)]
+    far = [(((d - 5) * d + 8) * d - 4) * _CUBIC_A for d in (t + 1, 2 - t)]
+    return [(low - 1, far[0]), (low, near[0]), (low + 1, near[1]), (low + 2, far[1])]
+
+
+def _inside(tap: Tap, size: Any, padding: str, align_corners: bool) -> Tap:
+    """The tap, moved into the image and with an integer position."""
+    position, weight = tap
+    if padding == "reflection":
+        # The mirrors stand on the outer pixels' centres with `align_corners`, and on their edges without.
+        edge = 0 if align_corners else 0.5
+        period = tensor(max(2 * (size - 1), 1) if align_corners else 2 * size, position.dtype)
+        phase = elementwise("rem", abs(position + edge), period)
+        position = minimum(phase, period - phase) - edge
+    clipped = clip(position, 0, tensor(size - 1, position.dtype))
+    if padding == "zeros":
+        weight = weight * equal(clipped, position).astype(weight.dtype)
+    # A position of NaN becomes any integer.
+    return minimum(maximum(clipped.astype(INT64), 0), size - 1), weight

@@ -1,0 +1,49 @@
+"""The discrete Fourier transform. A signal is [..., samples, 1] if it is real, and [..., samples, 2] if complex."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ferrule.graph.symbolic import hint
+from ferrule.kinds.base import check_sizes
+from ferrule.ops.host import host
+from ferrule.ops.layers import matmul
+from ferrule.ops.movement import derived, pad
+from ferrule.ops.tensor import Tensor
+
+# Up to this length one matrix product is quick and stays on the device. A longer transform is numpy's FFT.
+_LONGEST_PRODUCT = 1024
+
+
+def dft(x: Tensor, length: Any, *, inverse: bool = False, onesided: bool = False) -> Tensor:
+    """A transform of `length` points, to which x is cut or padded. A one-sided inverse gives a real signal."""
+    *batch, samples, parts = x.shape
+    check_sizes(parts in (1, 2) and length > 0, "cannot take a transform of {} points of shape {}", length, x.shape)
+    half = length // 2 + 1
+    taken = half if onesided and inverse else length
+    given = (length, 1) if onesided and inverse else (half if onesided else length, 2)
+    x = pad(x, [*[(0, 0)] * len(batch), (0, taken - samples), (0, 0)])
+    if hint(length) > _LONGEST_PRODUCT:
+        points = int(length)
+        return host(lambda signal: [_transform(signal, points, inverse, onesided)], [x], [(x.dtype, (*batch, *given))])[
+            0
+        ]
+    shape = [taken * parts, given[0] * given[1]]
+    matrix = derived(x.dtype, shape, _matrix, taken, parts, length, inverse, onesided)
+    return matmul(x.reshape([*batch, shape[0]]), matrix).reshape([*batch, *given])
+
+
+def _matrix(samples: int, parts: int, length: int, inverse: bool, onesided: bool) -> np.ndarray:
+    """The transform is linear, so its matrix is what it makes of the identity."""
+    identity = np.eye(samples * parts).reshape(-1, samples, parts)
+    return _transform(identity, length, inverse, onesided).reshape(samples * parts, -1)
+
+
+def _transform(x: np.ndarray, length: int, inverse: bool, onesided: bool) -> np.ndarray:
+    signal = x.astype(np.float64) @ np.array([1, 1j])[: x.shape[-1]]
+    if inverse and onesided:
+        return np.fft.irfft(signal, length)[..., None].astype(x.dtype)
+    spectrum = (np.fft.ifft if inverse else np.fft.fft)(signal)[..., : length // 2 + 1 if onesided else length]
+    return np.stack([spectrum.real, spectrum.imag], -1).astype(x.dtype)

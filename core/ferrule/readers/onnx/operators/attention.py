@@ -1,0 +1,181 @@
+"""Attention and rotary embeddings. Inside, queries, keys and values are [batch, position, head, depth]."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ferrule import ops
+from ferrule.graph.dtypes import BOOL, FLOAT32, INT64
+from ferrule.ops import Tensor
+from ferrule.readers.onnx.dtypes import dtype_of
+from ferrule.readers.onnx.interpreter import Body
+from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.table import operator
+
+
+def swap_heads(x: Tensor) -> Tensor:
+    """To and from [batch, head, position, depth]."""
+    return x.transpose([0, 2, 1, 3])
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """From [batch, position, width] or from [batch, head, position, depth]."""
+    return swap_heads(x) if x.ndim == 4 else x.reshape([*x.shape[:2], heads, x.shape[2] // heads])
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    return x.reshape([*x.shape[:2], x.shape[2] * x.shape[3]])
+
+
+def after_past(past: Tensor | None, x: Tensor) -> Tensor:
+    return x if past is None else ops.concat([swap_heads(past), x], 1)
+
+
+def distances(queries: Any, keys: Any, offset: Any) -> Tensor:
+    """How far each key lies before each query. The first query is at `offset`, which may differ across the batch."""
+    first = offset.astype(INT64).reshape([-1, 1, 1, 1]) if isinstance(offset, Tensor) else offset
+    return ops.arange(queries)[:, None] + first - ops.arange(keys)
+
+
+def as_bias(allowed: Tensor, dtype: Any, penalty: float = -math.inf) -> Tensor:
+    return ops.where(allowed, ops.tensor(0, dtype), penalty)
+
+
+def total(biases: Sequence[Tensor | None]) -> Tensor | None:
+    given = [bias for bias in biases if bias is not None]
+    return functools.reduce(lambda a, b: a + b, given) if given else None
+
+
+def _for_each_head(x: Tensor, heads: int) -> Tensor:
+    batch, positions, groups, depth = x.shape
+    return swap_heads(ops.tile(x, [1, 1, 1, heads // groups]).reshape([batch, positions, heads, depth]))
+
+
+def scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
+    """[batch, head, query, key], for attention that the `attention` kind cannot express."""
+    return ops.matmul(swap_heads(q), _for_each_head(k, q.shape[2]).moveaxis(-1, -2)) * scale
+
+
+def soft_capped(x: Tensor, cap: float) -> Tensor:
+    return ops.tanh(x / cap) * cap if cap > 0 else x
+
+
+def weighted(weights: Tensor, v: Tensor) -> Tensor:
+    return swap_heads(ops.matmul(weights.astype(v.dtype), _for_each_head(v, weights.shape[1])))
+
+
+def usual_scale(q: Tensor) -> float:
+    return 1 / math.sqrt(int(q.shape[-1]))
+
+
+@operator("Attention")
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    lengths: Tensor | None = None,
+    *,
+    node: Node,
+    is_causal: int = 0,
+    kv_num_heads: int = 0,
+    left_window_size: int = -1,
+    q_num_heads: int = 0,
+    qk_matmul_output_mode: int = 0,
+    right_window_size: int = -1,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    softmax_precision: int = 0,
+) -> tuple[Tensor, ...]:
+    q = split_heads(query, q_num_heads)
+    k, v = (
+        after_past(past_key, split_heads(key, kv_num_heads)),
+        after_past(past_value, split_heads(value, kv_num_heads)),
+    )
+    queries, keys, scale = q.shape[1], k.shape[1], usual_scale(q) if scale is None else scale
+
+    offset = past_key.shape[2] if past_key is not None else 0 if lengths is None else lengths - queries
+    rules = []
+    if is_causal or right_window_size >= 0:
+        rules.append(distances(queries, keys, offset) >= (0 if is_causal else -right_window_size))
+    if left_window_size >= 0:
+        rules.append(distances(queries, keys, offset) <= left_window_size)
+    if lengths is not None:
+        rules.append(ops.arange(keys) < lengths.reshape([-1, 1, 1, 1]))
+    if mask is not None:
+        mask = as_bias(mask, q.dtype) if mask.dtype == BOOL else mask.astype(q.dtype)
+        mask = ops.pad(mask, [*[(0, 0)] * (mask.ndim - 1), (0, max(keys - mask.shape[-1], 0))], value=-math.inf)
+    bias = total([mask, *(as_bias(rule, q.dtype) for rule in rules)])
+    # A query that may see no key gives zeros. Under the causal rule alone, each sees the first key.
+    may_be_blind = mask is not None or lengths is not None or left_window_size >= 0
+    blind = ops.equal(ops.reduce("max", bias, [-1]), -math.inf) if bias is not None and may_be_blind else None
+
+    stages = []
+    if softcap > 0 or node.wants(3) or v.dtype != q.dtype:
+        stages = [scores(q, k, scale)]
+        stages.append(soft_capped(stages[-1], softcap))
+        stages.append(stages[-1] if bias is None else stages[-1] + bias)
+        weights = ops.softmax(stages[-1].astype(dtype_of(softmax_precision) if softmax_precision else q.dtype))
+        stages.append((weights if blind is None else ops.where(blind, 0, weights)).astype(q.dtype))
+        y = weighted(stages[-1], v).astype(q.dtype)
+    else:
+        y = ops.attention(q, k, v, bias, scale=scale)
+        y = y if blind is None else swap_heads(ops.where(blind, 0, swap_heads(y)))
+    y = swap_heads(y) if query.ndim == 4 else merge_heads(y)
+    return y, swap_heads(k), swap_heads(v), *stages[qk_matmul_output_mode : qk_matmul_output_mode + 1]
+
+
+@operator("ai.onnx.preview.FlexAttention")
+def flex_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    prob_mod: Body | None = None,
+    scale: float | None = None,
+    score_mod: Body | None = None,
+    softmax_precision: int = 0,
+) -> Tensor:
+    real = dtype_of(softmax_precision) if softmax_precision else query.dtype if query.dtype.itemsize > 4 else FLOAT32
+    q, k, v = (swap_heads(x).astype(real) for x in (query, key, value))
+    logits: Any = scores(q, k, usual_scale(q) if scale is None else scale)
+    weights: Any = ops.softmax(logits if score_mod is None else ops.tensor(score_mod(logits)[0]))
+    return swap_heads(weighted(weights if prob_mod is None else ops.tensor(prob_mod(weights)[0]), v)).astype(
+        query.dtype
+    )
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
+    """Turn pairs of the first channels of each head by angles of shape [batch, position, pairs]."""
+    half = cos.shape[-1]
+    cos, sin = cos.unsqueeze([-2]), sin.unsqueeze([-2])
+    a, b = (
+        (x[..., : 2 * half : 2], x[..., 1 : 2 * half : 2]) if interleaved else (x[..., :half], x[..., half : 2 * half])
+    )
+    turned = ops.stack([a * cos - b * sin, a * sin + b * cos], -1 if interleaved else -2)
+    return ops.concat([turned.reshape([*x.shape[:-1], 2 * half]), x[..., 2 * half :]], -1)
+
+
+@operator("RotaryEmbedding")
+def rotary_embedding(
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Tensor | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Tensor:
+    heads = split_heads(x, num_heads)
+    half = (rotary_embedding_dim or heads.shape[-1]) // 2
+    ops.check_sizes(cos.shape[-1] >= half, "angles {} do not fit heads {}", cos.shape, heads.shape)
+    if positions is not None:
+        cos, sin = ops.take(cos, positions), ops.take(sin, positions)
+    y = rotate(heads, cos[..., :half], sin[..., :half], interleaved)
+    return swap_heads(y) if x.ndim == 4 else merge_heads(y)

@@ -1,0 +1,235 @@
+"""The attention operators of the com.microsoft domain."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ferrule import ops
+from ferrule.errors import UnsupportedOperator
+from ferrule.graph.dtypes import INT64
+from ferrule.ops import Tensor
+from ferrule.readers.onnx.operators.attention import (
+    after_past,
+    as_bias,
+    distances,
+    merge_heads,
+    rotary_embedding,
+    rotate,
+    scores,
+    soft_capped,
+    split_heads,
+    swap_heads,
+    total,
+    usual_scale,
+    weighted,
+)
+from ferrule.readers.onnx.operators.selection import tensor_scatter
+from ferrule.readers.onnx.table import operator
+
+
+def _refuse(**features: Any) -> None:
+    """Options that change the result, and that Ferrule lacks."""
+    used = [name for name, value in features.items() if isinstance(value, Tensor) or value]
+    if used:
+        raise UnsupportedOperator(f"Ferrule lacks this operator with {', '.join(used)}. Export the model without that")
+
+
+def _visible_keys(mask: Tensor, batch: Any, keys: Any) -> Tensor:
+    """A mask has a flag for each key or each pair, or each sequence's end, or its end and then its start."""
+    _refuse(a_mask_of_rank_4=mask.ndim > 3, a_packed_mask=mask.ndim == 1 and mask.size not in (batch, 2 * batch))
+    if mask.ndim > 1:
+        return mask.unsqueeze([1, 2] if mask.ndim == 2 else [1]) > 0
+    ends = mask.astype(INT64).reshape([-1, batch, 1, 1, 1])
+    visible = ops.arange(keys) < ends[0]
+    return visible & (ops.arange(keys) >= ends[1]) if ends.shape[0] > 1 else visible
+
+
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None, causal: int, penalty: float, scale: float
+) -> Tensor:
+    (batch, queries, *_), keys = q.shape, k.shape[1]
+    padding = None if mask is None else as_bias(_visible_keys(mask, batch, keys), q.dtype, penalty)
+    future = as_bias(distances(queries, keys, keys - queries) >= 0, q.dtype) if causal else None
+    return merge_heads(ops.attention(q, k, v, total([padding, future, bias]), scale=scale or usual_scale(q)))
+
+
+def _self_attention(
+    packed: Tensor,
+    mask: Tensor | None,
+    past: Tensor | None,
+    bias: Tensor | None,
+    *,
+    num_heads: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = -10000.0,
+    past_present_share_buffer: int = 0,
+    qkv_hidden_sizes: Sequence[int] = (),
+    rotary_embedding_dim: int = 0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> tuple[Tensor, ...]:
+    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    q, k, v = (split_heads(x, num_heads) for x in ops.split(packed, qkv_hidden_sizes or 3, -1))
+    if past is not None:
+        k, v = after_past(past[0], k), after_past(past[1], v)
+    y = _attend(q, k, v, mask, bias, unidirectional, mask_filter_value, scale)
+    return (y, ops.stack([swap_heads(k), swap_heads(v)])) if k.shape == v.shape else (y,)
+
+
+@operator("com.microsoft.Attention", forwards_to=_self_attention)
+def attention(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    past: Tensor | None = None,
+    score_bias: Tensor | None = None,
+    past_length: Tensor | None = None,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    return _self_attention(ops.matmul(x, w, bias), mask, past, score_bias, **attributes)
+
+
+@operator("com.microsoft.QAttention", forwards_to=_self_attention)
+def quantized_attention(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    w_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    past: Tensor | None = None,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    packed = ops.matmul(ops.dequantize(x, x_scale, x_zero), ops.dequantize(w, w_scale, w_zero), bias)
+    return _self_attention(packed, mask, past, None, **attributes)
+
+
+@operator("com.microsoft.MultiHeadAttention")
+def multi_head_attention(
+    query: Tensor,
+    key: Tensor | None = None,
+    value: Tensor | None = None,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    score_bias: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    past_length: Tensor | None = None,
+    cache_indirection: Tensor | None = None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> tuple[Tensor, ...]:
+    _refuse(past_sequence_length=past_length, cache_indirection=cache_indirection)
+    if key is None:
+        q, k, v = (query[:, :, :, index] for index in range(3))
+    elif value is None:
+        q, k, v = split_heads(query, num_heads), key[:, :, :, 0], key[:, :, :, 1]
+    else:
+        q, k, v = (split_heads(x, num_heads) for x in (query, key, value))
+    if bias is not None:
+        parts = ops.split(bias, [x.shape[2] * x.shape[3] for x in (q, k, v)], 0)
+        q_bias, k_bias, v_bias = (part.reshape([num_heads, -1]) for part in parts)
+        q = q + q_bias
+        if key is None or key.ndim != 4:  # keys and values of rank 4 come from a cache, with their bias in them
+            k, v = k + k_bias, v + v_bias
+    k, v = after_past(past_key, k), after_past(past_value, v)
+    return _attend(q, k, v, mask, score_bias, unidirectional, mask_filter_value, scale), swap_heads(k), swap_heads(v)
+
+
+def _written(past: Tensor | None, x: Tensor, starts: Sequence[Any], length: Any) -> Tensor:
+    """The cache, grown to `length` if it is shorter, with each sequence's new entries from its start."""
+    held = 0 if past is None else past.shape[2]
+    if held + x.shape[1] == length and all(start == held for start in starts):
+        return after_past(past, x)
+    cache = ops.pad(
+        x[:, :0] if past is None else swap_heads(past), [(0, 0), (0, max(length - held, 0)), (0, 0), (0, 0)]
+    )
+    return swap_heads(tensor_scatter(swap_heads(cache), swap_heads(x), ops.tensor(list(starts), INT64)))
+
+
+@operator("com.microsoft.GroupQueryAttention")
+def group_query_attention(
+    query: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    last_positions: Tensor,
+    total_length: Tensor,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    positions: Tensor | None = None,
+    score_bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+    *others: Tensor | None,
+    kv_num_heads: int,
+    num_heads: int,
+    do_rotary: int = 0,
+    local_window_size: int = -1,
+    qk_output: int = 0,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    smooth_softmax: int = 0,
+    softcap: float = 0.0,
+) -> tuple[Tensor, ...]:
+    _refuse(qk_output=qk_output, more_than_12_inputs=len(others))
+    counts = [num_heads, kv_num_heads, kv_num_heads]
+    if key is None or value is None:
+        q, k, v = ops.split(split_heads(query, sum(counts)), counts, 2)
+    else:
+        q, k, v = map(split_heads, (query, key, value), counts)
+    queries, length = q.shape[1], total_length.item()
+    # A first prompt is padded on the right. Later steps follow each sequence's own last position.
+    starts = [0 if queries == length else last + 1 - queries for last in last_positions.ints()]
+    ops.check_sizes(min(starts) >= 0, "{} new positions do not fit the lengths of the sequences", queries)
+    offset = ops.tensor(starts, INT64)
+    if do_rotary:
+        ops.check(cos is not None and sin is not None, "it has no angles to rotate by")
+        if positions is None or queries == length:
+            positions = (offset[:, None] if positions is None else positions[:1, :1]) + ops.arange(queries)
+        angles = [ops.take(ops.tensor(cache), positions) for cache in (cos, sin)]
+        q, k = (rotate(x, angles[0], angles[1], rotary_interleaved) for x in (q, k))
+    k, v = _written(past_key, k, starts, length), _written(past_value, v, starts, length)
+    behind = distances(queries, length, offset)
+    visible = (behind >= 0) & (behind < local_window_size) if local_window_size > 0 else behind >= 0
+    bias = as_bias(visible, q.dtype) if score_bias is None else as_bias(visible, q.dtype) + score_bias[..., :length]
+    scale, seen_k, seen_v = scale or usual_scale(q), k[:, :length], v[:, :length]
+    if sinks is None and smooth_softmax == 1:
+        sinks = ops.full([num_heads], 0, q.dtype)
+    if softcap <= 0 and sinks is None:
+        y = ops.attention(q, seen_k, seen_v, bias, scale=scale)
+    else:
+        logits = soft_capped(scores(q, seen_k, scale), softcap) + bias
+        if sinks is not None:  # one more key for each head, whose value is 0
+            logits = ops.concat([logits, sinks[:, None, None].broadcast_to([*logits.shape[:-1], 1])], -1)
+        y = weighted(ops.softmax(logits)[..., :length], seen_v)
+    return merge_heads(y), swap_heads(k), swap_heads(v)
+
+
+@operator("com.microsoft.RotaryEmbedding")
+def rotary(
+    x: Tensor,
+    positions: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Tensor:
+    _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
+    if positions.ndim < 2:  # only the first position is given
+        positions = positions.reshape([1, 1]) + ops.arange(x.shape[-2])
+    heads = num_heads if rotary_embedding_dim else x.shape[-1] // (2 * cos.shape[-1])
+    return rotary_embedding(
+        x, cos, sin, positions, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=rotary_embedding_dim
+    )

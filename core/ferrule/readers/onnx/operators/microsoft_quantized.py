@@ -1,0 +1,224 @@
+"""The quantised operators of the com.microsoft domain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.graph.dtypes import FLOAT32, INT32, is_float
+from ferrule.ops import Tensor
+from ferrule.readers.onnx.operators.layers import average_pool, gemm
+from ferrule.readers.onnx.operators.normalization import flattened
+from ferrule.readers.onnx.operators.quantization import dynamic_quantize_linear, per_row
+from ferrule.readers.onnx.operators.recurrent import recurrent_layer
+from ferrule.readers.onnx.table import operator
+
+# The values that bitsandbytes' 4-bit codes stand for: FP4, and the normal quantiles of NF4.
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_NF4 = (
+    *(-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+)
+
+
+def _requantized(y: Tensor, scale: Tensor, zero: Tensor | None, dtype: np.dtype) -> Tensor:
+    return ops.quantize(y, scale, ops.tensor(0, dtype) if zero is None else zero)
+
+
+def _through_floats(function: Callable[..., Tensor], operands: int = 1) -> Callable[..., Tensor]:
+    """An operator on `operands` triples of tensor, scale and zero point, then the output's scale and zero point."""
+
+    def build(*inputs: Any, **attributes: Any) -> Tensor:
+        reals = [ops.dequantize(*inputs[at : at + 3]) for at in range(0, 3 * operands, 3)]
+        scale, zero = (*inputs, None)[3 * operands : 3 * operands + 2]
+        return _requantized(function(*reals, **attributes), scale, zero, inputs[0].dtype)
+
+    return build
+
+
+def _pool(x: Tensor, *, channels_last: int = 0, **attributes: Any) -> Tensor:
+    if channels_last:
+        return ops.channels_last(average_pool(ops.channels_first(x), **attributes))
+    return average_pool(x, **attributes)
+
+
+def _global_pool(x: Tensor, *, channels_last: int = 0) -> Tensor:
+    return ops.reduce("mean", x, range(1, x.ndim - 1) if channels_last else range(2, x.ndim))
+
+
+def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
+    return ops.softmax(x, axis) if opset >= 13 else flattened(ops.softmax, x, axis)
+
+
+for _name, _function, _operands in (
+    ("Add", lambda a, b: a + b, 2),
+    ("Mul", lambda a, b: a * b, 2),
+    ("Sigmoid", lambda x: ops.sigmoid(x), 1),
+    ("LeakyRelu", lambda x, *, alpha=0.01: ops.leaky_relu(x, alpha=alpha), 1),
+    ("AveragePool", _pool, 1),
+    ("GlobalAveragePool", _global_pool, 1),
+    ("Softmax", _softmax, 1),
+):
+    operator(f"com.microsoft.QLinear{_name}", forwards_to=_function)(_through_floats(_function, _operands))
+
+
+@operator("com.microsoft.QLinearWhere")
+def qlinear_where(condition: Tensor, *inputs: Tensor) -> Tensor:
+    return _through_floats(lambda a, b: ops.where(condition, a, b), 2)(*inputs)
+
+
+@operator("com.microsoft.QLinearConcat")
+def qlinear_concat(scale: Tensor, zero: Tensor, *inputs: Any, axis: int) -> Tensor:
+    parts = [ops.quantize(ops.dequantize(*inputs[at : at + 3]), scale, zero) for at in range(0, len(inputs), 3)]
+    return ops.concat(parts, axis)
+
+
+@operator("com.microsoft.QGemm")
+def qgemm(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    c: Tensor | None = None,
+    scale: Tensor | None = None,
+    zero: Tensor | None = None,
+    *,
+    alpha: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    a_scale = a_scale.reshape(()) * alpha
+    right = ops.dequantize(b.transpose([1, 0]) if transB else b, b_scale, b_zero)
+    bias = None if c is None else ops.dequantize(c.broadcast_to(b_scale.shape), a_scale * b_scale)
+    y = gemm(ops.dequantize(a, a_scale, a_zero), right, bias, transA=transA)
+    return y if scale is None else _requantized(y, scale, zero, a.dtype)
+
+
+@operator("com.microsoft.MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    left = ops.dequantize(a, per_row(a_scale), None if a_zero is None else per_row(a_zero))
+    return ops.matmul(left, ops.dequantize(b, b_scale, b_zero), bias)
+
+
+@operator("com.microsoft.DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(
+    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    q, scale, zero = dynamic_quantize_linear(a)
+    return matmul_integer_to_float(q, b, scale, b_scale, zero, b_zero, bias)
+
+
+@operator("com.microsoft.DynamicQuantizeLSTM", forwards_to=recurrent_layer)
+def dynamic_quantize_lstm(x: Tensor, w: Tensor, r: Tensor, *inputs: Any, **attributes: Any) -> tuple[Tensor, ...]:
+    """Only the weights are quantised here, which is closer to the float layer than quantising each step's state."""
+    *optional, w_scale, w_zero, r_scale, r_zero = inputs
+
+    def real(q: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+        scale, zero = (parameter.reshape([q.shape[0], 1, -1]) for parameter in (scale, zero))
+        return (ops.centered(q, zero).astype(FLOAT32) * scale).transpose([0, 2, 1])
+
+    return recurrent_layer("lstm", x, real(w, w_scale, w_zero), real(r, r_scale, r_zero), *optional, **attributes)
+
+
+def _unpacked(packed: Tensor, bits: int) -> Tensor:
+    """Each byte of the last axis as `8 / bits` bytes, lowest bits first."""
+    ops.check(bits in (2, 4, 8) and packed.dtype == np.uint8, "it cannot unpack {} bits from {}", bits, packed.dtype)
+    if bits == 8:
+        return packed
+    parts = ops.elementwise("shr", packed[..., None], np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
+    return parts.reshape([*packed.shape[:-1], packed.shape[-1] * (8 // bits)])
+
+
+@operator("com.microsoft.MatMulNBits")
+def matmul_nbits(
+    a: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    accuracy_level: int = 0,
+    bits: int = 4,
+) -> Tensor:
+    blocks = (K + block_size - 1) // block_size
+    steps, scales = _unpacked(packed.reshape([N, -1]), bits).astype(a.dtype), scales.reshape([N, blocks])
+    if zeros is None:
+        zeros = ops.full([1, blocks], 2 ** (bits - 1), a.dtype)
+    else:
+        zeros = zeros.reshape([N, -1])
+        zeros = zeros if is_float(zeros.dtype) else _unpacked(zeros, bits)[:, :blocks].astype(a.dtype)
+    if groups is None:
+        w = ((steps.reshape([N, blocks, block_size]) - zeros[..., None]) * scales[..., None]).reshape([N, -1])[:, :K]
+    else:
+        w = (steps[:, :K] - ops.take(zeros, groups[:K], 1)) * ops.take(scales, groups[:K], 1)
+    return ops.matmul(a, w.transpose([1, 0]), bias)
+
+
+@operator("com.microsoft.MatMulBnb4")
+def matmul_bnb4(
+    a: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Tensor:
+    values = ops.tensor({0: (*_FP4, *(-value for value in _FP4)), 1: _NF4}[quant_type], a.dtype)
+    codes = _unpacked(packed.reshape([-1, 1]), 4)[:, ::-1].reshape([-1])  # the high half of each byte comes first
+    codes = ops.pad(codes, [(0, scales.size * block_size - codes.size)]).reshape([scales.size, block_size])
+    w = (ops.take(values, codes.astype(INT32)) * scales.reshape([-1, 1])).reshape([-1])[: N * K].reshape([N, K])
+    return ops.matmul(a, w.transpose([1, 0]) if transB else w)
+
+
+@operator("com.microsoft.GatherBlockQuantized")
+def gather_block_quantized(
+    table: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    axis, packed = table.axis(quantize_axis), table.dtype == np.uint8
+    ops.check(block_size > 0, "its blocks have a size of {}", block_size)
+
+    def unpacked(x: Tensor) -> Tensor:
+        return _unpacked(x, bits) if packed else x.astype(np.int8)
+
+    table = unpacked(table)
+    zeros = ops.full(scales.shape, 2 ** (bits - 1) if packed else 0, table.dtype) if zeros is None else unpacked(zeros)
+
+    def gathered(parameter: Tensor) -> Tensor:
+        """Rows are gathered before blocks are spread, so that the whole table is never dequantised."""
+        if axis == table.axis(gather_axis):
+            positions = ops.where(indices < 0, indices + table.shape[axis], indices)
+            return ops.take(parameter, positions / block_size, axis)
+        moved = axis + indices.ndim - 1 if axis > table.axis(gather_axis) else axis
+        return ops.take(ops.take(parameter, indices, gather_axis), ops.arange(table.shape[axis]) / block_size, moved)
+
+    steps = ops.take(table, indices, gather_axis).astype(scales.dtype)
+    return (steps - gathered(zeros).astype(scales.dtype)) * gathered(scales)

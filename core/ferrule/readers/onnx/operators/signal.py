@@ -1,0 +1,96 @@
+"""Fourier transforms, windows and mel filters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.ops import Tensor, spectral
+from ferrule.readers.onnx.dtypes import dtype_of
+from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.table import operator
+
+
+@operator("DFT")
+def dft(
+    x: Tensor,
+    length: Tensor | None = None,
+    given_axis: Tensor | None = None,
+    *,
+    node: Node,
+    axis: int = 1,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Tensor:
+    if node.opset >= 20:
+        axis = -2 if given_axis is None else given_axis.item()
+    axis = x.axis(axis)
+    ops.check(axis < x.ndim - 1, "the last axis holds the real and imaginary parts")
+    usual = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
+    points = usual if length is None else length.item()
+    return spectral.dft(x.moveaxis(axis, -2), points, inverse=bool(inverse), onesided=bool(onesided)).moveaxis(-2, axis)
+
+
+@operator("STFT")
+def stft(
+    x: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None, *, onesided: int = 1
+) -> Tensor:
+    x = x[..., None] if x.ndim == 2 else x  # PyTorch exports real signals so
+    points = length.item() if length is not None else (x.shape[1] if window is None else window.shape[0])
+    hop = step.item()
+    ops.check_sizes(hop > 0 and 0 < points <= x.shape[1], "frames of {} by {} do not fit {}", points, hop, x.shape)
+    starts = ops.arange((x.shape[1] - points) // hop + 1) * hop
+    frames = ops.take(x, starts[:, None] + ops.arange(points), 1)
+    return spectral.dft(frames if window is None else frames * window[:, None], points, onesided=bool(onesided))
+
+
+def _window(size: Tensor, periodic: int, output_datatype: int, *weights: float) -> Tensor:
+    """A sum of cosines."""
+
+    def compute(count: int) -> np.ndarray:
+        angles = 2 * np.pi * np.arange(count) / max(count if periodic else count - 1, 1)
+        return np.cos(np.outer(angles, range(len(weights)))) @ weights
+
+    return ops.derived(dtype_of(output_datatype), [size.item()], compute, size.item())
+
+
+operator("HannWindow")(
+    lambda size, *, periodic=1, output_datatype=1: _window(size, periodic, output_datatype, 0.5, -0.5)
+)
+
+
+@operator("HammingWindow")
+def hamming(
+    size: Tensor, *, node: Node, periodic: int = 1, output_datatype: int = 1, alpha: float = 0.54, beta: float = 0.46
+) -> Tensor:
+    if node.opset < 29:
+        alpha, beta = 25 / 46, 21 / 46
+    return _window(size, periodic, output_datatype, alpha, -beta)
+
+
+@operator("BlackmanWindow")
+def blackman(size: Tensor, *, periodic: int = 1, output_datatype: int = 1) -> Tensor:
+    return _window(size, periodic, output_datatype, 0.42, -0.5, 0.08)
+
+
+def _mel_filters(bands: int, length: int, rate: int, low: float, high: float) -> np.ndarray:
+    """Triangles whose corners are evenly spaced in mels, and rounded down to the transform's bins."""
+    low, high = 2595 * np.log10(1 + np.array([low, high]) / 700)
+    hertz = 700 * (10 ** (np.linspace(low, high, bands + 2, endpoint=False) / 2595) - 1)
+    corners = (length + 1) * hertz // rate
+    left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(length // 2 + 1)[:, None]
+    slopes = np.where(
+        bins < peak, (bins - left) / np.maximum(peak - left, 1), (right - bins) / np.maximum(right - peak, 1)
+    )
+    return np.where(bins == peak, 1, np.maximum(slopes, 0))
+
+
+@operator("MelWeightMatrix")
+def mel_weight_matrix(
+    bands: Tensor, length: Tensor, rate: Tensor, low: Tensor, high: Tensor, *, output_datatype: int = 1
+) -> Tensor:
+    given: list[Any] = [x.item() for x in (bands, length, rate, low, high)]
+    ops.check(given[2] > 0, "a sample rate of {} is not positive", given[2])
+    return ops.derived(dtype_of(output_datatype), [given[1] // 2 + 1, given[0]], _mel_filters, *given)

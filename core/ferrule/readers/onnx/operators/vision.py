@@ -1,0 +1,240 @@
+"""Sampling, regions and detection."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.errors import InputError
+from ferrule.graph.dtypes import FLOAT32, INT64
+from ferrule.kinds.base import with_size
+from ferrule.kinds.heavy import span
+from ferrule.ops import Tensor, channels_first, channels_last, sampling
+from ferrule.ops.boxes import suppress
+from ferrule.ops.response_norm import local_response_norm
+from ferrule.readers.onnx.operators.layers import Ints, pairs, window_taps
+from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.table import operator
+
+_MOST_REGION_SAMPLES = 2**13  # along one side
+
+
+@operator("LRN")
+def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    y = local_response_norm(channels_last(x), (size - 1) // 2, size // 2, bias=bias, alpha=alpha / size, beta=beta)
+    return channels_first(y)
+
+
+@operator("GridSample", "com.microsoft.GridSample")
+def grid_sample(
+    x: Tensor, grid: Tensor, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Tensor:
+    y = sampling.grid_sample(channels_last(x), grid, mode.removeprefix("bi"), padding_mode, bool(align_corners))
+    return channels_first(y)
+
+
+def _base_grid(sizes: Sequence[int], align_corners: int) -> np.ndarray:
+    """Each pixel's centre from -1 to 1, innermost axis first, and a 1 for the translation."""
+    lines = [np.linspace(-1, 1, size) * (1 if align_corners else 1 - 1 / size) for size in sizes]
+    return np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(sizes)], -1).reshape(-1, len(sizes) + 1)
+
+
+@operator("AffineGrid")
+def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
+    batch, _, *sizes = size.ints()
+    base = ops.derived(theta.dtype, [math.prod(sizes), len(sizes) + 1], _base_grid, tuple(sizes), align_corners)
+    return ops.matmul(base, theta.transpose([0, 2, 1])).reshape([batch, *sizes, len(sizes)])
+
+
+def _window_counts(sizes: Sequence[Any], window: Sequence[Any], attrs: dict[str, Any]) -> list[Any]:
+    axes = zip(sizes, map(span, window, attrs["dilations"]), attrs["strides"], attrs["pads"], strict=True)
+    return [(size + sum(pads) - covered) // stride + 1 for size, covered, stride, pads in axes]
+
+
+@operator("Col2Im")
+def col2im(
+    columns: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    sizes, window = image_shape.ints(), block_shape.ints()
+    pixels, taps, batch = math.prod(sizes), math.prod(window), columns.shape[0]
+    numbers = ops.arange(pixels).reshape([1, 1, *sizes])
+    attrs = ops.window_attrs(channels_last(numbers), window, strides, dilations, pairs(pads) or "valid")
+    # Taps in the padding go to one extra pixel, which is dropped.
+    targets = window_taps(numbers, window, _window_counts(sizes, window, attrs), attrs, pixels)
+    channels = columns.shape[1] // taps
+    updates = columns.reshape([batch * channels, taps, columns.shape[2]]).transpose([2, 1, 0])
+    image = ops.scatter(ops.full([pixels + 1, batch * channels], 0, columns.dtype), targets, updates, "add")
+    return image[:pixels].transpose([1, 0]).reshape([batch, channels, *sizes])
+
+
+@operator("DeformConv")
+def deform_conv(
+    x: Tensor,
+    w: Tensor,
+    offsets: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    offset_group: int = 1,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    (batch, channels, *sizes), window = x.shape, w.shape[2:]
+    attrs = ops.window_attrs(channels_last(x), window, strides, dilations, pairs(pads) or "valid")
+    counts, rank, images = _window_counts(sizes, window, attrs), len(window), batch * offset_group
+    offsets = offsets.reshape([images, *window, rank, *counts])
+    positions, ones = [], (1,) * 2 * rank
+    for axis, (stride, dilation, (before, _)) in enumerate(zip(attrs["strides"], attrs["dilations"], attrs["pads"])):
+        taps = ops.arange(window[axis]).reshape(with_size(ones, axis, -1)) * dilation
+        origins = ops.arange(counts[axis]).reshape(with_size(ones, rank + axis, -1)) * stride - before
+        positions.append(ops.take(offsets, ops.tensor(axis), rank + 1) + (taps + origins).astype(x.dtype))
+    sampled = sampling.sample(channels_last(x.reshape([images, channels // offset_group, *sizes])), positions)
+    if mask is not None:
+        sampled = sampled * mask.reshape([images, *window, *counts, 1])
+    # With every tap as a channel of its own, what is left is a pointwise convolution.
+    columns = channels_first(sampled).reshape([batch, channels * math.prod(window), *counts])
+    filters = w.reshape([w.shape[0], -1]).transpose([1, 0]).unsqueeze(range(rank))
+    return channels_first(ops.conv(channels_last(columns), filters, bias, groups=group))
+
+
+def _image_of(images: np.ndarray, index: Any) -> np.ndarray:
+    if not 0 <= index < len(images):
+        raise InputError(f"a region lies in image {index} of {len(images)}")
+    return images[int(index)]
+
+
+def _bin_taps(start: Any, extent: Any, bins: int, ratio: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels and weights, as [bins, taps], of the evenly spaced samples in each bin along one axis."""
+    samples = max(ratio if ratio > 0 else math.ceil(extent / bins), 0)
+    if bins * samples > _MOST_REGION_SAMPLES:
+        raise InputError(f"a region of {extent} pixels needs {bins * samples} samples along one side")
+    positions = start + (np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / max(samples, 1)) * (extent / bins)
+    inside = (positions >= -1) & (positions <= size)
+    positions = positions.clip(0, size - 1)
+    low = positions.astype(INT64)
+    weights = np.hstack([(low + 1 - positions) * inside, (positions - low) * inside])
+    return np.hstack([low, np.minimum(low + 1, size - 1)]), weights.astype(FLOAT32)
+
+
+def _align_regions(
+    images: np.ndarray,
+    regions: np.ndarray,
+    owners: np.ndarray,
+    *,
+    bins: Ints,
+    ratio: int,
+    scale: float,
+    shifted: bool,
+    mode: str,
+) -> list[np.ndarray]:
+    result = np.zeros((len(regions), *bins, images.shape[-1]), images.dtype)
+    for pooled, corners, owner in zip(result, regions.reshape(-1, 2, 2)[..., ::-1], owners, strict=True):
+        image, (start, end) = _image_of(images, owner), corners.astype(FLOAT32) * scale - (0.5 if shifted else 0)
+        extent = end - start if shifted else np.maximum(end - start, 1)
+        (rows, down), (columns, across) = map(_bin_taps, start, extent, bins, (ratio, ratio), image.shape)
+        if not (rows.size and columns.size):
+            continue
+        if mode == "avg":
+            lines = np.einsum("it,itwc->iwc", down, image[rows, columns.min() : columns.max() + 1])
+            total = np.einsum("jt,ijtc->ijc", across, lines[:, columns - columns.min()])
+            pooled[:] = total * 4 / (rows.shape[1] * columns.shape[1])
+        else:
+            weights = np.multiply.outer(down, across)[..., None]
+            pooled[:] = (image[rows[:, :, None, None], columns] * weights).max((1, 3))
+    return [result]
+
+
+@operator("RoiAlign")
+def roi_align(
+    x: Tensor,
+    regions: Tensor,
+    owners: Tensor,
+    *,
+    node: Node,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    ops.check(mode in ("avg", "max") and x.ndim == 4, "it cannot pool shape {} by {!r}", x.shape, mode)
+    bins, shifted = (output_height, output_width), node.opset >= 16 and coordinate_transformation_mode == "half_pixel"
+    ops.check(min(bins) > 0, "it cannot pool to {}", bins)
+    align = functools.partial(
+        _align_regions, bins=bins, ratio=sampling_ratio, scale=spatial_scale, shifted=shifted, mode=mode
+    )
+    shape = (regions.shape[0], *bins, x.shape[1])
+    return channels_first(ops.host(align, [channels_last(x), regions, owners], [(x.dtype, shape)])[0])
+
+
+def _bin_slices(start: int, end: int, bins: int) -> list[slice]:
+    step = np.float32(max(end - start + 1, 1)) / np.float32(bins)
+    edges = np.arange(bins + 1, dtype=FLOAT32) * step
+    return [slice(max(start + math.floor(a), 0), max(start + math.ceil(b), 0)) for a, b in itertools.pairwise(edges)]
+
+
+@operator("MaxRoiPool")
+def max_roi_pool(x: Tensor, regions: Tensor, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Tensor:
+    height, width = pooled_shape
+    ops.check(height > 0 and width > 0, "it cannot pool to {}", pooled_shape)
+
+    def pool(images: np.ndarray, regions: np.ndarray) -> list[np.ndarray]:
+        result = np.zeros((len(regions), images.shape[1], height, width), images.dtype)
+        for pooled, region in zip(result, regions):
+            image, corners = _image_of(images, region[0]), region[1:] * spatial_scale
+            left, top, right, bottom = map(int, np.trunc(corners + np.copysign(0.5, corners)))
+            for i, rows in enumerate(_bin_slices(top, bottom, height)):
+                for j, columns in enumerate(_bin_slices(left, right, width)):
+                    if image[:, rows, columns].size:
+                        pooled[:, i, j] = image[:, rows, columns].max((1, 2))
+        return [result]
+
+    return ops.host(pool, [x, regions], [(x.dtype, (regions.shape[0], x.shape[1], height, width))])[0]
+
+
+def _select_boxes(
+    boxes: np.ndarray, scores: np.ndarray, most: np.ndarray, overlap: np.ndarray, lowest: np.ndarray
+) -> list[np.ndarray]:
+    eligible = scores > lowest.item()
+    chosen = [
+        (image, label, box)
+        for image, label in np.argwhere(eligible.any(-1))
+        for box in suppress(boxes[image], scores[image, label], eligible[image, label], most.item(), overlap.item())
+    ]
+    return [np.array(chosen, INT64).reshape(-1, 3)]
+
+
+@operator("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Tensor,
+    scores: Tensor,
+    most: Tensor | None = None,
+    overlap: Tensor | None = None,
+    lowest: Tensor | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Tensor:
+    fits = scores.ndim == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4)
+    ops.check_sizes(fits, "boxes {} do not fit scores {}", boxes.shape, scores.shape)
+    if center_point_box:
+        centres, halves = boxes[..., :2], boxes[..., 2:] / 2
+        boxes = ops.concat([centres - halves, centres + halves], -1)
+    given = [ops.tensor(default) if x is None else x for x, default in ((most, 0), (overlap, 0.0), (lowest, -math.inf))]
+    (chosen,) = ops.host(_select_boxes, [boxes, scores, *given])
+    return chosen.reshape([chosen.shape[0], 3])
