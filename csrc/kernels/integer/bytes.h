@@ -5,7 +5,7 @@
 
 #include "../vector.h"
 
-enum { BYTE_LANES = 4 * LANES };
+enum { BYTE_LANES = 4 * LANES, HAS_BYTE_MASKS = LANES == 16 };
 
 typedef uint8_t vbyte __attribute__((vector_size(BYTE_LANES)));
 
@@ -52,6 +52,16 @@ INLINE void store_bytes(uint8_t *to, vbyte value, word count) {
     UNROLL for (word piece = BYTE_LANES; piece; piece /= 2)
         if (count & piece) memcpy(to, from, (size_t)piece), to += piece, from += piece;
 #endif
+}
+
+// As `store_bytes`, where `count` is known to be at most `most`, a constant.
+INLINE void store_some(uint8_t *to, vbyte value, word count, int most) {
+#if defined(__AVX512F__)
+    __mmask64 mask = ~0ull >> (BYTE_LANES - count);
+    if (most <= 16) return _mm_mask_storeu_epi8(to, (__mmask16)mask, _mm512_castsi512_si128((xint)value));
+    if (most <= 32) return _mm256_mask_storeu_epi8(to, (__mmask32)mask, _mm512_castsi512_si256((xint)value));
+#endif
+    store_bytes(to, value, HAS_BYTE_MASKS ? count : min_word(count, most));
 }
 
 // A vector that starts with piece `index` of `value`, where pieces are a quarter or a half. All must be constants.

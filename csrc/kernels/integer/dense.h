@@ -47,39 +47,43 @@ INLINE vint dot_shared(vint sums, const input *inputs, vint weights) {
 struct panel {
     struct scaling scalings[VECTORS];
     struct rounding rounding;
-    const struct layer *layer;
+    struct grid grid;
+    bool gives_floats, has_byte_tiles;
+    void *y;
     const input *patches;
     const int32_t *patch_sums;  // NULL when the weights' zero points are all 0.
     const int8_t *weights;
     word pitch, columns, y_start, y_pitch;
 };
 
-INLINE void store_tile(const struct panel *panel, vint sums[ROWS][VECTORS], word row, int rows, int vectors) {
-    word at = panel->y_start + row * panel->y_pitch, pitch = panel->y_pitch, columns = panel->columns;
-    const struct layer *layer = panel->layer;
-    if (layer->gives_floats) {
-        UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) {
-            word left = v + 1 < vectors ? LANES : columns - v * LANES;
-            store_floats((float *)layer->y + at + r * pitch + v * LANES, scaled(sums[r][v], &panel->scalings[v]), left, &layer->grid);
+// Results in floats, and those whose last vector is not whole.
+static __attribute__((noinline)) void store_any_tile(const struct panel *restrict panel, vint sums[ROWS][VECTORS], word row, word rows) {
+    const struct grid grid = panel->grid;
+    for (word v = 0; v * LANES < panel->columns; v++) {
+        const struct scaling scaling = panel->scalings[v];
+        word at = panel->y_start + row * panel->y_pitch + v * LANES, left = min_word(panel->columns - v * LANES, LANES);
+        for (word r = 0; r < rows; r++, at += panel->y_pitch) {
+            vfloat steps = scaled(sums[r][v], &scaling);
+            if (panel->gives_floats) store_floats((float *)panel->y + at, steps, left, &grid);
+            else store_bytes((uint8_t *)panel->y + at, narrow(&panel->rounding, steps, steps, steps, steps), left);
         }
-        return;
     }
-    // Narrow tiles fill `narrow` with several rows.
-    const int together = vectors > 2 ? 1 : 4 / vectors, width = vectors * LANES;
-    uint8_t *restrict y = (uint8_t *)layer->y + at;
-    vbyte results[ROWS];
+}
+
+// Straight-line code: with a branch in here, GCC spills the sums inside the loop that makes them.
+INLINE void store_byte_tile(const struct panel *panel, vint sums[ROWS][VECTORS], word row, int rows, int vectors) {
+    const int together = vectors > 2 ? 1 : 4 / vectors;  // Narrow tiles fill `narrow` with several rows.
+    const word pitch = panel->y_pitch, columns = HAS_BYTE_MASKS ? panel->columns : vectors * LANES;
+    uint8_t *y = (uint8_t *)panel->y + panel->y_start + row * pitch;
     UNROLL for (int r = 0; r < rows; r += together) {
         vfloat steps[4];
         UNROLL for (int i = 0; i < 4; i++) {
             int v = i % vectors, source = r + i / vectors;
             steps[i] = source < rows && i / vectors < together ? scaled(sums[source][v], &panel->scalings[v]) : steps[0];
         }
-        results[r / together] = narrow(&panel->rounding, steps[0], steps[1], steps[2], steps[3]);
-    }
-    if (columns == width) {
-        UNROLL for (int r = 0; r < rows; r++) store_bytes(y + r * pitch, from_piece(results[r / together], r % together, width), width);
-    } else {
-        UNROLL for (int r = 0; r < rows; r++) store_bytes(y + r * pitch, from_piece(results[r / together], r % together, width), columns);
+        vbyte bytes = narrow(&panel->rounding, steps[0], steps[1], steps[2], steps[3]);
+        UNROLL for (int i = 0; i < together; i++)
+            if (r + i < rows) store_some(y + (r + i) * pitch, from_piece(bytes, i, vectors * LANES), columns, vectors * LANES);
     }
 }
 
@@ -100,7 +104,10 @@ INLINE void multiply_tile(const struct panel *panel, word row, int rows, int vec
             UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = dot_shared(sums[r][v], inputs + r * pitch, weights[v]);
         from += vectors * LANES * DEPTH;
     } while ((inputs += DEPTH) < end);
-    store_tile(panel, sums, row, rows, vectors);
+    if (panel->has_byte_tiles) return store_byte_tile(panel, sums, row, rows, vectors);
+    vint spilled[ROWS][VECTORS];
+    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) spilled[r][v] = sums[r][v];
+    store_any_tile(panel, spilled, row, rows);
 }
 
 INLINE void multiply_rows(const struct panel *panel, word rows, int vectors) {
@@ -142,7 +149,9 @@ INLINE void run_dense(const struct layer *layer, const struct task *task) {
     int32_t *patch_sums = task->scratch;
     input *patches = (input *)(patch_sums + round_up(layer->block + ROWS, 16));
     struct panel panel = {
-        .layer = layer,
+        .grid = layer->grid,
+        .gives_floats = layer->gives_floats,
+        .y = layer->y,
         .patches = patches,
         .patch_sums = layer->has_weight_zero ? patch_sums : NULL,
         .pitch = round_up(length, DEPTH),
@@ -157,6 +166,7 @@ INLINE void run_dense(const struct layer *layer, const struct task *task) {
             if (panel.patch_sums) sum_patches(patches, rows, panel.pitch, length, patch_sums);
             for (word vector = panels.begin * VECTORS; vector < min_word(panels.end * VECTORS, vectors); vector += VECTORS) {
                 panel.columns = min_word(VECTORS * LANES, layer->filters - vector * LANES);
+                panel.has_byte_tiles = !layer->gives_floats && (HAS_BYTE_MASKS || panel.columns % LANES == 0);
                 panel.weights = (const int8_t *)layer->weights + (group * vectors + vector) * LANES * panel.pitch;
                 panel.y_start = first * panel.y_pitch + group * layer->filters + vector * LANES;
                 for (word v = 0; v * LANES < panel.columns; v++) panel.scalings[v] = scaling_of(layer, group * vectors + vector + v);
