@@ -115,7 +115,7 @@ class Session:
         _sessions.add(self)
         try:
             if all(map(_is_fixed, model.inputs)) and not model.boxed:
-                with suppress(NeedsData):
+                with self._using(), suppress(NeedsData):
                     self._runner.prepare([Unknown(i.dtype, i.shape) for i in model.inputs] + self._state)  # type: ignore[arg-type]
         except BaseException:
             self._close()
@@ -193,14 +193,16 @@ class Session:
             self._check_open()
             try:
                 yield
-            except ShapeError as error:
+            except (ShapeError, MemoryError) as error:
                 raise self._blame(error) from None
 
     def _check_open(self) -> None:
         if not self._close.alive:
             raise FerruleError("The session is closed. Load the model again")
 
-    def _blame(self, error: ShapeError) -> FerruleError:
+    def _blame(self, error: ShapeError | MemoryError) -> FerruleError:
+        if isinstance(error, MemoryError):
+            return ModelError(f"There is not enough memory for the model at these sizes. {error}")
         if all(map(_is_fixed, self.inputs)):
             return error
         return InputError(f"The sizes of the inputs do not fit the model. {error}")
@@ -215,10 +217,8 @@ class Session:
                 direct = feeding.directly_writable(targets, arrays)
             try:
                 results = self._runner.run(arrays + self._state, direct, times)
-            except ShapeError as error:
+            except (ShapeError, MemoryError) as error:
                 raise self._blame(error) from None
-            except MemoryError as error:
-                raise ModelError(f"There is not enough memory for this run: {error}") from None
             if targets is not None:
                 feeding.fill(targets, results, self.outputs)
             self._state = results[len(self._output_names) :]

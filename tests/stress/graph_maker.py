@@ -18,7 +18,7 @@ class Made:
 
 
 class GraphMaker:
-    """Each `step_` method adds nodes that read `x`. It gives their result and its shape, or None if `x` does not suit."""
+    """Each `step_` method adds nodes that read `x`. It gives their result and its shape, or None if it cannot."""
 
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)

@@ -115,6 +115,8 @@ class Builder:
         results = KINDS[kind].infer(inputs, attrs)
         for dtype, shape in results:
             self.check_size(dtype, shape)
+        for shape in KINDS[kind].scratch(inputs, attrs):
+            self.check_size(inputs[0].dtype, shape)
         if results and all(0 in shape for _, shape in results):
             return tuple(self._empty(dtype, shape) for dtype, shape in results)
         folded = None if is_symbolic(attrs) else self._fold(kind, inputs, attrs, results[0][0])

@@ -35,6 +35,10 @@ class Kind:
         """Check everything that a kernel relies on, and give each output's dtype and shape."""
         raise NotImplementedError
 
+    def scratch(self, inputs: Values, attrs: Attrs) -> list[Shape]:
+        """The shapes that it works through besides its outputs'. The limit on tensors bounds these too."""
+        return []
+
     def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
         raise NotImplementedError
 

@@ -9,8 +9,11 @@ import numpy as np
 
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Attrs, Shape
+from ferrule.graph.symbolic import hint
 from ferrule.kinds.base import Arrays, Kind, Result, Values, broadcast, check, check_sizes, common_dtype
 from ferrule.kinds.general import extremes
+
+_LONGEST_REACH = 2**24  # kernels multiply these in 32 bits
 
 
 def span(taps: Any, dilation: int) -> Any:
@@ -24,6 +27,8 @@ def _geometry(x: Shape, window: Shape, attrs: Attrs) -> Iterator[tuple[Any, Any,
     ranks = {len(x) - 2, len(window), len(strides), len(dilations), len(pads)}
     check(len(ranks) == 1 and len(window) >= 2, "window {} and its attributes do not fit shape {}", window, x)
     check(all(n >= 1 for n in (*window, *strides, *dilations)), "windows, strides and dilations must be positive")
+    reaches = (*strides, *dilations, *(abs(hint(n)) for pair in pads for n in pair))
+    check(max(reaches) <= _LONGEST_REACH, "a stride, dilation or pad of {} is past the most, 2**24", max(reaches))
     return zip(x[1:-1], map(span, window, dilations), strides, map(sum, pads))
 
 
@@ -60,7 +65,13 @@ def _check_bias(bias: Values, channels: Any) -> None:
         check_sizes(value.shape == (channels,), "a bias of shape {} does not fit {} channels", value.shape, channels)
 
 
-class Conv(Kind):
+class _Windowed(Kind):
+    def scratch(self, inputs: Values, attrs: Attrs) -> list[Shape]:
+        batch, *sizes, channels = inputs[0].shape
+        return [(batch, *(size + abs(hint(a)) + abs(hint(b)) for size, (a, b) in zip(sizes, attrs["pads"])), channels)]
+
+
+class Conv(_Windowed):
     name = "conv"
 
     def sizes(self, x: Shape, window: Shape, attrs: Attrs) -> Shape:
@@ -121,7 +132,7 @@ class MatMul(Kind):
         return [y + bias[0] if bias else y]
 
 
-class Pool(Kind):
+class Pool(_Windowed):
     name = "pool"
 
     def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:

@@ -1,0 +1,60 @@
+"""Memory over many runs and loads, and how loading grows: python -m tests.stress.endurance BACKEND RUNS LOADS"""
+
+import gc
+import sys
+import time
+from pathlib import Path
+
+import ferrule
+from tests.stress.networks import convolutions, picture
+
+RESNET_50_BLOCKS = 25
+
+
+def resident_bytes():
+    gc.collect()
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmRSS"))
+    return int(line.split()[1]) * 1024
+
+
+def growth(action, count):
+    """Bytes of resident memory gained after the first tenth, in which allocators and caches fill."""
+    for _ in range(count // 10):
+        action()
+    before = resident_bytes()
+    for _ in range(count - count // 10):
+        action()
+    return resident_bytes() - before
+
+
+def growth_over_runs(backend, count):
+    with ferrule.load(convolutions(), backend=backend) as session:
+        inputs = picture()
+        return growth(lambda: session.run(inputs), count)
+
+
+def growth_over_loads(backend, count):
+    model, inputs = convolutions(), picture()
+    return growth(lambda: ferrule.load(model, backend=backend).run(inputs), count)
+
+
+def seconds_to_load(backend, blocks):
+    model = convolutions(blocks, size=(8, 8))
+    times = []
+    for _ in range(3):
+        started = time.perf_counter()
+        ferrule.load(model, backend=backend).close()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def main(backend, runs, loads):
+    print(f"{backend}: {growth_over_runs(backend, int(runs)) / 2**20:+.2f} MiB over {runs} runs")
+    print(f"{backend}: {growth_over_loads(backend, int(loads)) / 2**20:+.2f} MiB over {loads} loads")
+    for times in (1, 10, 100):
+        blocks = times * RESNET_50_BLOCKS
+        print(f"{backend}: {7 * blocks} nodes load in {seconds_to_load(backend, blocks) * 1e3:.0f} ms")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
