@@ -59,6 +59,12 @@ struct panel {
 // Results in floats, and those whose last vector is not whole.
 static __attribute__((noinline)) void store_any_tile(const struct panel *restrict panel, vint sums[ROWS][VECTORS], word row, word rows) {
     const struct grid grid = panel->grid;
+    if (panel->gives_floats && panel->columns == VECTORS * LANES) {
+        float *y = (float *)panel->y + panel->y_start + row * panel->y_pitch;
+        for (word r = 0; r < rows; r++, y += panel->y_pitch)
+            UNROLL for (int v = 0; v < VECTORS; v++) store_floats(y + v * LANES, scaled(sums[r][v], &panel->scalings[v]), LANES, &grid);
+        return;
+    }
     for (word v = 0; v * LANES < panel->columns; v++) {
         const struct scaling scaling = panel->scalings[v];
         word at = panel->y_start + row * panel->y_pitch + v * LANES, left = min_word(panel->columns - v * LANES, LANES);
@@ -97,7 +103,12 @@ INLINE void multiply_tile(const struct panel *panel, word row, int rows, int vec
     const word pitch = panel->pitch;
     const input *inputs = panel->patches + row * pitch, *end = inputs + pitch;
     const int8_t *from = panel->weights;
+    // The first few tiles fetch the next panel between them. After a layer's last panel comes the next layer's first.
+    word tile = row / ROWS;
+    uintptr_t ahead = (uintptr_t)from + (tile < vectors ? (uintptr_t)((vectors + tile) * LANES * pitch) : 0);
     do {
+        if (vectors == VECTORS) __builtin_prefetch((const void *)ahead, 0, 2);
+        ahead += LANES * DEPTH;
         vint weights[VECTORS];
         UNROLL for (int v = 0; v < vectors; v++) weights[v] = load_weights(from + v * LANES * DEPTH);
         UNROLL for (int r = 0; r < rows; r++)

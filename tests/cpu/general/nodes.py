@@ -12,7 +12,10 @@ INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uin
 FLOATS = ["float32", "float64"]
 
 
-@pytest.fixture(params=[(isa, threads) for isa in usable_instruction_sets() for threads in (1, 3)], ids=str)
+@pytest.fixture(
+    params=[(isa, threads) for isa in usable_instruction_sets() for threads in (1, 3)],
+    ids="{0[0]}-threads{0[1]}".format,
+)
 def device(request, monkeypatch):
     isa, threads = request.param
     monkeypatch.setenv("_FERRULE_CPU_ISA", isa)

@@ -39,3 +39,13 @@ def test_scan(device, rng, dtype):
     for shape, op, exclusive, reverse in itertools.product(SHAPES, ["sum", "prod"], BOTH, BOTH):
         axis = int(rng.integers(len(shape)))
         check(device, "scan", [draw(rng, shape, dtype)], 1e-6, op=op, axis=axis, exclusive=exclusive, reverse=reverse)
+
+
+@pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
+def test_an_extreme_is_found_anywhere_in_a_long_run(device, rng, special):
+    x = draw(rng, (203, 203), "float32")
+    np.fill_diagonal(x, special)
+    for op in ("max", "min"):
+        check(device, "reduce", [x], op=op, axes=(1,))
+        for row in x[::29]:
+            check(device, "reduce", [row], op=op, axes=(0,))

@@ -9,12 +9,14 @@ import numpy as np
 
 from ferrule.plugin import Node, Value
 from ferrule_cpu.general.elementwise import divide
-from ferrule_cpu.general.types import BOOL, NAMES, WRAPPING, on
+from ferrule_cpu.general.types import BOOL, FLOAT32, NAMES, WRAPPING, on
 from ferrule_cpu.plan import Plan
 from ferrule_cpu.rules import lowers
 
 #: How many columns C's reductions take at once.
 STRIP = 256
+#: Four of the widest vectors.
+LONG_RUN = 64
 
 
 def _around(shape: Sequence[int], start: int, stop: int) -> tuple[int, int, int]:
@@ -39,6 +41,16 @@ def _reduction(op: str, dtype: np.dtype) -> str:
     return f"reduce_{'sum' if op == 'mean' else op}_{WRAPPING[dtype]}"
 
 
+def _find_long_extremes(plan: Plan, op: str, x: Value, y: Value) -> None:
+    rows, size = y.size, x.size // y.size
+    # Each thread looks at the part that it is likely to have written.
+    parts = 1 if rows >= plan.threads else min(plan.tasks(size // LONG_RUN, LONG_RUN // 2), plan.threads)
+    found = y if parts == 1 else Value(x.dtype, (rows, parts))
+    plan.step(f"long_{op}", plan.tasks(rows * parts, size // parts // 2), [x, found], [rows, size, parts])
+    if parts > 1:
+        plan.step(_reduction(op, x.dtype), 1, [found, y], [rows, parts, 1, False, False])
+
+
 @lowers("reduce", when=on(NAMES))
 def lower_reduce(plan: Plan, node: Node) -> None:
     (x,), op = node.inputs, node.attrs["op"]
@@ -46,8 +58,11 @@ def lower_reduce(plan: Plan, node: Node) -> None:
     for start, stop in _runs(node.attrs["axes"], x.shape):
         outer, size, inner = _around(x.shape, start, stop)
         y = Value(x.dtype, (*x.shape[:start], *[1] * (stop - start), *x.shape[stop:]))
-        tasks = plan.tasks(outer * -(-inner // STRIP), 1 + size * min(inner, STRIP) // 4)
-        plan.step(_reduction(op, x.dtype), tasks, [x, y], [outer, size, inner, False, False])
+        if op in ("max", "min") and inner == 1 and size >= LONG_RUN and x.dtype == FLOAT32:
+            _find_long_extremes(plan, op, x, y)
+        else:
+            tasks = plan.tasks(outer * -(-inner // STRIP), 1 + size * min(inner, STRIP) // 4)
+            plan.step(_reduction(op, x.dtype), tasks, [x, y], [outer, size, inner, False, False])
         x = y
     if op == "mean":
         divide(plan, x, np.array(count), node.output)

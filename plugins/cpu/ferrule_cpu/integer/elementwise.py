@@ -16,7 +16,10 @@ STORED = {np.dtype(name): name for name in ("int8", "uint8", "int16", "uint16")}
 
 @lowers("quantize", "dequantize", when=lambda node: node.inputs[1].dtype == FLOAT32 and node.inputs[2].dtype in STORED)
 def lower_conversion(plan: Plan, node: Node) -> None:
-    map_rows(plan, f"{node.kind}_{STORED[node.inputs[2].dtype]}", node.inputs, node.output, 2)
+    _, scale, zero_point = node.inputs
+    is_even = node.output.dtype in FLIPS and scale.size == zero_point.size == 1
+    function = f"{'quantize_evenly' if is_even else node.kind}_{STORED[zero_point.dtype]}"
+    map_rows(plan, function, node.inputs, node.output, 2)
 
 
 def _is_map(node: Node, operands: int) -> bool:

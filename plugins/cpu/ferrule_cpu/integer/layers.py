@@ -84,7 +84,7 @@ def _share_dense(plan: Plan, layer: Layer, pixels: int, w: Value) -> tuple[int, 
         return 1, block, 1, scratch
     panels = -(-layer.numbers[2] // (panel_vectors(plan.kernels) * plan.lanes))
     # With few pixels, threads share out the weights, and each reads only its own.
-    parts = min(plan.threads, panels, tasks) if pixels < filters // 2 or pixels < TILE_ROWS * plan.threads else 1
+    parts = min(plan.threads, panels, tasks) if pixels < min(filters, 6 * TILE_ROWS * plan.threads) else 1
     rows = max(plan.threads // parts, 1) if is_heavy or parts > 1 else tasks
     return min(rows, -(-pixels // TILE_ROWS)) * parts, block, parts, scratch
 
