@@ -35,7 +35,8 @@ class CpuDevice(Device):
         self.pool = ffi.gc(pool, runtime().ferrule_pool_close)
 
     def declines(self, graph: Graph) -> Mapping[int, str]:
-        return decline_each(graph, why_declined)
+        # No rule depends on sizes, so a family that was compiled is accepted.
+        return {} if graph.family in self._families else decline_each(graph, why_declined)
 
     def compile(self, graph: Graph) -> Program:
         plan = Plan(graph, self.kernels, self.weights, self.threads, self.memory)

@@ -5,25 +5,31 @@ from __future__ import annotations
 import os
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
-import cffi
+import _cffi_backend
 
 from ferrule.plugin import Attempt, BackendUnavailable
 
 #: Best first.
 INSTRUCTION_SETS = ("avx512", "avx2", "neon", "baseline")
 
-# Parsing declarations is slow, so kernels are not declared: they are found by name and called from C.
-ffi = cffi.FFI()
-ffi.cdef("""
-    int ferrule_supports(const char *);
-    void *ferrule_pool_open(int, int);
-    void ferrule_pool_close(void *);
-    int ferrule_replay(void *, void *, void *, void *, void *);
-    intptr_t ferrule_kernel(const char *);
-    int ferrule_lanes(void), ferrule_registers(void), ferrule_cache_bytes(void);
-""")
+# This is the part of cffi that its out-of-line modules use. `cffi.FFI` would import a C parser, which takes as long as
+# loading a small model. Kernels are not declared: they are found by name and called from C.
+ffi = _cffi_backend.FFI()
+_RUNTIME_FUNCTIONS = {
+    "ferrule_supports": "int (*)(char *)",
+    "ferrule_pool_open": "void *(*)(int, int)",
+    "ferrule_pool_close": "void (*)(void *)",
+    "ferrule_replay": "int (*)(void *, void *, void *, void *, void *)",
+}
+_KERNEL_FUNCTIONS = {
+    "ferrule_kernel": "intptr_t (*)(char *)",
+    "ferrule_lanes": "int (*)(void)",
+    "ferrule_registers": "int (*)(void)",
+    "ferrule_cache_bytes": "int (*)(void)",
+}
 
 
 @cache
@@ -31,11 +37,14 @@ def open_library(name: str) -> Any:
     # Tests set the variable to run a sanitised or cross-compiled build.
     path = Path(os.environ.get("_FERRULE_CPU_LIBRARIES") or Path(__file__).parent).absolute() / f"lib{name}.so"
     try:
-        return ffi.dlopen(str(path), ffi.RTLD_NOW | getattr(ffi, "RTLD_NODELETE", 0))
+        library = _cffi_backend.load_library(str(path), os.RTLD_NOW | os.RTLD_NODELETE)
     except OSError as error:
         fix = "Install ferrule again on this machine. In a checkout, run `python csrc/build.py`."
         tried = [Attempt(str(path), str(error) if path.exists() else "no such file")]
         raise BackendUnavailable("cpu", "its compiled kernels did not load", tried, fix) from None
+    declared = _RUNTIME_FUNCTIONS if name == "runtime" else _KERNEL_FUNCTIONS
+    functions = {key: library.load_function(ffi.typeof(signature), key) for key, signature in declared.items()}
+    return SimpleNamespace(handle=library, **functions)
 
 
 def runtime() -> Any:

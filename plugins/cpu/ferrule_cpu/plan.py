@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from array import array
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -27,9 +28,7 @@ Pointer = Value | tuple[Value, int] | np.ndarray | None
 
 def float_word(value: float) -> int:
     """A float32 as a step's number. C reads it back with `word_float`."""
-    return (
-        int(np.float32(value).view(np.int32)) if abs(value) > 3e38 else struct.unpack("i", struct.pack("f", value))[0]
-    )
+    return struct.unpack("i", array("f", [value]))[0]
 
 
 class Label(NamedTuple):
@@ -82,17 +81,20 @@ class Plan:
         for pointer in pointers:
             if pointer is None:
                 words.append(0)
-            elif isinstance(pointer, np.ndarray):
-                self.kept.append(pointer)
-                words.append(address_of(pointer))
+                continue
+            if isinstance(pointer, np.ndarray):
+                data, offset = pointer, 0
             else:
-                buffer, offset = self.locate(*pointer) if isinstance(pointer, tuple) else self.locate(pointer)
+                buffer, offset = (pointer, 0) if isinstance(pointer, Value) else pointer
+                if buffer in self._homes:
+                    buffer, offset = self.locate(buffer, offset)
                 if buffer.data is None:
                     self.links.append((len(words), buffer, offset, len(self.labels) - 1))
                     words.append(0)
-                else:
-                    self.kept.append(self.constant(buffer))
-                    words.append(address_of(self.kept[-1]) + offset)
+                    continue
+                data = self.constant(buffer)
+            self.kept.append(data)
+            words.append(address_of(data) + offset)
         words += numbers
         words[self._start + 2] = len(words) - self._start
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ferrule_cpu.float32 import convolution, layers
+from ferrule_cpu.float32.winograd import Method
 from tests.cpu.float32.nets import RELU, RELU6, Net
 
 # Winograd's transforms cancel large terms. Whole models must agree within 1e-4.
@@ -53,23 +54,27 @@ def test_every_depthwise_run(device, size, stride, dilation):
             net.check(device, net.add("map", y, **RELU6))
 
 
-@pytest.mark.parametrize("tile", [2, 4])
-def test_winograd_at_every_edge(device, tile, monkeypatch):
-    monkeypatch.setattr(convolution, "best_tile", lambda plan, node: tile)
+@pytest.mark.parametrize("method", [Method(2), Method(4), Method(4, lean=True)], ids=str)
+def test_winograd_at_every_edge(device, method, monkeypatch):
+    kernel = "winograd_lean" if method.lean else "winograd"
+    if not device.kernels.has(kernel):
+        pytest.skip("the lean kernel needs AVX-512's registers")
+    monkeypatch.setattr(convolution, "best_method", lambda plan, node: method)
     for seed, (height, width) in enumerate([*itertools.product(range(1, 7), repeat=2), (30, 41)]):
         net = Net(seed)
         pads = ((1, 1), (1, 1)) if seed % 2 else ((2, 0), (0, 3))
-        x = net.tensor([1 + seed % 2, height, width, device.kernels.lanes + seed])
+        x = net.tensor(
+            [1 + seed % 2, height, width, 16 * (1 + seed % 20) if method.lean else device.kernels.lanes + seed]
+        )
         y = net.conv(x, 1 + 3 * seed, 3, pads=pads, bias=seed % 3 > 0)
         y = net.add("map", net.add("map", y, net.tensor(y.shape), op="add"), **RELU)
         y = net.add("map", y, net.tensor(y.shape), op="mul") if seed % 4 == 0 else y
-        assert net.check(device, y, tolerance=WINOGRAD) == ["winograd"]
+        assert net.check(device, y, tolerance=WINOGRAD) == [kernel]
 
 
-@pytest.mark.parametrize(("memory", "kernel"), [("normal", "winograd"), ("low", "layers")])
-def test_winograd_is_for_wide_layers_and_normal_memory(device, memory, kernel):
-    device.memory, net = memory, Net()
-    assert net.check(device, net.conv(net.tensor([1, 14, 14, 128]), 128, 3), tolerance=WINOGRAD) == [kernel]
+def test_a_wide_layer_uses_winograd(device):
+    net = Net()
+    assert net.check(device, net.conv(net.tensor([1, 28, 28, 64]), 64, 3), tolerance=WINOGRAD) == ["winograd"]
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -115,7 +120,7 @@ def test_pools(device, op):
 
 def test_random_chains(device, monkeypatch):
     monkeypatch.setattr(layers, "_pays_to_chain", lambda plan, chain: True)
-    device.memory = "low"
+    monkeypatch.setattr(convolution, "best_method", lambda plan, node: None)
     for seed in range(60):
         net = Net(seed)
         y = net.tensor(list(map(int, net.random.integers([1, 5, 5, 2], [3, 50, 60, 20]))))

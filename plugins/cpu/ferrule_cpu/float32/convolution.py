@@ -11,9 +11,9 @@ import numpy as np
 from ferrule.plugin import Node, Strided
 from ferrule_cpu.float32.epilogue import Epilogue
 from ferrule_cpu.float32.layers import Image, Layer, Window, cut_into_chains, run_chain, run_layer
-from ferrule_cpu.float32.matmul import lower_product, pack_constant, packed_weights, panel_width, round_up
+from ferrule_cpu.float32.matmul import pack_constant, packed_weights, panel_width, round_up, run_product
 from ferrule_cpu.float32.units import Target, Unit
-from ferrule_cpu.float32.winograd import best_tile, lower_winograd
+from ferrule_cpu.float32.winograd import best_method, lower_winograd
 from ferrule_cpu.plan import Plan
 
 
@@ -85,10 +85,11 @@ def _lower_run(plan: Plan, units: Sequence[Unit], layers: Sequence[Layer], final
         goal = final if start == len(units) else Target.of(mine[-1].output)
         main = next((unit.node.kind for unit in mine if unit.node.kind != "pool"), "pool")
         plan.subject = (main, tuple(dict.fromkeys(name for unit in mine for name in unit.names)))
-        if len(chain) == 1 and _is_product(mine[0]) and mine[0].node.inputs[1].data is not None:
-            lower_product(plan, mine[0], goal)
-            continue
         epilogue = chain[-1].epilogue
+        if len(chain) == 1 and _is_product(mine[0]):
+            sizes = (1, math.prod(chain[0].shape[:3]), chain[0].shape[3], chain[0].depth)
+            run_product(plan, mine[0].node.inputs[0], chain[0].weights, sizes, epilogue, goal)
+            continue
         x, y = _source(mine[0]), Image.at(epilogue.target(goal), chain[-1].shape)
         if len(chain) == 1:
             run_layer(plan, chain[0], x, y)
@@ -111,12 +112,12 @@ def lower_windows(plan: Plan, units: Sequence[Unit], final: Target) -> None:
     for unit in units:
         target = final if unit is units[-1] else Target.of(unit.output)
         plan.subject = (unit.node.kind, unit.names)
-        if unit.node.kind == "conv" and (tile := best_tile(plan, unit.node)):
+        if unit.node.kind == "conv" and (method := best_method(plan, unit.node)):
             flush(Target.of(unit.node.inputs[0]))
             plan.subject = (unit.node.kind, unit.names)
             if unit.view:
                 plan.lower(unit.view)
-            lower_winograd(plan, unit, tile, target)
+            lower_winograd(plan, unit, method, target)
             continue
         waiting.append(unit)
         layers.append(_layer(plan, unit))

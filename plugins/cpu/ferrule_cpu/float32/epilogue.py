@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from ferrule.plugin import Node, Value
 from ferrule_cpu.float32.pointwise import Instruction, add_instruction, instruction_for, lower_maps
@@ -17,9 +18,9 @@ _INFINITY = float_word(math.inf)
 
 def _strides(operand: Value | None, shape: tuple[int, ...], by_row: bool) -> tuple[int, int] | None:
     """An operand's strides by row and by channel, if two strides can describe it."""
-    if operand is None or operand.size == 1:
+    if operand is None or (size := operand.size) == 1:
         return 0, 0
-    if operand.size == operand.shape[-1] == shape[-1]:
+    if size == operand.shape[-1] == shape[-1]:
         return 0, 1
     if by_row and operand.shape[:-1] == shape[:-1]:
         return operand.shape[-1], int(operand.shape[-1] != 1)
@@ -35,6 +36,11 @@ def _take_scalar(instructions: list[Instruction], operation: str, otherwise: flo
     return float(operand.data.item())
 
 
+@lru_cache(256)
+def _gated(scale: float, shift: float) -> tuple[int, ...]:
+    return _GATED, *map(float_word, (min(scale, 0), max(scale, 0), scale / 6, scale / 2, shift))
+
+
 def _take_activation(instructions: list[Instruction]) -> tuple[int, ...]:
     """Remove the leading instructions that a `struct activation` can do, and give its words."""
     operation = instructions[0].operation if instructions else None
@@ -45,7 +51,7 @@ def _take_activation(instructions: list[Instruction]) -> tuple[int, ...]:
         del instructions[0]
         scale = _take_scalar(instructions, "mul", 1)
         shift = _take_scalar(instructions, "add", 0)
-        return _GATED, *map(float_word, (min(scale, 0), max(scale, 0), scale / 6, scale / 2, shift))
+        return _gated(scale, shift)
     return _NO_ACTIVATION
 
 

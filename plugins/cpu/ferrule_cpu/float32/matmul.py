@@ -14,6 +14,8 @@ from ferrule_cpu.plan import Plan, Pointer
 
 #: Vector multiply-adds that pay for handing work to another thread.
 _TASK_WORK = 8192
+#: With `memory="low"`, weights of this many bytes are packed again in each run, and no packed copy is kept.
+_WORTH_SAVING = 256 * 1024
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -75,13 +77,24 @@ def pack_constant(plan: Plan, matrices: np.ndarray, panel: int) -> np.ndarray:
     return packed
 
 
-def pack_computed(plan: Plan, source: Value, layout: Strided, panel: int) -> Value:
+def pack_computed(plan: Plan, source: Value | np.ndarray, layout: Strided, panel: int) -> Value:
     """Add a step that packs matrices, which `layout` finds in `source` as [matrix, row, column]."""
     count, depth, columns = layout.shape
     packed = plan.temporary(4 * count * depth * round_up(columns, plan.lanes))
     tasks = plan.tasks(count * -(-columns // panel), depth * panel // 4)
-    plan.step("pack", tasks, [(source, 4 * layout.offset), packed], [*layout.shape, *layout.strides, panel])
+    start = (source, 4 * layout.offset) if isinstance(source, Value) else source.reshape(-1)[layout.offset :]
+    plan.step("pack", tasks, [start, packed], [*layout.shape, *layout.strides, panel])
     return packed
+
+
+def _in_place(weights: np.ndarray) -> tuple[np.ndarray, Strided] | None:
+    """Weights as a contiguous array and a matrix in it, if their output channels come last or first in memory."""
+    columns = weights.shape[-1]
+    depth, turned = weights.size // columns, np.moveaxis(weights, -1, 0)
+    for array, strides in ((weights, (0, columns, 1)), (turned, (0, 1, depth))):
+        if array.flags.c_contiguous and array.flags.aligned:
+            return array, Strided(0, (1, depth, columns), strides)
+    return None
 
 
 def packed_weights(plan: Plan, weights: Value, panel: int, groups: int = 1) -> Pointer:
@@ -90,6 +103,9 @@ def packed_weights(plan: Plan, weights: Value, panel: int, groups: int = 1) -> P
     if data is None:
         layout = Strided(0, (groups, weights.size // weights.shape[-1], columns), (columns, weights.shape[-1], 1))
         return pack_computed(plan, weights, layout, panel)
+
+    if plan.memory == "low" and groups == 1 and data.nbytes >= _WORTH_SAVING and (found := _in_place(data)):
+        return pack_computed(plan, *found, panel)
 
     def pack() -> np.ndarray:
         return pack_constant(plan, np.moveaxis(data.reshape(*data.shape[:-1], groups, columns), -2, 0), panel)
@@ -110,7 +126,6 @@ def _packed_batch(plan: Plan, unit: Unit, panel: int) -> Pointer:
 
 
 def lower_product(plan: Plan, unit: Unit, final: Target) -> None:
-    """A `matmul`, or a convolution that is one."""
     a, b = unit.node.inputs[:2]
     shape = unit.node.outputs[0].shape
     depth, columns = b.shape[-2:]
@@ -125,10 +140,22 @@ def lower_product(plan: Plan, unit: Unit, final: Target) -> None:
             if a.shape[:-2] != b.shape[:-2]:
                 numbers = (np.arange(math.prod(x.shape[:-2]), dtype=np.intp).reshape(x.shape[:-2]) for x in (a, b))
                 pairs = np.ascontiguousarray(np.stack(np.broadcast_arrays(*numbers), -1))
-    epilogue = Epilogue(unit)
-    target = epilogue.target(final)
+    run_product(plan, a, packed, (count, rows, columns, depth), Epilogue(unit), final, pairs)
+
+
+def run_product(
+    plan: Plan,
+    a: Value,
+    packed: Pointer,
+    sizes: tuple[int, ...],
+    epilogue: Epilogue,
+    final: Target,
+    pairs: Pointer = None,
+) -> None:
+    """`sizes` are the number of matrices, and their rows, columns and depth."""
+    count, rows, columns, depth = sizes
+    panel, target = panel_width(plan, columns), epilogue.target(final)
     down, across = task_grid(plan, count * rows, depth, columns, panel)
-    sizes = (count, rows, columns, depth, depth, target.pitch, panel, across)
-    plan.step("matmul", down * across, (a, packed, target.pointer, pairs), sizes)
+    plan.step("matmul", down * across, (a, packed, target.pointer, pairs), (*sizes, depth, target.pitch, panel, across))
     epilogue.add_to_step(plan)
     epilogue.lower_rest(plan, final)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ferrule.plugin import Node
 from ferrule_cpu.float32.epilogue import Epilogue
-from ferrule_cpu.float32.matmul import panel_width, round_up, write_panels
+from ferrule_cpu.float32.matmul import pack_constant, panel_width, round_up, write_panels
 from ferrule_cpu.float32.units import Target, Unit
 from ferrule_cpu.memory import aligned_zeros
 from ferrule_cpu.plan import Plan
@@ -19,29 +21,50 @@ _WEIGHT_TRANSFORMS = {
 # Costs, in vector multiply-adds: to transform one vector of one point, and to fetch one float of weights from memory.
 _TRANSFORM_COST = 7
 _FETCH_COST = 0.9
+#: What fetching a float costs the arithmetic that it overlaps.
+_STREAM_COST = 0.3
+#: The lean kernel takes tiles in groups, and its multiplications are dearer by the transform of the weights.
+_LEAN_GROUP = 4
+_LEAN_COST = 1.25
+#: Tiles at a time.
+_SMALL_BLOCK = 8
+_LARGE_BLOCK = 16
+
+
+class Method(NamedTuple):
+    """The side of the output tile, and whether weights are transformed as they are used, which keeps them small."""
+
+    tile: int
+    lean: bool = False
 
 
 def _tile_count(shape: tuple[int, ...], tile: int) -> int:
     return shape[0] * -(-shape[1] // tile) * -(-shape[2] // tile)
 
 
-def best_tile(plan: Plan, node: Node) -> int | None:
-    """The side of the fastest output tile, or None if the direct way is best."""
+def best_method(plan: Plan, node: Node) -> Method | None:
+    """The fastest of Winograd's methods, or None if the direct way is faster."""
     weights, attrs = node.inputs[1], node.attrs
-    if weights.shape[:2] != (3, 3) or weights.data is None or plan.memory == "low":
+    if weights.shape[:2] != (3, 3) or weights.data is None or weights.shape[2] < plan.lanes:
         return None
-    inputs, outputs = weights.shape[2:]
-    if attrs["groups"] != 1 or (*attrs["strides"], *attrs["dilations"]) != (1, 1, 1, 1) or inputs < plan.lanes:
+    if attrs["groups"] != 1 or (*attrs["strides"], *attrs["dilations"]) != (1, 1, 1, 1):
         return None
-    shape, vectors = node.output.shape, -(-outputs // plan.lanes)
+    (inputs, outputs), shape = weights.shape[2:], node.output.shape
+    vectors = -(-outputs // plan.lanes)
 
-    def cost(points: int, uses: int, transformed: int) -> float:
-        fetching = inputs * outputs * _FETCH_COST
-        return points * (max(uses * inputs * vectors, fetching) + uses * transformed * _TRANSFORM_COST)
+    def cost(stored: int, products: float, transforms: int) -> float:
+        multiplying = max(products * inputs * vectors, stored * inputs * outputs * _FETCH_COST)
+        return multiplying + transforms * (-(-inputs // plan.lanes) + vectors) * _TRANSFORM_COST
 
-    costs: dict[int | None, float] = {None: cost(9, _tile_count(shape, 1), 0)}
-    for tile in _WEIGHT_TRANSFORMS:
-        costs[tile] = cost((tile + 2) ** 2, _tile_count(shape, tile), -(-inputs // plan.lanes) + vectors)
+    costs: dict[Method | None, float] = {None: cost(9, 9 * _tile_count(shape, 1), 0)}
+    if plan.memory != "low":
+        for tile in _WEIGHT_TRANSFORMS:
+            points = (tile + 2) ** 2
+            products = points * _tile_count(shape, tile)
+            costs[Method(tile)] = cost(points, products, products) + points * inputs * outputs * _STREAM_COST
+    if inputs % plan.lanes == 0 and plan.kernels.has("winograd_lean"):
+        products = 36 * round_up(_tile_count(shape, 4), _LEAN_GROUP)
+        costs[Method(4, lean=True)] = cost(9, products * _LEAN_COST, products)
     return min(costs, key=costs.__getitem__)
 
 
@@ -59,31 +82,35 @@ def _transformed(plan: Plan, weights: np.ndarray, tile: int, panel: int) -> np.n
     return packed
 
 
-def lower_winograd(plan: Plan, unit: Unit, tile: int, final: Target) -> None:
-    node = unit.node
+def lower_winograd(plan: Plan, unit: Unit, method: Method, final: Target) -> None:
+    node, tile = unit.node, method.tile
     (x, weights, *_), shape = node.inputs, node.output.shape
-    inputs, outputs = weights.shape[2:]
-    data, panel = weights.data, panel_width(plan, outputs)
+    data, (inputs, outputs) = weights.data, weights.shape[2:]
     assert data is not None
-    packed = plan.packed(weights, ("winograd", tile, panel), lambda: _transformed(plan, data, tile, panel))
-    zeros = plan.packed(weights, "zeros", lambda: aligned_zeros([inputs]))
-
-    points, tiles, panels = (tile + 2) ** 2, _tile_count(shape, tile), -(-outputs // panel)
-    pitch = round_up(inputs, plan.lanes)
-    # Weights that stay in the cache beside a block cost nothing to read again. Others are worth a larger block.
-    cached = packed.nbytes <= plan.kernels.cache_bytes * 5 // 8
-    block = 8 if cached else max(16, plan.kernels.cache_bytes * 3 // 4 // (4 * points * (pitch + panel)))
-    # Threads that share tiles each transform them, so they share panels only when tiles are few.
-    down = max(1, min(plan.threads, tiles // (4 if cached else 16)))
-    across = min(panels, plan.threads // down)
+    points, tiles, pitch = (tile + 2) ** 2, _tile_count(shape, tile), round_up(inputs, plan.lanes)
+    room = plan.kernels.cache_bytes * 5 // 8
+    if method.lean:
+        kernel, panel = "winograd_lean", plan.lanes
+        packed = plan.packed(weights, method, lambda: pack_constant(plan, data.transpose(2, 0, 1, 3)[None], panel))
+        block = max(1, room // (4 * points * pitch * _LEAN_GROUP)) * _LEAN_GROUP
+        least = 2 * _LEAN_GROUP
+    else:
+        kernel, panel = "winograd", panel_width(plan, outputs)
+        packed = plan.packed(weights, method, lambda: _transformed(plan, data, tile, panel))
+        # Weights that stay in the cache beside a block cost nothing to read again. Others are worth a larger block.
+        block = _SMALL_BLOCK if packed.nbytes <= room else max(_LARGE_BLOCK, room // (4 * points * (pitch + panel)))
+        least = 4 if packed.nbytes <= room else 16
+    # Threads that share tiles each transform them, so they share panels only when each would get too few tiles.
+    across = min(-(-outputs // panel), plan.threads // max(1, min(plan.threads, tiles // least)))
     down = min(tiles, plan.threads // across)
-    block = min(block, -(-tiles // down))
+    block = min(block, round_up(-(-tiles // down), _LEAN_GROUP))
 
     epilogue = Epilogue(unit)
     target = epilogue.target(final)
+    zeros = plan.packed(weights, "zeros", lambda: aligned_zeros([inputs]))
     (top, _), (left, _) = node.attrs["pads"]
     numbers = (*x.shape, *shape[1:], target.pitch, top, left, tile, panel, block, across)
     scratch = 4 * points * (block * (pitch + panel) + 96)
-    plan.step("winograd", down * across, (x, packed, zeros, target.pointer), numbers, scratch)
+    plan.step(kernel, down * across, (x, packed, zeros, target.pointer), numbers, scratch)
     epilogue.add_to_step(plan)
     epilogue.lower_rest(plan, final)
