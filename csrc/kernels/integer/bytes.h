@@ -58,6 +58,7 @@ INLINE void store_bytes(uint8_t *to, vbyte value, word count) {
 INLINE void store_some(uint8_t *to, vbyte value, word count, int most) {
 #if defined(__AVX512F__)
     __mmask64 mask = ~0ull >> (BYTE_LANES - count);
+    if (__builtin_constant_p(count)) return store_bytes(to, value, count);
     if (most <= 16) return _mm_mask_storeu_epi8(to, (__mmask16)mask, _mm512_castsi512_si128((xint)value));
     if (most <= 32) return _mm256_mask_storeu_epi8(to, (__mmask32)mask, _mm512_castsi512_si256((xint)value));
 #endif

@@ -51,9 +51,9 @@ struct panel {
     bool gives_floats, has_byte_tiles;
     void *y;
     const input *patches;
-    const int32_t *patch_sums;  // NULL when the weights' zero points are all 0.
+    const int32_t *patch_sums;
     const int8_t *weights;
-    word pitch, columns, y_start, y_pitch;
+    word weight_zeros, pitch, columns, y_start, y_pitch;
 };
 
 // Results in floats, and those whose last vector is not whole.
@@ -96,9 +96,15 @@ INLINE void store_byte_tile(const struct panel *panel, vint sums[ROWS][VECTORS],
 INLINE void multiply_tile(const struct panel *panel, word row, int rows, int vectors) {
     vint sums[ROWS][VECTORS];
     UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = panel->scalings[v].start;
-    if (panel->patch_sums)
+    if (panel->weight_zeros == ONE_ZERO) {
+        UNROLL for (int r = 0; r < rows; r++) {
+            vint excess = splat_int(panel->scalings[0].weight_zero[0] * panel->patch_sums[row + r]);
+            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] -= excess;
+        }
+    } else if (panel->weight_zeros == MANY_ZEROS) {
         UNROLL for (int r = 0; r < rows; r++)
             UNROLL for (int v = 0; v < vectors; v++) sums[r][v] -= panel->scalings[v].weight_zero * panel->patch_sums[row + r];
+    }
 
     const word pitch = panel->pitch;
     const input *inputs = panel->patches + row * pitch, *end = inputs + pitch;
@@ -164,7 +170,8 @@ INLINE void run_dense(const struct layer *layer, const struct task *task) {
         .gives_floats = layer->gives_floats,
         .y = layer->y,
         .patches = patches,
-        .patch_sums = layer->has_weight_zero ? patch_sums : NULL,
+        .patch_sums = patch_sums,
+        .weight_zeros = layer->weight_zeros,
         .pitch = round_up(length, DEPTH),
         .y_pitch = layer->groups * layer->filters,
     };
@@ -174,7 +181,7 @@ INLINE void run_dense(const struct layer *layer, const struct task *task) {
         for (word group = 0; group < layer->groups; group++) {
             word rows = min_word(block, end - first);
             take_patches(layer, group, first, rows, patches, panel.pitch);
-            if (panel.patch_sums) sum_patches(patches, rows, panel.pitch, length, patch_sums);
+            if (layer->weight_zeros != NO_ZERO) sum_patches(patches, rows, panel.pitch, length, patch_sums);
             for (word vector = panels.begin * VECTORS; vector < min_word(panels.end * VECTORS, vectors); vector += VECTORS) {
                 panel.columns = min_word(VECTORS * LANES, layer->filters - vector * LANES);
                 panel.has_byte_tiles = !layer->gives_floats && (HAS_BYTE_MASKS || panel.columns % LANES == 0);

@@ -6,8 +6,7 @@
 
 enum { PIXELS = 4 };
 
-#if defined(X86)
-// Unpacking works within each 128 bits, so this first deals the groups of four bytes out among them.
+// x86's unpacking works within each 128 bits, so this first deals the groups of four bytes out among them.
 INLINE vbyte dealt(vbyte row) {
 #if defined(__AVX512F__)
     return (vbyte)_mm512_permutexvar_epi32((xint)(vint){0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}, (xint)row);
@@ -17,7 +16,6 @@ INLINE vbyte dealt(vbyte row) {
     return row;
 #endif
 }
-#endif
 
 // Lane `i` of the four results holds byte `i` of each of a, b, c and d.
 INLINE void interleave(vbyte a, vbyte b, vbyte c, vbyte d, int32_t *lanes) {
@@ -35,20 +33,26 @@ INLINE void interleave(vbyte a, vbyte b, vbyte c, vbyte d, int32_t *lanes) {
 #endif
 }
 
+INLINE void weave_vector(int32_t *to, const vbyte *rows, int used) {
+    vbyte taps[4] = {{0}};
+    UNROLL for (int r = 0; r < used; r++) taps[r * 4 / DEPTH] = dealt(rows[r]);
+    interleave(taps[0], taps[1], taps[2], taps[3], to);
+}
+
 // `count` lanes from the first `used` of `rows`. A row that is NULL is padding. It may write a few vectors too many.
 INLINE void weave(int32_t *to, const uint8_t *const *rows, int used, word count, vbyte flip, vbyte zero) {
     const uint8_t *from[DEPTH];
-    UNROLL for (int r = 0; r < used; r++) from[r] = rows[r];
-    for (word i = 0; i < count; i += BYTE_LANES) {
-        vbyte taps[4] = {{0}};
-        UNROLL for (int r = 0; r < used; r++) {
-            vbyte row = from[r] ? load_bytes_upto(from[r] + i, count - i) ^ flip : zero;
-#if defined(X86)
-            row = dealt(row);
-#endif
-            taps[r * 4 / DEPTH] = row;
-        }
-        interleave(taps[0], taps[1], taps[2], taps[3], to + i);
+    vbyte bytes[DEPTH];
+    bool is_inside = true;
+    UNROLL for (int r = 0; r < used; r++) is_inside &= (from[r] = rows[r]) != NULL;
+    word i = 0;
+    for (; is_inside && i + BYTE_LANES <= count; i += BYTE_LANES) {
+        UNROLL for (int r = 0; r < used; r++) bytes[r] = load_bytes(from[r] + i) ^ flip;
+        weave_vector(to + i, bytes, used);
+    }
+    for (; i < count; i += BYTE_LANES) {
+        UNROLL for (int r = 0; r < used; r++) bytes[r] = from[r] ? load_bytes_upto(from[r] + i, count - i) ^ flip : zero;
+        weave_vector(to + i, bytes, used);
     }
 }
 
@@ -85,6 +89,7 @@ INLINE void convolve_vector(const struct strip *strip, word vector, struct windo
     const struct layer *layer = strip->layer;
     const word channels = layer->groups, pixels = strip->pixels;
     const struct scaling scaling = strip->scalings[vector];
+    const struct rounding rounding = strip->rounding;
     const vint *restrict weights = (const vint *)layer->weights + vector * window.lines * window.taps;
     const int32_t **restrict lines = strip->lines;
     void *restrict y = layer->y;
@@ -101,13 +106,19 @@ INLINE void convolve_vector(const struct strip *strip, word vector, struct windo
         }
         vfloat steps[PIXELS];
         UNROLL for (int p = 0; p < PIXELS; p++) steps[p] = scaled(sums[p], &scaling);
-        vbyte bytes = narrow(&strip->rounding, steps[0], steps[1], steps[2], steps[3]);
+        vbyte bytes = narrow(&rounding, steps[0], steps[1], steps[2], steps[3]);
         UNROLL for (int p = 0; p < PIXELS; p++) {
             if (p && x + p >= pixels) break;
             if (gives_floats) store_floats((float *)y + at + p * channels, steps[p], left, &layer->grid);
-            else store_bytes((uint8_t *)y + at + p * channels, from_piece(bytes, p, LANES), left);
+            else store_some((uint8_t *)y + at + p * channels, from_piece(bytes, p, LANES), left, LANES);
         }
     }
+}
+
+INLINE void convolve_to_bytes(const struct strip *strip, struct window window) {
+    word channels = strip->layer->groups, whole = channels / LANES;
+    for (word vector = 0; vector < whole; vector++) convolve_vector(strip, vector, window, LANES, false);
+    if (channels % LANES) convolve_vector(strip, whole, window, channels % LANES, false);
 }
 
 static __attribute__((noinline)) void convolve_strip(const struct strip *restrict strip) {
@@ -115,14 +126,11 @@ static __attribute__((noinline)) void convolve_strip(const struct strip *restric
     struct window window = {divide_up(layer->down.taps, DEPTH), layer->across.taps, layer->across.stride, layer->across.dilation};
     enum { LINES_OF_3 = (3 + DEPTH - 1) / DEPTH };
     bool is_3x3 = window.lines == LINES_OF_3 && window.taps == 3 && window.dilation == 1;
-    word vector = 0, whole = layer->gives_floats ? 0 : layer->groups / LANES;
-    if (is_3x3 && window.stride == 1)
-        for (; vector < whole; vector++) convolve_vector(strip, vector, (struct window){LINES_OF_3, 3, 1, 1}, LANES, false);
-    if (is_3x3 && window.stride == 2)
-        for (; vector < whole; vector++) convolve_vector(strip, vector, (struct window){LINES_OF_3, 3, 2, 1}, LANES, false);
-    for (; vector < whole; vector++) convolve_vector(strip, vector, window, LANES, false);
-    for (; vector * LANES < layer->groups; vector++)
-        convolve_vector(strip, vector, window, min_word(LANES, layer->groups - vector * LANES), layer->gives_floats);
+    if (layer->gives_floats)
+        for (word c = 0; c < layer->groups; c += LANES) convolve_vector(strip, c / LANES, window, layer->groups - c, true);
+    else if (is_3x3 && window.stride == 1) convolve_to_bytes(strip, (struct window){LINES_OF_3, 3, 1, 1});
+    else if (is_3x3 && window.stride == 2) convolve_to_bytes(strip, (struct window){LINES_OF_3, 3, 2, 1});
+    else convolve_to_bytes(strip, window);
 }
 
 // Scratch holds the scalings, the latest lines (output rows share them), the top row of each, and the strip's pointers.

@@ -73,6 +73,9 @@ struct axis {
     word size, new_size, taps, stride, dilation, before;
 };
 
+// Whether the weights have a zero point other than 0, and whether it differs between channels.
+enum weight_zeros { NO_ZERO, ONE_ZERO, MANY_ZEROS };
+
 // A convolution, or a matrix product as one with a single tap.
 struct layer {
     const uint8_t *x;
@@ -84,7 +87,7 @@ struct layer {
     word x_flip, batch;
     struct axis down, across;
     word groups, depth, filters;  // Channels in and out, for one group.
-    word has_weight_zero, gives_floats;
+    word weight_zeros, gives_floats;
     struct grid grid;  // For floats, only `low` and `high`, as float words.
     word block;        // How many pixels to prepare at once.
     word channel_parts;

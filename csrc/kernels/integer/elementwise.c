@@ -83,3 +83,41 @@ ROW_FUNCTION(integer_add) { combine(count, results, operands, false); }
 
 // The first scale is the product of both.
 ROW_FUNCTION(integer_mul) { combine(count, results, operands, true); }
+
+// Each byte's entry in a table of 256, which is the second operand.
+ROW_FUNCTION(translate_bytes) {
+    const uint8 *x = operands[0], *table = operands[1];
+    uint8 *y = results;
+    word i = 0;
+#if defined(__AVX512F__)
+    // Words are the narrowest that can be looked up across a whole register, so the table is read as 128 pairs.
+    xint pairs[4];
+    UNROLL for (int part = 0; part < 4; part++) pairs[part] = (xint)load_bytes(table + 64 * part);
+    for (; i + 32 <= count; i += 32) {
+        xint bytes = _mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)(x + i))), places = _mm512_srli_epi16(bytes, 1);
+        xint low = _mm512_permutex2var_epi16(pairs[0], places, pairs[1]), high = _mm512_permutex2var_epi16(pairs[2], places, pairs[3]);
+        xint pair = _mm512_mask_blend_epi16(_mm512_test_epi16_mask(bytes, _mm512_set1_epi16(128)), low, high);
+        pair = _mm512_mask_srli_epi16(pair, _mm512_test_epi16_mask(bytes, _mm512_set1_epi16(1)), pair, 8);
+        _mm256_storeu_si256((void *)(y + i), _mm512_cvtepi16_epi8(pair));
+    }
+#elif defined(__AVX2__)
+    // A shuffle looks up 16 entries, and gives 0 where the top bit is set, as adding 0x70 does for every other byte.
+    for (; i + 32 <= count; i += 32) {
+        vbyte bytes = load_bytes(x + i), found = {0};
+        UNROLL for (int part = 0; part < 16; part++, bytes -= 16) {
+            xint entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(table + 16 * part)));
+            found |= (vbyte)_mm256_shuffle_epi8(entries, _mm256_adds_epu8((xint)bytes, _mm256_set1_epi8(0x70)));
+        }
+        store_bytes(y + i, found, 32);
+    }
+#elif defined(__aarch64__)
+    uint8x16x4_t parts[4];
+    UNROLL for (int part = 0; part < 4; part++) parts[part] = vld1q_u8_x4(table + 64 * part);
+    for (; i + 16 <= count; i += 16) {
+        uint8x16_t bytes = vld1q_u8(x + i), found = bytes;
+        UNROLL for (int part = 0; part < 4; part++, bytes -= 64) found = vqtbx4q_u8(found, parts[part], bytes);
+        vst1q_u8(y + i, found);
+    }
+#endif
+    for (; i < count; i++) y[i] = table[x[i]];
+}

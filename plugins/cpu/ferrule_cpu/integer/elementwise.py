@@ -38,7 +38,7 @@ def lower_function(plan: Plan, node: Node) -> None:
         every = np.arange(256, dtype=np.uint8).view(x.dtype)
         return np.ascontiguousarray(evaluate(node, [every, *(data_of(value).reshape(1) for value in parameters)])[0])
 
-    map_rows(plan, "look_up_uint8", [x], node.output, 2, plan.packed(parameters[0], node.id, tabulate))
+    map_rows(plan, "translate_bytes", [x], node.output, 2, plan.packed(parameters[0], node.id, tabulate))
 
 
 def _grids(pieces: Quantized) -> np.ndarray:

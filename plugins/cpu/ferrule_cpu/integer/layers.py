@@ -20,6 +20,7 @@ LONGEST_SUM = 2**31 // 255**2
 TILE_ROWS, STRIP_PIXELS = 6, 4
 #: What a block of pixels may take, when it is to stay in the first-level cache and when in the second.
 NEAR_BYTES, FAR_BYTES = 16 << 10, 256 << 10
+NO_ZERO, ONE_ZERO, MANY_ZEROS = range(3)
 
 
 class Layer(NamedTuple):
@@ -66,7 +67,8 @@ def _prepare(plan: Plan, pieces: Quantized) -> Layer:
         ),
     )
     channels = pack_channels(pieces, packed, 1 if is_depthwise else groups, plan.lanes)
-    numbers = (groups, depth, filters, int(packed.zeros.any()), int(pieces.output is None), *result_grid(pieces))
+    zeros = MANY_ZEROS if (packed.zeros != packed.zeros[0]).any() else ONE_ZERO if packed.zeros[0] else NO_ZERO
+    numbers = (groups, depth, filters, zeros, int(pieces.output is None), *result_grid(pieces))
     return Layer(is_depthwise, packed, channels, numbers)
 
 
