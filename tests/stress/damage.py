@@ -1,0 +1,150 @@
+"""Damaged models must give a `FerruleError` or right values.
+
+python -m tests.stress.damage COUNT [FIRST]             seeded damage to our own small models
+python -m tests.stress.damage atheris FOLDER [FLAG ...]   the same check, guided by coverage (pip install atheris)
+"""
+
+import faulthandler
+import functools
+import sys
+import tempfile
+import traceback
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import ferrule
+from benchmarks import sources
+from tests.readers.tflite.cases import CASES
+from tests.stress.graph_maker import GraphMaker
+
+LIMITS = {"limits": {"tensor_bytes": 2**20, "nodes": 2000, "loop_trips": 50}}
+SECONDS_TO_A_HANG = 60
+LARGEST_MODEL = 3000
+MNN_MODELS = 12
+EDGES = [0, 1, 2, 3, 4, 7, 8, 0x10, 0x7F, 0x80, 0xFE, 0xFF]
+WIDE_EDGES = [-1, -2, -(2**31), 2**31 - 1, 2**16, 2**24, 0x7FC00000, 0x7F800000]
+
+
+@functools.cache
+def sound_models():
+    """For each format, models so small that most damage hits their structure and not their weights."""
+    made = (GraphMaker(seed).build(free=seed % 3 == 0)[0] for seed in range(600))
+    onnx = [model for model in made if len(model) < LARGEST_MODEL]
+    mnn = []
+    with tempfile.TemporaryDirectory() as folder:
+        for number, model in enumerate([model for model in onnx if b"Conv" in model][:MNN_MODELS]):
+            path = Path(folder, "small.onnx")
+            path.write_bytes(model)
+            mnn.append(sources.to_mnn(path, list(sources.MNN_WEIGHTS)[number % 3]).read_bytes())
+    return [onnx, [model.bytes() for _, model in CASES], mnn]
+
+
+def damaged(seed):
+    random = np.random.default_rng(seed)
+    models = sound_models()[seed % 3]
+    data = bytearray(models[random.integers(len(models))])
+    for _ in range(random.choice([1, 1, 1, 2, 4])):
+        at, other, length, how = *random.integers(len(data), size=2), random.integers(1, 17), random.integers(20)
+        if how < 7:
+            data[at] = random.choice(EDGES)
+        elif how < 12:
+            data[at] = (data[at] + int(random.choice([-4, -2, -1, 1, 2, 4]))) % 256
+        elif how < 14:
+            data[at] ^= 1 << int(random.integers(8))
+        elif how < 17:
+            data[at & ~3 : (at & ~3) + 4] = int(random.choice(WIDE_EDGES)).to_bytes(4, "little", signed=True)
+        elif how < 19:
+            data[at : at + length] = data[other : other + length]
+        else:
+            del data[at + 1 :]
+    return bytes(data)
+
+
+def inputs_for(session, nudge=0.0):
+    """None if the model asks for more than the limits allow."""
+    random, inputs = np.random.default_rng(0), {}
+    for info in session.inputs:
+        shape = [size if isinstance(size, int) else 5 for size in info.shape or ()]
+        if np.prod(np.maximum(shape, 1), dtype=float) > 2**18 or len(shape) > 32:
+            return None
+        inputs[info.name] = np.asarray(random.uniform(0, 2, shape) + nudge * random.normal(size=shape)).astype(
+            info.dtype
+        )
+    return inputs
+
+
+def assert_backends_agree(model, session, outputs):
+    """Where the reference's own result is stable: damage often leaves weights of 1e38, whose sums have no one value."""
+    graphs = session._runner._latest[0].graphs()
+    values = [value for graph in graphs for node in graph.nodes for value in (*node.inputs, *node.outputs)]
+    constants = [value.data for value in values if value.data is not None and value.dtype.kind == "f"]
+    is_random = any(node.attrs.get("varies") for graph in graphs for node in graph.nodes)
+    if is_random or not all((np.abs(data) < 1e3).all() for data in constants):
+        return
+    with ferrule.load(model, backend="reference", config=LIMITS) as reference:
+        expected = reference.run(inputs_for(reference))
+        reference.reset()
+        nudged = reference.run(inputs_for(reference, 1e-6))
+    rounds = any(node.kind in ("quantize", "quantized") for graph in graphs for node in graph.nodes)
+    for name, wanted in expected.items():
+        if getattr(wanted, "dtype", None) == np.float32 and np.isfinite(wanted).all() and not rounds:
+            limit = 1e-3 * max(np.abs(wanted).max(initial=0), 1) + 10 * np.abs(nudged[name] - wanted).max(initial=0)
+            np.testing.assert_allclose(outputs[name], wanted, rtol=0, atol=limit, err_msg=name)
+
+
+def check_model(model):
+    """How it ended: "refused" or "ran". Anything else raises."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            session = ferrule.load(model, threads=1, config=LIMITS)
+            if (inputs := inputs_for(session)) is None:
+                return "refused"
+            outputs = session.run(inputs)
+        except ferrule.FerruleError:
+            return "refused"
+        assert_backends_agree(model, session, outputs)
+        return "ran"
+
+
+def seeded(count, first=0):
+    endings, failed = Counter(), []
+    faulthandler.enable()
+    sound_models()
+    for seed in range(int(first), int(first) + int(count)):
+        faulthandler.dump_traceback_later(SECONDS_TO_A_HANG, exit=True)
+        print(f"\r{seed}", end="", file=sys.stderr)  # a crash leaves its seed on the screen
+        try:
+            endings[check_model(damaged(seed))] += 1
+        except Exception:
+            failed.append(seed)
+            print(f"\nSeed {seed}:\n{traceback.format_exc(limit=-3)}", flush=True)
+    print(f"\n{count} damaged models: {dict(endings)}, {len(failed)} failed: {failed}")
+    return 1 if failed else 0
+
+
+def guided(folder, *flags):
+    import atheris
+
+    Path(folder).mkdir(exist_ok=True)
+    for number, model in enumerate(model for models in sound_models() for model in models):
+        Path(folder, f"sound-{number}").write_bytes(model)
+        check_model(model)  # imports every reader, so that it can be instrumented
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("ferrule.readers", "ferrule.ops", "ferrule.kinds")):
+            owned = [item for item in vars(module).values() if getattr(item, "__module__", None) == name]
+            for function in [
+                *owned,
+                *(item for owner in owned if isinstance(owner, type) for item in vars(owner).values()),
+            ]:
+                if type(function) is type(guided) and function.__module__ == name:
+                    atheris.instrument_func(function)
+    atheris.Setup([sys.argv[0], folder, f"-timeout={SECONDS_TO_A_HANG}", *flags], check_model)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    sys.exit(guided(*sys.argv[2:]) if sys.argv[1] == "atheris" else seeded(*sys.argv[1:]))
