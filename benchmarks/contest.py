@@ -66,7 +66,7 @@ class Contest:
             with self._entered(engine) as worker:
                 worker.call("load", self._setup(engine, stream[0]))
                 self._check(engine, worker.call("each", stream, carry)[1], expected)
-        times = defaultdict(list)
+        times: dict[str, list[float]] = defaultdict(list)
         for _, engine in self._turns(ROUNDS):
             with self._entered(engine) as worker:
                 times[engine] += worker.call("repeat", stream, carry, self.arena.seconds / ROUNDS)

@@ -19,7 +19,7 @@ class Figure:
     samples: int
 
     @classmethod
-    def of(cls, values: Sequence[float], scale: float = 1) -> Figure:
+    def of(cls, values: Sequence[float] | np.ndarray, scale: float = 1) -> Figure:
         low, median, high = map(float, np.percentile(values, [25, 50, 75]))
         return cls(median * scale, (high - low) / 2 / abs(median) if median else 0, len(values))
 

@@ -35,7 +35,9 @@ class Bench:
 
     def each(self, stream: Sequence[Arrays], carry: Mapping[str, str]) -> tuple[list[float], Arrays]:
         """The time of each input of a stream, and the last outputs. `carry` maps outputs to the next run's inputs."""
-        times, state, outputs = [], {}, {}
+        times = []
+        state: Arrays = {}
+        outputs: Arrays = {}
         for inputs in stream:
             start = time.perf_counter()
             outputs = self.run({**inputs, **state})

@@ -18,9 +18,9 @@ __all__ = ["MODELS", "PHOTO_CLASSES", "Unavailable", "corpus", "inputs", "path"]
 
 #: Model-labelled ImageNet classes of the corpus photos.
 PHOTO_CLASSES = {"parrot.jpg": 88, "hot_dog.jpg": 934, "cat_720p.jpg": 285}
-IMAGENET = {"mean": (123.675, 116.28, 103.53), "deviation": (58.395, 57.12, 57.375)}
+IMAGENET: dict[str, Any] = {"mean": (123.675, 116.28, 103.53), "deviation": (58.395, 57.12, 57.375)}
 FACES: dict[str, Any] = {"default": "face.jpg", "mean": 127, "deviation": 128}
-UNIT = {"mean": 0, "deviation": 255}
+UNIT: dict[str, Any] = {"mean": 0, "deviation": 255}
 
 
 @dataclass(frozen=True)

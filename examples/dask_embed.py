@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from distributed import Client, LocalCluster, WorkerPlugin, get_worker
@@ -53,7 +54,7 @@ class Embedder(WorkerPlugin):
 
 
 def embed_on_worker(lines: list[str]) -> np.ndarray:
-    return get_worker().plugins[Embedder.name].embed(lines)
+    return cast(Embedder, get_worker().plugins[Embedder.name]).embed(lines)
 
 
 def chunks(file: Path) -> Iterator[list[str]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from ferrule_cpu.device import CpuDevice
+from tests.models.support import zoo_path
 
 CHAIN = "(float[8] x) => (float[8] y) { a = Abs(x)\n b = Exp(a)\n c = Tanh(b)\n d = Neg(c)\n y = Add(d, b) }"
 
@@ -51,3 +52,8 @@ def test_two_precisions(command, write_model):
     )
     assert found["sides"] == [{"backend": ["cpu"], "precision": precision} for precision in ("fp16", "fp32")]
     assert found["tolerance"] == 3e-2
+
+
+def test_right_answers_of_a_quantised_model_agree(command):
+    found = command("compare", zoo_path("keyword_spotting_int8.tflite"), "--json")
+    assert (found["agrees"], found["tolerance"]) == (True, 0.2)

@@ -27,7 +27,6 @@ def test_info(command, model):
     assert {"node": "make_c", "op": "conv", "backend": "cpu", "precision": "fp32", "reason": None} in backends["cpu"][
         "placement"
     ]
-    assert "--shape" in command("info", model)
 
 
 @pytest.mark.parametrize(
@@ -65,8 +64,12 @@ def test_bench_side_by_side(command, model):
         assert timing["peak_process_bytes"] > timing["memory_bytes"] > 0
 
 
-def test_bench_asks_for_free_dimensions(command, model):
+def test_a_free_batch_is_one_and_other_free_sizes_are_asked_for(command, model, write_model):
+    assert "x [1, 4, 8, 8]" in command("bench", model, "--runs", "1")
+    assert command("info", model, "-b", "cpu", "--json")["multiply_adds"] == 6 * 6 * 6 * 18
+    write_model("(float[n, m] x) => (float[n, m] y) { y = Neg(x) }")
     assert "--shape x=" in command("bench", model, status=2)
+    assert "--shape" in command("info", model)
 
 
 def test_one_inputs_sizes_reach_the_others(command):

@@ -36,6 +36,8 @@ def test_text_as_people_save_it(tmp_path, text, encoding):
         ("1 2 3 4", ("n", None), "float32", "--shape"),
         ("1,5;2,5", (2,), "float32", "holds 4 numbers.*decimals with a point"),
         ("1,5;2,5", ("n",), "float32", "decimal commas"),
+        ("1.0,2\n3,,4", ("n",), "float32", "line 2: a cell is empty"),
+        ("1.0,#DIV/0!,3", ("n",), "float32", "'#DIV/0!' is not a number"),
         ("1 2\r\n3 four", (4,), "float32", "line 2: 'four' is not a number"),
         ("1\n256", (2,), "uint8", "line 2: '256' does not fit"),
         ("1.5", (1,), "int64", "'1.5' does not fit"),

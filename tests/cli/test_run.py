@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from benchmarks import zoo
-from ferrule.cli import COMMANDS
 from tests.models.support import zoo_path
 
 SUM = "(float[n, 2] a, float[n, 2] b) => (float[n, 2] y) { s = Add(a, b)\n y = Neg(s) }"
@@ -95,4 +94,5 @@ def test_exit_statuses(command, write_model, monkeypatch, name):
 
 def test_help_lists_every_command():
     printed = subprocess.check_output([sys.executable, "-m", "ferrule.cli", "--help"], text=True)
-    assert [name for name in COMMANDS if f"\n  {name} " not in printed] == []
+    listed = [line.split()[0] for line in printed.partition("Commands:\n")[2].splitlines()]
+    assert listed == ["bench", "cache", "check", "compare", "doctor", "info", "profile", "run"]

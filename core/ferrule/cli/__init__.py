@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from importlib import import_module
 from typing import Any
 
 import click
 
+from ferrule.cli import bench, cache, check, compare, doctor, info, profile, run
 from ferrule.cli.display import printable
 from ferrule.errors import BackendUnavailable, FerruleError
 
-#: Each is a function of that name in a module of that name, imported when it is asked for.
-COMMANDS = ("doctor", "info", "run", "bench", "profile", "compare", "check", "cache")
 BAD_INPUT, BACKEND_UNAVAILABLE = 2, 3
 
 
 class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(import_module(f"ferrule.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
-
     def invoke(self, ctx: click.Context) -> Any:
         """A user's mistake gets a message and an exit status, never a traceback."""
         try:
@@ -47,7 +39,20 @@ def _complain(label: str, message: object) -> None:
     click.echo(f"{click.style(label, fg='red' if label == 'Error' else 'yellow', bold=True)}: {text}", err=True)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.group(
+    cls=_Commands,
+    commands=[
+        bench.bench,
+        cache.cache,
+        check.check,
+        compare.compare,
+        doctor.doctor,
+        info.info,
+        profile.profile,
+        run.run,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
 @click.version_option(None, "-V", "--version", package_name="ferrule", message="ferrule %(version)s")
 def main() -> None:
     """Run, inspect and measure ONNX, TFLite and MNN models.

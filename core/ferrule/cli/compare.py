@@ -18,7 +18,8 @@ from ferrule.cli.tensors import distance, flattened
 from ferrule.readers import read_model
 from ferrule.settings import load_settings
 
-TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2}
+#: Between right answers. In a quantised model a rounding that goes the other way grows from layer to layer.
+FP32, FP16, QUANTISED = 1e-3, 3e-2, 0.2
 
 
 @dataclass(frozen=True)
@@ -41,17 +42,22 @@ class Difference:
     detail: str
 
 
-@dataclass(frozen=True)
 class Comparison:
-    model: str
-    inputs: Arrays
-    sides: list[Side]
-    tolerance: float
-    loading: dict[str, Any]
+    def __init__(
+        self, model: str, inputs: Arrays, sides: Sequence[Side], tolerance: float | None, loading: dict[str, Any]
+    ) -> None:
+        self._model, self._inputs, self._sides, self._loading = model, inputs, sides, loading
+        self._asked_tolerance = tolerance
+        self._rounding = FP32
+
+    @property
+    def tolerance(self) -> float:
+        """The one that was asked for, or else what suits the arithmetic that the runs have shown."""
+        return self._rounding if self._asked_tolerance is None else self._asked_tolerance
 
     def of(self, tensors: Sequence[str] | None) -> list[Difference]:
         """From a run of each side that returns these tensors, or the model's outputs."""
-        ours, theirs = (self._run(side, tensors) for side in self.sides)
+        ours, theirs = (self._run(side, tensors) for side in self._sides)
         absent = np.empty(0)
         return [self._judge(name, ours.get(name, absent), theirs.get(name, absent)) for name in theirs | ours]
 
@@ -70,15 +76,19 @@ class Comparison:
 
     def _run(self, side: Side, tensors: Sequence[str] | None) -> Arrays:
         chosen: dict[str, Any] = {"backend": side.backend, "precision": side.precision, "outputs": tensors}
-        with ferrule.load(self.model, **chosen, **self.loading) as session:
-            return flattened(session.run(self.inputs))
+        with ferrule.load(self._model, **chosen, **self._loading) as session:
+            outputs = flattened(session.run(self._inputs))
+            placement = session.placement()
+        if tensors is None:
+            if side.precision == "fp16" or any(array.dtype == np.float16 for array in outputs.values()):
+                self._rounding = max(self._rounding, FP16)
+            if any(record.op in ("quantize", "quantized") for record in placement):
+                self._rounding = QUANTISED
+        return outputs
 
     def _judge(self, name: str, ours: np.ndarray, theirs: np.ndarray) -> Difference:
         apart = distance(ours, theirs)
-        one_step = ours.dtype in (np.int8, np.uint8) and apart.difference <= 1
-        return Difference(
-            name, apart.relative <= self.tolerance or one_step, apart.difference, apart.relative, str(apart)
-        )
+        return Difference(name, apart.relative <= self.tolerance, apart.difference, apart.relative, str(apart))
 
 
 @click.command(short_help="Find the first node at which two backends or precisions part.")
@@ -89,7 +99,7 @@ class Comparison:
     "--tolerance",
     type=click.FloatRange(0),
     metavar="SHARE",
-    help="Of a tensor's largest magnitude.  [default: 1e-3; 3e-2 with fp16]",
+    help="Of a tensor's largest magnitude.  [default: 1e-3; 3e-2 with fp16; 0.2 if quantised]",
 )
 @options.feeding
 @options.loading
@@ -112,11 +122,10 @@ def compare(
     ferrule compare model.onnx --backend opencl --precision fp16 --precision fp32
     """
     sides = _sides(backend or [], precision)
-    if tolerance is None:
-        tolerance = max(TOLERANCES[side.precision] for side in sides)
     parsed = read_model(model, load_settings().limits, loading["signature"])
     comparison = Comparison(model, feeds.read(parsed.inputs, make_missing=True), sides, tolerance, loading)
     outputs = comparison.of(None)
+    tolerance = comparison.tolerance
     parted = [output for output in outputs if not output.agrees]
     first = node = None
     if parted:
@@ -131,7 +140,8 @@ def compare(
         rows = [[one.tensor, display.verdict(one.agrees, ("agrees", "PARTS")), one.detail] for one in outputs]
         display.table(f"{sides[0]} against {sides[1]}, within {tolerance:g}", ["Output", "Result", "Off by"], rows)
         if first:
-            display.say(f"They first part at node {node!r}, in tensor {first.tensor!r}: {first.detail}.", "bold")
+            tensor = "" if node == first.tensor else f", in tensor {first.tensor!r}"
+            display.say(f"They first part at node {node!r}{tensor}: {first.detail}.", "bold")
     raise click.exceptions.Exit(1 if parted else 0)
 
 

@@ -50,7 +50,8 @@ class Feeds:
             if isinstance(dimension, str)
         }
         generator = np.random.default_rng(0)
-        return arrays | {info.name: _made_up(_substituted(info, known), generator) for info in missing}
+        sized = [with_batch_of_one(_substituted(info, known)) for info in missing]
+        return arrays | {info.name: _made_up(info, generator) for info in sized}
 
     def _read_file(self, text: str, declared: Mapping[str, TensorInfo]) -> Arrays:
         name = max((name for name in declared if text.startswith(f"{name}=")), key=len, default=None)
@@ -86,7 +87,7 @@ def with_shapes(inputs: Sequence[TensorInfo], shapes: Mapping[str, tuple[int, ..
         elif key and key not in names:
             advice = f", and its named dimensions, which take one size, are {dimensions}" if dimensions else ""
             raise InputError(f"--shape names {key!r}, but the model's inputs are {names}{advice}.")
-    given = {info.name: sizes for info in inputs if (sizes := shapes.get(info.name, shapes.get(""))) is not None}
+    given = {name: shapes[name if name in shapes else ""] for name in names if name in shapes or "" in shapes}
     for info in inputs:
         known |= {name: size for name, size in zip(info.shape or (), given.get(info.name, ())) if isinstance(name, str)}
     return [replace(i, shape=given[i.name]) if i.name in given else _substituted(i, known) for i in inputs]
@@ -94,6 +95,12 @@ def with_shapes(inputs: Sequence[TensorInfo], shapes: Mapping[str, tuple[int, ..
 
 def is_fixed(info: TensorInfo) -> bool:
     return info.shape is not None and all(isinstance(size, int) for size in info.shape)
+
+
+def with_batch_of_one(info: TensorInfo) -> TensorInfo:
+    if info.shape is None or len(info.shape) < 2 or isinstance(info.shape[0], int):
+        return info
+    return replace(info, shape=(1, *info.shape[1:]))
 
 
 def _substituted(info: TensorInfo, known: Mapping[str, int]) -> TensorInfo:

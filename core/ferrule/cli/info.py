@@ -13,7 +13,7 @@ import click
 import ferrule
 from ferrule.cli import display, options
 from ferrule.cli.arithmetic import multiply_adds
-from ferrule.cli.feeds import is_fixed, with_shapes
+from ferrule.cli.feeds import is_fixed, with_batch_of_one, with_shapes
 from ferrule.readers import read_model
 from ferrule.readers.model import Model
 from ferrule.records import Placement
@@ -48,7 +48,7 @@ def info(
     ferrule info model.onnx --shape input=1,3,224,224
     """
     parsed = read_model(model, load_settings().limits, loading["signature"])
-    inputs = with_shapes(parsed.inputs, shapes)
+    inputs = [with_batch_of_one(tensor) for tensor in with_shapes(parsed.inputs, shapes)]
     arithmetic, verdicts = None, []
     if all(map(is_fixed, inputs)):
         sizes: dict[str, Any] = {tensor.name: tensor.shape for tensor in inputs}

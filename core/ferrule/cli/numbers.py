@@ -13,7 +13,8 @@ from ferrule.cli.display import shape_text
 from ferrule.cli.files import read_text
 from ferrule.errors import InputError
 
-_COMMENT = re.compile(r"#[^\r\n]*")
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])[^\r\n]*")  # But not a spreadsheet's #VALUE!
+_EMPTY_CELL = re.compile(r"(^|[,;]) *[,;].*\d")
 _WORD = re.compile(r"""[^\s,;|\[\]"']+""")
 _COMMA_IN_NUMBER = re.compile(r"\d,\d")
 _COMMA_ADVICE = "Commas separate numbers here: write decimals with a point, and no thousands separators."
@@ -33,8 +34,12 @@ def read_numbers(file: Path, dtype: np.dtype, shape: Sequence[int | str | None],
     free = sum(not isinstance(size, int) for size in shape)
     if free > 1:
         raise InputError(f"{file} does not say which shape {tensor!r} has within {shape_text(shape)}. Give --shape.")
-    if free and decimal_commas and dtype.kind == "f":
-        raise InputError(f"The commas in {file} could be decimal commas. {_COMMA_ADVICE} If they do, give --shape.")
+    if free:  # No count would show up a misreading.
+        if decimal_commas and dtype.kind == "f":
+            raise InputError(f"The commas in {file} could be decimal commas. {_COMMA_ADVICE} Or give --shape.")
+        for number, line in enumerate(text.splitlines(), 1):
+            if _EMPTY_CELL.search(line):
+                raise InputError(f"{file}, line {number}: a cell is empty. Fill it in, or give --shape.")
     if not (len(words) and fixed and len(words) % fixed == 0 if free else len(words) == fixed):
         needed = f"{'a multiple of ' if free else ''}{fixed}"
         raise InputError(
@@ -79,5 +84,5 @@ def _is_number(word: str) -> bool:
 
 def _bad_word(file: Path, text: str, word: str, problem: str) -> InputError:
     line = next(number for number, line in enumerate(text.splitlines(), 1) if word in _WORD.findall(line))
-    advice = " Remove any heading, or start its line with #." if not _is_number(word) else ""
+    advice = " If the line is a heading, start it with #." if line == 1 and not _is_number(word) else ""
     return InputError(f"{file}, line {line}: {word[:40]!r} {problem}.{advice}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -70,7 +70,7 @@ def backend(text: str = "Backends in order of preference, or auto.") -> Callable
     return click.option("-b", "--backend", multiple=True, metavar="NAME", callback=_backend_names, help=words)
 
 
-def _apply(options: list[Callable[[Command], Command]], command: Command) -> Command:
+def _apply(options: Sequence[Command], command: Command) -> Command:
     return functools.reduce(lambda function, option: option(function), reversed(options), command)
 
 

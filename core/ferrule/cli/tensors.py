@@ -47,7 +47,7 @@ def is_numeric(array: np.ndarray) -> bool:
 
 def flattened(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """Arrays alone. The members of a sequence or a map are named `output/0`, and an absent optional is left out."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, value in outputs.items():
         if isinstance(value, list | dict):
             members = value.items() if isinstance(value, dict) else enumerate(value)
