@@ -1,0 +1,137 @@
+"""Installs the three distributions outside the checkout, in each way that a user can, and runs real models."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from email import message_from_bytes
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import peers
+from benchmarks.agreement import disagreement
+from tests.models.support import require_backend, zoo_inputs, zoo_path
+from tests.support import require
+
+pytestmark = pytest.mark.timeout(1800)
+
+ROOT = Path(__file__).parents[2]
+FOLDERS = {"ferrule": ".", "ferrule_opencl": "plugins/opencl", "ferrule_nnapi": "plugins/nnapi"}
+MODELS = ["mobilenet_v2.onnx", "resnet18.onnx", "resnet50.onnx", "ultraface_rfb.onnx", "minilm.onnx"]
+OTHER_FORMATS = {"mobilenet_v1_025.tflite": "fp32", "ultraface_rfb.mnn": "small weights"}
+
+
+def call(*command, cwd=None, status=0):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr * bool(status)
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree without its build products, as a repository of its own."""
+    require(shutil.which("git") and (ROOT / ".git").exists(), "this is not a git checkout")
+    copy = tmp_path_factory.mktemp("repository")
+    for name in call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
+    call("git", "init", cwd=copy)
+    call("git", "add", ".", cwd=copy)
+    call("git", "-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-m", "Copy", cwd=copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def built(repository, tmp_path_factory):
+    """An sdist of each distribution, and the wheel that is built from that sdist."""
+    folder = tmp_path_factory.mktemp("dist")
+    for source in FOLDERS.values():
+        call(sys.executable, "-m", "build", "--installer=uv", "--outdir", folder, repository / source)
+    return folder
+
+
+class Environment:
+    def __init__(self, folder):
+        self.folder = folder
+        call(sys.executable, "-m", "venv", "--without-pip", folder)
+
+    def pip(self, *arguments):
+        call(sys.executable, "-m", "pip", "--python", self.folder / "bin/python", *arguments)
+
+    def ferrule(self, *arguments, status=0):
+        return call(self.folder / "bin/ferrule", *arguments, cwd=self.folder, status=status)
+
+    def check(self, name, backend="cpu"):
+        inputs = zoo_inputs(name)
+        np.savez(self.folder / "in.npz", **inputs)
+        self.ferrule("run", zoo_path(name), "-i", "in.npz", "-o", "out.npz", "-b", backend, "--no-fallback")
+        expected = peers.oracle(zoo_path(name))(inputs)
+        assert disagreement(dict(np.load(self.folder / "out.npz")), expected, OTHER_FORMATS.get(name, "fp32")) is None
+
+    def check_everything(self):
+        for name in [*MODELS, *OTHER_FORMATS]:
+            self.check(name)
+        require_backend("opencl")
+        self.check("ultraface_rfb.onnx", "opencl")
+
+
+def wheel(built, name):
+    (file,) = built.glob(f"{name}-*.whl")
+    return file
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_wheel_is_complete(built, name):
+    with zipfile.ZipFile(wheel(built, name)) as archive:
+        files = archive.namelist()
+        metadata = message_from_bytes(archive.read(next(file for file in files if file.endswith("/METADATA"))))
+        assert b"Apache License" in archive.read(next(file for file in files if file.endswith("/LICENSE")))
+    assert metadata["License-Expression"] == "Apache-2.0"
+    assert all(metadata[key] for key in ("Summary", "Requires-Python", "Keywords", "Classifier"))
+    assert "pip install" in metadata.get_payload() or "make demo" in metadata.get_payload()
+    packages = {file.partition("/")[0] for file in files if ".dist-info/" not in file}
+    assert packages == ({"ferrule", "ferrule_cpu", "pytest_ferrule"} if name == "ferrule" else {name})
+    assert f"{name}/py.typed" in files
+    sources = ROOT / ("core" if name == "ferrule" else FOLDERS[name])
+    assert {str(file.relative_to(sources)) for file in (sources / name).rglob("*.py")} <= set(files)
+    assert wheel(built, name).name.endswith("-py3-none-any.whl") == (name != "ferrule")
+
+
+def test_the_cpu_wheel_serves_any_python_and_passes_auditwheel(built, tmp_path):
+    call(sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", tmp_path, wheel(built, "ferrule"))
+    (repaired,) = tmp_path.glob("*.whl")
+    assert "-py3-none-manylinux" in repaired.name
+    with zipfile.ZipFile(repaired) as archive:
+        assert not [file for file in archive.namelist() if ".libs/" in file and not file.endswith("/")]
+        assert any(file.endswith("/ferrule.h") for file in archive.namelist())
+
+
+def test_wheels_run_real_models_and_plugins_come_and_go(built, tmp_path):
+    environment = Environment(tmp_path)
+    environment.pip("install", wheel(built, "ferrule"))
+    refusal = ["bench", zoo_path("mnist.onnx"), "--backend", "opencl"]
+    assert "not installed" in environment.ferrule(*refusal, status=3)
+
+    (sdist,) = built.glob("ferrule_nnapi-*.tar.gz")
+    environment.pip("install", wheel(built, "ferrule_opencl"), sdist)
+    reasons = [str(backend["reason"]) for backend in json.loads(environment.ferrule("doctor", "--json"))["backends"]]
+    assert not any("plugin" in reason for reason in reasons)
+    environment.check_everything()
+
+    environment.pip("uninstall", "--yes", "ferrule-opencl")
+    assert "not installed" in environment.ferrule(*refusal, status=3)
+    environment.check("mnist.onnx")
+
+
+def test_a_git_url_runs_real_models(repository, tmp_path):
+    url = f"git+{repository.as_uri()}"
+    environment = Environment(tmp_path)
+    environment.pip("install", url, f"{url}#subdirectory=plugins/opencl")
+    environment.check_everything()
