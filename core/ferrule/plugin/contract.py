@@ -51,6 +51,8 @@ class Device(ABC):
     #: The backend's other devices, and the libraries that were tried, for `ferrule doctor`.
     others: Sequence[DeviceInfo] = ()
     tried: Sequence[Attempt] = ()
+    #: False if the driver leaves NaN and inf undefined. The conformance suite then feeds it none.
+    keeps_non_finite: bool = True
 
     @abstractmethod
     def declines(self, graph: Graph) -> Mapping[int, str]:

@@ -65,7 +65,10 @@ def check_case(case: Case, devices: Devices, oracle: Devices) -> None:
         closing(runner_for(case.function, input_sets, devices)) as runner,
         closing(runner_for(case.function, input_sets, oracle)) as reference,
     ):
-        skip_if_declined(runner, input_sets[0], devices.preferred[0])
+        backend = devices.preferred[0]
+        skip_if_declined(runner, input_sets[0], backend)
+        if not devices.opened[backend].keeps_non_finite and not all(np.isfinite(x).all() for x in input_sets[0]):
+            pytest.skip("the device leaves NaN and inf undefined")
         is_layer = any(
             node.attrs.get("kind") in ("conv", "matmul") for g in runner.graphs(input_sets[0]) for node in g.nodes
         )
