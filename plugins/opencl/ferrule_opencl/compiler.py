@@ -34,8 +34,6 @@ class BuildFailed(DeviceError):
 class Compiler:
     def __init__(self, context: Context, target: Target, cache: DiskCache | None) -> None:
         self._context, self._library, self._target, self._cache = context, context.library, target, cache
-        # Without this a quotient may be 2.5 ulp off, and round to the wrong integer when it is quantised.
-        self._options = "-cl-fp32-correctly-rounded-divide-sqrt" if target.exact_division else ""
         self._built: OrderedDict[str, Built] = OrderedDict()
         self.programs_built = 0
         self.programs_from_cache = 0
@@ -44,15 +42,18 @@ class Compiler:
         """The kernels by name. Those that are new are built together, which is far quicker than one by one."""
         wanted = {kernel.name: kernel for kernel in kernels}
         new = [kernel for name, kernel in wanted.items() if name not in self._built]
-        count = -(-len(new) // self._target.vendor.kernels_per_program)
-        batches = [new[first::count] for first in range(count)]
+        batches = []
+        for options in dict.fromkeys(map(self._options, new)):
+            alike = [kernel for kernel in new if self._options(kernel) == options]
+            count = -(-len(alike) // self._target.vendor.kernels_per_program)
+            batches += [alike[first::count] for first in range(count)]
         if batches:
-            with ThreadPoolExecutor(min(count, os.cpu_count() or 1)) as pool:
-                programs = list(pool.map(self._program, batches))
-            for batch, (program, from_cache) in zip(batches, programs):
+            with ThreadPoolExecutor(min(len(batches), os.cpu_count() or 1)) as pool:
+                programs = list(pool.map(self._build_batch, batches))
+            for built, from_cache in programs:
                 self.programs_from_cache += from_cache
                 self.programs_built += not from_cache
-                self._built.update({kernel.name: Built(program, self._max_group(program, kernel)) for kernel in batch})
+                self._built.update(built)
             if self._cache and not all(from_cache for _, from_cache in programs):
                 self._cache.trim()
         for name in wanted:
@@ -66,6 +67,17 @@ class Compiler:
         handle = self._library.create("clCreateKernel", program.handle, kernel.name.encode())
         return Owned(self._context, handle, "clReleaseKernel")
 
+    def _options(self, kernel: Kernel) -> str:
+        # Some drivers print warnings. A quotient that is 2.5 ulp off may be quantised to the wrong integer.
+        options = ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"] if self._target.exact_division else ["-w"]
+        if grant := self._target.vendor.registers_option:
+            options.append(grant.format(kernel.registers))
+        return " ".join(options)
+
+    def _build_batch(self, kernels: Sequence[Kernel]) -> tuple[dict[str, Built], bool]:
+        program, from_cache = self._program(kernels)
+        return {kernel.name: Built(program, self._max_group(program, kernel)) for kernel in kernels}, from_cache
+
     def _max_group(self, program: Owned, kernel: Kernel) -> int:
         instance = self.instantiate(program, kernel)
         about = (instance.handle, self._context.device, cl.KERNEL_WORK_GROUP_SIZE)
@@ -73,33 +85,33 @@ class Compiler:
 
     def _program(self, kernels: Sequence[Kernel]) -> tuple[Owned, bool]:
         """A program with these kernels, and whether it came from the disk."""
-        source = program_source(kernels, self._target)
-        key = f"{self._options}\n{source}"
-        if self._cache and (binary := self._cache.get("program", key)) and (program := self._from_binary(binary)):
+        source, options = program_source(kernels, self._target), self._options(kernels[0])
+        key = f"{options}\n{source}"
+        binary = self._cache.get("program", key) if self._cache else None
+        if binary and (program := self._from_binary(binary, options)):
             return program, True
         text = ffi.new("char[]", source.encode())
         handle = self._library.create("clCreateProgramWithSource", self._context.handle, 1, [text], NULL)
         program = Owned(self._context, handle, "clReleaseProgram")
         try:
-            self._build(program)
+            self._build(program, options)
         except CallFailed as error:
             raise self._failure(program, kernels, error) from None
         if self._cache and (binary := self._binary_of(program)):
             self._cache.put("program", key, binary)
         return program, False
 
-    def _build(self, program: Owned) -> None:
-        options = self._options.encode()
-        self._library.call("clBuildProgram", program.handle, 1, [self._context.device], options, NULL, NULL)
+    def _build(self, program: Owned, options: str) -> None:
+        self._library.call("clBuildProgram", program.handle, 1, [self._context.device], options.encode(), NULL, NULL)
 
-    def _from_binary(self, binary: bytes) -> Owned | None:
+    def _from_binary(self, binary: bytes, options: str) -> Owned | None:
         """None if the driver has changed in a way that its version does not show, and refuses the binary."""
         contents = ffi.from_buffer(binary)
         arguments = (self._context.handle, 1, [self._context.device], [len(binary)], [contents], NULL)
         try:
             handle = self._library.create("clCreateProgramWithBinary", *arguments)
             program = Owned(self._context, handle, "clReleaseProgram")
-            self._build(program)
+            self._build(program, options)
         except CallFailed:
             return None
         return program
@@ -117,7 +129,11 @@ class Compiler:
             # Halve the program until the kernel at fault raises by itself.
             self._program(kernels[: len(kernels) // 2])
             self._program(kernels[len(kernels) // 2 :])
-        log = self._library.text("clGetProgramBuildInfo", program.handle, self._context.device, cl.PROGRAM_BUILD_LOG)
+        about = (program.handle, self._context.device, cl.PROGRAM_BUILD_LOG)
+        try:
+            log = self._library.text("clGetProgramBuildInfo", *about)
+        except CallFailed as second_error:
+            log = f"(there is none: {second_error})"
         nodes = ", ".join(repr(kernel.step.node.name) for kernel in kernels)
         return BuildFailed(
             f"The kernel for node {nodes} did not build on {self._target.name}: {error}. Please report this; "

@@ -57,6 +57,13 @@ class Launches:
             if code := enqueue(queue, kernel, 1, NULL, global_size, local_size, 0, NULL, NULL):
                 raise self._failure(kernel, code)
 
+    def run_one_by_one(self) -> None:
+        """Wait for each kernel before the next is enqueued. Nothing can stop what is in a queue, not even Ctrl-C."""
+        for kernel, global_size, local_size in self._calls:
+            if code := self._enqueue(self._context.queue, kernel, 1, NULL, global_size, local_size, 0, NULL, NULL):
+                raise self._failure(kernel, code)
+            self._context.finish()
+
     def timed(self, repeats: int = 1) -> list[list[float]]:
         """Run after whatever is in the queue, and wait. For each repeat, the seconds that each launch took."""
         self._context.finish()

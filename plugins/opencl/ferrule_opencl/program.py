@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,9 @@ from ferrule_opencl.memory import Memory
 from ferrule_opencl.steps import Storage
 from ferrule_opencl.transfers import Staging, open_ports
 
+#: A run that takes longer than this goes kernel by kernel, so that it can be interrupted.
+LONG_RUN_SECONDS = 0.5
+
 
 class OpenCLProgram(Program):
     def __init__(
@@ -30,6 +34,7 @@ class OpenCLProgram(Program):
         staging: Staging | None,
     ) -> None:
         self._context, self._checked = context, storage.checked
+        self._may_be_long = True
         buffers = memory.place(kernels, map(Tensor, graph.inputs), map(Tensor, graph.outputs), bool(graph.free))
         values = [*graph.inputs, *graph.outputs]
         self._flags = np.zeros(storage.flags.shape, storage.flags.dtype)
@@ -50,12 +55,15 @@ class OpenCLProgram(Program):
     def _run(self, inputs: Sequence[Any], outputs: Sequence[Any], timed: bool) -> list[float]:
         fork.check()
         seconds: list[float] = []
+        started = time.perf_counter()
         results = list(zip(self._outputs, (*outputs, self._flags)))
         try:
             for port, source in zip(self._inputs, inputs):
                 port.send(source)
             if timed:
                 (seconds,) = self._launches.timed()
+            elif self._may_be_long:
+                self._launches.run_one_by_one()
             else:
                 self._launches.enqueue()
             for port, target in results:
@@ -63,6 +71,7 @@ class OpenCLProgram(Program):
         finally:
             # Even after an error, the device must be done with the caller's arrays.
             self._context.finish()
+        self._may_be_long = time.perf_counter() - started > LONG_RUN_SECONDS
         for port, target in results:
             port.collect(target)
         if self._checked and self._flags.any():

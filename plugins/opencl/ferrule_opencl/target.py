@@ -27,10 +27,23 @@ class Vendor:
     pinned_staging: bool = False
     #: Kernels in one program. Programs are built side by side.
     kernels_per_program: int = 1000
+    #: The build option that grants each work-item a number of registers. Without it NVIDIA's compiler saves
+    #: registers by issuing loads one at a time, and a small kernel takes as long as all their latencies together.
+    registers_option: str | None = None
 
 
 VENDORS = (
-    Vendor("nvidia", ("nvidia",), 256, 512, 64, fast_local_memory=True, pinned_staging=True, kernels_per_program=4),
+    Vendor(
+        "nvidia",
+        ("nvidia",),
+        256,
+        512,
+        64,
+        fast_local_memory=True,
+        pinned_staging=True,
+        kernels_per_program=3,
+        registers_option="-cl-nv-maxrregcount={}",
+    ),
     Vendor("amd", ("advanced micro", "amd", "radeon"), 256, 512, 64, fast_local_memory=True, pinned_staging=True),
     Vendor("intel", ("intel",), 128, 56, 32, fast_local_memory=True),
     Vendor("apple", ("apple",), 256, 512, 32, fast_local_memory=True),

@@ -13,13 +13,13 @@ from ferrule_opencl.codegen.numbers import c_type, vector_of
 PTX_HALVES = r"""
 static inline float2 widen_halves(uint bits) {
   float low, high;
-  asm("{ .reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
+  __asm__("{ .reg .f16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
       : "=f"(low), "=f"(high) : "r"(bits));
   return (float2)(low, high);
 }
 static inline uint narrow_floats(float low, float high) {
   uint bits;
-  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(low), "f"(high));
+  __asm__("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(bits) : "f"(low), "f"(high));
   return bits;
 }
 """

@@ -137,12 +137,21 @@ def _concat(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
         return _one_by_one(kernel, node, index, width)
     row, column = map(kernel.index, coordinates(index, (math.prod(node.output.shape[:axis]), sum(lengths))))
     results = [kernel.variable(c_type(node.output.dtype)) for _ in range(width)]
-    start = 0
-    for number, (part, length) in enumerate(zip(node.inputs, lengths)):
-        with kernel.block(f"{'else ' if number else ''}if ({column} < {start + length})"):
-            for result, element in zip(results, read(kernel, part, f"{row} * {length} + {column} - {start}", width)):
-                kernel.line(f"{result} = {element};")
-        start += length
+
+    def choose(first: int, stop: int) -> None:
+        """Find the part by bisection."""
+        middle = (first + stop) // 2
+        if first < middle:
+            with kernel.block(f"if ({column} < {sum(lengths[:middle])})"):
+                choose(first, middle)
+            with kernel.block("else"):
+                choose(middle, stop)
+            return
+        place = f"{row} * {lengths[first]} + {column} - {sum(lengths[:first])}"
+        for result, element in zip(results, read(kernel, node.inputs[first], place, width)):
+            kernel.line(f"{result} = {element};")
+
+    choose(0, len(lengths))
     return results
 
 

@@ -52,6 +52,8 @@ class Kernel:
         self.groups = 1
         self.group_size = 1
         self.local_bytes = 0
+        #: What each work-item may use, where the vendor's compiler takes such a grant.
+        self.registers = 128
         self.written: set[Tensor] = set()
         #: Functions and macros that the source needs. Kernels of one program share them.
         self.helpers: dict[str, None] = {}
@@ -132,7 +134,8 @@ class Kernel:
     def launch_groups(self, groups: int, size: int) -> tuple[str, str]:
         """Launch whole work-groups. Gives the group's index, and the work-item's index in it."""
         self.groups, self.group_size = int(groups), size
-        return self.let("int", "get_group_id(0)"), self.let("int", "get_local_id(0)")
+        # The remainder changes nothing, but tells the compiler that the index is small and not negative.
+        return self.let("int", "get_group_id(0)"), self.let("int", f"(uint)get_local_id(0) % {size}")
 
     def launch_items(self, count: int) -> str:
         """Launch independent work-items. Gives the work-item's index."""
@@ -157,13 +160,15 @@ class Kernel:
     @cached_property
     def name(self) -> str:
         """Kernels with the same name have the same source."""
-        digest = hashlib.sha256(f"{self.group_size}{list(self.helpers)}{self._definition}".encode())
+        digest = hashlib.sha256(f"{self.group_size} {self.registers}{list(self.helpers)}{self._definition}".encode())
         return f"{self.label}_{digest.hexdigest()[:16]}"
 
     @property
     def source(self) -> str:
-        size = f"__attribute__((reqd_work_group_size({self.group_size}, 1, 1)))"
-        return f"__kernel {size}\nvoid {self.name}{self._definition}"
+        # A declared size would override the grant of registers.
+        declares_size = not self.target.vendor.registers_option
+        size = f" __attribute__((reqd_work_group_size({self.group_size}, 1, 1)))" if declares_size else ""
+        return f"__kernel{size}\nvoid {self.name}{self._definition}"
 
     @property
     def arguments(self) -> list[Argument]:

@@ -20,5 +20,6 @@ CORES = {"direct": direct.multiply, "shared": shared.multiply, "tensor": tensor.
 def generate(step: Step, target: Target, tile: Tile | None) -> list[Kernel]:
     tile = tile or ranked_tiles(problem_of(step, target), target)[0]
     kernel = Kernel(f"{step.node.kind}_{tile.label}", step, target)
+    kernel.registers = tile.registers
     CORES[tile.core](Product(kernel, tile))
     return [*(windows.depthwise(step.feeder, target) if step.feeder and not tile.fused else ()), kernel]

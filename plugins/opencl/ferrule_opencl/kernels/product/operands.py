@@ -102,11 +102,16 @@ class Product:
         else:
             self.left = left.in_memory(kernel, self.batch)
 
-    def left_row(self, row_in_block: str) -> left.Place:
-        """Rows past the end repeat the last one. Their results are not stored."""
+    def _row(self, row_in_block: str) -> str:
+        """Rows past the end repeat the last one, and store the same results again.
+
+        A branch around each store would make the loads of residuals wait for one another.
+        """
         row = f"{self.first_row} + {row_in_block}"
-        whole = divides(self.tile.block_rows, self.rows)
-        return self.left.row(self.kernel.index(row if whole else f"min({row}, {self.rows - 1})"))
+        return self.kernel.index(row if divides(self.tile.block_rows, self.rows) else f"min({row}, {self.rows - 1})")
+
+    def left_row(self, row_in_block: str) -> left.Place:
+        return self.left.row(self._row(row_in_block))
 
     def in_depth(self, position: str, stride: int, width: int) -> tuple[str, str | None]:
         """For a loop that takes `stride` of the depth at a time: a position that exists, and whether this one does."""
@@ -181,15 +186,12 @@ class Product:
                 self._store(total, *place(kernel.index(f"{first} + {number}")))
 
     def _store(self, vector: str, row_in_block: str, column_in_block: str) -> None:
-        kernel, tile = self.kernel, self.tile
-        row = kernel.index(f"{self.first_row} + {row_in_block}")
+        kernel, row = self.kernel, self._row(row_in_block)
         first_column = kernel.index(f"{self.first_column} + {column_in_block}")
-        elements = lanes(vector, 4)
+        elements, whole = lanes(vector, 4), divides(self.tile.block_columns, self.columns)
         for lane, run in enumerate([elements] if divides(4, self.columns) else [[e] for e in elements]):
             column = f"{first_column} + {lane}"
-            exists = [] if divides(tile.block_rows, self.rows) else [f"{row} < {self.rows}"]
-            exists += [] if divides(tile.block_columns, self.columns) else [f"{column} < {self.columns}"]
-            with kernel.block(f"if ({' && '.join(exists)})" if exists else ""):
+            with kernel.block("" if whole else f"if ({column} < {self.columns})"):
                 if self.node.kind == "matmul":
                     index = offset_of((self.batch, row), (self.rows * self.columns, self.columns), column)
                 else:

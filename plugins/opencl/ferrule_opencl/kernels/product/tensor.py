@@ -24,7 +24,7 @@ PANEL = 32
 MMA = r"""
 #define MMA(c0, c1, c2, c3, a, b0, b1) { \
   float d0 = c0, d1 = c1, d2 = c2, d3 = c3; \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 " \
+  __asm__ volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 " \
       "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
       : "+f"(d0), "+f"(d1), "+f"(d2), "+f"(d3) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1)); \
   c0 = d0; c1 = d1; c2 = d2; c3 = d3; }

@@ -50,6 +50,7 @@ class Tile:
     unroll: int
     #: Whether the kernel computes the depthwise convolution before it.
     fused: bool = False
+    registers: int = 128
 
     @property
     def block_rows(self) -> int:
@@ -65,7 +66,7 @@ class Tile:
 
     @property
     def label(self) -> str:
-        shape = f"{self.rows}x{self.columns}_{self.down}x{self.across}x{self.slices}_u{self.unroll}"
+        shape = f"{self.rows}x{self.columns}_{self.down}x{self.across}x{self.slices}_u{self.unroll}_r{self.registers}"
         return f"{'depthwise_' if self.fused else ''}{self.core}_{shape}"
 
 
@@ -80,6 +81,8 @@ def ranked_tiles(problem: Problem, target: Target) -> list[Tile]:
         tiles = [*_direct_tiles(problem, target), *(_shared_tiles() if target.vendor.fast_local_memory else ())]
     if problem.feeder_taps and target.vendor.fast_local_memory:
         tiles += [replace(tile, fused=True) for tile in tiles if _can_fuse(problem, tile)]
+    if target.vendor.registers_option:
+        tiles = [replace(tile, registers=r) for tile in tiles for r in _register_grants(tile)]
     fitting = [tile for tile in tiles if _fits(problem, tile, target)]
     return sorted(fitting, key=lambda tile: _cycles(problem, tile, target))
 
@@ -115,7 +118,17 @@ def _tensor_tiles(problem: Problem) -> Iterator[Tile]:
     for (rows, columns), warps, across, down in itertools.product(shapes, (4, 8), (1, 2, 4), (1, 2, 4, 8)):
         slices = warps // (across * down)
         if slices and (slices == 1 or problem.depth > 16 * slices):
-            most = 1 if problem.width == 1 else 4 if rows + columns <= 48 else 2 if rows * columns <= 2048 else 1
+            most = (
+                2
+                if problem.width == 1 and rows <= 16
+                else 1
+                if problem.width == 1
+                else 5
+                if rows + columns <= 48
+                else 2
+                if rows * columns <= 2048
+                else 1
+            )
             unroll = _even_unroll(ceil_div(problem.depth, 32 * slices), most)
             yield Tile("tensor", rows, columns, down, across, slices, unroll)
 
@@ -123,6 +136,11 @@ def _tensor_tiles(problem: Problem) -> Iterator[Tile]:
 def _even_unroll(steps: int, most: int) -> int:
     """The least unrolling that takes as few trips as `most` would."""
     return ceil_div(steps, ceil_div(steps, most))
+
+
+def _register_grants(tile: Tile) -> tuple[int, ...]:
+    sums = tile.rows * tile.columns // (WARP if tile.core == "tensor" else 1)
+    return (255,) if sums > 64 else (128, 255) if sums == 64 or tile.fused or tile.core == "tensor" else (128,)
 
 
 def _can_fuse(problem: Problem, tile: Tile) -> bool:
@@ -162,13 +180,13 @@ def _cycles(problem: Problem, tile: Tile, target: Target) -> float:
         + 0.3 * (arithmetic + loads + traffic)
         + (tile.slices > 1) * tile.slices * tile.block_rows * tile.block_columns / 12
     )
-    waits = ceil_div(per_unit * tile.group_size, 512) * (trips + 2) * 500
+    waits = ceil_div(per_unit * tile.group_size, 65536 // tile.registers) * (trips + 2) * 500
     feeder = 0.0
     if problem.feeder_taps:
         each = problem.depth * problem.feeder_taps / 12
         feeder = (
             per_unit * tile.block_rows * each + 600 * tile.block_rows * problem.depth / 8 / tile.group_size
             if tile.fused
-            else 5000 + problem.rows * each / 2 / target.compute_units
+            else 9000 + problem.rows * each / 2 / target.compute_units
         )
     return max(busy, waits) + 0.5 * min(busy, waits) + feeder
