@@ -160,3 +160,20 @@ def test_dynamic_quantisation_gives_one_node_for_product_scale_and_bias():
     assert_same(session.run(inputs), oracle(data)(inputs))
     last = session._graphs()[0].nodes[-1]
     assert (last.kind, len(last.inputs), last.inputs[3].dtype) == ("quantized", 9, np.int8)
+
+
+@pytest.mark.parametrize(
+    ("size", "counts"),
+    [(1, {"conv": 3, "add": 1}), (3, {"conv": 2, "resize": 1, "concat": 1})],
+)
+def test_channels_that_are_the_same_at_every_pixel_become_a_bias(size, counts):
+    model = OnnxBuilder()
+    x = model.Conv(model.input("x", (2, 4, 5, 6)), random_floats(4, 4, 1, 1))
+    pooled = model.Resize(model.GlobalAveragePool(x), "", "", np.array([2, 4, 5, 6]), mode="linear")
+    y = model.Conv(model.Concat(pooled, x, axis=1), random_floats(3, 8, size, size), random_floats(3))
+    data, inputs = model.finish(y), {"x": random_floats(2, 4, 5, 6)}
+    session = ferrule.load(data, backend="reference")
+    assert_same(session.run(inputs), oracle(data)(inputs), 1e-5)
+    assert {
+        kind: count for kind, count in node_counts(session).items() if kind not in ("transpose", "reduce")
+    } == counts

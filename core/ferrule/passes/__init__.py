@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ferrule.graph.ir import Graph, needed_nodes
-from ferrule.passes import activations, affine, quantized, transformer
+from ferrule.passes import activations, affine, quantized, transformer, uniform
 from ferrule.passes.halves import widen_halves
 from ferrule.passes.rewriter import rewrite
 
@@ -15,6 +15,6 @@ def optimise(graph: Graph) -> Graph:
         for rules in (quantized.INTEGER_OUTPUT_RULES, quantized.FLOAT_OUTPUT_RULES):
             graph = rewrite(graph, rules, folds_dequantize=False)
     # Patterns come before folding, which would hide their constants in weights.
-    for rules in (activations.RULES, transformer.RULES, affine.RULES):
+    for rules in (activations.RULES, transformer.RULES, affine.RULES, uniform.RULES):
         graph = rewrite(graph, rules)
     return graph
