@@ -15,8 +15,14 @@ struct program {
     word words[];
 };
 
-// Gives 0, or 1 after filling `fault`. `times` is NULL, or receives each step's nanoseconds.
-EXPORT int ferrule_replay(struct pool *pool, struct program *program, char **bases, struct fault *fault, int64_t *times) {
+enum status { FINISHED, FAULTED, PAUSED };
+
+// Python handles signals only between calls, so a long run pauses this often, in nanoseconds.
+enum { PAUSE_AFTER = 100000000 };
+
+// Runs from step `first` on. Unless it finishes, `fault->step` is the step that failed, or the one to go on from.
+// `times` is NULL, or receives each step's nanoseconds.
+EXPORT int ferrule_replay(struct pool *pool, struct program *program, char **bases, word first, struct fault *fault, int64_t *times) {
     const struct link *links = (const struct link *)(program->words + program->step_words);
     for (word i = 0; i < program->links; i++)
         program->words[links[i].position] = (word)((uintptr_t)bases[links[i].base] + (uintptr_t)links[i].offset);
@@ -24,12 +30,18 @@ EXPORT int ferrule_replay(struct pool *pool, struct program *program, char **bas
     struct job job = {.scratch = bases[0] + program->scratch_offset, .scratch_stride = program->scratch_stride, .fault = fault};
     const word *next = program->words;
     fault->step = -1;
-    for (; job.number < program->steps; job.number++, next += job.step->length) {
+    for (int64_t start = nanoseconds(), before = start; job.number < program->steps; job.number++, next += job.step->length) {
         job.step = (const struct step *)next;
-        int64_t start = times ? nanoseconds() : 0;
+        if (job.number < first) continue;
+        if (before - start > PAUSE_AFTER) {
+            fault->step = job.number;
+            return PAUSED;
+        }
         pool_run(pool, &job);
-        if (times) times[job.number] = nanoseconds() - start;
-        if (fault->step >= 0) return 1;
+        if (fault->step >= 0) return FAULTED;
+        int64_t after = nanoseconds();
+        if (times) times[job.number] = after - before;
+        before = after;
     }
-    return 0;
+    return FINISHED;
 }

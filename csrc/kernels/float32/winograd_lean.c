@@ -8,13 +8,13 @@
 enum { TILE = 4, SIDE = 6, POINTS = SIDE * SIDE, GROUP = 4, POINT_FLOATS = GROUP * LANES };
 
 // Three taps as a polynomial at one interpolation point. The factors that are left out are in `scales`.
-INLINE vfloat at_point(int point, vfloat first, vfloat second, vfloat third) {
+INLINE vfloat at_point(int point, vfloat first, vfloat second, vfloat third, vfloat four) {
     switch (point) {
     case 0: return first;
     case 1: return (first + third) + second;
     case 2: return (first + third) - second;
-    case 3: return multiply_add(third, splat(4), first) + (second + second);
-    case 4: return multiply_add(third, splat(4), first) - (second + second);
+    case 3: return multiply_add(third, four, first) + (second + second);
+    case 4: return multiply_add(third, four, first) - (second + second);
     default: return third;
     }
 }
@@ -23,14 +23,15 @@ static const float scales[SIDE] = {1.0f / 4, -1.0f / 6, -1.0f / 6, 1.0f / 24, 1.
 
 // Adds one vector of input channels to one column of points.
 INLINE void accumulate(int column, const float *taps, const float *patches, float *totals, uintptr_t upcoming, word step) {
+    const vfloat four = in_register(splat(4));  // Loads, not arithmetic, limit this loop.
     vfloat sums[SIDE * GROUP];
     UNROLL for (int i = 0; i < SIDE * GROUP; i++) sums[i] = load(totals + i * LANES);
     _Pragma("GCC unroll 1") for (int channel = 0; channel < LANES; channel++, taps += 9 * LANES, patches++) {
         vfloat rows[3];
         UNROLL for (int i = 0; i < 3; i++)
-            rows[i] = at_point(column, load(taps + 3 * i * LANES), load(taps + (3 * i + 1) * LANES), load(taps + (3 * i + 2) * LANES));
+            rows[i] = at_point(column, load(taps + 3 * i * LANES), load(taps + (3 * i + 1) * LANES), load(taps + (3 * i + 2) * LANES), four);
         UNROLL for (int i = 0; i < SIDE; i++) {
-            vfloat weight = in_register(at_point(i, rows[0], rows[1], rows[2]));
+            vfloat weight = in_register(at_point(i, rows[0], rows[1], rows[2], four));
             UNROLL for (int j = i * GROUP; j < (i + 1) * GROUP; j++) sums[j] = multiply_add(weight, splat(patches[j * LANES]), sums[j]);
         }
         UNROLL for (int i = 0; i < 2; i++, upcoming += (uintptr_t)step) __builtin_prefetch((const void *)upcoming, 0, 2);

@@ -22,7 +22,7 @@ _RUNTIME_FUNCTIONS = {
     "ferrule_supports": "int (*)(char *)",
     "ferrule_pool_open": "void *(*)(int, int)",
     "ferrule_pool_close": "void (*)(void *)",
-    "ferrule_replay": "int (*)(void *, void *, void *, void *, void *)",
+    "ferrule_replay": "int (*)(void *, void *, void *, intptr_t, void *, void *)",
 }
 _KERNEL_FUNCTIONS = {
     "ferrule_kernel": "intptr_t (*)(char *)",

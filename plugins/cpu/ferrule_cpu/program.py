@@ -15,6 +15,8 @@ from ferrule_cpu.plan import Plan
 if TYPE_CHECKING:
     from ferrule_cpu.device import CpuDevice
 
+_FAULTED, _PAUSED = 1, 2
+
 
 def place_buffers(plan: Plan) -> tuple[dict[Value, int], int]:
     """An offset in the arena for each buffer, and the arena's size."""
@@ -49,7 +51,10 @@ class CpuProgram(Program):
         if device.arena.nbytes < self.arena_bytes:
             device.arena.reserve(self.arena_bytes)
         bases[0 : len(bases)] = [device.arena.pointer, *map(ffi.from_buffer, inputs), *map(ffi.from_buffer, outputs)]
-        if self._replay(device.pool, self._words, bases, self._fault, times):
+        first = 0
+        while (status := self._replay(device.pool, self._words, bases, first, self._fault, times)) == _PAUSED:
+            first = self._fault[0]
+        if status == _FAULTED:
             step, index, size = self._fault
             names = ", ".join(map(repr, self.labels[step].names))
             raise InputError(f"Index {index} is out of range for an axis of size {size}, in node {names}.")

@@ -18,6 +18,8 @@ MOST_LAYERS = 16
 
 #: A band of a chain has at least this many pixels, which is enough for its tiles to be full.
 _BAND_PIXELS = 48
+#: With fewer pixels than this for each thread, threads share out channels instead.
+_THREAD_PIXELS = 20
 
 
 class Window(NamedTuple):
@@ -120,7 +122,7 @@ def run_layer(plan: Plan, layer: Layer, x: Image, y: Image) -> None:
         vectors = max(1, channels // plan.lanes)
         tasks = min(plan.threads, plan.tasks(batch * height * vectors, 2 * width * layer.depth))
         # On a small image the products on either side share out channels, and a thread should read what it wrote.
-        by_channel = batch * height * width < channels or batch * height < tasks
+        by_channel = batch * height * width < _THREAD_PIXELS * tasks or batch * height < tasks
         down, across = (1, min(tasks, vectors)) if by_channel and layer.kind != "spread" else (tasks, 1)
     plan.step("layers", down * across, (), (1, batch, height, across, 0), layer.scratch(band))
     plan.extend([x.pointer], (*x.shape[1:], *x.strides, 0, 0))

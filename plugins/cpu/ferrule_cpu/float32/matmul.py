@@ -14,6 +14,7 @@ from ferrule_cpu.plan import Plan, Pointer
 
 #: Vector multiply-adds that pay for handing work to another thread.
 _TASK_WORK = 8192
+_SHARED_ROWS_COST = 1.15
 #: With `memory="low"`, weights of this many bytes are packed again in each run, and no packed copy is kept.
 _WORTH_SAVING = 256 * 1024
 
@@ -43,7 +44,8 @@ def _best_grid(threads: int, rows: int, row_size: int, columns: int, panel: int)
             min((i + 1) * panels // across * panel, columns) - i * panels // across * panel for i in range(across)
         )
         # Besides its arithmetic, each thread fetches its rows of one matrix and its columns of the other.
-        return (height + 6) * (width + 8)
+        # Threads that share rows also pass them between their caches, in this step and the next.
+        return (height + 6) * (width + 8) * (1 if across == 1 else _SHARED_ROWS_COST)
 
     across = min(range(1, min(threads, panels) + 1), key=cost)
     return min(threads // across, rows), across

@@ -25,7 +25,7 @@ _FETCH_COST = 0.9
 _STREAM_COST = 0.3
 #: The lean kernel takes tiles in groups, and its multiplications are dearer by the transform of the weights.
 _LEAN_GROUP = 4
-_LEAN_COST = 1.25
+_LEAN_COST = 1.7
 #: Tiles at a time.
 _SMALL_BLOCK = 8
 _LARGE_BLOCK = 16
