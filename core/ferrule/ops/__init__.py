@@ -69,7 +69,7 @@ from ferrule.ops.movement import (
     take_along_axis,
     tile,
 )
-from ferrule.ops.quantization import centered, dequantize, quantize
+from ferrule.ops.quantization import centered, dequantize, dynamic_quantize, quantize
 from ferrule.ops.tensor import Tensor, elementwise, node, tensor
 
 

@@ -1,4 +1,4 @@
-"""`quantize`, `dequantize`, and `quantized`, which holds an integer operator whole."""
+"""`quantize`, `dequantize`, `dynamic_quantize`, and `quantized`, which holds an integer operator whole."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ from ferrule.graph.dtypes import FLOAT32, INT32, bounds, is_float
 from ferrule.graph.ir import Attrs, Node, Value
 from ferrule.kinds.base import KINDS, Result, Values, check, check_broadcasts_to, common_dtype, with_size
 from ferrule.ops.activations import clip as clip_to
+from ferrule.ops.arithmetic import equal, maximum, minimum, reduce, where
 from ferrule.ops.composites import Composite
 from ferrule.ops.tensor import Tensor, elementwise, node, tensor
 
 T = TypeVar("T")
+UINT8 = np.dtype(np.uint8)
 
 
 class Quantize(Composite):
@@ -52,6 +54,26 @@ class Dequantize(Composite):
         if zero_point.data is None or zero_point.data.any():
             steps = steps - zero_point.astype(scale.dtype)
         return steps * scale
+
+
+class DynamicQuantize(Composite):
+    name = "dynamic_quantize"
+
+    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+        return [(UINT8, inputs[0].shape), (self.float_dtype(inputs), ()), (UINT8, ())]
+
+    def expand(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        low = minimum(reduce("min", x, keepdims=False), 0)
+        high = maximum(reduce("max", x, keepdims=False), 0)
+        scale = where(equal(low, high), 1, (high - low) / 255)
+        zero_point = quantize(-low, scale, tensor(0, UINT8))
+        return quantize(x, scale, zero_point), scale, zero_point
+
+
+def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """To uint8, on the grid that spans x and 0. Gives the integers, the scale and the zero point."""
+    q, scale, zero_point = current().emit("dynamic_quantize", [x.stored], {})
+    return Tensor(q, x.order), Tensor(scale), Tensor(zero_point)
 
 
 def _convert(kind: str, x: Tensor, scale: Tensor, zero_point: Tensor, axis: int | None) -> Tensor:

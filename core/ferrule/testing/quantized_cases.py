@@ -102,6 +102,7 @@ def _saturating_matmul(q: Tensor) -> Tensor:
 _RUN_TIME_GRID = floats(low=0.01, high=0.02), bytes_of(np.uint8)
 case("quantized-run-time-scales", _dynamic_matmul, bytes_of(np.uint8, 2, 7, 70), *_RUN_TIME_GRID)
 case("quantized-extreme-products", _saturating_matmul, exactly(np.full((2, 64), 255), np.uint8))
+case("dynamic-quantize", ops.dynamic_quantize, floats(3, 23), steps=1)
 case("quantize-run-time-scales", ops.quantize, floats(3, 23), *_RUN_TIME_GRID, steps=1)
 case(
     "dequantize-per-axis", partial(ops.dequantize, axis=1), bytes_of(np.int8, 2, 3, 5), floats(3), bytes_of(np.int8, 3)

@@ -1,4 +1,4 @@
-// The largest or smallest of long runs of float32, which dynamic quantisation asks for before every layer.
+// The largest or smallest of long runs of float32.
 #include "../vector.h"
 
 enum { STRIDE = 4 * LANES };

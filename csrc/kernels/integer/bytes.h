@@ -48,8 +48,9 @@ INLINE void store_bytes(uint8_t *to, vbyte value, word count) {
 #if defined(__AVX512F__)
     _mm512_mask_storeu_epi8(to, ~0ull >> (BYTE_LANES - count), (__m512i)value);
 #else
+    if (count == BYTE_LANES) return (void)memcpy(to, &value, BYTE_LANES);
     const uint8_t *from = (const uint8_t *)&value;
-    UNROLL for (word piece = BYTE_LANES; piece; piece /= 2)
+    UNROLL for (word piece = BYTE_LANES / 2; piece; piece /= 2)
         if (count & piece) memcpy(to, from, (size_t)piece), to += piece, from += piece;
 #endif
 }
@@ -151,4 +152,19 @@ INLINE vbyte narrow(const struct rounding *to, vfloat a, vfloat b, vfloat c, vfl
 #endif
     return (packed + (uint8_t)to->zero[0]) ^ to->flip;
 #endif
+}
+
+// `zero` is the zero point as it is stored.
+INLINE void quantize_floats(uint8_t *y, const float *x, word count, float scale, uint8_t zero, word flip) {
+    const struct rounding rounding = rounding_to(&(struct grid){zero ^ flip, 0, UINT8_MAX, flip});
+    word i = 0;
+    vfloat steps[4];
+    for (; i + BYTE_LANES <= count; i += BYTE_LANES) {
+        UNROLL for (int v = 0; v < 4; v++) steps[v] = load(x + i + v * LANES) / scale;
+        store_bytes(y + i, narrow(&rounding, steps[0], steps[1], steps[2], steps[3]), BYTE_LANES);
+    }
+    for (; i < count; i += LANES) {
+        steps[0] = load_upto(x + i, count - i) / scale;
+        store_bytes(y + i, narrow(&rounding, steps[0], steps[0], steps[0], steps[0]), min_word(count - i, LANES));
+    }
 }

@@ -35,10 +35,16 @@ INLINE vint load_weights(const int8_t *from) {
 INLINE vint dot_shared(vint sums, const input *inputs, vint weights) {
     int32_t shared;
     memcpy(&shared, inputs, sizeof shared);
-#if DEPTH == 2 && defined(__ARM_NEON)
+#if defined(__aarch64__) && DEPTH == 4
+    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums) : "w"(weights), "w"(word_float(shared)));
+    return sums;
+#elif defined(__aarch64__)
+    __asm__("smlal %0.4s, %1.4h, %2.h[0]\n\tsmlal2 %0.4s, %1.8h, %2.h[1]" : "+&w"(sums) : "w"(unzipped(weights)), "x"(word_float(shared)));
+    return sums;
+#elif defined(__ARM_NEON)
     int16x4_t pair = (int16x4_t)vdup_n_s32(shared);
-    int32x4_t half = vmlal_lane_s16((int32x4_t)sums, vmovn_s32((int32x4_t)weights), pair, 0);
-    return (vint)vmlal_lane_s16(half, vshrn_n_s32((int32x4_t)weights, 16), pair, 1);
+    int32x4_t half = vmlal_lane_s16((int32x4_t)sums, vget_low_s16(unzipped(weights)), pair, 0);
+    return (vint)vmlal_lane_s16(half, vget_high_s16(unzipped(weights)), pair, 1);
 #else
     return dot(sums, splat_int(shared), weights);
 #endif

@@ -31,6 +31,17 @@ INLINE uint8_t input_flip(word flip) {
     return (uint8_t)flip;
 }
 
+#if defined(__ARM_NEON)
+// The first halves of all lanes, then the second halves.
+INLINE int16x8_t unzipped(vint pairs) {
+#if defined(__aarch64__)
+    return (int16x8_t)vqtbl1q_u8((uint8x16_t)pairs, (uint8x16_t){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15});
+#else
+    return vcombine_s16(vmovn_s32((int32x4_t)pairs), vshrn_n_s32((int32x4_t)pairs, 16));
+#endif
+}
+#endif
+
 // Assembly lets these instructions be used in a library that must load without them. It also keeps sums in place,
 // where GCC would copy or spill them.
 INLINE vint dot(vint sums, vint inputs, vint weights) {
@@ -46,9 +57,8 @@ INLINE vint dot(vint sums, vint inputs, vint weights) {
 #elif defined(X86)
     sums += (vint)X86(madd_epi16)((xint)inputs, (xint)weights);
 #elif defined(__ARM_NEON)
-    int16x4_t firsts = vmovn_s32((int32x4_t)inputs), seconds = vshrn_n_s32((int32x4_t)inputs, 16);
-    int32x4_t half = vmlal_s16((int32x4_t)sums, firsts, vmovn_s32((int32x4_t)weights));
-    sums = (vint)vmlal_s16(half, seconds, vshrn_n_s32((int32x4_t)weights, 16));
+    int16x8_t a = unzipped(inputs), b = unzipped(weights);
+    sums = (vint)vmlal_s16(vmlal_s16((int32x4_t)sums, vget_low_s16(a), vget_low_s16(b)), vget_high_s16(a), vget_high_s16(b));
 #else
     sums += (inputs & 0xffff) * ((weights << 16) >> 16) + (inputs >> 16) * (weights >> 16);
 #endif

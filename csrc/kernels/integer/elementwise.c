@@ -31,18 +31,7 @@ QUANTIZE(uint16, 0, UINT16_MAX)
 
 // For one scale and one zero point.
 INLINE void quantize_evenly(word count, uint8 *y, const void *const *operands, word flip) {
-    const float *x = operands[0], scale = *(const float *)operands[1];
-    const struct rounding rounding = rounding_to(&(struct grid){*(const uint8 *)operands[2] ^ flip, 0, UINT8_MAX, flip});
-    word i = 0;
-    vfloat steps[4];
-    for (; i + BYTE_LANES <= count; i += BYTE_LANES) {
-        UNROLL for (int v = 0; v < 4; v++) steps[v] = load(x + i + v * LANES) / scale;
-        store_bytes(y + i, narrow(&rounding, steps[0], steps[1], steps[2], steps[3]), BYTE_LANES);
-    }
-    for (; i < count; i += LANES) {
-        steps[0] = load_upto(x + i, count - i) / scale;
-        store_bytes(y + i, narrow(&rounding, steps[0], steps[0], steps[0], steps[0]), min_word(count - i, LANES));
-    }
+    quantize_floats(y, operands[0], count, *(const float *)operands[1], *(const uint8 *)operands[2], flip);
 }
 
 ROW_FUNCTION(quantize_evenly_uint8) { quantize_evenly(count, results, operands, 0); }

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.cpu.general.nodes import check, draw
+from tests.cpu.general.nodes import check, draw, make_node, run_node
 from tests.cpu.integer.operands import check_quantized, operand
 
 
@@ -24,3 +24,17 @@ def test_arithmetic(device, rng, op):
 def test_functions_of_one_operand(device, rng, attrs):
     for size in (1, 15, 16, 63, 65, 700):
         check_quantized(device, rng, "map", [operand(rng, (2, size))], attrs)
+
+
+def test_dynamic_quantize(device, rng):
+    for size in [*range(1, 70), 1000]:
+        x = draw(rng, (size,), "float32")
+        for values in (x, np.abs(x), -np.abs(x), x * 0):
+            check(device, "dynamic_quantize", [values])
+
+
+def test_a_nan_reaches_a_dynamic_scale(device, rng):
+    for place in range(0, 200, 13):
+        x = draw(rng, (200,), "float32")
+        x[place] = np.nan
+        assert np.isnan(run_node(device, make_node("dynamic_quantize", [x], {}), [x])[1])

@@ -1,4 +1,4 @@
-"""`quantize`, `dequantize`, and quantised `map`s."""
+"""`quantize`, `dequantize`, `dynamic_quantize`, and quantised `map`s."""
 
 from __future__ import annotations
 
@@ -20,6 +20,15 @@ def lower_conversion(plan: Plan, node: Node) -> None:
     is_even = node.output.dtype in FLIPS and scale.size == zero_point.size == 1
     function = f"{'quantize_evenly' if is_even else node.kind}_{STORED[zero_point.dtype]}"
     map_rows(plan, function, node.inputs, node.output, 2)
+
+
+@lowers("dynamic_quantize", when=lambda node: node.inputs[0].dtype == FLOAT32)
+def lower_dynamic_quantize(plan: Plan, node: Node) -> None:
+    (x,) = node.inputs
+    tasks = min(plan.tasks(x.size // 2), plan.threads)
+    ranges = plan.temporary(8 * tasks)
+    plan.step("find_range", tasks, [x, ranges], [x.size])
+    plan.step("quantize_to_range", tasks, [x, ranges, *node.outputs], [x.size])
 
 
 def _is_map(node: Node, operands: int) -> bool:

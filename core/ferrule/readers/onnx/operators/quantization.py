@@ -76,11 +76,7 @@ def dequantize_linear(
 
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low = ops.minimum(ops.reduce("min", x, keepdims=False), 0)
-    high = ops.maximum(ops.reduce("max", x, keepdims=False), 0)
-    scale = ops.where(ops.equal(low, high), 1, (high - low) / 255)
-    zero_point = ops.quantize(-low, scale, ops.tensor(0, np.uint8))
-    return ops.quantize(x, scale, zero_point), scale, zero_point
+    return ops.dynamic_quantize(x)
 
 
 def per_row(parameter: Tensor) -> Tensor:
