@@ -29,7 +29,7 @@ static struct image padded_copy(const struct image *x, struct span rows, struct 
 static bool is_pointwise(const struct layer *layer, const struct band *band) {
     return layer->down.size == 1 && layer->across.size == 1 && layer->down.stride == 1 && layer->across.stride == 1 &&
            !layer->down.before && !layer->across.before && band->x.height == band->y.height && band->x.width == band->y.width &&
-           layer->groups == 1 && band->x.channel_stride == 1 && band->y.row_stride == band->y.width * band->y.pitch;
+           layer->groups == 1 && band->x.channel_stride == 1;
 }
 
 void dense_band(const struct layer *layer, const struct band *band) {
@@ -46,15 +46,17 @@ void dense_band(const struct layer *layer, const struct band *band) {
         .distant = !y->ring && y->image_stride * (word)sizeof(float) > cache_bytes / 2,
     };
     const struct span panels = part_of(divide_up(product.n, product.panel), band->part, band->parts);
+    // The phases of a dilation or of a transposed convolution have gaps between their rows, so each is its own product.
+    const bool has_gaps = band->row_pixels != y->width || y->row_stride != y->width * y->pitch;
 
     if (is_pointwise(layer, band)) {
         for (word top = band->rows.begin, ring = band->x.ring, end; top < band->rows.end; top = end) {
-            end = ring ? min_word(band->rows.end, (top / ring + 1) * ring) : band->rows.end;
+            end = has_gaps ? top + 1 : ring ? min_word(band->rows.end, (top / ring + 1) * ring) : band->rows.end;
             product.a = row_of(&band->x, top);
             product.a_pitch = band->x.pitch;
             product.c = row_of(y, top);
             product.m = (end - top) * y->width;
-            product.row = band->first_pixel + top * y->width;
+            product.row = pixel_of(band, top);
             multiply(&product, panels);
         }
         return;
@@ -76,8 +78,7 @@ void dense_band(const struct layer *layer, const struct band *band) {
     for (word i = 0; i < height; i++)
         for (word j = 0; j < y->width; j++) pixels[i * y->width + j] = x.data + i * down->stride * x.row_stride + j * across->stride * x.pitch;
 
-    // The rows of a transposed convolution's phase have gaps between them, so each is a product of its own.
-    const word together = y->row_stride == y->width * y->pitch ? height : 1;
+    const word together = has_gaps ? 1 : height;
     product.offsets = offsets;
     product.m = together * y->width;
     for (word group = 0; group < layer->groups; group++) {
@@ -91,7 +92,7 @@ void dense_band(const struct layer *layer, const struct band *band) {
         for (word i = 0; i < height; i += together) {
             product.rows = pixels + i * y->width;
             product.c = row_of(y, band->rows.begin + i) + product.column;
-            product.row = band->first_pixel + (band->rows.begin + i) * y->width;
+            product.row = pixel_of(band, band->rows.begin + i);
             multiply(&product, panels);
         }
     }
@@ -118,6 +119,6 @@ void spread_band(const struct layer *layer, const struct band *band) {
             .epilogue = &in_registers,
         };
         multiply(&product, (struct span){0, divide_up(columns, layer->panel)});
-        finish_block(&layer->epilogue, product.c, y->pitch, y->width, y->channels, band->first_pixel + row * y->width, 0);
+        finish_block(&layer->epilogue, product.c, y->pitch, y->width, y->channels, pixel_of(band, row), 0);
     }
 }

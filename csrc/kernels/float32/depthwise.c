@@ -135,6 +135,6 @@ void depthwise_band(const struct layer *layer, const struct band *band) {
         if (by_runs) row_by_runs(layer, band, top);
         else row_by_pixels(layer, band, top);
         finish_block(&layer->epilogue, row_of(&band->y, top) + channels.begin, band->y.pitch, band->y.width,
-                     channels.end - channels.begin, band->first_pixel + top * band->y.width, channels.begin);
+                     channels.end - channels.begin, pixel_of(band, top), channels.begin);
     }
 }

@@ -33,13 +33,15 @@ struct band {
     struct image x, y;  // Of one image of the batch.
     struct span rows;
     word part, parts;  // Which share of the channels.
-    word first_pixel;  // The place of this image in what the epilogue sees.
+    word first_pixel, row_pixels;  // In what the epilogue sees: where this image starts, and how far apart its rows are.
     void *scratch;
 };
 
 INLINE float *row_of(const struct image *image, word row) {
     return image->data + (image->ring ? row % image->ring : row) * image->row_stride;
 }
+
+INLINE word pixel_of(const struct band *band, word row) { return band->first_pixel + row * band->row_pixels; }
 
 // The input positions, padding included, that a run of outputs reads.
 INLINE struct span reach(const struct window *window, struct span outputs) {

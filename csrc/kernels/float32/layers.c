@@ -8,6 +8,9 @@ enum { MOST_LAYERS = 16 };
 struct layers {
     word count;
     word batch, height;  // Of the result.
+    // With a vertical dilation, rows that are that far apart form an image of their own, whose rings are that much
+    // smaller. The layers' windows are given for such an image.
+    word phases;
     word column_parts;   // The tasks are a grid of this width. It is 1 for a chain.
     word work_offset;    // Of the scratch memory that the rings leave free, in floats.
     struct image input;
@@ -27,9 +30,17 @@ struct cursor {
     word done;
 };
 
-static struct image image_at(const struct image *image, word index, float *scratch) {
+static word phase_height(word height, word phase, word phases) { return divide_up(height - phase, phases); }
+
+static struct image image_at(const struct image *image, word index, word phase, word phases, float *scratch) {
     struct image one = *image;
-    one.data = image->ring ? scratch + image->ring_offset : image->data + index * image->image_stride;
+    one.height = phase_height(image->height, phase, phases);
+    if (image->ring) {
+        one.data = scratch + image->ring_offset;
+    } else {
+        one.data += index * image->image_stride + phase * image->row_stride;
+        one.row_stride *= phases;
+    }
     return one;
 }
 
@@ -55,16 +66,17 @@ static void produce(struct cursor *cursors, word index, struct span rows) {
     }
 }
 
-static void run_image(const struct layers *args, const struct task *task, word image, struct span rows) {
+static void run_image(const struct layers *args, const struct task *task, word image, word phase, struct span rows) {
     struct cursor cursors[MOST_LAYERS];
     const struct stage *stage = (const struct stage *)(args + 1);
     for (word i = 0; i < args->count; i++) {
         struct band band = {
-            .x = i ? cursors[i - 1].band.y : image_at(&args->input, image, task->scratch),
-            .y = image_at(&stage->output, image, task->scratch),
+            .x = i ? cursors[i - 1].band.y : image_at(&args->input, image, phase, args->phases, task->scratch),
+            .y = image_at(&stage->output, image, phase, args->phases, task->scratch),
             .part = task->index / (task->count / args->column_parts),
             .parts = args->column_parts,
-            .first_pixel = image * stage->output.height * stage->output.width,
+            .first_pixel = (image * stage->output.height + phase) * stage->output.width,
+            .row_pixels = args->phases * stage->output.width,
             .scratch = (float *)task->scratch + args->work_offset,
         };
         cursors[i] = (struct cursor){stage, band, 0};
@@ -77,7 +89,9 @@ KERNEL(layers, struct layers) {
     word down = task->count / args->column_parts;
     struct span rows = part_of(args->batch * args->height, task->index % down, down);
     for (word image = rows.begin / args->height; image * args->height < rows.end; image++) {
-        word first = image * args->height;
-        run_image(args, task, image, (struct span){rows.begin - first, rows.end - first});
+        for (word phase = 0, first = image * args->height; phase < args->phases; phase++) {
+            run_image(args, task, image, phase, (struct span){rows.begin - first, rows.end - first});
+            first += phase_height(args->height, phase, args->phases);
+        }
     }
 }

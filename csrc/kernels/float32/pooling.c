@@ -45,6 +45,6 @@ void pool_band(const struct layer *layer, const struct band *band) {
         if (layer->kind == MAX_POOL) pool_row(true, layer, band, top, channels);
         else pool_row(false, layer, band, top, channels);
         finish_block(&layer->epilogue, row_of(&band->y, top) + channels.begin, band->y.pitch, band->y.width,
-                     channels.end - channels.begin, band->first_pixel + top * band->y.width, channels.begin);
+                     channels.end - channels.begin, pixel_of(band, top), channels.begin);
     }
 }

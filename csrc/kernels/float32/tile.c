@@ -54,7 +54,8 @@ INLINE void multiply_tiles(int height, int vectors, bool half, bool gathered, co
                 vfloat value = splat(a[i][at]);
                 UNROLL for (int j = 0; j < whole; j++) sums[i * vectors + j] = multiply_add(value, weights[j], sums[i * vectors + j]);
 #if HAS_HALVES
-                if (half) halves[i] = _mm256_fmadd_ps(_mm512_castps512_ps256(value), _mm256_loadu_ps(b + whole * LANES), halves[i]);
+                __m256 narrow = whole ? _mm512_castps512_ps256(value) : _mm256_set1_ps(a[i][at]);
+                if (half) halves[i] = _mm256_fmadd_ps(narrow, _mm256_loadu_ps(b + whole * LANES), halves[i]);
 #endif
             }
             __builtin_prefetch((const void *)upcoming, 0, 2);

@@ -144,6 +144,16 @@ def test_random_chains(device, monkeypatch):
         assert net.check(device, y, tolerance=1e-5) == ["layers"]
 
 
+@pytest.mark.parametrize(("height", "dilation"), [(1, 2), (3, 4), (16, 2), (33, 4)])
+def test_dilated_chains_run_phase_by_phase(device, height, dilation, monkeypatch):
+    monkeypatch.setattr(layers, "_pays_to_chain", lambda plan, chain: True)
+    net = Net()
+    x = net.tensor([2, height, 11, 6])
+    y = net.depthwise(net.add("map", net.conv(x, 20), **RELU6), dilation=dilation)
+    y = net.conv(net.add("map", y, net.tensor(y.shape), op="mul"), 9, 3, dilation=dilation)
+    assert net.check(device, net.add("map", net.conv(y, 6), x, op="add")) == ["layers"]
+
+
 def test_a_large_inverted_residual_is_one_step(device):
     net = Net()
     x = net.tensor([1, 112, 64, 16])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,9 +17,14 @@ LAYER_KINDS = {"dense": 0, "depthwise": 1, "max": 2, "average": 3, "spread": 4}
 MOST_LAYERS = 16
 
 #: A band of a chain has at least this many pixels, which is enough for its tiles to be full.
-_BAND_PIXELS = 48
+_BAND_PIXELS = 32
 #: With fewer pixels than this for each thread, threads share out channels instead.
 _THREAD_PIXELS = 20
+#: The share of the cache that a chain's rings and weights may fill, and the share above which a tensor leaves it.
+_HELD_SHARE = 5 / 8
+_SPILLED_SHARE = 1 / 3
+#: What it costs to write a vector beyond the cache and read it back, in multiply-adds.
+_TRAFFIC_COST = 8
 
 
 class Window(NamedTuple):
@@ -124,12 +129,28 @@ def run_layer(plan: Plan, layer: Layer, x: Image, y: Image) -> None:
         # On a small image the products on either side share out channels, and a thread should read what it wrote.
         by_channel = batch * height * width < _THREAD_PIXELS * tasks or batch * height < tasks
         down, across = (1, min(tasks, vectors)) if by_channel and layer.kind != "spread" else (tasks, 1)
-    plan.step("layers", down * across, (), (1, batch, height, across, 0), layer.scratch(band))
+    plan.step("layers", down * across, (), (1, batch, height, 1, across, 0), layer.scratch(band))
     plan.extend([x.pointer], (*x.shape[1:], *x.strides, 0, 0))
     _add_stage(plan, layer, y, band)
 
 
+def _in_phases(layers: Sequence[Layer]) -> tuple[int, Sequence[Layer]]:
+    """A vertical dilation that all of a chain's windows share, and the layers as they act on one of its phases."""
+    phases = max(layer.down.dilation for layer in layers)
+    if phases == 1:
+        return 1, layers
+    for layer in layers:
+        size, stride, dilation, before = layer.down
+        shares_it = stride == 1 and (size == 1 or dilation == phases) and before % phases == 0
+        if not shares_it or layer.shape[1] != layer.x_shape[1] or layer.kind not in ("dense", "depthwise"):
+            return 1, layers
+    return phases, [
+        replace(layer, down=Window(layer.down.size, before=layer.down.before // phases)) for layer in layers
+    ]
+
+
 def run_chain(plan: Plan, layers: Sequence[Layer], x: Image, y: Image) -> None:
+    phases, layers = _in_phases(layers)
     rings, used = [], 0
     for layer, reader in pairwise(layers):
         pitch = layer.shape[3] if layer.kind == "spread" else round_up(layer.shape[3], plan.lanes)
@@ -138,18 +159,18 @@ def run_chain(plan: Plan, layers: Sequence[Layer], x: Image, y: Image) -> None:
         used += round_up(reader.ring_rows * image.strides[1], 16)
     batch, height = y.shape[:2]
     scratch = 4 * used + max(layer.scratch(layer.chained_band) for layer in layers)
-    plan.step("layers", min(plan.threads, batch * height), (), (len(layers), batch, height, 1, used), scratch)
+    plan.step("layers", min(plan.threads, batch * height), (), (len(layers), batch, height, phases, 1, used), scratch)
     plan.extend([x.pointer], (*x.shape[1:], *x.strides, 0, 0))
     for layer, (image, ring) in zip(layers, [*rings, (y, (0, 0))]):
         _add_stage(plan, layer, image, layer.chained_band, ring)
 
 
 def _pays_to_chain(plan: Plan, layers: Sequence[Layer]) -> bool:
-    cache, threads = plan.kernels.cache_bytes, plan.threads
+    cache, threads, layers = plan.kernels.cache_bytes, plan.threads, _in_phases(layers)[1]
     batch, height = layers[-1].shape[:2]
     held = sum(layer.weight_bytes for layer in layers)
     held += sum(layer.row_bytes * reader.ring_rows for layer, reader in pairwise(layers))
-    if len(layers) > MOST_LAYERS or held > cache * 5 // 8:
+    if len(layers) > MOST_LAYERS or held > cache * _HELD_SHARE:
         return False
     # For one thread, in vector operations: the traffic that is saved, and the rows that a neighbour computes too.
     saved = repeated = 0.0
@@ -160,7 +181,7 @@ def _pays_to_chain(plan: Plan, layers: Sequence[Layer]) -> bool:
         own = batch * layer.shape[1] / threads
         if batch % threads:
             repeated += max(0, rows - own) * layer.row_bytes * layer.depth * (0.5 if threads == 2 else 1)
-        saved += own * layer.row_bytes * (8 if own * layer.row_bytes > cache / 3 else 0)
+        saved += own * layer.row_bytes * (_TRAFFIC_COST if own * layer.row_bytes > cache * _SPILLED_SHARE else 0)
     return saved > repeated + lost
 
 
