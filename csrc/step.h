@@ -21,6 +21,7 @@ struct task {
     void *scratch;  // This thread's own memory, aligned to 64 bytes, as large as the step asked for.
     word step;
     struct fault *fault;
+    bool follows;  // Whether this thread has just run piece `index - 1`, so that `scratch` is as that left it.
 };
 
 typedef void kernel_function(const void *arguments, const struct task *task);

@@ -55,8 +55,8 @@ static inline void relax(void) {
 #endif
 }
 
-static void run_task(const struct job *job, word index, int thread) {
-    struct task task = {index, job->step->tasks, job->scratch + thread * job->scratch_stride, job->number, job->fault};
+static void run_task(const struct job *job, word index, int thread, bool follows) {
+    struct task task = {index, job->step->tasks, job->scratch + thread * job->scratch_stride, job->number, job->fault, follows};
     job->step->kernel(job->step->arguments, &task);
 }
 
@@ -73,10 +73,11 @@ static word claim(struct member *member, bool from_front) {
 
 // The job is read only after a claim: it cannot change while a claimed task is unfinished.
 static void work(struct pool *pool, int thread) {
-    word done = 0;
+    word done = 0, previous = -2;
     for (int distance = 0; distance < pool->threads; distance++) {
         struct member *owner = &pool->members[(thread + distance) % pool->threads];
-        for (word index; (index = claim(owner, distance == 0)) >= 0; done++) run_task(&pool->job, index, thread);
+        for (word index; (index = claim(owner, distance == 0)) >= 0; done++, previous = index)
+            run_task(&pool->job, index, thread, index == previous + 1);
     }
     if (done) atomic_fetch_sub(&pool->unfinished, done);
 }
@@ -137,7 +138,7 @@ static void start_workers(struct pool *pool) {
 void pool_run(struct pool *pool, const struct job *job) {
     uint64_t tasks = (uint64_t)job->step->tasks, threads = (uint64_t)pool->threads;
     if (tasks == 1 || threads == 1) {
-        for (word index = 0; index < job->step->tasks; index++) run_task(job, index, 0);
+        for (word index = 0; index < job->step->tasks; index++) run_task(job, index, 0, index > 0);
         return;
     }
     if (pool->process != process) start_workers(pool);

@@ -1,5 +1,5 @@
 // Runs a chain of layers depth first, a band of rows at a time. What passes between them lives in small rings that stay
-// in the cache, and no row is computed twice except where two tasks meet.
+// in the cache, and no row is computed twice except where two threads meet.
 #include "layer.h"
 
 enum { MOST_LAYERS = 16 };
@@ -27,7 +27,7 @@ struct stage {
 struct cursor {
     const struct stage *stage;
     struct band band;
-    word done;
+    word *done;  // How many rows are computed. It lies at the start of the scratch memory, to last from task to task.
 };
 
 static word phase_height(word height, word phase, word phases) { return divide_up(height - phase, phases); }
@@ -55,7 +55,7 @@ static void produce(struct cursor *cursors, word index, struct span rows) {
     struct band *band = &cursor->band;
     const struct layer *layer = &cursor->stage->layer;
     const word end = min_word(rows.end, band->y.height), ring = band->y.ring;
-    for (word top = max_word(rows.begin, cursor->done); top < end; top = cursor->done = band->rows.end) {
+    for (word top = max_word(rows.begin, *cursor->done); top < end; top = *cursor->done = band->rows.end) {
         band->rows = (struct span){top, min_word(top + cursor->stage->band, end)};
         if (ring) band->rows.end = min_word(band->rows.end, (top / ring + 1) * ring);
         if (index) produce(cursors, index - 1, rows_read(layer, band->rows));
@@ -73,13 +73,14 @@ static void run_image(const struct layers *args, const struct task *task, word i
         struct band band = {
             .x = i ? cursors[i - 1].band.y : image_at(&args->input, image, phase, args->phases, task->scratch),
             .y = image_at(&stage->output, image, phase, args->phases, task->scratch),
-            .part = task->index / (task->count / args->column_parts),
+            .part = task->index % args->column_parts,
             .parts = args->column_parts,
             .first_pixel = (image * stage->output.height + phase) * stage->output.width,
             .row_pixels = args->phases * stage->output.width,
             .scratch = (float *)task->scratch + args->work_offset,
         };
-        cursors[i] = (struct cursor){stage, band, 0};
+        cursors[i] = (struct cursor){stage, band, (word *)task->scratch + i};
+        if (!task->follows || rows.begin <= 0 || args->count == 1) *cursors[i].done = 0;
         stage = (const struct stage *)((const struct instruction *)(stage + 1) + stage->layer.epilogue.count);
     }
     produce(cursors, args->count - 1, rows);
@@ -87,11 +88,13 @@ static void run_image(const struct layers *args, const struct task *task, word i
 
 KERNEL(layers, struct layers) {
     word down = task->count / args->column_parts;
-    struct span rows = part_of(args->batch * args->height, task->index % down, down);
+    struct span rows = part_of(args->batch * args->height, task->index / args->column_parts, down);
     for (word image = rows.begin / args->height; image * args->height < rows.end; image++) {
         for (word phase = 0, first = image * args->height; phase < args->phases; phase++) {
-            run_image(args, task, image, phase, (struct span){rows.begin - first, rows.end - first});
-            first += phase_height(args->height, phase, args->phases);
+            word end = first + phase_height(args->height, phase, args->phases);
+            if (first < rows.end && end > max_word(first, rows.begin))
+                run_image(args, task, image, phase, (struct span){rows.begin - first, rows.end - first});
+            first = end;
         }
     }
 }

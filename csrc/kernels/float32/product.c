@@ -49,9 +49,10 @@ void multiply(const struct product *p, struct span panels) {
                     strip.addend_pitch = epilogue->pitch;
                 }
                 if (streamed || top == 0) {
-                    bool wraps = left + p->panel >= end;
-                    word next_left = wraps ? begin : left + p->panel, next_k = !wraps ? k : last ? 0 : k + depth;
-                    word next_width = round_up(min_word(p->panel, end - next_left), LANES);
+                    // After the last panel of all come those of the next task, which this thread is likely to run.
+                    bool wraps = left + p->panel >= end && !(last && top + rows == p->m && end < p->n);
+                    word next_left = wraps ? begin : left + p->panel, next_k = wraps ? (last ? 0 : k + depth) : next_left < end ? k : 0;
+                    word next_width = round_up(min_word(p->panel, p->n - next_left), LANES);
                     strip.upcoming = p->b + next_left * p->k + next_k * next_width;
                     strip.upcoming_bytes = min_word(depth, p->k - next_k) * next_width * (word)sizeof(float);
                 } else if (!p->offsets && top + rows < p->m) {
@@ -119,8 +120,8 @@ struct matmul {
 
 KERNEL(matmul, struct matmul) {
     word across = args->column_parts, down = task->count / across;
-    struct span rows = part_of(args->matrices * args->m, task->index % down, down);
-    struct span panels = part_of(divide_up(args->n, args->panel), task->index / down, across);
+    struct span rows = part_of(args->matrices * args->m, task->index / across, down);
+    struct span panels = part_of(divide_up(args->n, args->panel), task->index % across, across);
     for (word row = rows.begin; row < rows.end;) {
         word matrix = row / args->m, top = row % args->m;
         word left = args->pairs ? args->pairs[2 * matrix] : matrix, right = args->pairs ? args->pairs[2 * matrix + 1] : matrix;

@@ -48,14 +48,18 @@ INLINE void multiply_tiles(int height, int vectors, bool half, bool gathered, co
         word k = 0;
         do {
             word at = gathered ? offsets[k] : k;
-            vfloat weights[PANEL_VECTORS];
+            vfloat weights[PANEL_VECTORS], values[MOST_ROWS];
             UNROLL for (int j = 0; j < whole; j++) weights[j] = load(b + j * LANES);
             UNROLL for (int i = 0; i < height; i++) {
-                vfloat value = splat(a[i][at]);
-                UNROLL for (int j = 0; j < whole; j++) sums[i * vectors + j] = multiply_add(value, weights[j], sums[i * vectors + j]);
+                values[i] = splat(a[i][at]);
+                UNROLL for (int j = 0; j < whole; j++) sums[i * vectors + j] = multiply_add(values[i], weights[j], sums[i * vectors + j]);
 #if HAS_HALVES
-                __m256 narrow = whole ? _mm512_castps512_ps256(value) : _mm256_set1_ps(a[i][at]);
-                if (half) halves[i] = _mm256_fmadd_ps(narrow, _mm256_loadu_ps(b + whole * LANES), halves[i]);
+                // Halves go in pairs. Zen 4 deals instructions to its two pipes in turn, and one would get all the wholes.
+                if (!half || (i % 2 == 0 && i + 1 < height)) continue;
+                UNROLL for (int row = i - i % 2; row <= i; row++) {
+                    __m256 value = whole ? _mm512_castps512_ps256(values[row]) : _mm256_set1_ps(a[row][at]);
+                    halves[row] = _mm256_fmadd_ps(value, _mm256_loadu_ps(b + whole * LANES), halves[row]);
+                }
 #endif
             }
             __builtin_prefetch((const void *)upcoming, 0, 2);

@@ -123,6 +123,6 @@ INLINE void gather_tile(int tile, const struct winograd *args, struct place at, 
 INLINE void winograd_share(const struct winograd *args, const struct task *task, struct span *tiles, struct span *panels) {
     word across = args->column_parts, down = task->count / across;
     word total = args->batch * divide_up(args->y_height, args->tile) * divide_up(args->y_width, args->tile);
-    *tiles = part_of(total, task->index % down, down);
-    *panels = part_of(divide_up(args->outputs, args->panel), task->index / down, across);
+    *tiles = part_of(total, task->index / across, down);
+    *panels = part_of(divide_up(args->outputs, args->panel), task->index % across, across);
 }

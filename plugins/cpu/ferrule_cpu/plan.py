@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from array import array
 from collections.abc import Callable, Hashable, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -60,6 +61,8 @@ class Plan:
         self._start = 0  # of the latest step, in `words`
         #: The buffers that are the caller's arrays, by their place among a run's bases. Base 0 is the arena.
         self.bases = {value: base for base, value in enumerate([*graph.inputs, *graph.outputs], 1)}
+        #: For some buffers, another whose memory they may take if the step that writes them is its last.
+        self.heirs: dict[Value, Value] = {}
         self._homes: dict[Value, tuple[Value, int]] = {}
 
     def step(
@@ -135,6 +138,13 @@ class Plan:
             self.bases[buffer] = self.bases[value]
         else:
             self.step("copy", self.tasks(value.nbytes // 16), [(buffer, start), value], [value.nbytes])
+
+    def may_overwrite(self, result: Value, operand: Value) -> None:
+        """Say that the latest step reads each element of `operand` once, before it writes that element of `result`."""
+        step, buffer = len(self.labels) - 1, self.locate(operand)[0]
+        mentioned = [link[1] for link in takewhile(lambda link: link[3] == step, reversed(self.links))]
+        if mentioned.count(buffer) == 1 and result in mentioned and buffer.nbytes == operand.nbytes == result.nbytes:
+            self.heirs[result] = buffer
 
     def lower(self, node: Node) -> None:
         """Add the steps of a node, which a lowering may have made up."""

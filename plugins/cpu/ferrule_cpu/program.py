@@ -22,10 +22,19 @@ def place_buffers(plan: Plan) -> tuple[dict[Value, int], int]:
     """An offset in the arena for each buffer, and the arena's size."""
     last = {buffer: step for _, buffer, _, step in plan.links}
     lives: dict[Value, tuple[int, int, int]] = {}
+    owners: dict[Value, Value] = {}
     for _, buffer, _, step in plan.links:
-        if buffer not in lives and buffer not in plan.bases:
+        if buffer in owners or buffer in plan.bases:
+            continue
+        earlier = plan.heirs.get(buffer)
+        if earlier in owners and last[earlier] == step:
+            owner = owners[buffer] = owners[earlier]
+            lives[owner] = (*lives[owner][:2], last[buffer])
+        else:
+            owners[buffer] = buffer
             lives[buffer] = (buffer.nbytes, step, last[buffer])
-    return plan_arena(lives, ALIGNMENT)
+    offsets, size = plan_arena(lives, ALIGNMENT)
+    return {buffer: offsets[owner] for buffer, owner in owners.items()}, size
 
 
 class CpuProgram(Program):

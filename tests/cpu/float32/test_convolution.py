@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from ferrule_cpu.float32 import convolution, layers
+from ferrule_cpu.float32 import convolution, layers, matmul
 from ferrule_cpu.float32.winograd import Method
 from tests.cpu.float32.nets import RELU, RELU6, Net
 
@@ -121,6 +121,7 @@ def test_pools(device, op):
 def test_random_chains(device, monkeypatch):
     monkeypatch.setattr(layers, "_pays_to_chain", lambda plan, chain: True)
     monkeypatch.setattr(convolution, "best_method", lambda plan, node: None)
+    monkeypatch.setattr(matmul, "_PIECE_WORK", 1)
     for seed in range(60):
         net = Net(seed)
         y = net.tensor(list(map(int, net.random.integers([1, 5, 5, 2], [3, 50, 60, 20]))))
@@ -159,3 +160,15 @@ def test_a_large_inverted_residual_is_one_step(device):
     x = net.tensor([1, 112, 64, 16])
     y = net.add("map", net.depthwise(net.add("map", net.conv(x, 96), **RELU6)), **RELU6)
     assert net.check(device, net.add("map", net.conv(y, 16), x, op="add")) == ["layers"]
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("reread", ["never", "as the input", "by an instruction", "later"])
+def test_a_result_takes_the_place_of_its_residual_only_when_that_is_safe(device, size, reread):
+    net = Net()
+    x = net.tensor([1, 20, 20, 80])
+    residual, other = net.add("map", x, op="tanh"), net.add("map", x, op="abs")
+    y = net.add("map", net.conv(residual if reread == "as the input" else other, 80, size), residual, op="add")
+    y = net.add("map", y, residual, op="mul") if reread == "by an instruction" else y
+    y = net.add("softmax", y, axis=3, log=True)
+    net.check(device, net.add("map", y, residual if reread == "later" else other, op="add"), tolerance=WINOGRAD)

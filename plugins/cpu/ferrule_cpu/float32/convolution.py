@@ -95,7 +95,7 @@ def _lower_run(plan: Plan, units: Sequence[Unit], layers: Sequence[Layer], final
             run_layer(plan, chain[0], x, y)
         else:
             run_chain(plan, chain, x, y)
-        epilogue.lower_rest(plan, goal)
+        epilogue.finish(plan, goal)
 
 
 def lower_windows(plan: Plan, units: Sequence[Unit], final: Target) -> None:
@@ -170,4 +170,4 @@ def lower_transposed(plan: Plan, unit: Unit, final: Target) -> None:
         packed = _phase_weights(plan, node, rows, columns, panel)
         layer = Layer("dense", x.shape, shape, down, across, epilogue, packed, attrs["groups"], panel)
         run_layer(plan, layer, Image.of(x), y)
-    epilogue.lower_rest(plan, final)
+    epilogue.finish(plan, final)

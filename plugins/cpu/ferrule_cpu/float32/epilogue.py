@@ -96,6 +96,9 @@ class Epilogue:
             assert strides
             add_instruction(plan, instruction, (0, 0, *strides))
 
-    def lower_rest(self, plan: Plan, final: Target) -> None:
+    def finish(self, plan: Plan, final: Target) -> None:
+        """Call this once the step is complete."""
+        if self._residual:
+            plan.may_overwrite(self.output, self._residual)
         if self.rest:
             lower_maps(plan, self.rest, self.output, final)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -9,12 +10,14 @@ from typing import NamedTuple
 
 from ferrule.plugin import Value
 from ferrule_cpu.float32.epilogue import Epilogue
-from ferrule_cpu.float32.matmul import round_up, task_grid
+from ferrule_cpu.float32.matmul import pieces, round_up, task_grid
 from ferrule_cpu.float32.units import Target
 from ferrule_cpu.plan import Plan, Pointer
 
 LAYER_KINDS = {"dense": 0, "depthwise": 1, "max": 2, "average": 3, "spread": 4}
 MOST_LAYERS = 16
+#: The floats at the start of the scratch memory, where the kernel keeps a word for each layer.
+_HEADER = 2 * MOST_LAYERS
 
 #: A band of a chain has at least this many pixels, which is enough for its tiles to be full.
 _BAND_PIXELS = 32
@@ -129,7 +132,7 @@ def run_layer(plan: Plan, layer: Layer, x: Image, y: Image) -> None:
         # On a small image the products on either side share out channels, and a thread should read what it wrote.
         by_channel = batch * height * width < _THREAD_PIXELS * tasks or batch * height < tasks
         down, across = (1, min(tasks, vectors)) if by_channel and layer.kind != "spread" else (tasks, 1)
-    plan.step("layers", down * across, (), (1, batch, height, 1, across, 0), layer.scratch(band))
+    plan.step("layers", down * across, (), (1, batch, height, 1, across, _HEADER), 4 * _HEADER + layer.scratch(band))
     plan.extend([x.pointer], (*x.shape[1:], *x.strides, 0, 0))
     _add_stage(plan, layer, y, band)
 
@@ -151,7 +154,7 @@ def _in_phases(layers: Sequence[Layer]) -> tuple[int, Sequence[Layer]]:
 
 def run_chain(plan: Plan, layers: Sequence[Layer], x: Image, y: Image) -> None:
     phases, layers = _in_phases(layers)
-    rings, used = [], 0
+    rings, used = [], _HEADER
     for layer, reader in pairwise(layers):
         pitch = layer.shape[3] if layer.kind == "spread" else round_up(layer.shape[3], plan.lanes)
         image = Image(None, layer.shape, (0, layer.shape[2] * pitch, pitch, 1))
@@ -159,7 +162,11 @@ def run_chain(plan: Plan, layers: Sequence[Layer], x: Image, y: Image) -> None:
         used += round_up(reader.ring_rows * image.strides[1], 16)
     batch, height = y.shape[:2]
     scratch = 4 * used + max(layer.scratch(layer.chained_band) for layer in layers)
-    plan.step("layers", min(plan.threads, batch * height), (), (len(layers), batch, height, phases, 1, used), scratch)
+    work = sum(math.prod(layer.shape) * layer.depth for layer in layers) // plan.lanes
+    tasks = min(
+        plan.threads * pieces(plan, work, batch * height // plan.threads // layers[-1].chained_band), batch * height
+    )
+    plan.step("layers", tasks, (), (len(layers), batch, height, phases, 1, used), scratch)
     plan.extend([x.pointer], (*x.shape[1:], *x.strides, 0, 0))
     for layer, (image, ring) in zip(layers, [*rings, (y, (0, 0))]):
         _add_stage(plan, layer, image, layer.chained_band, ring)

@@ -15,6 +15,9 @@ from ferrule_cpu.plan import Plan, Pointer
 #: Vector multiply-adds that pay for handing work to another thread.
 _TASK_WORK = 8192
 _SHARED_ROWS_COST = 1.15
+_MOST_PIECES = 8
+_PIECE_WORK = 65536
+_PIECE_ROWS = 96
 #: With `memory="low"`, weights of this many bytes are packed again in each run, and no packed copy is kept.
 _WORTH_SAVING = 256 * 1024
 
@@ -51,13 +54,23 @@ def _best_grid(threads: int, rows: int, row_size: int, columns: int, panel: int)
     return min(threads // across, rows), across
 
 
+def pieces(plan: Plan, work: int, most: int) -> int:
+    """Into how many tasks to cut each thread's share of `work` multiply-adds, so that a slow thread can be helped."""
+    return 1 if plan.threads == 1 else max(1, min(most, _MOST_PIECES, work // (plan.threads * _PIECE_WORK)))
+
+
 def task_grid(plan: Plan, rows: int, depth: int, columns: int, panel: int, row_size: int = 1) -> tuple[int, int]:
     """Into how many parts to cut a product's rows, which come in runs of `row_size`, and its panels."""
     if plan.threads == 1:
         return 1, 1
     # With few rows, the time goes to reading the weights.
     work = max(rows * row_size, 2) * depth * -(-columns // plan.lanes)
-    return _best_grid(max(1, min(plan.threads, work // _TASK_WORK)), rows, row_size, columns, panel)
+    down, across = _best_grid(max(1, min(plan.threads, work // _TASK_WORK)), rows, row_size, columns, panel)
+    if across > 1:
+        return down, across
+    if 16 * depth * columns <= plan.kernels.cache_bytes:
+        return down * pieces(plan, work, min(rows, rows * row_size // _PIECE_ROWS) // down), 1
+    return down, pieces(plan, work, columns // panel if row_size == 1 else 1)
 
 
 def write_panels(packed: np.ndarray, matrix: np.ndarray, panel: int, lanes: int) -> None:
@@ -160,4 +173,4 @@ def run_product(
     down, across = task_grid(plan, count * rows, depth, columns, panel)
     plan.step("matmul", down * across, (a, packed, target.pointer, pairs), (*sizes, depth, target.pitch, panel, across))
     epilogue.add_to_step(plan)
-    epilogue.lower_rest(plan, final)
+    epilogue.finish(plan, final)

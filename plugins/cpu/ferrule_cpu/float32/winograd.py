@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule.plugin import Node
 from ferrule_cpu.float32.epilogue import Epilogue
-from ferrule_cpu.float32.matmul import pack_constant, panel_width, round_up, write_panels
+from ferrule_cpu.float32.matmul import pack_constant, panel_width, pieces, round_up, write_panels
 from ferrule_cpu.float32.units import Target, Unit
 from ferrule_cpu.memory import aligned_zeros
 from ferrule_cpu.plan import Plan
@@ -27,7 +27,7 @@ _STREAM_COST = 0.3
 _LEAN_GROUP = 4
 _LEAN_COST = 1.7
 #: Tiles at a time.
-_SMALL_BLOCK = 8
+_SMALL_BLOCK = 12
 _LARGE_BLOCK = 16
 
 
@@ -103,6 +103,8 @@ def lower_winograd(plan: Plan, unit: Unit, method: Method, final: Target) -> Non
     # Threads that share tiles each transform them, so they share panels only when each would get too few tiles.
     across = min(-(-outputs // panel), plan.threads // max(1, min(plan.threads, tiles // least)))
     down = min(tiles, plan.threads // across)
+    if across == 1:
+        down *= pieces(plan, tiles * points * inputs * outputs // plan.lanes, tiles // down // (2 * block))
     block = min(block, round_up(-(-tiles // down), _LEAN_GROUP))
 
     epilogue = Epilogue(unit)
@@ -113,4 +115,4 @@ def lower_winograd(plan: Plan, unit: Unit, method: Method, final: Target) -> Non
     scratch = 4 * points * (block * (pitch + panel) + 96)
     plan.step(kernel, down * across, (x, packed, zeros, target.pointer), numbers, scratch)
     epilogue.add_to_step(plan)
-    epilogue.lower_rest(plan, final)
+    epilogue.finish(plan, final)
