@@ -35,6 +35,14 @@ def test_random_convolutions(device):
         net.check(device, y, tolerance=WINOGRAD)
 
 
+@pytest.mark.parametrize("kind", ["conv", "conv_transpose"])
+@pytest.mark.parametrize("channels", [1, 40])
+def test_long_signals(device, kind, channels):
+    net = Net()
+    y = net.conv(net.tensor([2, 1, 3000, channels]), 24, (1, 5), (1, 2), (1, 3), kind=kind)
+    net.check(device, net.add("map", y, net.tensor(y.shape), op="add"))
+
+
 def test_every_gathered_tile(device):
     lanes = device.kernels.lanes
     for width, halves in itertools.product(range(1, 10), range(1, 9)):

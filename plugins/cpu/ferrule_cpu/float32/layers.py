@@ -23,6 +23,7 @@ _HEADER = 2 * MOST_LAYERS
 _BAND_PIXELS = 32
 #: With fewer pixels than this for each thread, threads share out channels instead.
 _THREAD_PIXELS = 20
+_LONG_ROW = 256
 #: The share of the cache that a chain's rings and weights may fill, and the share above which a tensor leaves it.
 _HELD_SHARE = 5 / 8
 _SPILLED_SHARE = 1 / 3
@@ -117,7 +118,16 @@ def _add_stage(plan: Plan, layer: Layer, y: Image, band: int, ring: tuple[int, i
     layer.epilogue.add_to_step(plan)
 
 
+def _upright(image: Image) -> Image:
+    (batch, _, width, channels), (by_image, _, pitch, by_channel) = image.shape, image.strides
+    return Image(image.pointer, (batch, width, 1, channels), (by_image, pitch, pitch, by_channel))
+
+
 def run_layer(plan: Plan, layer: Layer, x: Image, y: Image) -> None:
+    if layer.kind == "dense" and layer.down == Window(1) and x.shape[1] == y.shape[1] == 1 and y.shape[2] > _LONG_ROW:
+        # Work is cut into bands of rows, so a long signal is stood on its end.
+        x, y = _upright(x), _upright(y)
+        layer = replace(layer, x_shape=x.shape, shape=y.shape, down=layer.across, across=layer.down)
     batch, height, width, channels = layer.shape
     band = height
     if layer.kind == "dense":
