@@ -15,7 +15,7 @@ from typing import Any
 import pluggy
 
 from ferrule.errors import BackendUnavailable
-from ferrule.libraries.search import examine
+from ferrule.libraries.search import Prober
 from ferrule.plugin import API_VERSION
 from ferrule.plugin.contract import Backend, Device
 from ferrule.records import Attempt
@@ -144,7 +144,8 @@ def _fatal_import(entry: metadata.EntryPoint, settings: Settings) -> str | None:
     if spec is None or not spec.has_location:
         return None
     watch = [str(spec.origin), *(spec.submodule_search_locations or ())]
-    found = examine(settings, entry.module, import_plugin, variables=(), watch=watch)
+    prober = Prober(settings, import_plugin, variables=(), watch=watch)
+    found = prober.recall(entry.module) or prober.run(entry.module)
     return found.outcome if found.facts is None else None
 
 

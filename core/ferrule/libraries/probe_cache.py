@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ferrule.libraries.folders import probe_environment
+from ferrule.libraries.probe_child import Probe, describe_probe
 
 if TYPE_CHECKING:
-    from ferrule.libraries.probe_child import Probe
     from ferrule.settings import Settings
 
 _FORMAT = 1
@@ -37,7 +37,7 @@ class ProbeRecord:
         environment = {
             k: v for k, v in probe_environment().items() if any(fnmatchcase(k, pattern) for pattern in patterns)
         }
-        key = [_FORMAT, path, probe.__module__, probe.__name__, sys.executable, settings.probe_timeout, environment]
+        key = [_FORMAT, path, describe_probe(probe), sys.executable, settings.probe_timeout, environment]
         self._file = _folder(settings) / _digest(json.dumps(key, sort_keys=True).encode()).decode()[:32]
 
     def read(self) -> dict[str, Any] | None:

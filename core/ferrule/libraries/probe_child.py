@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 MARK = b"ferrule-probe:"
@@ -18,6 +19,16 @@ FIRST_STAGE = "loading"
 
 #: Takes a library's path, and a function to call with the name of each stage. Gives facts that JSON can hold.
 Probe = Callable[[str, Callable[[str], None]], dict[str, Any]]
+
+
+def describe_probe(probe: Probe) -> dict[str, Any]:
+    """What another process needs to make the same probe: a module-level function, or a `partial` of one."""
+    function, arguments = (probe.func, probe.args) if isinstance(probe, partial) else (probe, ())
+    return {"module": function.__module__, "function": function.__name__, "arguments": arguments}
+
+
+def file_of(probe: Probe) -> str:
+    return sys.modules[describe_probe(probe)["module"]].__file__ or ""
 
 
 def run_probe(probe: Probe, path: str, announce: Callable[[str], None]) -> dict[str, Any]:
@@ -72,7 +83,7 @@ def main() -> None:
         channel.write(b"\n" + MARK + json.dumps(message).encode() + b"\n")
         channel.flush()
 
-    probe = getattr(importlib.import_module(request["module"]), request["function"])
+    probe = partial(getattr(importlib.import_module(request["module"]), request["function"]), *request["arguments"])
     report(result=run_probe(probe, request["path"], lambda name: report(stage=name)))
     # Drivers' exit handlers can hang, and nothing here needs them.
     os._exit(0)

@@ -16,12 +16,13 @@ from typing import IO, Any
 
 from ferrule.libraries import probe_child
 from ferrule.libraries.folders import probe_environment
-from ferrule.libraries.probe_child import MARK, Probe
+from ferrule.libraries.probe_child import MARK, Probe, describe_probe, file_of
 
 _START_SECONDS = 120
 # A library that did not answer may only have met a busy machine.
 _TIMEOUT_KEPT_SECONDS = 600
 _LONGEST_LINE = 2**20
+_ONE_AT_A_TIME = threading.Lock()
 _FAULTY = "Reinstall or remove this library; it fails by itself, before Ferrule uses it."
 
 
@@ -29,7 +30,8 @@ def probe_library(probe: Probe, path: str, seconds: int) -> dict[str, Any]:
     """What `probe_child.run_probe` gives, with `seconds` allowed for each stage."""
     result = _in_child(probe, path, seconds) if _has_interpreter() else None
     if result is None:
-        result = {**probe_child.run_probe(probe, path, lambda stage: None), "in_process": True}
+        with _ONE_AT_A_TIME:
+            result = {**probe_child.run_probe(probe, path, lambda stage: None), "in_process": True}
     return result
 
 
@@ -41,13 +43,7 @@ def _has_interpreter() -> bool:
 
 def _in_child(probe: Probe, path: str, seconds: int) -> dict[str, Any] | None:
     """None if no child got as far as the library."""
-    request = {
-        "sys_path": _import_path(probe),
-        "module": probe.__module__,
-        "function": probe.__name__,
-        "path": path,
-        "seconds": seconds,
-    }
+    request = {**describe_probe(probe), "sys_path": _import_path(probe), "path": path, "seconds": seconds}
     try:
         child = subprocess.Popen(
             [sys.executable, "-P", probe_child.__file__],
@@ -83,8 +79,8 @@ def _in_child(probe: Probe, path: str, seconds: int) -> dict[str, Any] | None:
 
 def _import_path(probe: Probe) -> list[str]:
     """This process's, except that the current folder is there only if the probe itself came from it."""
-    home = sys.modules[probe.__module__].__file__ or ""
-    for _ in range(probe.__module__.count(".") + 1 + home.endswith("__init__.py")):
+    home = file_of(probe)
+    for _ in range(describe_probe(probe)["module"].count(".") + 1 + home.endswith("__init__.py")):
         home = os.path.dirname(home)
     return [*(os.path.abspath(entry) for entry in sys.path if entry), home]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -14,11 +13,13 @@ from typing import TYPE_CHECKING, Any
 from ferrule.libraries import folders
 from ferrule.libraries.loading import LibraryError, check_file
 from ferrule.libraries.probe_cache import ProbeRecord
+from ferrule.libraries.probe_child import Probe, file_of
 from ferrule.records import Attempt
 
 if TYPE_CHECKING:
-    from ferrule.libraries.probe_child import Probe
     from ferrule.settings import Settings
+
+_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -44,24 +45,30 @@ def find_libraries(
     variables: Sequence[str] = (),
     watch: Sequence[str] = (),
 ) -> Iterator[Candidate]:
-    """Probe each entry in turn: a file, a bare name, or a folder, in which `patterns` choose the files.
+    """What became of each entry, in order: a file, a bare name, or a folder, in which `patterns` choose the files.
 
-    `probe(path, stage)` is a module-level function, run in a child process. It calls `stage("listing devices")` as
-    it goes, and gives a dict that JSON can hold or raises `LibraryError`. Its result is kept until the library or one
-    that it loads changes, or a path in `watch`, or an environment variable that matches one of `variables`.
+    `probe(path, stage)` is a module-level function, or a `functools.partial` of one with positional arguments that
+    JSON can hold. It runs in a child process, beside those of the other libraries. It calls `stage("listing devices")`
+    as it goes, and gives a dict that JSON can hold or raises `LibraryError`. Its result is kept until the library or
+    one that it loads changes, or a path in `watch`, or an environment variable that matches one of `variables`.
     """
-    seen = set()
+    prober = Prober(settings, probe, variables, watch)
+    paths: dict[str, str] = {}  # by identity
+    known: dict[str, Candidate | None] = {}
     for entry in map(str, entries):
         try:
-            paths = _expand(entry, patterns)
+            for path in _expand(entry, patterns):
+                paths.setdefault(os.path.realpath(path) if os.path.isabs(path) else path, path)
         except LibraryError as error:
-            yield Candidate(entry, error.outcome)
-            continue
-        for path in paths:
-            identity = os.path.realpath(path) if os.path.isabs(path) else path
-            if identity not in seen:
-                seen.add(identity)
-                yield examine(settings, path, probe, variables, watch)
+            paths[entry], known[entry] = entry, Candidate(entry, error.outcome)
+    known = {path: known.get(path) or prober.recall(path) for path in paths.values()}
+    if unknown := [path for path, found in known.items() if found is None]:
+        # Imported here because a warm start needs no threads.
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            known.update(zip(unknown, pool.map(prober.run, unknown)))
+    return filter(None, known.values())
 
 
 def resolve_library(name: str) -> str:
@@ -93,27 +100,41 @@ def _expand(entry: str, patterns: Sequence[str]) -> list[str]:
     return files
 
 
-def examine(settings: Settings, path: str, probe: Probe, variables: Sequence[str], watch: Sequence[str]) -> Candidate:
-    """What became of one probe, now or the last time that it ran."""
-    try:
-        if os.path.isabs(path):
-            check_file(path)
-    except LibraryError as error:
-        return Candidate(path, error.outcome, error.fix)
-    record = ProbeRecord(settings, probe, path, variables)
-    result = record.read()
-    if result is None:
+@dataclass(frozen=True)
+class Prober:
+    """One probe, with what its results depend on."""
+
+    settings: Settings
+    probe: Probe
+    variables: Sequence[str]
+    watch: Sequence[str]
+
+    def recall(self, path: str) -> Candidate | None:
+        """What is known without starting a child."""
+        try:
+            if os.path.isabs(path):
+                check_file(path)
+        except LibraryError as error:
+            return Candidate(path, error.outcome, error.fix)
+        result = ProbeRecord(self.settings, self.probe, path, self.variables).read()
+        return None if result is None else _candidate(path, result)
+
+    def run(self, path: str) -> Candidate:
         # Imported here because a warm start needs no subprocess.
         from ferrule.libraries.probing import probe_library
 
-        result = probe_library(probe, path, settings.probe_timeout)
-        depends_on = [sys.modules[probe.__module__].__file__ or "", *watch, *result.pop("files", ())]
+        result = probe_library(self.probe, path, self.settings.probe_timeout)
+        depends_on = [file_of(self.probe), *self.watch, *result.pop("files", ())]
         if os.path.isabs(path):
             depends_on.append(path)
         if "facts" not in result:
             # Installing what was missing changes one of these.
             depends_on += ["/etc/ld.so.cache", os.path.dirname(path), *folders.system_folders()]
-        record.write(result, depends_on)
+        ProbeRecord(self.settings, self.probe, path, self.variables).write(result, depends_on)
+        return _candidate(path, result)
+
+
+def _candidate(path: str, result: Mapping[str, Any]) -> Candidate:
     if "facts" not in result:
         return Candidate(path, result["outcome"], result.get("fix"))
     note = " (probed in this process, since no child could be started)" if result.get("in_process") else ""

@@ -156,6 +156,17 @@ def test_a_faulty_driver_is_skipped_with_its_fault_named(tmp_path, flags, outcom
     assert choose(library_path=[bad, good]).name == "Good"
 
 
+def test_only_the_device_that_is_about_to_be_used_runs_the_test_kernel(tmp_path):
+    slow = driver(tmp_path / "libslow.so", "-DON_BUILD=abort()", devices='{0, CPU, "Slow"}')
+    broken, good = driver(tmp_path / "libbroken.so", "-DKERNEL="), driver(tmp_path / "libgood.so")
+    found = choose(library_path=[slow, broken, good])
+    assert (found.name, found.others) == ("Pretend GPU", ["Slow"])
+    assert found.tried[str(slow)] == "lists Slow (cpu)"
+    assert found.tried[str(broken)].endswith("the test kernel never ran")
+    assert found.tried[str(good)] == "lists Pretend GPU (gpu); works on Pretend GPU"
+    assert "crashed with SIGABRT" in choose(library_path=[slow, good], device="cpu").reason
+
+
 def test_a_driver_with_no_device_is_not_a_missing_driver(tmp_path):
     found = choose(library_path=[driver(tmp_path / "libempty.so", devices="")])
     assert "finds no device on its platforms: First" in found.reason
@@ -173,6 +184,6 @@ def test_a_warm_start_loads_the_driver_only_to_use_it(tmp_path):
     counts = on_load(f'FILE *f = fopen("{log}", "a"); fputc(120, f); fclose(f);')
     path = [driver(tmp_path / "libcounts.so", before=counts)]
     choose(library_path=path)
-    assert os.path.getsize(log) == 2
+    assert os.path.getsize(log) == 3  # to list its devices, to try one, and to use it
     choose(library_path=path)
-    assert os.path.getsize(log) == 3
+    assert os.path.getsize(log) == 4

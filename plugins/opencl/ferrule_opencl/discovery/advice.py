@@ -54,7 +54,7 @@ def explain(candidates: Sequence[Candidate], registered: Sequence[Registration],
     idle_loaders = [c for c in present if c.outcome == NO_PLATFORM and places.is_loader(c.path)]
     # A driver's own failure says more than that of the loader above it.
     failures = sorted((c for c in present if c not in idle_loaders), key=lambda c: places.is_loader(c.path))
-    where = "no library in opencl.library_path works: " if configured else ""
+    where = "with opencl.library_path set, " if configured else ""
     if failures:
         return f"{where}{failures[0].path} {failures[0].outcome}", _fix_for(failures[0], configured)
     if configured and not idle_loaders:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from ferrule.plugin import (
@@ -19,8 +20,9 @@ from ferrule.plugin import (
 )
 from ferrule_opencl.binding import Handle, Library
 from ferrule_opencl.discovery import advice, places
-from ferrule_opencl.discovery.probe import list_devices, load, probe
+from ferrule_opencl.discovery.probe import find_device, load, survey, try_device
 
+_PATTERNS = (*places.LOADERS, *places.DRIVERS, "*OpenCL*.so*", "*opencl*.so*", "liboclgrind-rt*.so")
 _KINDS = ("gpu", "accelerator", "other", "cpu")
 
 
@@ -37,10 +39,10 @@ class Choice:
 
 
 class _Found(NamedTuple):
-    """A device that passed the probe, and the library to reach it through."""
+    """A device, and the libraries that list it."""
 
-    path: str
     facts: Mapping[str, Any]
+    paths: list[str]
 
     @property
     def info(self) -> DeviceInfo:
@@ -48,41 +50,41 @@ class _Found(NamedTuple):
 
 
 def choose_device(settings: Settings) -> Choice:
-    """Raises `BackendUnavailable` with every path that was tried."""
+    """The best device that gets a kernel right. Raises `BackendUnavailable` with every path that was tried."""
     section = settings.section("opencl")
     registered = places.registrations()
-    candidates = list(
-        find_libraries(
-            settings,
-            section["library_path"] or places.default_entries(registered),
-            patterns=(*places.LOADERS, *places.DRIVERS, "*OpenCL*.so*", "*opencl*.so*", "liboclgrind-rt*.so"),
-            probe=probe,
-            variables=places.VARIABLES,
-            watch=[*places.registries(), *(entry.source for entry in registered), *advice.device_files()],
-        )
-    )
-    tried = [_attempt(candidate) for candidate in candidates]
+    watch = [*places.registries(), *(entry.source for entry in registered), *advice.device_files()]
+    find = partial(find_libraries, settings, patterns=_PATTERNS, variables=places.VARIABLES, watch=watch)
+    candidates = list(find(section["library_path"] or places.default_entries(registered), probe=survey))
+    tried = list(map(_attempt, candidates))
     if any(places.is_loader(candidate.path) for candidate in candidates):
         tried += advice.registration_faults(registered, candidates)
+
     devices = _ranked(candidates)
-    if not devices:
-        reason, fix = advice.explain(candidates, registered, configured=bool(section["library_path"]))
-        raise BackendUnavailable("opencl", reason, tried, fix)
-    chosen = _select(devices, section["device"], tried)
-    try:
-        library, platform, device = _open(chosen)
-    except (LibraryError, DeviceError) as error:
-        forget_probes(settings)
-        reason = f"{chosen.path} passed its probe, but not in this process: {error}"
-        raise BackendUnavailable("opencl", reason, tried, "Start the program again; it will probe afresh.") from error
-    return Choice(library, platform, device, chosen.info, [d.info for d in devices if d is not chosen], tried)
+    failures: list[Candidate] = []
+    for found in _select(devices, section["device"], tried):
+        for path in found.paths:
+            (trial,) = find([path], probe=partial(try_device, found.facts))
+            if trial.facts is not None:
+                tried = _with_outcome(tried, path, f"{trial.outcome} on {found.info.name}")
+                others = [other.info for other in devices if other is not found]
+                return Choice(*_open(path, found, settings, tried), found.info, others, tried)
+            tried = _with_outcome(tried, path, trial.outcome)
+            failures.append(trial)
+        devices = [other for other in devices if other is not found]
+    reason, fix = advice.explain(failures or candidates, registered, configured=bool(section["library_path"]))
+    raise BackendUnavailable("opencl", reason, tried, fix)
 
 
 def _attempt(candidate: Candidate) -> Attempt:
     if candidate.facts is None:
         return candidate.attempt
-    devices = (f"{d['name']} ({d['problem'] or d['kind']})" for d in candidate.facts["devices"])
-    return Attempt(candidate.path, f"{candidate.outcome}: {', '.join(devices)}")
+    devices = (f"{device['name']} ({device['kind']})" for device in candidate.facts["devices"])
+    return Attempt(candidate.path, f"lists {', '.join(devices)}")
+
+
+def _with_outcome(tried: list[Attempt], path: str, outcome: str) -> list[Attempt]:
+    return [Attempt(path, f"{old.outcome}; {outcome}") if old.path == path else old for old in tried]
 
 
 def _ranked(candidates: Sequence[Candidate]) -> list[_Found]:
@@ -90,30 +92,32 @@ def _ranked(candidates: Sequence[Candidate]) -> list[_Found]:
     unique: dict[tuple[Any, ...], _Found] = {}
     for candidate in candidates:
         for facts in candidate.facts["devices"] if candidate.facts else ():
-            if not facts["problem"]:
-                unique.setdefault(tuple(facts["identity"]), _Found(candidate.path, facts))
+            unique.setdefault(tuple(facts["identity"]), _Found(facts, [])).paths.append(candidate.path)
     return sorted(unique.values(), key=lambda d: (d.info.emulated, _KINDS.index(d.info.kind), d.facts["integrated"]))
 
 
-def _select(devices: list[_Found], wanted: int | str | None, tried: list[Attempt]) -> _Found:
-    if wanted is None:
-        return devices[0]
+def _select(devices: list[_Found], wanted: int | str | None, tried: list[Attempt]) -> list[_Found]:
+    if wanted is None or not devices:
+        return devices
     if isinstance(wanted, int):
         matches = devices[wanted : wanted + 1] if wanted >= 0 else []
     elif wanted.lower() in _KINDS:
         matches = [device for device in devices if device.info.kind == wanted.lower()]
     else:
-        matches = [d for key in ("name", "platform") for d in devices if wanted.lower() in d.facts[key].lower()]
+        named = ([d for d in devices if wanted.lower() in d.facts[key].lower()] for key in ("name", "platform"))
+        matches = next(filter(None, named), [])
     if matches:
-        return matches[0]
+        return matches
     listing = ", ".join(f"{index}: {device.info.name} ({device.info.kind})" for index, device in enumerate(devices))
     fix = "Set opencl.device (FERRULE_OPENCL_DEVICE) to one of those indices or to part of a name, or unset it."
     raise BackendUnavailable("opencl", f"no device matches {wanted!r}. The devices are {listing}", tried, fix)
 
 
-def _open(chosen: _Found) -> tuple[Library, Handle, Handle]:
-    library = load(chosen.path)
-    for platform, device, facts in list_devices(library):
-        if facts["identity"] == chosen.facts["identity"]:
-            return library, platform, device
-    raise LibraryError(f"it does not list {chosen.info.name}")
+def _open(path: str, found: _Found, settings: Settings, tried: list[Attempt]) -> tuple[Library, Handle, Handle]:
+    try:
+        library = load(path)
+        return library, *find_device(library, found.facts)
+    except (LibraryError, DeviceError) as error:
+        forget_probes(settings)
+        reason = f"{path} passed its probe, but not in this process: {error}"
+        raise BackendUnavailable("opencl", reason, tried, "Start the program again; it will probe afresh.") from error

@@ -1,8 +1,8 @@
-"""Lists a library's devices and runs a kernel on each. The library finder calls this in a child process."""
+"""Two probes, which the library finder runs in child processes: one lists devices, and one runs a kernel."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -21,8 +21,8 @@ _EMULATORS = ("oclgrind", "llvmpipe", "swiftshader", "basic render driver", "emu
 _NO_COMPILER = "Update or reinstall the driver. PoCL also needs a linker on the PATH: sudo apt install binutils"
 
 
-def probe(path: str, stage: Callable[[str], None]) -> dict[str, Any]:
-    """Give `devices`, each with its `problem`, which is None for at least one."""
+def survey(path: str, stage: Callable[[str], None]) -> dict[str, Any]:
+    """Give the library's `devices`. It makes no context, which can take seconds."""
     library = load(path)
     stage("listing platforms")
     platforms = library.platforms()
@@ -35,14 +35,23 @@ def probe(path: str, stage: Callable[[str], None]) -> dict[str, Any]:
     if not found:
         names = ", ".join(library.text("clGetPlatformInfo", platform, cl.PLATFORM_NAME) for platform in platforms)
         raise LibraryError(f"{NO_DEVICE} on its platforms: {names}")
-    devices = []
-    for platform, device, facts in found:
-        stage(f"running a test kernel on {facts['name']}")
-        devices.append({**facts, "problem": _problem(library, platform, device)})
-    if all(device["problem"] for device in devices):
-        problems = "; ".join(f"{device['name']}: {device['problem']}" for device in devices)
-        raise LibraryError(f"does not work on {problems}", _NO_COMPILER)
-    return {"devices": devices}
+    return {"devices": [facts for _, _, facts in found]}
+
+
+def try_device(wanted: Mapping[str, Any], path: str, stage: Callable[[str], None]) -> dict[str, Any]:
+    """Run a kernel on one of the devices that `survey` gave, and check its values."""
+    library = load(path)
+    stage(f"running a test kernel on {wanted['name']}")
+    if problem := _problem(library, *find_device(library, wanted)):
+        raise LibraryError(f"does not work on {wanted['name']}: {problem}", _NO_COMPILER)
+    return {}
+
+
+def find_device(library: Library, wanted: Mapping[str, Any]) -> tuple[Handle, Handle]:
+    for platform, device, facts in list_devices(library):
+        if facts["identity"] == wanted["identity"]:
+            return platform, device
+    raise LibraryError(f"does not list {wanted['name']} any more")
 
 
 def load(path: str) -> Library:
