@@ -87,3 +87,7 @@ def test_depthwise_of_any_window(device, rng):
         channels, window = int(rng.choice([2, 8, 17, 32, 67])), tuple(rng.integers(1, 7, 2).tolist())
         convolve(device, rng, (2, 11, 12, channels), window, channels, channels, **some_geometry(rng))
     convolve(device, rng, (1, 3, 45, 272), (3, 3), 272, 272, pads=((5, 1), (25, 25)))
+
+
+def test_depthwise_with_a_stride_far_larger_than_the_image(device, rng):
+    convolve(device, rng, (1, 4, 4, 8), (3, 3), 8, 8, strides=(1, 1 << 24))

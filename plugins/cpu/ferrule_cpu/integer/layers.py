@@ -20,6 +20,7 @@ LONGEST_SUM = 2**31 // 255**2
 TILE_ROWS, STRIP_PIXELS = 6, 4
 #: What a block of pixels may take, when it is to stay in the first-level cache and when in the second.
 NEAR_BYTES, FAR_BYTES = 16 << 10, 256 << 10
+MOST_SCRATCH = 16 << 20
 NO_ZERO, ONE_ZERO, MANY_ZEROS = range(3)
 
 
@@ -122,6 +123,9 @@ def lower_layer(plan: Plan, node: Node) -> None:
         kernel, (tasks, block, parts, scratch) = "depthwise", _share_depthwise(plan, layer, y, down, across)
     else:
         kernel, (tasks, block, parts, scratch) = "dense", _share_dense(plan, layer, pixels, w)
-    pointers = [x, scale, zero_point, layer.packed.weights, layer.channels, y]
+    if scratch > max(MOST_SCRATCH, x.nbytes):  # strides or dilations far larger than the image
+        lower_through_floats(plan, node)
+        return
+    pointers = (x, scale, zero_point, layer.packed.weights, layer.channels, y)
     numbers = [FLIPS[x.dtype], batch, *down, *across, *layer.numbers, block, parts]
     plan.step(f"integer_{kernel}_{layer.packed.method}", tasks, pointers, numbers, scratch)
