@@ -26,11 +26,17 @@ FLAGS = [
     *("-fPIC", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra", "-Wno-psabi"),
 ]
 AVX2 = ["-mavx2", "-mfma"]
+# GCC's early scheduler moves all of a tile's loads to its start, and then spills the sums to make room.
+ARM = ["-fno-schedule-insns"]
+# 32-bit NEON flushes subnormals to zero, so GCC splits vectors into scalars unless "unsafe" mathematics is allowed.
+# The options after that one take back the rest of what it would allow.
+NEON32 = ["-march=armv7-a", "-mfpu=neon-vfpv4", "-funsafe-math-optimizations"]
+NEON32 += ["-fno-associative-math", "-fno-reciprocal-math", "-fsigned-zeros"]
 INSTRUCTION_SETS = {
     "x86_64": {"avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"], "avx2": AVX2, "baseline": []},
-    "aarch64": {"neon": []},
+    "aarch64": {"neon": ARM},
     "arm64": {"neon": []},
-    "arm": {"neon": ["-march=armv7-a", "-mfpu=neon-vfpv4"], "baseline": []},
+    "arm": {"neon": [*ARM, *NEON32], "baseline": []},
 }
 
 
@@ -75,7 +81,8 @@ def build_library(target: Path, folder: str, flags: Sequence[str]) -> None:
         parts = list(pool.map(compile_one, sorted((SOURCE / folder).rglob("*.c"))))
         # A process that has the old library open keeps it, and none sees half of the new one.
         partial = target.with_suffix(f".{os.getpid()}.o")
-        linking = shlex.split(os.environ.get("LDFLAGS", ""))
+        # Linking with that option on would make the whole process flush subnormals.
+        linking = ["-fno-unsafe-math-optimizations", *shlex.split(os.environ.get("LDFLAGS", ""))]
         subprocess.run([*command, "-shared", *parts, *linking, "-lm", "-o", partial], check=True)
         partial.replace(target)
 
