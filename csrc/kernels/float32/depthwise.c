@@ -16,13 +16,14 @@ struct row {
 };
 
 // The parameters before `row` are constants. Inputs of the run from `inside.begin` up to `inside.end` are in the image,
-// and no more than half a window at either end is not. There are at least LANES channels: the last vector overlaps.
+// and no more than half a window at either end is not. The last vector of channels overlaps the one before.
 INLINE void convolve_run(int length, int size, int stride, const struct row *row, word x_offset, word y_offset, struct span inside) {
     const int inputs = (length - 1) * stride + size;
     const word x_step = row->x_step, y_step = row->y_step, weight_pitch = row->weight_pitch;
+    const word lanes = HAS_MASKS ? min_word(LANES, row->channels.end - row->channels.begin) : LANES;
     for (word next = row->channels.begin; next < row->channels.end; next += LANES) {
-        const word channel = min_word(next, row->channels.end - LANES);
-        vfloat sums[MOST_RUN], start = row->bias ? load(row->bias + channel) : splat(0);
+        const word channel = min_word(next, row->channels.end - lanes);
+        vfloat sums[MOST_RUN], start = row->bias ? load_last(row->bias + channel, lanes) : splat(0);
         UNROLL for (int i = 0; i < length; i++) sums[i] = start;
         const float *weights = row->weights + channel;
         for (word line = 0; line < row->count; line++) {
@@ -34,7 +35,7 @@ INLINE void convolve_run(int length, int size, int stride, const struct row *row
                 __asm__("" : "+r"(x));
                 if (input < size / 2 && input < inside.begin) continue;
                 if (input >= inputs - size / 2 && input >= inside.end) continue;
-                vfloat value = in_register(load((const float *)x));
+                vfloat value = in_register(load_last((const float *)x, lanes));
                 UNROLL for (int i = 0; i < length; i++) {
                     int tap = input - i * stride;
                     if (tap >= 0 && tap < size) sums[i] = multiply_add(value, taps[tap], sums[i]);
@@ -43,7 +44,7 @@ INLINE void convolve_run(int length, int size, int stride, const struct row *row
         }
         activate(sums, length, row->activation);
         float *y = row->y + y_offset + channel;
-        UNROLL for (int i = 0; i < length; i++, y += y_step) store(y, sums[i]);
+        UNROLL for (int i = 0; i < length; i++, y += y_step) store_last(y, sums[i], lanes);
     }
 }
 
@@ -68,7 +69,7 @@ static bool has_runs(const struct layer *layer, const struct band *band) {
     word margin = across->size / 2 * across->dilation;
     struct span columns = reach(across, (struct span){0, band->y.width});
     return (across->size == 3 || across->size == 5 || across->size == 7) && layer->down.size <= MOST_WINDOW_ROWS &&
-           (across->stride == 1 || (across->stride == 2 && across->dilation == 1)) && channels_of(band).end - channels_of(band).begin >= LANES &&
+           (across->stride == 1 || (across->stride == 2 && across->dilation == 1)) && (HAS_MASKS || channels_of(band).end - channels_of(band).begin >= LANES) &&
            columns.begin >= -margin && columns.end <= band->x.width + margin;
 }
 

@@ -1,6 +1,13 @@
+// On x86, GCC interleaves independent formulas only when asked to.
+#if defined(__x86_64__) && !defined(__clang__)
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #include "pointwise.h"
 
 #include "../math.h"
+
+enum { TOGETHER = 4 };
 
 struct operand {
     const float *data;
@@ -63,6 +70,12 @@ INLINE void sweep(enum operation operation, const struct instruction *instructio
             for (; i + LANES <= columns; i += LANES) store(y + i, evaluate(operation, load(x + i), load(z + i), first, second));
             if (i < columns) repeated = load_part(z + i, columns - i);
         } else {
+            // Long formulas wait for their own results, unless several are under way.
+            for (; i + TOGETHER * LANES <= columns; i += TOGETHER * LANES) {
+                vfloat values[TOGETHER];
+                UNROLL for (int j = 0; j < TOGETHER; j++) values[j] = evaluate(operation, load(x + i + j * LANES), repeated, first, second);
+                UNROLL for (int j = 0; j < TOGETHER; j++) store(y + i + j * LANES, values[j]);
+            }
             for (; i + LANES <= columns; i += LANES) store(y + i, evaluate(operation, load(x + i), repeated, first, second));
         }
         if (i < columns) store_part(y + i, evaluate(operation, load_part(x + i, columns - i), repeated, first, second), columns - i);
