@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.progress import track
 
 from benchmarks import machine, report, zoo
 from benchmarks.contest import Arena, Contest
@@ -62,17 +61,22 @@ def main(
     except zoo.Unavailable as error:
         raise click.ClickException(str(error)) from error
     host = machine.describe(avx2)
-    rows: list[Row] = []
-    for count in threads:
-        with closing(Arena(count, seconds, mask)) as arena:
-            rows += _measure(arena, jobs, peers)
-    click.echo(report.as_json(host, rows) if as_json else report.markdown(host, rows))
     if output:
         output.mkdir(parents=True, exist_ok=True)
-        (output / "results.md").write_text(report.markdown(host, rows), encoding="utf-8")
-        (output / "results.json").write_text(report.as_json(host, rows), encoding="utf-8")
-        report.chart(host, rows, output / "chart.svg")
-    sys.exit(not rows or any(engine.startswith(FERRULE) for row in rows for engine in row.notes))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    rows: list[Row] = []
+    try:
+        for count in threads:
+            with closing(Arena(count, seconds, mask)) as arena:
+                rows.extend(_measure(arena, jobs, peers))
+    finally:  # A run that is interrupted keeps what it has measured.
+        click.echo(report.as_json(host, rows) if as_json else report.markdown(host, rows))
+        if output:
+            (output / "results.md").write_text(report.markdown(host, rows), encoding="utf-8")
+            (output / "results.json").write_text(report.as_json(host, rows), encoding="utf-8")
+            report.chart(host, rows, output / "chart.svg")
+    failed = any(engine.startswith(FERRULE) for row in rows for engine in row.notes)
+    sys.exit(failed or not any(row.figures for row in rows))
 
 
 def _models(suite: str, parts: Sequence[str]) -> list[str]:
@@ -85,10 +89,8 @@ def _models(suite: str, parts: Sequence[str]) -> list[str]:
 
 
 def _measure(arena: Arena, jobs: Sequence[tuple[str, str]], peers: Sequence[str]) -> Iterator[Row]:
-    console = Console(stderr=True)
-    # The bar moves only between contests, so that drawing it takes nothing from them.
-    bar = track(jobs, f"Threads: {arena.threads}", console=console, auto_refresh=False, transient=True)
-    for name, model in bar:
+    for number, (name, model) in enumerate(jobs, 1):
+        click.echo(f"[{number}/{len(jobs)}] {name}: {model}, threads: {arena.threads}", err=True)
         suite = SUITES[name]
         rivals = [peer for peer in peers if peer in FORMATS] if peers and suite.peers else suite.peers
         try:

@@ -109,7 +109,7 @@ def _figure(figure: Figure | None) -> str:
 
 
 def _means(rows: Sequence[Row]) -> list[str]:
-    """Only where every model has a ratio: a mean of the survivors would mislead."""
+    """Only where every model that was tried has a ratio: a mean of the survivors would mislead."""
     sentences = []
     for threads in sorted({row.threads for row in rows if row.table == "fp32"}):
         at_count = [row for row in rows if row.threads == threads]
