@@ -70,7 +70,7 @@ class Compiler:
     def _options(self, kernel: Kernel) -> str:
         # Some drivers print warnings. A quotient that is 2.5 ulp off may be quantised to the wrong integer.
         options = ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"] if self._target.exact_division else ["-w"]
-        if grant := self._target.vendor.registers_option:
+        if kernel.registers and (grant := self._target.vendor.registers_option):
             options.append(grant.format(kernel.registers))
         return " ".join(options)
 

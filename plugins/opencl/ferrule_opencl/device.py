@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Hashable, Mapping
 
 from ferrule.plugin import Device, Graph, Node, Program, Settings, decline_each
 from ferrule_opencl import fork
@@ -13,7 +14,7 @@ from ferrule_opencl.context import Context
 from ferrule_opencl.discovery import choose_device
 from ferrule_opencl.fusion import split_into_steps
 from ferrule_opencl.memory import Memory
-from ferrule_opencl.planner import plan_kernels
+from ferrule_opencl.planner import Planner
 from ferrule_opencl.program import OpenCLProgram
 from ferrule_opencl.rewrites import Rewriter
 from ferrule_opencl.support import why_declined
@@ -34,6 +35,8 @@ class OpenCLDevice(Device):
         self._wants_half = settings.precision == "fp16"
         self._rewriter = Rewriter()
         self._compiler = Compiler(context, target, cache)
+        self._planner = Planner(self._compiler, target)
+        self._families: deque[Hashable] = deque(maxlen=64)
         self._memory = Memory(context, target, spare_room=settings.memory != "low")
         self._staging = Staging(context) if target.vendor.pinned_staging and settings.memory != "low" else None
         self._tuner = Tuner(context, target, cache, settings.section("opencl")["tuning"])
@@ -45,8 +48,11 @@ class OpenCLDevice(Device):
         fork.check()
         graph = self._rewriter.rewrite(graph)
         steps, storage = split_into_steps(graph, self._wants_half)
-        kernels = plan_kernels(steps, self._tuner.tune(steps), self._compiler, self.target)
-        return OpenCLProgram(graph, storage, kernels, self.context, self._compiler, self._memory, self._staging)
+        is_first = graph.family not in self._families
+        schedule = self._planner.schedule(steps, self._tuner.tune(steps), is_first)
+        if is_first:
+            self._families.append(graph.family)
+        return OpenCLProgram(graph, storage, schedule, self.context, self._compiler, self._memory, self._staging)
 
     def precision(self, node: Node) -> str:
         floats = any(value.dtype == FLOAT32 for value in (*node.inputs, *node.outputs))

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ferrule.plugin import Graph, InputError, Node, Program, StepTime
 from ferrule_opencl import fork
-from ferrule_opencl.codegen.kernel import Kernel, Tensor
+from ferrule_opencl.chains import Chain
+from ferrule_opencl.codegen.kernel import Tensor
 from ferrule_opencl.compiler import Compiler
 from ferrule_opencl.context import Context
 from ferrule_opencl.launches import Launch, Launches
 from ferrule_opencl.memory import Memory
+from ferrule_opencl.planner import Schedule
 from ferrule_opencl.steps import Storage
 from ferrule_opencl.transfers import Staging, open_ports
 
@@ -27,7 +29,7 @@ class OpenCLProgram(Program):
         self,
         graph: Graph,
         storage: Storage,
-        kernels: Sequence[Kernel],
+        schedule: Schedule,
         context: Context,
         compiler: Compiler,
         memory: Memory,
@@ -35,37 +37,42 @@ class OpenCLProgram(Program):
     ) -> None:
         self._context, self._checked = context, storage.checked
         self._may_be_long = True
-        buffers = memory.place(kernels, map(Tensor, graph.inputs), map(Tensor, graph.outputs), bool(graph.free))
+        buffers = memory.place(
+            schedule.kernels, map(Tensor, graph.inputs), map(Tensor, graph.outputs), bool(graph.free)
+        )
         values = [*graph.inputs, *graph.outputs]
         self._flags = np.zeros(storage.flags.shape, storage.flags.dtype)
         if self._checked:
             # They come back as one more output.
             values.append(storage.flags)
             buffers[Tensor(storage.flags)] = context.filled_buffer(self._flags)
-        self._launches = Launches(context, compiler, kernels, buffers)
+        for chain in schedule.launched:
+            if isinstance(chain, Chain):
+                buffers[chain.counters] = context.filled_buffer(np.zeros(chain.counters.nbytes, np.uint8))
+        self._launches = Launches(context, compiler, schedule.launched, buffers)
+        self._compiler, self._schedule = compiler, schedule
         ports = open_ports(context, staging, [(value, buffers[Tensor(value)]) for value in values])
         self._inputs, self._outputs = ports[: len(graph.inputs)], ports[len(graph.inputs) :]
 
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        self._run(inputs, outputs, timed=False)
+        self._run(inputs, outputs, self._launches.run_one_by_one if self._may_be_long else self._launches.enqueue)
 
     def profile(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[StepTime]:
-        return list(map(_step_time, self._launches.launches, self._run(inputs, outputs, timed=True)))
-
-    def _run(self, inputs: Sequence[Any], outputs: Sequence[Any], timed: bool) -> list[float]:
         fork.check()
+        # The stages of a chain have no events, so here each kernel is launched by itself.
+        launches = Launches(self._context, self._compiler, self._schedule.kernels, self._launches.buffers)
         seconds: list[float] = []
+        self._run(inputs, outputs, lambda: seconds.extend(launches.timed()[0]))
+        return list(map(_step_time, launches.launches, seconds))
+
+    def _run(self, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]) -> None:
+        fork.check()
         started = time.perf_counter()
         results = list(zip(self._outputs, (*outputs, self._flags)))
         try:
             for port, source in zip(self._inputs, inputs):
                 port.send(source)
-            if timed:
-                (seconds,) = self._launches.timed()
-            elif self._may_be_long:
-                self._launches.run_one_by_one()
-            else:
-                self._launches.enqueue()
+            launch()
             for port, target in results:
                 port.request(target)
         finally:
@@ -76,7 +83,6 @@ class OpenCLProgram(Program):
             port.collect(target)
         if self._checked and self._flags.any():
             self._raise_for_index()
-        return seconds
 
     def _raise_for_index(self) -> None:
         node: Node = self._checked[int(self._flags.argmax())]

@@ -41,7 +41,7 @@ VENDORS = (
         64,
         fast_local_memory=True,
         pinned_staging=True,
-        kernels_per_program=3,
+        kernels_per_program=1,
         registers_option="-cl-nv-maxrregcount={}",
     ),
     Vendor("amd", ("advanced micro", "amd", "radeon"), 256, 512, 64, fast_local_memory=True, pinned_staging=True),
@@ -72,6 +72,8 @@ class Target:
     exact_division: bool
     #: Whether inline PTX reaches `mma.sync` on halves: NVIDIA from compute capability 8.0.
     tensor_cores: bool
+    #: Whether inline PTX has release and acquire, which chains need: NVIDIA from 7.0.
+    chains: bool
 
     @property
     def group(self) -> int:
@@ -104,6 +106,7 @@ def describe_target(library: Library, device: Handle) -> Target:
     platform = library.text("clGetPlatformInfo", number("ptr", cl.DEVICE_PLATFORM), cl.PLATFORM_VERSION)
     widest = library.numbers("size_t", "clGetDeviceInfo", device, cl.DEVICE_MAX_WORK_ITEM_SIZES)[0]
     takes_ptx = "cl_nv_compiler_options" in extensions and "cl_nv_device_attribute_query" in extensions
+    generation = number("u32", cl.DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) if takes_ptx else 0
     return Target(
         name=name,
         identity="\n".join([label, platform, text(cl.DEVICE_VERSION), text(cl.DRIVER_VERSION)]),
@@ -114,5 +117,6 @@ def describe_target(library: Library, device: Handle) -> Target:
         max_allocation=number("u64", cl.DEVICE_MAX_MEM_ALLOC_SIZE),
         doubles="cl_khr_fp64" in extensions,
         exact_division=bool(number("u64", cl.DEVICE_SINGLE_FP_CONFIG) & cl.FP_CORRECTLY_ROUNDED_DIVIDE_SQRT),
-        tensor_cores=takes_ptx and number("u32", cl.DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= 8,
+        tensor_cores=generation >= 8,
+        chains=generation >= 7,
     )

@@ -13,8 +13,9 @@ from ferrule_opencl.codegen.numbers import is_float
 from ferrule_opencl.compiler import Compiler
 from ferrule_opencl.context import Buffer, Context
 from ferrule_opencl.kernels import generate, is_product
+from ferrule_opencl.kernels.product.choice import ranked_tiles
 from ferrule_opencl.kernels.product.operands import problem_of
-from ferrule_opencl.kernels.product.tiles import Tile, ranked_tiles
+from ferrule_opencl.kernels.product.tiles import Tile
 from ferrule_opencl.launches import Launches
 from ferrule_opencl.memory import Memory
 from ferrule_opencl.steps import Step

@@ -37,6 +37,7 @@ class Tensor:
 
 
 Argument = Tensor | np.generic
+BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 
 
 class Kernel:
@@ -51,16 +52,18 @@ class Kernel:
         self.target = target
         self.groups = 1
         self.group_size = 1
-        self.local_bytes = 0
-        #: What each work-item may use, where the vendor's compiler takes such a grant.
-        self.registers = 128
+        #: The name, element type, length and bytes of each.
+        self.local_arrays: list[tuple[str, str, int, int]] = []
+        #: Whether it may be a stage of a chain, which has few registers to give and only buffers as arguments.
+        self.can_chain = True
+        #: What each work-item may use, where the vendor's compiler takes such a grant. None leaves it to choose.
+        self.registers: int | None = 128
         self.written: set[Tensor] = set()
         #: Functions and macros that the source needs. Kernels of one program share them.
         self.helpers: dict[str, None] = {}
         #: What has been computed in the open blocks, so that it is computed once.
         self.known: dict[Hashable, Any] = {}
         self._parameters: dict[Hashable, tuple[str, str, Argument]] = {}
-        self._declarations: list[str] = []
         self._lines: list[str] = []
         self._depth = 1
         self._variables = 0
@@ -88,7 +91,7 @@ class Kernel:
             yield index
 
     def barrier(self) -> None:
-        self.line("barrier(CLK_LOCAL_MEM_FENCE);")
+        self.line(BARRIER)
 
     def fresh(self, prefix: str = "t") -> str:
         self._variables += 1
@@ -115,9 +118,12 @@ class Kernel:
 
     def local_array(self, ctype: str, count: int, item_bytes: int) -> str:
         name = self.fresh("shared")
-        self._declarations.append(f"  __local {ctype} {name}[{count}] __attribute__((aligned(16)));")
-        self.local_bytes += count * item_bytes
+        self.local_arrays.append((name, ctype, count, ceil_div(count * item_bytes, 16) * 16))
         return name
+
+    @property
+    def local_bytes(self) -> int:
+        return sum(nbytes for *_, nbytes in self.local_arrays)
 
     def need(self, helper: str) -> None:
         self.helpers[helper] = None
@@ -135,27 +141,41 @@ class Kernel:
         """Launch whole work-groups. Gives the group's index, and the work-item's index in it."""
         self.groups, self.group_size = int(groups), size
         # The remainder changes nothing, but tells the compiler that the index is small and not negative.
-        return self.let("int", "get_group_id(0)"), self.let("int", f"(uint)get_local_id(0) % {size}")
+        return "group", self.let("int", f"(uint)get_local_id(0) % {size}")
 
     def launch_items(self, count: int) -> str:
         """Launch independent work-items. Gives the work-item's index."""
-        self.groups, self.group_size = int(ceil_div(count, self.target.group)), self.target.group
-        item = self.let("int", "get_global_id(0)")
+        size = self.target.group
+        group, item = self.launch_groups(ceil_div(count, size), size)
+        item = self.let("int", f"{group} * {size} + {item}")
         if not divides(self.group_size, count):
             self.line(f"if ({item} >= {count}) return;")
         return item
 
     @cached_property
-    def _definition(self) -> str:
+    def body(self) -> str:
         def free_size(mark: re.Match[str]) -> str:
             return self.parameter((mark[1], mark[2]), "int", np.int32(mark[2]))
 
-        body = MARK.sub(free_size, "\n".join(self._declarations + self._lines))
-        parameters = ", ".join(
-            f"{'' if isinstance(argument, Tensor) and argument in self.written else 'const '}{ctype} {name}"
-            for name, ctype, argument in self._parameters.values()
+        return MARK.sub(free_size, "\n".join(self._lines))
+
+    @cached_property
+    def parameters(self) -> list[tuple[str, str, Argument]]:
+        """The name, C type and argument of each."""
+        self.body  # noqa: B018 - writing it out is what adds the free sizes
+        return list(self._parameters.values())
+
+    def qualifier(self, argument: Argument) -> str:
+        return "" if isinstance(argument, Tensor) and argument in self.written else "const "
+
+    @cached_property
+    def _definition(self) -> str:
+        parameters = ", ".join(f"{self.qualifier(argument)}{ctype} {name}" for name, ctype, argument in self.parameters)
+        arrays = "".join(
+            f"  __local {ctype} {name}[{count}] __attribute__((aligned(16)));\n"
+            for name, ctype, count, _ in self.local_arrays
         )
-        return f"({parameters}) {{\n{body}\n}}\n"
+        return f"({parameters}) {{\n{arrays}  const int group = get_group_id(0);\n{self.body}\n}}\n"
 
     @cached_property
     def name(self) -> str:
@@ -166,14 +186,13 @@ class Kernel:
     @property
     def source(self) -> str:
         # A declared size would override the grant of registers.
-        declares_size = not self.target.vendor.registers_option
+        declares_size = not (self.registers and self.target.vendor.registers_option)
         size = f" __attribute__((reqd_work_group_size({self.group_size}, 1, 1)))" if declares_size else ""
         return f"__kernel{size}\nvoid {self.name}{self._definition}"
 
     @property
     def arguments(self) -> list[Argument]:
-        self._definition  # noqa: B018 - writing it out is what adds the free sizes
-        return [argument for _, _, argument in self._parameters.values()]
+        return [argument for _, _, argument in self.parameters]
 
     @property
     def tensors(self) -> list[Tensor]:

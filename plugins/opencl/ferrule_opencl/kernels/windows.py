@@ -89,6 +89,8 @@ def depthwise(step: Step, target: Target) -> list[Kernel]:
     # Neighbours share most of their inputs, but only a large map can spare the work-items.
     items = math.prod(fixed_or(size, 32) for size in shape) // width
     count = 4 if items >= 4 * target.busy_items else 2 if items >= 2 * target.busy_items else 1
+    if count == 4:
+        kernel.registers = None
     grid = (*outer, ceil_div(columns, count), channels // width)
     *place, run, vector = map(kernel.index, coordinates(kernel.launch_items(math.prod(grid)), grid))
     column, channel = kernel.index(f"{run} * {count}"), kernel.index(f"{vector} * {width}")

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
 
 from ferrule_opencl.codegen import access
-from ferrule_opencl.codegen.expression import read, write
+from ferrule_opencl.codegen.expression import finish, read
 from ferrule_opencl.codegen.kernel import Kernel, Tensor
 from ferrule_opencl.codegen.layout import coordinates, offset_of
 from ferrule_opencl.codegen.numbers import FLOAT32, c_type, lanes, vector_of
@@ -60,12 +61,11 @@ def problem_of(step: Step, target: Target) -> Problem:
     )
 
 
-def other_problems(step: Step, target: Target) -> list[Problem]:
-    """What else `problem_of` gives for this step as the length of a sentence changes."""
+def with_other_rows(step: Step, problem: Problem) -> Problem:
+    """What `problem_of` gives for this step when a sentence's length takes it from few rows to many, or back."""
     if step.node.kind != "matmul" or is_fixed(sizes_of(step)[1]) or not has_weights(step):
-        return []
-    problem = problem_of(step, target)
-    return [replace(problem, rows=FEW_ROWS + MANY_ROWS - problem.rows)]
+        return problem
+    return replace(problem, rows=FEW_ROWS + MANY_ROWS - problem.rows)
 
 
 def _has_vectors(feeder: Step) -> bool:
@@ -89,6 +89,7 @@ class Product:
         self.vector_type = c_type(self.dtype, 4)
         self.batches, self.rows, self.columns, self.depth = sizes_of(kernel.step)
         self.width = left.vector_width(kernel.step)
+        self._whole_columns = divides(tile.block_columns, self.columns)
 
         # Groups that share rows come one after another, so that the rows are still in the cache.
         grid = (self.batches, ceil_div(self.rows, tile.block_rows), ceil_div(self.columns, tile.block_columns))
@@ -122,8 +123,8 @@ class Product:
 
     def right_column(self, column_in_block: str) -> str:
         column = f"{self.first_column} + {column_in_block}"
-        whole = divides(self.tile.block_columns, self.columns)
-        return self.kernel.index(column if whole else f"min({column}, {ceil_div(self.columns, 4) * 4 - 4})")
+        last = ceil_div(self.columns, 4) * 4 - 4
+        return self.kernel.index(column if self._whole_columns else f"min({column}, {last})")
 
     def right(self, position: str, column: str, exists: str | None) -> str:
         """A variable with four neighbours in a row of the right matrix."""
@@ -165,8 +166,7 @@ class Product:
         """Store a work-item's vectors of sums. `place` gives the row and column in the block of the nth."""
         kernel, slices = self.kernel, self.tile.slices
         if slices == 1:
-            with kernel.loop(count, unroll=count) as number:
-                self._store(kernel.let(self.vector_type, f"{sums}[{number}]"), *place(number))
+            self._store_all(sums, count, place)
             return
         # The slices add up their sums through local memory, as many vectors at a time as fit.
         size, peers = kernel.group_size, kernel.group_size // slices
@@ -183,20 +183,48 @@ class Product:
                 total = kernel.variable("float4")
                 with kernel.loop(slices, unroll=slices) as other:
                     kernel.line(f"{total} += {partial}[{number} * {size} + {other} * {peers} + {self.item} % {peers}];")
-                self._store(total, *place(kernel.index(f"{first} + {number}")))
+                self._store(total, place(kernel.index(f"{first} + {number}")))
 
-    def _store(self, vector: str, row_in_block: str, column_in_block: str) -> None:
-        kernel, row = self.kernel, self._row(row_in_block)
-        first_column = kernel.index(f"{self.first_column} + {column_in_block}")
-        elements, whole = lanes(vector, 4), divides(self.tile.block_columns, self.columns)
+    def _store_all(self, sums: str, count: int, place: Callable[[str], tuple[str, str]]) -> None:
+        kernel, step = self.kernel, self.kernel.step
+        if not divides(4, self.columns) or step.result.dtype != self.dtype:
+            with kernel.loop(count, unroll=count) as number:
+                self._store(kernel.let(self.vector_type, f"{sums}[{number}]"), place(number))
+            return
+        # The results take the place of the sums before any is stored, so that no load has to wait for a store.
+        with kernel.loop(count, unroll=count) as number:
+            row, column = self._position(place(number))
+            column = column if self._whole_columns else f"min({column}, {self.columns - 4})"
+            elements = lanes(kernel.let(self.vector_type, f"{sums}[{number}]"), 4)
+            kernel.line(f"{sums}[{number}] = {vector_of(self._results(row, column, elements), self.dtype)};")
+        with kernel.loop(count, unroll=count) as number:
+            row, column = self._position(place(number))
+            with self._if_exists(column):
+                elements = lanes(kernel.let(self.vector_type, f"{sums}[{number}]"), 4)
+                access.store(kernel, step.storage.tensor(step.result), self._index(row, column), elements)
+
+    def _store(self, vector: str, place: tuple[str, str]) -> None:
+        kernel, step = self.kernel, self.kernel.step
+        (row, first_column), elements = self._position(place), lanes(vector, 4)
         for lane, run in enumerate([elements] if divides(4, self.columns) else [[e] for e in elements]):
             column = f"{first_column} + {lane}"
-            with kernel.block("" if whole else f"if ({column} < {self.columns})"):
-                if self.node.kind == "matmul":
-                    index = offset_of((self.batch, row), (self.rows * self.columns, self.columns), column)
-                else:
-                    column = offset_of([self.batch], [self.columns], column)
-                    index = f"{row} * {self.node.output.shape[-1]} + {column}"
-                if len(self.node.inputs) > 2:
-                    run = [f"{a} + {b}" for a, b in zip(run, read(kernel, self.node.inputs[2], column, len(run)))]
-                write(kernel, index, run)
+            with self._if_exists(column):
+                results = self._results(row, column, run)
+                access.store(kernel, step.storage.tensor(step.result), self._index(row, column), results)
+
+    def _position(self, in_block: tuple[str, str]) -> tuple[str, str]:
+        return self._row(in_block[0]), self.kernel.index(f"{self.first_column} + {in_block[1]}")
+
+    def _if_exists(self, column: str) -> AbstractContextManager[None]:
+        return self.kernel.block("" if self._whole_columns else f"if ({column} < {self.columns})")
+
+    def _index(self, row: str, column: str) -> str:
+        if self.node.kind == "matmul":
+            return self.kernel.index(offset_of((self.batch, row), (self.rows * self.columns, self.columns), column))
+        return self.kernel.index(offset_of((self.batch, row), (self.columns, self.node.output.shape[-1]), column))
+
+    def _results(self, row: str, column: str, sums: list[str]) -> list[str]:
+        if len(self.node.inputs) > 2:
+            channel = column if self.node.kind == "matmul" else offset_of([self.batch], [self.columns], column)
+            sums = [f"{a} + {b}" for a, b in zip(sums, read(self.kernel, self.node.inputs[2], channel, len(sums)))]
+        return finish(self.kernel, self._index(row, column), sums)

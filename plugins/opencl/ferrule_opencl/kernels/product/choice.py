@@ -1,0 +1,76 @@
+"""The tiles that suit a product and a device, in order of their estimated time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+from ferrule_opencl.codegen.sizes import ceil_div
+from ferrule_opencl.kernels.product.estimate import microseconds
+from ferrule_opencl.kernels.product.tiles import WARP, Problem, Tile
+from ferrule_opencl.target import Target
+
+
+@lru_cache(maxsize=1024)
+def ranked_tiles(problem: Problem, target: Target) -> list[Tile]:
+    if not target.vendor.parallel_groups or not problem.floats:
+        tiles = list(_serial_tiles())
+    elif problem.halves and target.tensor_cores and target.max_group >= WARP:
+        tiles = list(_tensor_tiles(problem))
+    else:
+        tiles = [*_direct_tiles(problem, target), *(_shared_tiles() if target.vendor.fast_local_memory else ())]
+    if problem.feeder_taps and target.vendor.fast_local_memory:
+        tiles += [replace(tile, fused=True) for tile in tiles if _can_fuse(problem, tile)]
+    # Drivers keep a little local memory for themselves.
+    room = max(target.local_bytes - 1024, 0)
+    fitting = [tile for tile in tiles if tile.group_size <= target.max_group and tile.local_bytes(problem) <= room]
+    return sorted(fitting, key=lambda tile: microseconds(problem, tile, target))
+
+
+def _serial_tiles() -> Iterator[Tile]:
+    for (rows, columns), down in itertools.product(((4, 16), (4, 8), (4, 4), (1, 16), (1, 4)), (16, 4, 1)):
+        yield Tile("direct", rows, columns, down, 1, 1, 1)
+
+
+def _direct_tiles(problem: Problem, target: Target) -> Iterator[Tile]:
+    shapes = [(r, c) for r, c in ((1, 4), (2, 4), (4, 4), (8, 4), (4, 8)) if r * c <= target.vendor.accumulators]
+    sizes = {target.group, max(target.group // 2, 1)}
+    groups = itertools.product(sizes, (1, 2, 4, 8, 16, 32, 64), (1, 4, 8, 16))
+    for (rows, columns), (size, down, across) in itertools.product(shapes, groups):
+        slices = size // (across * down)
+        if 1 <= slices <= 32 and (across > 1 or min(problem.columns, size) <= 4):
+            steps = ceil_div(problem.depth, slices * min(problem.width, 4))
+            most = (4 if rows <= 2 else 2 if rows * columns <= 16 else 1) * (2 if problem.width == 1 else 1)
+            if slices == 1 or steps > 1:
+                yield Tile("direct", rows, columns, down, across, slices, _even_unroll(steps, most))
+
+
+def _shared_tiles() -> Iterator[Tile]:
+    shapes = ((8, 8), (8, 4), (4, 4))
+    groups = ((16, 16, 1), (32, 8, 1), (16, 8, 1), (8, 16, 1), (16, 8, 2), (8, 8, 1), (8, 8, 2), (8, 8, 4), (4, 8, 4))
+    for (rows, columns), (down, across, slices), unroll in itertools.product(shapes, groups, (8, 16)):
+        yield Tile("shared", rows, columns, down, across, slices, unroll, registers=None)
+
+
+def _tensor_tiles(problem: Problem) -> Iterator[Tile]:
+    shapes = ((8, 32), (16, 32), (32, 32), (64, 32), (16, 64), (32, 64), (64, 64))
+    for (rows, columns), warps, across, down in itertools.product(shapes, (4, 8), (1, 2, 4), (1, 2, 4, 8)):
+        slices = warps // (across * down)
+        if slices == 1 or (slices and problem.depth > 16 * slices):
+            if problem.width == 1:
+                most = 2 if rows <= 16 else 1
+            else:
+                most = 5 if rows + columns <= 48 else 2 if rows * columns <= 2048 else 1
+            unroll = _even_unroll(ceil_div(problem.depth, 32 * slices), most)
+            yield Tile("tensor", rows, columns, down, across, slices, unroll, registers=128 if rows < 32 else 255)
+
+
+def _even_unroll(steps: int, most: int) -> int:
+    """The least unrolling that takes as few trips as `most` would."""
+    return ceil_div(steps, ceil_div(steps, most))
+
+
+def _can_fuse(problem: Problem, tile: Tile) -> bool:
+    return tile.core == "direct" or (tile.core == "tensor" and problem.width == 8)
