@@ -84,8 +84,9 @@ def read_model(source: Source, limits: Limits | None = None, signature: str | No
         if signature is not None and name != "tflite":
             raise ConfigError(f"Only TFLite models have signatures, and this one is {name.upper()}. Leave it out")
         reader = importlib.import_module(f"ferrule.readers.{name}")
-        options = {} if signature is None else {"signature": signature}
-        return reader.read(held.pop(), path, limits or Limits(), **options)
+        if signature is None:  # a call with ** would hold the bytes in its tuple of arguments
+            return reader.read(held.pop(), path, limits or Limits())
+        return reader.read(held.pop(), path, limits or Limits(), signature=signature)
     except ModelError as error:
         raise ModelError(f"Cannot load {label}: {error}") from error.__cause__
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError, struct.error) as error:
