@@ -57,6 +57,11 @@ def _poisoned(like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return block[_MARGIN:-_MARGIN].view(like.dtype).reshape(like.shape), block
 
 
+def _all_finite(arrays: Sequence[np.ndarray], precision: str) -> bool:
+    largest = np.finfo(np.float16 if precision == "fp16" else np.float32).max
+    return all((np.abs(array, dtype=np.float64) <= largest).all() for array in arrays if is_float(array.dtype))
+
+
 def check_case(case: Case, devices: Devices, oracle: Devices) -> None:
     random = np.random.default_rng(0)
     input_sets = [[np.asarray(draw(random)) for draw in draws] for draws in case.input_sets]
@@ -67,7 +72,7 @@ def check_case(case: Case, devices: Devices, oracle: Devices) -> None:
     ):
         backend = devices.preferred[0]
         skip_if_declined(runner, input_sets[0], backend)
-        if not devices.opened[backend].keeps_non_finite and not all(np.isfinite(x).all() for x in input_sets[0]):
+        if not devices.opened[backend].keeps_non_finite and not _all_finite(input_sets[0], devices.settings.precision):
             pytest.skip("the device leaves NaN and inf undefined")
         is_layer = any(
             node.attrs.get("kind") in ("conv", "matmul") for g in runner.graphs(input_sets[0]) for node in g.nodes
