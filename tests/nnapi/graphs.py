@@ -92,8 +92,8 @@ class Net:
         program.run([self.arrays[value] for value in graph.inputs], outputs)
         return outputs
 
-    def reasons(self, config):
-        with open_device(config) as device:
+    def reasons(self, config, **settings):
+        with open_device(config, **settings) as device:
             declined = device.declines(self.graph())
         return {node.name: declined[node.id] for node in self.nodes if node.id in declined}
 

@@ -297,3 +297,20 @@ def test_a_clip_with_an_infinite_bound_keeps_infinity(config):
     net.map("clip", net.feed(np.float32([-np.inf, 0, 1, np.inf])), min=1e-12, max=np.inf)
     with open_device(config) as device, closing(device.compile(net.graph())) as program:
         np.testing.assert_array_equal(net.run(program, net.graph())[0], np.float32([1e-12, 1e-12, 1, np.inf]))
+
+
+def test_arithmetic_on_a_mask_of_infinities_is_declined(config):
+    net = Net()
+    lowest, zero = (net.constant(np.float32([[number]])) for number in (-np.inf, 0))
+    scores = net.map("add", net.input(3, 4), net.map("where", net.feed(np.eye(3, 4, dtype=bool)), zero, lowest))
+    net.map("eq", net.add("reduce", scores, op="max", axes=(1,)), lowest)
+    shares = net.add("softmax", scores, axis=1, log=False)
+    net.map("mul", shares, shares)
+    assert net.reasons(config).keys() == {"add1", "max2"}
+
+
+def test_a_constant_that_float16_cannot_hold_is_declined_only_when_relaxed(config):
+    net = Net()
+    net.map("mul", net.feed(np.float32([0, 1])), net.constant(np.float32([np.finfo(np.float32).min])))
+    assert net.reasons(config) == {}
+    assert "65504" in net.reasons(config, precision="fp16")["mul0"]

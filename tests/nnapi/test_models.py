@@ -1,12 +1,17 @@
 """Real models agree with their home runtimes."""
 
+from contextlib import closing
+
+import numpy as np
 import pytest
 
 import ferrule
 from benchmarks import peers, zoo
 from benchmarks.agreement import disagreement
+from ferrule.plugin import evaluate
 from tests.models.support import zoo_inputs, zoo_path
 from tests.models.test_zoo import cut_before_softmax
+from tests.nnapi.graphs import open_device
 
 INTEGER_MODELS = ["mobilenet_v2_int8.tflite", "keyword_spotting_int8.tflite"]
 
@@ -34,16 +39,35 @@ def test_an_integer_model_is_one_nnapi_model(config, name, tmp_path):
     outputs, placement = run_as_one_model(file, inputs, config, outputs=[logits, result])
     assert disagreement({logits: outputs[logits]}, peers.oracle(cut)(inputs), "integer tflite") is None
     assert outputs[result].argmax() == expected.argmax()
-    assert {placed.precision for placed in placement if placed.op == "quantized"} == {"int8"}
+    *layers, _softmax = [placed.precision for placed in placement if placed.op == "quantized"]
+    assert set(layers) == {"int8"}
     assert not {placed.op for placed in placement} & {"conv", "matmul", "pool", "softmax"}
 
 
 @pytest.mark.filterwarnings("ignore::ferrule.FallbackWarning")
-@pytest.mark.parametrize(
-    "name", ["ultraface_rfb.onnx", "ultraface_rfb.mnn", "ultraface_slim_int8.mnn", "ssd_mobilenet_v1_uint8.tflite"]
-)
+@pytest.mark.parametrize("name", ["ultraface_rfb.onnx", "ultraface_rfb.mnn", "ssd_mobilenet_v1_uint8.tflite"])
 def test_a_detector_has_its_convolutions_on_nnapi(config, name):
     file, inputs = zoo_path(name), zoo_inputs(name)
     with ferrule.load(file, backend="nnapi", config=config) as session:
         assert disagreement(session.run(inputs), peers.oracle(file)(inputs), zoo.MODELS[name].arithmetic) is None
         assert {placed.backend for placed in session.placement() if placed.op in ("conv", "quantized")} == {"nnapi"}
+
+
+@pytest.mark.parametrize("name", [*INTEGER_MODELS, "ultraface_slim_int8.mnn"])
+def test_each_integer_operator_is_within_a_step_on_exact_inputs(config, name):
+    """A zero point that is off by one passes every limit on a whole model."""
+    inputs = zoo_inputs(name)
+    with ferrule.load(zoo_path(name), backend="reference") as session:
+        (graph,) = session._graphs({key: array.shape for key, array in inputs.items()})
+    arrays = dict(zip(graph.inputs, inputs.values()))
+    assert sum(node.kind == "quantized" for node in graph.nodes) > 10
+    with open_device(config) as device:
+        for node in graph.nodes:
+            (expected,) = evaluate(node, [arrays[value] if value.data is None else value.data for value in node.inputs])
+            arrays[node.output] = expected
+            if node.kind == "quantized" and node.attrs["kind"] != "softmax":  # a long one may run in floats
+                part, actual = graph.part([node]), np.empty(expected.shape, expected.dtype)
+                with closing(device.compile(part)) as program:
+                    program.run([arrays[value] for value in part.inputs], [actual])
+                assert np.abs(actual.astype(int) - expected).max() <= 1, node.name
+                assert node.attrs["kind"] != "conv" or np.mean(actual == expected) >= 0.93, node.name

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.nnapi.graphs import NO_CLIP, NO_PADS, Net, resize_attrs, windowed
+from tests.nnapi.graphs import NO_CLIP, NO_PADS, Net, open_device, resize_attrs, windowed
 from tests.nnapi.standin import Pose
 
 cases = pytest.mark.parametrize
@@ -148,3 +148,16 @@ def test_the_reference_device_gets_no_signed_bilinear_resize(pose, device, taken
     attrs = resize_attrs((1, 9, 7, 3), "linear", "half_pixel")
     net.quantized("resize", [net.scaled(net.input(1, 5, 4, 3, dtype=np.int8), 0.1, 3)], 0.1, 3, **attrs)
     assert (net.reasons(pose(Pose(device)).config(device=device)) == {}) == taken
+
+
+@cases("length", [511, 512, 1001])
+def test_softmax_of_many_equal_values(config, length):
+    net = Net()
+    x = net.scaled(net.feed(np.zeros((1, length), np.uint8)), 0.1, 0)
+    net.quantized("softmax", [x], 1 / 256, 0, axis=1, log=False)
+    with open_device(config) as device:
+        avoided = device.info.name == "nnapi-reference" and length >= 512
+    if avoided:
+        assert "SOFTMAX" in net.reasons(config)["quantized0"]
+    else:
+        net.check(config, steps=1)

@@ -40,7 +40,7 @@ class NnapiDevice(Device):
 
     def declines(self, graph: Graph) -> Mapping[int, str]:
         fork.check()
-        model, reasons = lower(graph, self._level)
+        model, reasons = lower(graph, self._level, self._relaxed)
         if not model.operations:
             return reasons
         with ExitStack() as owner:
@@ -49,7 +49,7 @@ class NnapiDevice(Device):
 
     def compile(self, graph: Graph) -> Program:
         fork.check()
-        model, reasons = lower(graph, self._level)
+        model, reasons = lower(graph, self._level, self._relaxed)
         _hand_back(reasons)
         with ExitStack() as owner:
             buffers = Buffers(self._library, owner, graph, model)

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ferrule.plugin import (
     Attempt,
     BackendUnavailable,
@@ -19,7 +21,7 @@ from ferrule.plugin import (
 from ferrule_nnapi import fork
 from ferrule_nnapi.binding import Library, ffi
 from ferrule_nnapi.codes import DeviceType, Op
-from ferrule_nnapi.model import INT8, Operation
+from ferrule_nnapi.model import BYTES, INT8, Operation
 
 LIBRARY = "libneuralnetworks.so"
 _LIB = "lib64" if sys.maxsize > 2**32 else "lib"
@@ -27,6 +29,8 @@ DEFAULT_PATHS = (LIBRARY, f"/apex/com.android.neuralnetworks/{_LIB}/{LIBRARY}", 
 
 #: Android's own slow CPU code, which claims every operation.
 REFERENCE = "nnapi-reference"
+#: With this many near-equal inputs its quantised softmax shifts by 32 bits, which is undefined or aborts.
+_SOFTMAX_OVERFLOW = 512
 _KINDS = {DeviceType.ACCELERATOR: "accelerator", DeviceType.GPU: "gpu", DeviceType.CPU: "cpu"}
 _BEST_FIRST = ("accelerator", "gpu", "other", "cpu")
 
@@ -45,8 +49,14 @@ class Driver(NamedTuple):
         return DeviceInfo(self.name, self.kind, self.name == REFERENCE, f"{self.version}, feature level {self.level}")
 
     def gets_wrong(self, operation: Operation) -> bool:
-        """Android's CPU code rounds negative results of a bilinear resize the wrong way, by up to two steps."""
-        return self.name == REFERENCE and operation.op is Op.RESIZE_BILINEAR and operation.output.dtype == INT8
+        """Whether this is one of the known faults of Android's CPU code, which claims to support them."""
+        op, inputs, output, _ = operation
+        if self.name != REFERENCE or output.dtype not in BYTES:
+            return False
+        if op is Op.SOFTMAX:
+            axis = -1 if len(inputs) < 3 else int(np.asarray(inputs[2].data))
+            return output.shape[axis] >= _SOFTMAX_OVERFLOW
+        return op is Op.RESIZE_BILINEAR and output.dtype == INT8  # negative results are up to two steps off
 
 
 class Found(NamedTuple):

@@ -201,7 +201,8 @@ extern "C" {
 
 void StandIn_clearDevices() { first_listed = devices.size(); }
 
-void StandIn_addDevice(const char *name, int type, long level, const char *refused, uint64_t hardware, uint64_t driver) {
+void StandIn_addDevice(const char *name, int type, long level, const char *refused, uint64_t hardware,
+                       uint64_t driver) {
     devices.push_back({name, type, level, std::string(" ") + refused + " ", hardware, driver});
 }
 
@@ -273,7 +274,8 @@ int ANeuralNetworksModel_setOperandValue(void *handle, int32_t index, const void
     });
 }
 
-int ANeuralNetworksModel_setOperandValueFromMemory(void *handle, int32_t index, void *memory, size_t offset, size_t length) {
+int ANeuralNetworksModel_setOperandValueFromMemory(void *handle, int32_t index, void *memory,
+                                                   size_t offset, size_t length) {
     CALL({
         Model &model = in_state<Model>(handle, false);
         model.referenced[index] = region(model, memory, offset, length, operand(model, index));
@@ -312,8 +314,10 @@ int ANeuralNetworksModel_identifyInputsAndOutputs(void *handle, uint32_t input_c
         model.outputs.assign(outputs, outputs + output_count);
         std::set<uint32_t> listed;
         for (auto *edge : {&model.inputs, &model.outputs})
-            for (uint32_t index : *edge)
-                REQUIRE(listed.insert(index).second && operand(model, index).values.empty() && !model.referenced.contains(index));
+            for (uint32_t index : *edge) {
+                REQUIRE(listed.insert(index).second);
+                REQUIRE(operand(model, index).values.empty() && !model.referenced.contains(index));
+            }
     });
 }
 
@@ -337,7 +341,8 @@ int ANeuralNetworksModel_finish(void *handle) {
     });
 }
 
-int ANeuralNetworksModel_getSupportedOperationsForDevices(void *handle, const Device **list, uint32_t count, bool *flags) {
+int ANeuralNetworksModel_getSupportedOperationsForDevices(void *handle, const Device **list, uint32_t count,
+                                                          bool *flags) {
     CALL({
         for (const Operation &operation : in_state<Model>(handle, true).operations)
             *flags++ = supported(operation, device_list(list, count));
@@ -404,11 +409,13 @@ int ANeuralNetworksExecution_create(void *handle, void **result) {
     });
 }
 
-int ANeuralNetworksExecution_setInputFromMemory(void *handle, int32_t index, void *type, void *memory, size_t offset, size_t length) {
+int ANeuralNetworksExecution_setInputFromMemory(void *handle, int32_t index, void *type, void *memory,
+                                                   size_t offset, size_t length) {
     CALL({ set_buffer(handle, true, index, type, memory, offset, length); });
 }
 
-int ANeuralNetworksExecution_setOutputFromMemory(void *handle, int32_t index, void *type, void *memory, size_t offset, size_t length) {
+int ANeuralNetworksExecution_setOutputFromMemory(void *handle, int32_t index, void *type, void *memory,
+                                                   size_t offset, size_t length) {
     CALL({ set_buffer(handle, false, index, type, memory, offset, length); });
 }
 

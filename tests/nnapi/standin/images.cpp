@@ -51,7 +51,8 @@ void convolve(Call &call, Convolution kind) {
     long height = x.shape[1], width = x.shape[2], channels = x.shape[3], outputs = filter.shape[depthwise ? 3 : 0];
     long groups = depthwise ? channels : kind == GROUPED ? call.number(9) : 1, depth = channels / groups;
     CHECK(outputs % groups == 0);
-    CHECK(depthwise ? filter.shape[0] == 1 && outputs == channels * call.number(9) : filter.shape[3] * groups == channels);
+    CHECK(!depthwise || (filter.shape[0] == 1 && outputs == channels * call.number(9)));
+    CHECK(depthwise || filter.shape[3] * groups == channels);
     CHECK(filter.type != PER_CHANNEL || filter.channel_axis == (depthwise ? 3 : 0));
     auto size = [&](const Axis &axis, long input) {
         CHECK(axis.before >= 0 && axis.after >= 0);
@@ -112,7 +113,9 @@ template <class Sample> static void sample_image(Call &call, long rows, long col
     for (long n = 0; n < x.shape[0]; n++)
         for (long pixel = 0; pixel < rows * columns; pixel++)
             for (long c = 0; c < x.shape[3]; c++) {
-                auto read = [&](long y, long z) { return image[((n * x.shape[1] + y) * x.shape[2] + z) * x.shape[3] + c]; };
+                auto read = [&](long y, long z) {
+                    return image[((n * x.shape[1] + y) * x.shape[2] + z) * x.shape[3] + c];
+                };
                 result.push_back(sample(pixel / columns, pixel % columns, read));
             }
     call.out.set_real({x.shape[0], rows, columns, x.shape[3]}, std::move(result), activation);
@@ -123,12 +126,16 @@ void pool(Call &call, bool average) {
     Axis across{call.number(1), call.number(2), call.number(5), call.number(7)};
     Axis down{call.number(3), call.number(4), call.number(6), call.number(8)};
     long height = call.in[0]->shape[1], width = call.in[0]->shape[2];
-    sample_image(call, down.output(height), across.output(width), call.number(9), [&](long row, long column, auto read) {
+    long rows = down.output(height), columns = across.output(width);
+    sample_image(call, rows, columns, call.number(9), [&](long row, long column, auto read) {
         double sum = 0, most = -INFINITY, count = 0;
         for (long tap = 0; tap < down.window * across.window; tap++) {
-            long y = down.source(row, tap / across.window, height), z = across.source(column, tap % across.window, width);
+            long y = down.source(row, tap / across.window, height);
+            long z = across.source(column, tap % across.window, width);
             if (y < 0 || z < 0) continue;
-            sum += read(y, z), most = std::max(most, read(y, z)), count++;
+            sum += read(y, z);
+            most = std::max(most, read(y, z));
+            count++;
         }
         return average ? sum / count : most;
     });

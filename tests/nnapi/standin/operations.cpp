@@ -24,7 +24,8 @@ template <class Visit> void for_each_index(const Shape &shape, Visit visit) {
 // Where an index lies in a tensor whose axes, counted from the back, repeat as often as needed.
 long offset_of(const Shape &index, const Shape &shape) {
     long offset = 0, skipped = index.size() - shape.size();
-    for (size_t axis = 0; axis < shape.size(); axis++) offset = offset * shape[axis] + index[skipped + axis] % shape[axis];
+    for (size_t axis = 0; axis < shape.size(); axis++)
+        offset = offset * shape[axis] + index[skipped + axis] % shape[axis];
     return offset;
 }
 

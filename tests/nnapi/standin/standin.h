@@ -1,4 +1,5 @@
-// A stand-in for libneuralnetworks.so, for tests alone. It follows Android's headers and shares nothing with the backend.
+// A stand-in for libneuralnetworks.so, for tests alone.
+// It follows Android's headers and shares nothing with the backend.
 #pragma once
 
 #include <cstdint>

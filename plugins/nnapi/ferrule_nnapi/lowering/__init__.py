@@ -8,6 +8,7 @@ from dataclasses import replace
 from ferrule.plugin import Graph, Node, Quantized, Value, evaluate
 from ferrule_nnapi.lowering import convolution, elementwise, matmul, movement, quantized, reduction, sampling
 from ferrule_nnapi.lowering.builder import Builder, Step, Unsupported, constant, default_quant, reshape
+from ferrule_nnapi.lowering.infinities import saturating_nodes
 from ferrule_nnapi.model import BYTES, INT64, Model, Operand, Quant
 
 RULES: dict[str, Callable[[Builder, Step], Operand]] = {
@@ -29,9 +30,9 @@ RULES: dict[str, Callable[[Builder, Step], Operand]] = {
 }
 
 
-def lower(graph: Graph, level: int) -> tuple[Model, dict[int, str]]:
+def lower(graph: Graph, level: int, relaxed: bool) -> tuple[Model, dict[int, str]]:
     """The model of the nodes that NNAPI can express at a feature level, and for each other node the reason."""
-    reasons: dict[int, str] = {}
+    reasons = saturating_nodes(graph, relaxed)
     while True:
         # A node that is found out late changes what its readers see, so they are lowered again.
         if model := _Lowering(graph, level, reasons).run():
