@@ -6,7 +6,8 @@
 
 #define INFINITE __builtin_inff()
 
-#define POLYNOMIAL(x, ...) polynomial(x, (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
+#define POLYNOMIAL(x, ...) \
+    polynomial(x, (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
 
 INLINE vfloat polynomial(vfloat x, const float *coefficients, int count) {
     vfloat sum = splat(coefficients[0]);

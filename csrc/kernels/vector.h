@@ -151,7 +151,9 @@ INLINE float largest_lane(vfloat value) {
 #define HAS_MASKS (LANES == 16)
 
 // As `load_upto` and `store_upto` for 1 to LANES floats, with no branch where masks are free.
-INLINE vfloat load_last(const float *from, word count) { return HAS_MASKS ? load_part(from, count) : load_upto(from, count); }
+INLINE vfloat load_last(const float *from, word count) {
+    return HAS_MASKS ? load_part(from, count) : load_upto(from, count);
+}
 
 INLINE void store_last(float *to, vfloat value, word count) {
     if (HAS_MASKS) store_part(to, value, count);

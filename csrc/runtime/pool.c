@@ -13,6 +13,8 @@
 
 #define OWN_LINE _Alignas(64)
 
+enum { YIELD_AFTER = 50000 };  // In nanoseconds.
+
 struct member {
     OWN_LINE _Atomic uint64_t share;  // The next task in the low half, the end in the high half.
     struct pool *pool;
@@ -56,7 +58,8 @@ static inline void relax(void) {
 }
 
 static void run_task(const struct job *job, word index, int thread, bool follows) {
-    struct task task = {index, job->step->tasks, job->scratch + thread * job->scratch_stride, job->number, job->fault, follows};
+    struct task task = {index,       job->step->tasks, job->scratch + thread * job->scratch_stride,
+                        job->number, job->fault,       follows};
     job->step->kernel(job->step->arguments, &task);
 }
 
@@ -83,7 +86,9 @@ static void work(struct pool *pool, int thread) {
 }
 
 static void await_job(struct pool *pool, unsigned seen) {
-    for (int64_t deadline = nanoseconds() + pool->spin_duration; nanoseconds() < deadline;) {
+    for (int64_t start = nanoseconds(), waited = 0; waited < pool->spin_duration; waited = nanoseconds() - start) {
+        // With more threads than cores, the one that has work may need this core.
+        if (waited > YIELD_AFTER) sched_yield();
         for (int spin = 0; spin < 64; spin++) {
             if (atomic_load_explicit(&pool->epoch, memory_order_acquire) != seen) return;
             relax();

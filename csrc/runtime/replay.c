@@ -22,15 +22,18 @@ enum { PAUSE_AFTER = 100000000 };
 
 // Runs from step `first` on. Unless it finishes, `fault->step` is the step that failed, or the one to go on from.
 // `times` is NULL, or receives each step's nanoseconds.
-EXPORT int ferrule_replay(struct pool *pool, struct program *program, char **bases, word first, struct fault *fault, int64_t *times) {
+EXPORT int ferrule_replay(struct pool *pool, struct program *program, char **bases, word first, struct fault *fault,
+                          int64_t *times) {
     const struct link *links = (const struct link *)(program->words + program->step_words);
     for (word i = 0; i < program->links; i++)
         program->words[links[i].position] = (word)((uintptr_t)bases[links[i].base] + (uintptr_t)links[i].offset);
 
-    struct job job = {.scratch = bases[0] + program->scratch_offset, .scratch_stride = program->scratch_stride, .fault = fault};
+    struct job job = {
+        .scratch = bases[0] + program->scratch_offset, .scratch_stride = program->scratch_stride, .fault = fault};
     const word *next = program->words;
     fault->step = -1;
-    for (int64_t start = nanoseconds(), before = start; job.number < program->steps; job.number++, next += job.step->length) {
+    for (int64_t start = nanoseconds(), before = start; job.number < program->steps;
+         job.number++, next += job.step->length) {
         job.step = (const struct step *)next;
         if (job.number < first) continue;
         if (before - start > PAUSE_AFTER) {

@@ -31,33 +31,55 @@ KERNEL(attention, struct attention) {
     const word blocks = divide_up(args->queries, args->block);
     const struct span part = share(task, args->batch * args->heads * blocks);
     for (word i = part.begin, packed = -1; i < part.end; i++) {
-        word image = i / blocks / args->heads, head = i / blocks % args->heads, key_head = head / (args->heads / args->key_heads);
+        word image = i / blocks / args->heads, head = i / blocks % args->heads;
+        word key_head = head / (args->heads / args->key_heads);
         word first_key = image * keys * args->key_heads + key_head;
         if (packed != first_key) {
             packed = first_key;
-            pack_panels(packed_keys, args->k + first_key * depth, depth, keys, 1, args->key_heads * depth, PANEL, key_panels);
-            pack_panels(packed_values, args->v + first_key * value_depth, keys, value_depth, args->key_heads * value_depth, 1, PANEL, value_panels);
+            pack_panels(packed_keys, args->k + first_key * depth, depth, keys, 1, args->key_heads * depth, PANEL,
+                        key_panels);
+            pack_panels(packed_values, args->v + first_key * value_depth, keys, value_depth,
+                        args->key_heads * value_depth, 1, PANEL, value_panels);
         }
         struct span queries = part_of(args->queries, i % blocks, blocks);
         word first = (image * args->queries + queries.begin) * args->heads + head, count = queries.end - queries.begin;
         struct product scoring = {
-            .a = args->q + first * depth, .a_pitch = args->heads * depth, .b = packed_keys, .c = scores, .c_pitch = pitch,
-            .m = count, .n = pitch, .k = depth, .panel = PANEL, .epilogue = &plain,
+            .a = args->q + first * depth,
+            .a_pitch = args->heads * depth,
+            .b = packed_keys,
+            .c = scores,
+            .c_pitch = pitch,
+            .m = count,
+            .n = pitch,
+            .k = depth,
+            .panel = PANEL,
+            .epilogue = &plain,
         };
         multiply(&scoring, key_panels);
 
         // One loop for each stage lets the processor overlap the rows.
         const word *strides = args->mask_strides;
         for (word row = 0; row < count; row++) {
-            const float *mask = args->mask ? args->mask + image * strides[0] + head * strides[1] + (queries.begin + row) * strides[2] : NULL;
+            const float *mask =
+                args->mask ? args->mask + image * strides[0] + head * strides[1] + (queries.begin + row) * strides[2]
+                           : NULL;
             scale_and_mask(scores + row * pitch, keys, word_float(args->scale), mask, strides[3]);
             totals[row] = largest_of(scores + row * pitch, keys);
         }
-        for (word row = 0; row < count; row++) totals[row] = exponentiate(scores + row * pitch, scores + row * pitch, keys, totals[row]);
+        for (word row = 0; row < count; row++)
+            totals[row] = exponentiate(scores + row * pitch, scores + row * pitch, keys, totals[row], true);
 
         struct product mixing = {
-            .a = scores, .a_pitch = pitch, .b = packed_values, .c = args->y + first * value_depth, .c_pitch = args->heads * value_depth,
-            .m = count, .n = value_depth, .k = keys, .panel = PANEL, .epilogue = &plain,
+            .a = scores,
+            .a_pitch = pitch,
+            .b = packed_values,
+            .c = args->y + first * value_depth,
+            .c_pitch = args->heads * value_depth,
+            .m = count,
+            .n = value_depth,
+            .k = keys,
+            .panel = PANEL,
+            .epilogue = &plain,
         };
         multiply(&mixing, value_panels);
         for (word row = 0; row < count; row++) scale_row(mixing.c + row * mixing.c_pitch, value_depth, 1 / totals[row]);

@@ -8,8 +8,10 @@ static struct image padded_copy(const struct image *x, struct span rows, struct 
     word height = rows.end - rows.begin, width = columns.end - columns.begin;
     bool planar = x->channel_stride != 1;
     word planes = planar ? x->channels : 1, pitch = planar ? 1 : x->channels;
-    struct image copy = {.data = to, .row_stride = width * pitch, .pitch = pitch, .channel_stride = planar ? height * width : 1};
-    word begin = max_word(columns.begin, 0), count = min_word(columns.end, x->width) - begin, before = begin - columns.begin;
+    struct image copy = {
+        .data = to, .row_stride = width * pitch, .pitch = pitch, .channel_stride = planar ? height * width : 1};
+    word begin = max_word(columns.begin, 0), count = min_word(columns.end, x->width) - begin,
+         before = begin - columns.begin;
     for (word plane = 0; plane < planes; plane++) {
         for (word row = rows.begin; row < rows.end; row++, to += copy.row_stride) {
             if (row < 0 || row >= x->height || count <= 0) {
@@ -19,7 +21,9 @@ static struct image padded_copy(const struct image *x, struct span rows, struct 
             const float *from = row_of(x, row) + plane * x->channel_stride + begin * x->pitch;
             memset(to, 0, (size_t)(before * pitch) * sizeof(float));
             if (x->pitch == pitch) memcpy(to + before * pitch, from, (size_t)(count * pitch) * sizeof(float));
-            else for (word i = 0; i < count; i++) memcpy(to + (before + i) * pitch, from + i * x->pitch, (size_t)pitch * sizeof(float));
+            else
+                for (word i = 0; i < count; i++)
+                    memcpy(to + (before + i) * pitch, from + i * x->pitch, (size_t)pitch * sizeof(float));
             memset(to + (before + count) * pitch, 0, (size_t)((width - before - count) * pitch) * sizeof(float));
         }
     }
@@ -28,8 +32,8 @@ static struct image padded_copy(const struct image *x, struct span rows, struct 
 
 static bool is_pointwise(const struct layer *layer, const struct band *band) {
     return layer->down.size == 1 && layer->across.size == 1 && layer->down.stride == 1 && layer->across.stride == 1 &&
-           !layer->down.before && !layer->across.before && band->x.height == band->y.height && band->x.width == band->y.width &&
-           layer->groups == 1 && band->x.channel_stride == 1;
+           !layer->down.before && !layer->across.before && band->x.height == band->y.height &&
+           band->x.width == band->y.width && layer->groups == 1 && band->x.channel_stride == 1;
 }
 
 void dense_band(const struct layer *layer, const struct band *band) {
@@ -62,7 +66,7 @@ void dense_band(const struct layer *layer, const struct band *band) {
         return;
     }
 
-    // `dense_scratch` in ferrule_cpu/float32/layers.py sizes these three.
+    // `Layer.scratch` in ferrule_cpu/float32/layers.py sizes these three.
     const word height = band->rows.end - band->rows.begin;
     const float **pixels = band->scratch;
     int32_t *offsets = (int32_t *)(pixels + round_up(height * y->width, 16));
@@ -72,11 +76,11 @@ void dense_band(const struct layer *layer, const struct band *band) {
     struct image x = band->x;
     if (x.ring || rows.begin < 0 || rows.end > x.height || columns.begin < 0 || columns.end > x.width)
         x = padded_copy(&x, rows, columns, copy);
-    else
-        x.data += rows.begin * x.row_stride + columns.begin * x.pitch;
+    else x.data += rows.begin * x.row_stride + columns.begin * x.pitch;
 
     for (word i = 0; i < height; i++)
-        for (word j = 0; j < y->width; j++) pixels[i * y->width + j] = x.data + i * down->stride * x.row_stride + j * across->stride * x.pitch;
+        for (word j = 0; j < y->width; j++)
+            pixels[i * y->width + j] = x.data + i * down->stride * x.row_stride + j * across->stride * x.pitch;
 
     const word together = has_gaps ? 1 : height;
     product.offsets = offsets;
@@ -86,7 +90,8 @@ void dense_band(const struct layer *layer, const struct band *band) {
         for (word i = 0; i < down->size; i++)
             for (word j = 0; j < across->size; j++)
                 for (word channel = group * inputs; channel < (group + 1) * inputs; channel++)
-                    *next++ = (int32_t)(i * down->dilation * x.row_stride + j * across->dilation * x.pitch + channel * x.channel_stride);
+                    *next++ = (int32_t)(i * down->dilation * x.row_stride + j * across->dilation * x.pitch +
+                                        channel * x.channel_stride);
         product.b = layer->weights + group * packed_floats(product.k, product.n);
         product.column = group * product.n;
         for (word i = 0; i < height; i += together) {
@@ -98,8 +103,8 @@ void dense_band(const struct layer *layer, const struct band *band) {
     }
 }
 
-// A transposed convolution whose windows tile the output. Each input pixel gives a run of neighbouring output pixels, so
-// an output row is one product, with the weights of one row of the window. The output's pixels have no gaps.
+// A transposed convolution whose windows tile the output. Each input pixel gives a run of neighbouring output pixels,
+// so an output row is one product, with the weights of one row of the window. The output's pixels have no gaps.
 void spread_band(const struct layer *layer, const struct band *band) {
     const struct image *y = &band->y;
     const word columns = layer->across.size * y->channels;

@@ -17,7 +17,8 @@ struct row {
 
 // The parameters before `row` are constants. Inputs of the run from `inside.begin` up to `inside.end` are in the image,
 // and no more than half a window at either end is not. The last vector of channels overlaps the one before.
-INLINE void convolve_run(int length, int size, int stride, const struct row *row, word x_offset, word y_offset, struct span inside) {
+INLINE void convolve_run(int length, int size, int stride, const struct row *row, word x_offset, word y_offset,
+                         struct span inside) {
     const int inputs = (length - 1) * stride + size;
     const word x_step = row->x_step, y_step = row->y_step, weight_pitch = row->weight_pitch;
     const word lanes = HAS_MASKS ? min_word(LANES, row->channels.end - row->channels.begin) : LANES;
@@ -50,9 +51,10 @@ INLINE void convolve_run(int length, int size, int stride, const struct row *row
 
 typedef void run_function(const struct row *row, word x_offset, word y_offset, struct span inside);
 
-#define DEFINE(length, size, stride)                                                                                      \
-    static void run_##length##_##size##_##stride(const struct row *row, word x_offset, word y_offset, struct span inside) { \
-        convolve_run(length, size, stride, row, x_offset, y_offset, inside);                                              \
+#define DEFINE(length, size, stride)                                                                  \
+    static void run_##length##_##size##_##stride(const struct row *row, word x_offset, word y_offset, \
+                                                 struct span inside) {                                \
+        convolve_run(length, size, stride, row, x_offset, y_offset, inside);                          \
     }
 #define LIST(length, size, stride) run_##length##_##size##_##stride,
 #define EACH_LENGTH(X, ...)                                                                                       \
@@ -69,8 +71,9 @@ static bool has_runs(const struct layer *layer, const struct band *band) {
     word margin = across->size / 2 * across->dilation;
     struct span columns = reach(across, (struct span){0, band->y.width});
     return (across->size == 3 || across->size == 5 || across->size == 7) && layer->down.size <= MOST_WINDOW_ROWS &&
-           (across->stride == 1 || (across->stride == 2 && across->dilation == 1)) && (HAS_MASKS || channels_of(band).end - channels_of(band).begin >= LANES) &&
-           columns.begin >= -margin && columns.end <= band->x.width + margin;
+           (across->stride == 1 || (across->stride == 2 && across->dilation == 1)) &&
+           (HAS_MASKS || channels_of(band).end - channels_of(band).begin >= LANES) && columns.begin >= -margin &&
+           columns.end <= band->x.width + margin;
 }
 
 static void row_by_runs(const struct layer *layer, const struct band *band, word top) {
@@ -79,7 +82,8 @@ static void row_by_runs(const struct layer *layer, const struct band *band, word
     const struct span lines = taps_inside(down, top, band->x.height);
     struct row row;
     row.count = lines.end - lines.begin;
-    for (word i = 0; i < row.count; i++) row.x[i] = row_of(&band->x, top * down->stride - down->before + (lines.begin + i) * down->dilation);
+    for (word i = 0; i < row.count; i++)
+        row.x[i] = row_of(&band->x, top * down->stride - down->before + (lines.begin + i) * down->dilation);
     row.weights = layer->weights + lines.begin * across->size * weight_pitch;
     row.bias = layer->epilogue.bias;
     row.activation = &layer->epilogue.activation;
@@ -97,7 +101,8 @@ static void row_by_runs(const struct layer *layer, const struct band *band, word
         struct span inside = {start < 0 ? divide_up(-start, dilation) : 0, divide_up(band->x.width - start, dilation)};
         for (word i = 0, done = 0; i < count; i++) {
             word length = shortest + (i < longer), skipped = done * across->stride;
-            by_length[length - 1](&row, start * band->x.pitch + skipped * row.x_step, phase * band->y.pitch + done * row.y_step,
+            by_length[length - 1](&row, start * band->x.pitch + skipped * row.x_step,
+                                  phase * band->y.pitch + done * row.y_step,
                                   (struct span){inside.begin - skipped, inside.end - skipped});
             done += length;
         }
@@ -118,8 +123,10 @@ static void row_by_pixels(const struct layer *layer, const struct band *band, wo
             for (word i = lines.begin; i < lines.end; i++) {
                 const float *x = row_of(&band->x, top * down->stride - down->before + i * down->dilation) + channel;
                 for (word j = taps.begin; j < taps.end; j++) {
-                    vfloat value = load_upto(x + (column * across->stride - across->before + j * across->dilation) * band->x.pitch, left);
-                    sum = multiply_add(value, load(layer->weights + (i * across->size + j) * weight_pitch + channel), sum);
+                    vfloat value = load_upto(
+                        x + (column * across->stride - across->before + j * across->dilation) * band->x.pitch, left);
+                    sum = multiply_add(value, load(layer->weights + (i * across->size + j) * weight_pitch + channel),
+                                       sum);
                 }
             }
             activate(&sum, 1, &layer->epilogue.activation);

@@ -33,7 +33,8 @@ struct band {
     struct image x, y;  // Of one image of the batch.
     struct span rows;
     word part, parts;  // Which share of the channels.
-    word first_pixel, row_pixels;  // In what the epilogue sees: where this image starts, and how far apart its rows are.
+    word first_pixel,
+        row_pixels;  // In what the epilogue sees: where this image starts, and how far apart its rows are.
     void *scratch;
 };
 
@@ -45,8 +46,9 @@ INLINE word pixel_of(const struct band *band, word row) { return band->first_pix
 
 // The input positions, padding included, that a run of outputs reads.
 INLINE struct span reach(const struct window *window, struct span outputs) {
-    return (struct span){outputs.begin * window->stride - window->before,
-                         (outputs.end - 1) * window->stride - window->before + (window->size - 1) * window->dilation + 1};
+    return (struct span){
+        outputs.begin * window->stride - window->before,
+        (outputs.end - 1) * window->stride - window->before + (window->size - 1) * window->dilation + 1};
 }
 
 // The taps of one output that fall on positions from 0 up to `size`.
@@ -54,7 +56,8 @@ INLINE struct span taps_inside(const struct window *window, word output, word si
     word start = output * window->stride - window->before;
     struct span taps = {0, window->size};
     if (start < 0) taps.begin = min_word(window->size, divide_up(-start, window->dilation));
-    if (start + (window->size - 1) * window->dilation >= size) taps.end = start < size ? divide_up(size - start, window->dilation) : 0;
+    if (start + (window->size - 1) * window->dilation >= size)
+        taps.end = start < size ? divide_up(size - start, window->dilation) : 0;
     taps.end = max_word(taps.begin, taps.end);
     return taps;
 }

@@ -11,8 +11,8 @@ struct layers {
     // With a vertical dilation, rows that are that far apart form an image of their own, whose rings are that much
     // smaller. The layers' windows are given for such an image.
     word phases;
-    word column_parts;   // The tasks are a grid of this width. It is 1 for a chain.
-    word work_offset;    // Of the scratch memory that the rings leave free, in floats.
+    word column_parts;  // The tasks are a grid of this width. It is 1 for a chain.
+    word work_offset;   // Of the scratch memory that the rings leave free, in floats.
     struct image input;
 };
 
@@ -45,7 +45,8 @@ static struct image image_at(const struct image *image, word index, word phase, 
 }
 
 static struct span rows_read(const struct layer *layer, struct span rows) {
-    if (layer->kind == SPREAD) return (struct span){rows.begin / layer->down.size, divide_up(rows.end, layer->down.size)};
+    if (layer->kind == SPREAD)
+        return (struct span){rows.begin / layer->down.size, divide_up(rows.end, layer->down.size)};
     return reach(&layer->down, rows);
 }
 

@@ -51,13 +51,15 @@ INLINE vfloat evaluate(enum operation operation, vfloat x, vfloat other, vfloat 
     __builtin_unreachable();
 }
 
-INLINE void sweep(enum operation operation, const struct instruction *instruction, struct operand from, struct operand other,
-                  const struct block *block) {
+INLINE void sweep(enum operation operation, const struct instruction *instruction, struct operand from,
+                  struct operand other, const struct block *block) {
     const bool binary = operation <= OP_PRELU;
-    const vfloat first = splat(word_float(instruction->parameters[0])), second = splat(word_float(instruction->parameters[1]));
+    const vfloat first = splat(word_float(instruction->parameters[0])),
+                 second = splat(word_float(instruction->parameters[1]));
     word rows = block->rows, columns = block->columns, pitch = block->pitch;
     // Rows that follow one another everywhere are one long row.
-    if (pitch == columns && from.row_stride == columns && (!binary || other.row_stride == columns * other.column_stride)) {
+    if (pitch == columns && from.row_stride == columns &&
+        (!binary || other.row_stride == columns * other.column_stride)) {
         columns *= rows;
         rows = 1;
     }
@@ -67,18 +69,22 @@ INLINE void sweep(enum operation operation, const struct instruction *instructio
         vfloat repeated = splat(*z);
         word i = 0;
         if (binary && other.column_stride) {
-            for (; i + LANES <= columns; i += LANES) store(y + i, evaluate(operation, load(x + i), load(z + i), first, second));
+            for (; i + LANES <= columns; i += LANES)
+                store(y + i, evaluate(operation, load(x + i), load(z + i), first, second));
             if (i < columns) repeated = load_part(z + i, columns - i);
         } else {
             // Long formulas wait for their own results, unless several are under way.
             for (; i + TOGETHER * LANES <= columns; i += TOGETHER * LANES) {
                 vfloat values[TOGETHER];
-                UNROLL for (int j = 0; j < TOGETHER; j++) values[j] = evaluate(operation, load(x + i + j * LANES), repeated, first, second);
+                UNROLL for (int j = 0; j < TOGETHER; j++)
+                    values[j] = evaluate(operation, load(x + i + j * LANES), repeated, first, second);
                 UNROLL for (int j = 0; j < TOGETHER; j++) store(y + i + j * LANES, values[j]);
             }
-            for (; i + LANES <= columns; i += LANES) store(y + i, evaluate(operation, load(x + i), repeated, first, second));
+            for (; i + LANES <= columns; i += LANES)
+                store(y + i, evaluate(operation, load(x + i), repeated, first, second));
         }
-        if (i < columns) store_part(y + i, evaluate(operation, load_part(x + i, columns - i), repeated, first, second), columns - i);
+        if (i < columns)
+            store_part(y + i, evaluate(operation, load_part(x + i, columns - i), repeated, first, second), columns - i);
     }
 }
 

@@ -64,7 +64,8 @@ INLINE void activate(vfloat *values, int count, const struct activation *activat
 }
 
 // Applies an epilogue's instructions to results that are already stored, of which `data` is at (`row`, `column`).
-INLINE void finish_block(const struct epilogue *epilogue, float *data, word pitch, word rows, word columns, word row, word column) {
+INLINE void finish_block(const struct epilogue *epilogue, float *data, word pitch, word rows, word columns, word row,
+                         word column) {
     if (!epilogue->count) return;
     struct block block = {data, pitch, rows, columns, {0, 0}, row, column};
     apply_instructions((const struct instruction *)(epilogue + 1), epilogue->count, &block);

@@ -15,13 +15,15 @@ INLINE void pool_row(bool is_max, const struct layer *layer, const struct band *
     const struct span lines = taps_inside(down, top, band->x.height);
     const word count = lines.end - lines.begin, step = across->dilation * band->x.pitch;
     const float **rows = band->scratch;
-    for (word i = 0; i < count; i++) rows[i] = row_of(&band->x, top * down->stride - down->before + (lines.begin + i) * down->dilation);
+    for (word i = 0; i < count; i++)
+        rows[i] = row_of(&band->x, top * down->stride - down->before + (lines.begin + i) * down->dilation);
     float *y = row_of(&band->y, top);
     for (word column = 0; column < band->y.width; column++, y += band->y.pitch) {
         struct span taps = taps_inside(across, column, band->x.width);
         word start = (column * across->stride - across->before) * band->x.pitch;
-        float divisor = is_max ? 1 : (float)(counted_taps(down, top, band->x.height, layer->counted[0]) *
-                                             counted_taps(across, column, band->x.width, layer->counted[1]));
+        float divisor = is_max ? 1
+                               : (float)(counted_taps(down, top, band->x.height, layer->counted[0]) *
+                                         counted_taps(across, column, band->x.width, layer->counted[1]));
         for (word channel = channels.begin; channel < channels.end; channel += LANES) {
             word left = channels.end - channel;
             vfloat result = splat(is_max ? -INFINITE : 0);

@@ -51,7 +51,9 @@ void multiply(const struct product *p, struct span panels) {
                 if (streamed || top == 0) {
                     // After the last panel of all come those of the next task, which this thread is likely to run.
                     bool wraps = left + p->panel >= end && !(last && top + rows == p->m && end < p->n);
-                    word next_left = wraps ? begin : left + p->panel, next_k = wraps ? (last ? 0 : k + depth) : next_left < end ? k : 0;
+                    word next_left = wraps ? begin : left + p->panel, next_k = wraps ? (last ? 0 : k + depth)
+                                                                               : next_left < end ? k
+                                                                                                 : 0;
                     word next_width = round_up(min_word(p->panel, p->n - next_left), LANES);
                     strip.upcoming = p->b + next_left * p->k + next_k * next_width;
                     strip.upcoming_bytes = min_word(depth, p->k - next_k) * next_width * (word)sizeof(float);
@@ -69,7 +71,8 @@ void multiply(const struct product *p, struct span panels) {
     }
 }
 
-void pack_panels(float *packed, const float *b, word k, word n, word k_stride, word n_stride, word panel, struct span panels) {
+void pack_panels(float *packed, const float *b, word k, word n, word k_stride, word n_stride, word panel,
+                 struct span panels) {
     for (word left = panels.begin * panel; left < min_word(panels.end * panel, n); left += panel) {
         word columns = min_word(panel, n - left), width = round_up(columns, LANES);
         for (word j = 0; j < columns; j += LANES) {
@@ -81,13 +84,15 @@ void pack_panels(float *packed, const float *b, word k, word n, word k_stride, w
             } else if (k_stride == 1) {
                 for (; i + LANES <= k; i += LANES) {
                     vfloat square[LANES];
-                    UNROLL for (int row = 0; row < LANES; row++) square[row] = row < count ? load(from + row * n_stride + i) : splat(0);
+                    UNROLL for (int row = 0; row < LANES; row++)
+                        square[row] = row < count ? load(from + row * n_stride + i) : splat(0);
                     transpose_square(square);
                     UNROLL for (int row = 0; row < LANES; row++) store(to + (i + row) * width, square[row]);
                 }
             }
             for (; i < k; i++)
-                for (word lane = 0; lane < LANES; lane++) to[i * width + lane] = lane < count ? from[i * k_stride + lane * n_stride] : 0;
+                for (word lane = 0; lane < LANES; lane++)
+                    to[i * width + lane] = lane < count ? from[i * k_stride + lane * n_stride] : 0;
         }
     }
 }
@@ -104,8 +109,9 @@ KERNEL(pack, struct pack) {
     struct span part = share(task, args->matrices * panels);
     for (word i = part.begin; i < part.end; i++) {
         word matrix = i / panels;
-        pack_panels(args->packed + matrix * packed_floats(args->k, args->n), args->b + matrix * args->matrix_stride, args->k,
-                    args->n, args->k_stride, args->n_stride, args->panel, (struct span){i % panels, i % panels + 1});
+        pack_panels(args->packed + matrix * packed_floats(args->k, args->n), args->b + matrix * args->matrix_stride,
+                    args->k, args->n, args->k_stride, args->n_stride, args->panel,
+                    (struct span){i % panels, i % panels + 1});
     }
 }
 
@@ -124,7 +130,8 @@ KERNEL(matmul, struct matmul) {
     struct span panels = part_of(divide_up(args->n, args->panel), task->index % across, across);
     for (word row = rows.begin; row < rows.end;) {
         word matrix = row / args->m, top = row % args->m;
-        word left = args->pairs ? args->pairs[2 * matrix] : matrix, right = args->pairs ? args->pairs[2 * matrix + 1] : matrix;
+        word left = args->pairs ? args->pairs[2 * matrix] : matrix,
+             right = args->pairs ? args->pairs[2 * matrix + 1] : matrix;
         struct product product = {
             .a = args->a + (left * args->m + top) * args->a_pitch,
             .a_pitch = args->a_pitch,

@@ -24,6 +24,7 @@ struct product {
 void multiply(const struct product *product, struct span panels);
 
 // Packs some panels of a `k` by `n` matrix with any strides.
-void pack_panels(float *packed, const float *b, word k, word n, word k_stride, word n_stride, word panel, struct span panels);
+void pack_panels(float *packed, const float *b, word k, word n, word k_stride, word n_stride, word panel,
+                 struct span panels);
 
 INLINE word packed_floats(word k, word n) { return k * round_up(n, LANES); }

@@ -11,13 +11,14 @@ struct softmax {
 enum { SHORT_ROW = LANES / 2 };
 
 static void along_row(const float *x, float *y, word size, bool log) {
-    float largest = largest_of(x, size), total = exponentiate(x, y, size, largest);
+    float largest = largest_of(x, size), total = exponentiate(x, y, size, largest, false);
     if (!log) {
         scale_row(y, size, 1 / total);
         return;
     }
     float logarithm = __builtin_logf(total);
-    for (word i = 0; i < size; i += LANES) store_upto(y + i, load_upto(x + i, size - i) - largest - logarithm, size - i);
+    for (word i = 0; i < size; i += LANES)
+        store_upto(y + i, load_upto(x + i, size - i) - largest - logarithm, size - i);
 }
 
 // One softmax in each of `count` lanes.
@@ -34,7 +35,8 @@ static void down_columns(const float *x, float *y, word size, word pitch, word c
             piece = splat(0);
         }
     }
-    if (log) for (int lane = 0; lane < LANES; lane++) total[lane] = __builtin_logf(total[lane]);
+    if (log)
+        for (int lane = 0; lane < LANES; lane++) total[lane] = __builtin_logf(total[lane]);
     for (word i = 0; i < size; i++) {
         vfloat value = load_upto(y + i * pitch, count);
         store_upto(y + i * pitch, log ? value - total : value / total, count);
@@ -66,6 +68,7 @@ KERNEL(softmax, struct softmax) {
         for (word row = rows.begin; row < rows.end; row += LANES)
             short_rows(args->x + row * size, args->y + row * size, size, min_word(LANES, rows.end - row), args->log);
     } else {
-        for (word row = rows.begin; row < rows.end; row++) along_row(args->x + row * size, args->y + row * size, size, args->log);
+        for (word row = rows.begin; row < rows.end; row++)
+            along_row(args->x + row * size, args->y + row * size, size, args->log);
     }
 }

@@ -11,17 +11,23 @@ INLINE float largest_of(const float *x, word size) {
     return largest_lane(most);
 }
 
+// e^x for x of at most 0. With `flush`, tiny results are 0, because Intel processors are very slow on subnormals.
+INLINE vfloat decay(vfloat x, bool flush) {
+    const vfloat least = splat(-80);
+    return flush ? choose(x < least, splat(0), vexp_bounded(at_least(x, least))) : vexp_bounded(x);
+}
+
 // Writes e^(x - largest) and gives their sum, which is NaN if any x is.
-INLINE float exponentiate(const float *x, float *y, word size, float largest) {
+INLINE float exponentiate(const float *x, float *y, word size, float largest, bool flush) {
     vfloat total = splat(0);
     word i = 0;
     for (; i + LANES <= size; i += LANES) {
-        vfloat power = vexp_bounded(load(x + i) - largest);
+        vfloat power = decay(load(x + i) - largest, flush);
         store(y + i, power);
         total += power;
     }
     if (i < size) {
-        vfloat power = vexp(load_part(x + i, size - i) - largest);
+        vfloat power = decay(at_most(load_part(x + i, size - i) - largest, splat(0)), flush);
         store_part(y + i, power, size - i);
         total += choose(lane_numbers() < (int32_t)(size - i), power, splat(0));
     }

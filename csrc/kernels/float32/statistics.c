@@ -25,7 +25,8 @@ INLINE float sum_row(const float *x, word size, float shift, bool squared) {
     return sum_lanes(total);
 }
 
-// Sums the middle axis of [outer][size][inner], and divides. The axis may be cut into `parts`, each with its own result.
+// Sums the middle axis of [outer][size][inner], and divides. The axis may be cut into `parts`, each with its own
+// result.
 struct sum {
     const float *x;
     float *y;
@@ -61,8 +62,10 @@ KERNEL(sum, struct sum) {
             args->y[result] = sum_row(x, rows.end - rows.begin, 0, false) / divisor;
             continue;
         }
-        struct span columns = {max_word(part.begin - result * vectors, 0) * LANES, min_word((part.end - result * vectors) * LANES, inner)};
-        if (columns.begin < columns.end) sum_columns(x, args->y + result * inner, rows.end - rows.begin, inner, columns, divisor);
+        struct span columns = {max_word(part.begin - result * vectors, 0) * LANES,
+                               min_word((part.end - result * vectors) * LANES, inner)};
+        if (columns.begin < columns.end)
+            sum_columns(x, args->y + result * inner, rows.end - rows.begin, inner, columns, divisor);
     }
 }
 

@@ -14,14 +14,15 @@ struct prefetch {
 };
 
 // Computes `count` tiles of `height` rows from row `first` on. The parameters before `strip` are constants.
-INLINE void multiply_tiles(int height, int vectors, bool half, bool gathered, const struct strip *strip, word first, word count,
-                           struct prefetch *prefetch) {
+INLINE void multiply_tiles(int height, int vectors, bool half, bool gathered, const struct strip *strip, word first,
+                           word count, struct prefetch *prefetch) {
     const int whole = vectors - half;
     const word last = strip->columns - (vectors - 1) * LANES;
     for (word top = first; top < first + count * height; top += height) {
         vfloat sums[MOST_ROWS * PANEL_VECTORS];
         const float *a[MOST_ROWS];
-        UNROLL for (int i = 0; i < height; i++) a[i] = gathered ? strip->rows[top + i] : strip->a + (top + i) * strip->a_pitch;
+        UNROLL for (int i = 0; i < height; i++)
+            a[i] = gathered ? strip->rows[top + i] : strip->a + (top + i) * strip->a_pitch;
         UNROLL for (int j = 0; j < vectors; j++) {
             vfloat start = strip->bias ? load_upto(strip->bias + j * LANES, j < vectors - 1 ? LANES : last) : splat(0);
             UNROLL for (int i = 0; i < height; i++) sums[i * vectors + j] = start;
@@ -52,9 +53,10 @@ INLINE void multiply_tiles(int height, int vectors, bool half, bool gathered, co
             UNROLL for (int j = 0; j < whole; j++) weights[j] = load(b + j * LANES);
             UNROLL for (int i = 0; i < height; i++) {
                 values[i] = splat(a[i][at]);
-                UNROLL for (int j = 0; j < whole; j++) sums[i * vectors + j] = multiply_add(values[i], weights[j], sums[i * vectors + j]);
+                UNROLL for (int j = 0; j < whole; j++)
+                    sums[i * vectors + j] = multiply_add(values[i], weights[j], sums[i * vectors + j]);
 #if HAS_HALVES
-                // Halves go in pairs. Zen 4 deals instructions to its two pipes in turn, and one would get all the wholes.
+                // Halves go in pairs: Zen 4 is slower when whole and half vectors alternate.
                 if (!half || (i % 2 == 0 && i + 1 < height)) continue;
                 UNROLL for (int row = i - i % 2; row <= i; row++) {
                     __m256 value = whole ? _mm512_castps512_ps256(values[row]) : _mm256_set1_ps(a[row][at]);
@@ -69,13 +71,15 @@ INLINE void multiply_tiles(int height, int vectors, bool half, bool gathered, co
         prefetch->address = upcoming;
 
 #if HAS_HALVES
-        if (half) UNROLL for (int i = 0; i < height; i++) sums[i * vectors + whole] = _mm512_zextps256_ps512(halves[i]);
+        if (half)
+            UNROLL for (int i = 0; i < height; i++) sums[i * vectors + whole] = _mm512_zextps256_ps512(halves[i]);
 #endif
         if (strip->addend) {
             const float *addend = strip->addend + top * strip->addend_pitch;
             UNROLL for (int i = 0; i < height; i++, addend += strip->addend_pitch)
                 UNROLL for (int j = 0; j < vectors; j++)
-                    sums[i * vectors + j] += j < vectors - 1 ? load(addend + j * LANES) : load_last(addend + j * LANES, last);
+                    sums[i * vectors + j] +=
+                        j < vectors - 1 ? load(addend + j * LANES) : load_last(addend + j * LANES, last);
         }
         if (strip->activation) activate(sums, height * vectors, strip->activation);
         const word pitch = strip->c_pitch;
@@ -95,7 +99,8 @@ typedef void tile_function(const struct strip *strip, word first, word count, st
 #define DEFINE(height, vectors, half, gathered)                                                                     \
     static void tile_##height##x##vectors##_##half##_##gathered(const struct strip *strip, word first, word count,  \
                                                                 struct prefetch *prefetch) {                        \
-        if (FITS(height, vectors, half)) multiply_tiles(height, vectors, half, gathered, strip, first, count, prefetch); \
+        if (FITS(height, vectors, half))                                                                            \
+            multiply_tiles(height, vectors, half, gathered, strip, first, count, prefetch);                         \
     }
 #define LIST(height, vectors, half, gathered) \
     FITS(height, vectors, half) ? tile_##height##x##vectors##_##half##_##gathered : NULL,

@@ -17,12 +17,13 @@ struct strip {
     float *c;
     word c_pitch;
     word depth, columns;
-    const float *bias;                    // Optional, as are the next two.
-    const float *addend;                  // A residual, or the sums over earlier depths.
-    const struct activation *activation;  //
+    // These three may be NULL. The addend is a residual, or the sums over earlier depths.
+    const float *bias, *addend;
+    const struct activation *activation;
     word addend_pitch;
     bool distant;  // Whether `c` and `addend` are likely to be outside the cache, and so worth fetching early.
-    // Memory that a later strip will read. It is fetched a little at each step, so that the wait overlaps the arithmetic.
+    // Memory that a later strip will read. It is fetched a little at each step, so that the wait overlaps the
+    // arithmetic.
     const void *upcoming;
     word upcoming_bytes;
 };

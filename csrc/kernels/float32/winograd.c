@@ -3,7 +3,8 @@
 #include "winograd.h"
 
 INLINE void fetch(const float *base, word first, word floats) {
-    for (word i = 0; i < floats; i += 16) __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)(first + i) * sizeof(float)), 0, 2);
+    for (word i = 0; i < floats; i += 16)
+        __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)(first + i) * sizeof(float)), 0, 2);
 }
 
 // The transforms wait for memory and the products do not, so between products this fetches one row of pixels of what a
@@ -12,17 +13,20 @@ INLINE void fetch_row(int tile, const struct winograd *args, struct place at, st
     const word pixel = (at.image * args->y_height + at.row + row) * args->y_width + at.column;
     fetch(args->y, pixel * args->y_pitch, tile * args->y_pitch);
     if (args->epilogue.residual) fetch(args->epilogue.residual, pixel * args->outputs, tile * args->outputs);
-    const word source = (ahead.image * args->height + ahead.row + row + 2 - args->top) * args->width + ahead.column + 2 - args->left;
+    const word source =
+        (ahead.image * args->height + ahead.row + row + 2 - args->top) * args->width + ahead.column + 2 - args->left;
     fetch(args->x, source * args->inputs, tile * args->inputs);
 }
 
-INLINE void convolve_block(int tile, const struct winograd *args, struct span tiles, struct span panels, float *scratch) {
+INLINE void convolve_block(int tile, const struct winograd *args, struct span tiles, struct span panels,
+                           float *scratch) {
     const word points = (tile + 2) * (tile + 2), count = tiles.end - tiles.begin, pitch = round_up(args->inputs, LANES);
     // An odd number of cache lines between points keeps them out of each other's cache sets.
     const word patch_stride = round_up(count * pitch, 32) + 16, sum_stride = round_up(count * args->panel, 32) + 16;
     const bool is_large = args->height * args->width * args->inputs * (word)sizeof(float) > cache_bytes / 2;
     float *patches = scratch, *sums = scratch + points * patch_stride;
-    for (word i = 0; i < count; i++) scatter_patch(tile, args, place_of(args, tiles.begin + i), patches + i * pitch, patch_stride, 1);
+    for (word i = 0; i < count; i++)
+        scatter_patch(tile, args, place_of(args, tiles.begin + i), patches + i * pitch, patch_stride, 1);
 
     for (word panel = panels.begin; panel < panels.end; panel++) {
         word first = panel * args->panel, columns = min_word(args->panel, args->outputs - first);
@@ -48,7 +52,8 @@ INLINE void convolve_block(int tile, const struct winograd *args, struct span ti
             }
         }
         for (word i = 0; i < count; i++)
-            gather_tile(tile, args, place_of(args, tiles.begin + i), sums + i * args->panel, sum_stride, first, columns);
+            gather_tile(tile, args, place_of(args, tiles.begin + i), sums + i * args->panel, sum_stride, first,
+                        columns);
     }
 }
 
@@ -57,7 +62,8 @@ KERNEL(winograd, struct winograd) {
     winograd_share(args, task, &mine, &panels);
     word blocks = divide_up(mine.end - mine.begin, args->block);
     for (word i = 0; i < blocks; i++) {
-        struct span block = part_of(mine.end - mine.begin, i, blocks), tiles = {mine.begin + block.begin, mine.begin + block.end};
+        struct span block = part_of(mine.end - mine.begin, i, blocks);
+        struct span tiles = {mine.begin + block.begin, mine.begin + block.end};
         if (args->tile == 2) convolve_block(2, args, tiles, panels, task->scratch);
         else convolve_block(4, args, tiles, panels, task->scratch);
     }

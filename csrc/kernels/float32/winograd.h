@@ -28,7 +28,8 @@ INLINE void transform_input(int tile, const vfloat *d, int step, vfloat *out) {
         out[3] = d[3 * step] - d[step];
         return;
     }
-    vfloat even4 = multiply_add(d[2 * step], splat(-4), d[4 * step]), odd4 = multiply_add(d[step], splat(-4), d[3 * step]);
+    vfloat even4 = multiply_add(d[2 * step], splat(-4), d[4 * step]),
+           odd4 = multiply_add(d[step], splat(-4), d[3 * step]);
     vfloat even = d[4 * step] - d[2 * step], odd = d[3 * step] - d[step];
     out[0] = multiply_add(d[0] - d[2 * step], splat(4), even);
     out[1] = even4 + odd4;
@@ -70,7 +71,8 @@ INLINE void scatter_patch(int tile, const struct winograd *args, struct place at
         for (int j = 0; j < side; j++) {
             word row = at.row + i - args->top, column = at.column + j - args->left;
             bool inside = row >= 0 && row < args->height && column >= 0 && column < args->width;
-            pixels[i * side + j] = inside ? args->x + ((at.image * args->height + row) * args->width + column) * channels : args->zeros;
+            pixels[i * side + j] =
+                inside ? args->x + ((at.image * args->height + row) * args->width + column) * channels : args->zeros;
         }
     }
     for (word next = 0; next < channels; next += LANES) {
@@ -89,7 +91,8 @@ INLINE void scatter_patch(int tile, const struct winograd *args, struct place at
 }
 
 // Turns the points of one tile into its outputs for `columns` channels from `first` on.
-INLINE void gather_tile(int tile, const struct winograd *args, struct place at, const float *from, word stride, word first, word columns) {
+INLINE void gather_tile(int tile, const struct winograd *args, struct place at, const float *from, word stride,
+                        word first, word columns) {
     const int side = tile + 2;
     const struct epilogue *epilogue = &args->epilogue;
     const word rows = min_word(tile, args->y_height - at.row), width = min_word(tile, args->y_width - at.column);
@@ -110,9 +113,11 @@ INLINE void gather_tile(int tile, const struct winograd *args, struct place at, 
             UNROLL for (int j = 0; j < tile; j++) line[j] += bias;
             if (epilogue->residual)
                 UNROLL for (int j = 0; j < tile; j++)
-                    if (j < width) line[j] += load_last(epilogue->residual + (pixel + j) * epilogue->pitch + channel, left);
+                    if (j < width)
+                        line[j] += load_last(epilogue->residual + (pixel + j) * epilogue->pitch + channel, left);
             activate(line, tile, &epilogue->activation);
-            UNROLL for (int j = 0; j < tile; j++) if (j < width) store_last(args->y + (pixel + j) * pitch + channel, line[j], left);
+            UNROLL for (int j = 0; j < tile; j++)
+                if (j < width) store_last(args->y + (pixel + j) * pitch + channel, line[j], left);
         }
     }
     for (word i = 0, pixel = corner; i < rows; i++, pixel += args->y_width)
@@ -120,7 +125,8 @@ INLINE void gather_tile(int tile, const struct winograd *args, struct place at, 
 }
 
 // This task's tiles, of the whole batch, and its panels of output channels.
-INLINE void winograd_share(const struct winograd *args, const struct task *task, struct span *tiles, struct span *panels) {
+INLINE void winograd_share(const struct winograd *args, const struct task *task, struct span *tiles,
+                           struct span *panels) {
     word across = args->column_parts, down = task->count / across;
     word total = args->batch * divide_up(args->y_height, args->tile) * divide_up(args->y_width, args->tile);
     *tiles = part_of(total, task->index / across, down);

@@ -1,6 +1,6 @@
 // Winograd convolution for small images, where transformed weights would take longer to fetch than to use. It reads the
-// nine plain taps, [output vector][input channel][tap][lane], and transforms them in registers for four tiles at a time.
-// Input channels must be whole vectors.
+// nine plain taps, [output vector][input channel][tap][lane], and transforms them in registers for four tiles at a
+// time. Input channels must be whole vectors.
 #include "winograd.h"
 
 #if LANES == 16
@@ -22,25 +22,31 @@ INLINE vfloat at_point(int point, vfloat first, vfloat second, vfloat third, vfl
 static const float scales[SIDE] = {1.0f / 4, -1.0f / 6, -1.0f / 6, 1.0f / 24, 1.0f / 24, 1};
 
 // Adds one vector of input channels to one column of points.
-INLINE void accumulate(int column, const float *taps, const float *patches, float *totals, uintptr_t upcoming, word step) {
+INLINE void accumulate(int column, const float *taps, const float *patches, float *totals, uintptr_t upcoming,
+                       word step) {
     const vfloat four = in_register(splat(4));  // Loads, not arithmetic, limit this loop.
     vfloat sums[SIDE * GROUP];
     UNROLL for (int i = 0; i < SIDE * GROUP; i++) sums[i] = load(totals + i * LANES);
-    _Pragma("GCC unroll 1") for (int channel = 0; channel < LANES; channel++, taps += 9 * LANES, patches++) {
+#pragma GCC unroll 1
+    for (int channel = 0; channel < LANES; channel++, taps += 9 * LANES, patches++) {
         vfloat rows[3];
         UNROLL for (int i = 0; i < 3; i++)
-            rows[i] = at_point(column, load(taps + 3 * i * LANES), load(taps + (3 * i + 1) * LANES), load(taps + (3 * i + 2) * LANES), four);
+            rows[i] = at_point(column, load(taps + 3 * i * LANES), load(taps + (3 * i + 1) * LANES),
+                               load(taps + (3 * i + 2) * LANES), four);
         UNROLL for (int i = 0; i < SIDE; i++) {
             vfloat weight = in_register(at_point(i, rows[0], rows[1], rows[2], four));
-            UNROLL for (int j = i * GROUP; j < (i + 1) * GROUP; j++) sums[j] = multiply_add(weight, splat(patches[j * LANES]), sums[j]);
+            UNROLL for (int j = i * GROUP; j < (i + 1) * GROUP; j++)
+                sums[j] = multiply_add(weight, splat(patches[j * LANES]), sums[j]);
         }
-        UNROLL for (int i = 0; i < 2; i++, upcoming += (uintptr_t)step) __builtin_prefetch((const void *)upcoming, 0, 2);
+        UNROLL for (int i = 0; i < 2; i++, upcoming += (uintptr_t)step)
+            __builtin_prefetch((const void *)upcoming, 0, 2);
     }
     UNROLL for (int i = 0; i < SIDE * GROUP; i++) store(totals + i * LANES, sums[i]);
 }
 
 // The points of a group of tiles for one vector of outputs. Meanwhile it fetches `bytes` from `upcoming`.
-static void multiply_group(const float *taps, const float *patches, word inputs, float *sums, uintptr_t upcoming, word bytes) {
+static void multiply_group(const float *taps, const float *patches, word inputs, float *sums, uintptr_t upcoming,
+                           word bytes) {
     const word step = divide_up(bytes, inputs * SIDE * 2);
     memset(sums, 0, POINTS * POINT_FLOATS * sizeof(float));
     for (word channel = 0; channel < inputs; channel += LANES, taps += 9 * LANES * LANES) {
@@ -70,12 +76,14 @@ KERNEL(winograd_lean, struct winograd) {
         }
         for (word vector = vectors.begin; vector < vectors.end; vector++) {
             const float *taps = args->weights + vector * tap_floats;
-            const word bytes = tap_floats * (word)sizeof(float) / groups, columns = min_word(LANES, args->outputs - vector * LANES);
+            const word bytes = tap_floats * (word)sizeof(float) / groups,
+                       columns = min_word(LANES, args->outputs - vector * LANES);
             for (word group = 0; group < groups; group++) {
                 uintptr_t upcoming = (uintptr_t)(taps + tap_floats) + (uintptr_t)(group * bytes);
                 multiply_group(taps, patches + group * group_floats, args->inputs, sums, upcoming, bytes);
                 for (word i = group * GROUP; i < min_word(count, (group + 1) * GROUP); i++)
-                    gather_tile(TILE, args, place_of(args, first + i), sums + i % GROUP * LANES, POINT_FLOATS, vector * LANES, columns);
+                    gather_tile(TILE, args, place_of(args, first + i), sums + i % GROUP * LANES, POINT_FLOATS,
+                                vector * LANES, columns);
             }
         }
     }

@@ -17,7 +17,7 @@ from ferrule_cpu.native import ffi
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
-SLAB = 8 << 20
+SLAB = 32 << 20
 
 
 def address_of(array: np.ndarray) -> int:
@@ -72,7 +72,7 @@ class Weights:
         if self._allocated < HUGE_PAGE // 2:
             return aligned_zeros([floats])
         if size > len(self._slab):
-            self._slab = huge_zeros(max(size, SLAB, self._allocated))
+            self._slab = huge_zeros(max(size, SLAB))
         taken, self._slab = self._slab[: floats * 4], self._slab[size:]
         return taken.view(np.float32)
 
