@@ -52,28 +52,34 @@ KERNEL(scatter, struct scatter) {
     }
 }
 
-// target[n, y, x] = source[n, rows[y], columns[x]], with elements of `bytes`.
-struct pick {
+// The `bytes` at `offset` of target[n, y, x] are source[n, rows[y], columns[x]].
+struct picked {
     const char *source;
     const int32 *rows, *columns;
-    char *target;
-    word outer, height, length, new_height, new_length, bytes;
+    word height, length, bytes, offset;
 };
 
-INLINE void pick_row(char *restrict to, const char *from, const int32 *columns, word count, word width) {
-    for (word x = 0; x < count; x++) copy_element(to + x * width, from + columns[x] * width, width);
+// Several sources fill a row side by side while it is in the cache. Its pixels are `pitch` bytes apart.
+struct pick {
+    char *target;
+    word outer, height, length, pitch, count;
+    struct picked parts[];
+};
+
+INLINE void pick_row(char *restrict to, word pitch, const char *from, const int32 *columns, word count, word width) {
+    for (word x = 0; x < count; x++) copy_element(to + x * pitch, from + columns[x] * width, width);
 }
 
 KERNEL(pick, struct pick) {
-    struct span part = share(task, args->outer * args->new_height);
-    word row_bytes = args->new_length * args->bytes;
-    const char *previous = NULL;
-    for (word row = part.begin; row < part.end; row++) {
-        word source_row = row / args->new_height * args->height + args->rows[row % args->new_height];
-        const char *from = args->source + source_row * args->length * args->bytes;
-        char *to = args->target + row * row_bytes;
-        if (from == previous) memcpy(to, to - row_bytes, (size_t)row_bytes);
-        else WITH_CONSTANT_WIDTH(args->bytes, pick_row(to, from, args->columns, args->new_length, width))
-        previous = from;
-    }
+    struct span mine = share(task, args->outer * args->height);
+    word row_bytes = args->length * args->pitch;
+    for (word row = mine.begin; row < mine.end; row++)
+        for (const struct picked *part = args->parts; part < args->parts + args->count; part++) {
+            word y = row % args->height;
+            const char *from = part->source + (row / args->height * part->height + part->rows[y]) * part->length * part->bytes;
+            char *to = args->target + row * row_bytes + part->offset;
+            bool repeats = part->bytes == args->pitch && row > mine.begin && y > 0 && part->rows[y - 1] == part->rows[y];
+            if (repeats) memcpy(to, to - row_bytes, (size_t)row_bytes);
+            else WITH_CONSTANT_WIDTH(part->bytes, pick_row(to, args->pitch, from, part->columns, args->length, width))
+        }
 }

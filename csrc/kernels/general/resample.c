@@ -37,12 +37,18 @@ INLINE void blend_columns(const struct resample *args, const float *from, float 
     }
 }
 
+INLINE vfloat blend_at(const float *const *lines, const float *weights, word i, word taps) {
+    vfloat sum = splat(0);
+    for (word k = 0; k < taps; k++) sum = multiply_add(load(lines[k] + i), splat(weights[k]), sum);
+    return sum;
+}
+
 INLINE void blend_rows(const float *const *lines, const float *weights, float *to, word length, word taps) {
-    for (word i = 0; i < length; i += LANES) {
-        vfloat sum = splat(0);
-        for (word k = 0; k < taps; k++) sum = multiply_add(load(lines[k] + i), splat(weights[k]), sum);
-        store_upto(to + i, sum, length - i);
-    }
+    // A store that straddles two cache lines costs as much as two.
+    word i = min_word(length, (word)(-(uintptr_t)to / sizeof(float) % LANES));
+    store_part(to, blend_at(lines, weights, 0, taps), i);
+    for (; i + LANES <= length; i += LANES) store(to + i, blend_at(lines, weights, i, taps));
+    store_part(to + i, blend_at(lines, weights, i, taps), length - i);
 }
 
 // Scratch keeps the last `down.count` rows, already resized across. One row's taps are adjacent, so they never collide.

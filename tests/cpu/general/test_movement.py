@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from ferrule.plugin import InputError
+from tests.cpu.float32.nets import Net
 from tests.cpu.general.nodes import check, draw, make_node, run_node
 
 WIDTHS = ["uint8", "int16", "float32", "int64"]
@@ -85,3 +86,16 @@ def test_resize(device, rng, mode):
             "roi": ((0, 1),) * x.ndim,
         }
         check(device, "resize", [x], 1e-5, mode=mode, rounding="floor", cubic_a=-0.75, exclude_outside=False, **attrs)
+
+
+def test_nearest_resizes_are_written_straight_into_a_concat(device):
+    net = Net()
+    attrs = {"mode": "nearest", "coordinates": "asymmetric", "rounding": "floor", "scales": (None,) * 4}
+
+    def resized(height, width, channels):
+        x = net.tensor((2, height, width, channels))
+        return net.add("resize", x, shape=(2, 6, 10, channels), roi=((0, 1),) * 4, **attrs)
+
+    only_wider, layer = resized(6, 5, 8), net.conv(net.tensor((2, 6, 10, 3)), 16)
+    parts = [resized(3, 5, 9), net.tensor((2, 6, 10, 3)), only_wider, layer, resized(2, 13, 40)]
+    assert net.check(device, net.add("concat", *parts, axis=3)).count("pick") == 2

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ferrule.plugin import Graph, Node, Value
-from ferrule_cpu.float32.convolution import is_depthwise, is_spread, lower_transposed, lower_windows
+from ferrule_cpu.float32.convolution import is_spread, lower_transposed, lower_windows
 from ferrule_cpu.float32.matmul import lower_product
 from ferrule_cpu.float32.pointwise import Instruction, can_follow, is_pointwise, lower_maps, run_instructions
 from ferrule_cpu.float32.units import Target, Unit, all_float32
+from ferrule_cpu.general.indexing import pick_into_concat
 from ferrule_cpu.plan import Plan
 from ferrule_cpu.rules import Lowering, lowers, rule_for
 
@@ -31,6 +32,8 @@ class Group(NamedTuple):
     concat: int | None = None
     #: For such a concat, which of its inputs are in place already.
     placed: Sequence[int] = ()
+    #: And the nearest resizes that it does itself, each as the input that it makes and its place.
+    resizes: Sequence[tuple[int, int]] = ()
 
 
 def _leads_unit(node: Node) -> bool:
@@ -70,7 +73,7 @@ def _readable_view(graph: Graph, node: Node) -> Node | None:
     """The transpose before a node, if the node's kernel can read through it."""
     if node.kind == "matmul" and node.inputs[0] is not node.inputs[1]:
         value = node.inputs[1]
-    elif node.kind == "conv" and not is_depthwise(node) and node.inputs.count(node.inputs[0]) == 1:
+    elif node.kind == "conv" and node.attrs["groups"] == 1 and node.inputs.count(node.inputs[0]) == 1:
         value = node.inputs[0]
     else:
         return None
@@ -107,6 +110,10 @@ def _concat_of(graph: Graph, value: Value) -> Node | None:
     return reader if reader.attrs["axis"] == len(value.shape) - 1 and value.shape[-1] >= _FEW_CHANNELS else None
 
 
+def _is_nearest_resize(node: Node) -> bool:
+    return node.kind == "resize" and node.attrs["mode"] == "nearest" and all_float32(node)
+
+
 def find_groups(graph: Graph) -> list[Group]:
     """The graph's nodes as groups, in an order in which they can run: each where its last node was."""
     place = {node: index for index, node in enumerate(graph.nodes)}
@@ -125,9 +132,12 @@ def find_groups(graph: Graph) -> list[Group]:
         numbered = [(place[u.node], [place[m] for m in u.maps], place[u.view] if u.view else None) for u in units]
         last = place[graph.producers[result]]
         groups[last] = Group(last, None, numbered, place[concat] if concat else None)
+    resizes: dict[Node, list[tuple[int, int]]] = {}
     for node, index in place.items():
-        if node in placed:
-            groups[index] = Group(index, placed=placed[node])
+        if _is_nearest_resize(node) and (concat := _concat_of(graph, node.output)):
+            resizes.setdefault(concat, []).append((concat.inputs.index(node.output), index))
+        elif node in placed or node in resizes:
+            groups[index] = Group(index, placed=placed.get(node, ()), resizes=resizes.get(node, ()))
         elif node not in taken:
             rule = rule_for(node)
             assert rule, f"no rule lowers {node.kind}"
@@ -141,7 +151,7 @@ def _place_in(concat: Node, position: int) -> Target:
 
 def lower_groups(plan: Plan, groups: Sequence[Group]) -> None:
     nodes = plan.graph.nodes
-    for index, lower, numbered, concat, placed in groups:
+    for index, lower, numbered, concat, placed, resizes in groups:
         node = nodes[index]
         if numbered:
             units = [
@@ -156,6 +166,9 @@ def lower_groups(plan: Plan, groups: Sequence[Group]) -> None:
         if lower:
             lower(plan, node)
             continue
+        if resizes:
+            plan.subject = (node.kind, (*(nodes[place].name for _, place in resizes), node.name))
+            placed = [*placed, *pick_into_concat(plan, node, {position: nodes[place] for position, place in resizes})]
         for position, value in enumerate(node.inputs):
             if position not in placed:
                 run_instructions(plan, [Instruction("load", value)], value.shape, _place_in(node, position))

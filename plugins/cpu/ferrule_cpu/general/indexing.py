@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -77,11 +77,36 @@ def _stages(plan: Plan, x: Value, result: Value, changes: Sequence[Taps]) -> Ite
         x = y
 
 
+def _add_pick(plan: Plan, y: Value, pitch: int, parts: Sequence[tuple[int, Stage]]) -> None:
+    """One step that puts each stage's result at its offset in the pixels of `y`. Offsets and pitch count elements."""
+    first, width = parts[0][1], y.dtype.itemsize
+    rows, columns = len(first.down.indices), len(first.across.indices)
+    tasks = plan.tasks(first.outer * rows, columns * (1 + pitch * width // 16))
+    plan.step("pick", tasks, [y], [first.outer, rows, columns, pitch * width, len(parts)])
+    for offset, part in parts:
+        pointers = (part.x, part.down.indices, part.across.indices)
+        plan.extend(pointers, (part.height, part.length, part.inner * width, offset * width))
+
+
 def pick(plan: Plan, source: Value, result: Value, changes: Sequence[Taps]) -> None:
-    for x, y, outer, height, length, inner, down, across in _stages(plan, source, result, changes):
-        rows, columns, nbytes = len(down.indices), len(across.indices), inner * x.dtype.itemsize
-        tasks = plan.tasks(outer * rows, columns * (1 + nbytes // 16))
-        plan.step("pick", tasks, [x, down.indices, across.indices, y], [outer, height, length, rows, columns, nbytes])
+    for stage in _stages(plan, source, result, changes):
+        _add_pick(plan, stage.y, stage.inner, [(0, stage)])
+
+
+def pick_into_concat(plan: Plan, concat: Node, resizes: Mapping[int, Node]) -> list[int]:
+    """Lower the nearest resizes that make some inputs of a last-axis concat. Gives the inputs that are in place."""
+    parts, placed = [], []
+    for position, node in resizes.items():
+        (x,), changes = node.inputs, [Taps(*taps) for taps in resize_taps(node)]
+        if len(x.shape) == 4 and [taps.axis for taps in changes] == [1, 2]:
+            offset = sum(value.shape[-1] for value in concat.inputs[:position])
+            parts.append((offset, next(_stages(plan, x, node.output, changes))))
+            placed.append(position)
+        else:
+            pick(plan, x, node.output, changes)
+    if parts:
+        _add_pick(plan, concat.output, concat.output.shape[-1], parts)
+    return placed
 
 
 @lowers("pad", when=lambda node: is_plain(node) and node.attrs["mode"] != "constant")
@@ -105,7 +130,7 @@ def lower_blending_resize(plan: Plan, node: Node) -> None:
     changes = [Taps(*taps) for taps in resize_taps(node)]
     for x, y, outer, height, length, inner, down, across in _stages(plan, node.inputs[0], node.output, changes):
         (rows, taps), columns = down.indices.shape, len(across.indices)
-        pointers = [x, down.indices, down.weights, across.indices, across.weights, y]
+        pointers = (x, down.indices, down.weights, across.indices, across.weights, y)
         numbers = [outer, inner, height, rows, taps, length, *across.indices.shape]
         scratch = taps * (4 * (columns * inner + 2 * plan.lanes) + 16)
         plan.step("resample", plan.tasks(outer * rows, columns * inner // 2 + 1), pointers, numbers, scratch)
