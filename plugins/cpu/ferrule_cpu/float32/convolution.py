@@ -17,7 +17,7 @@ from ferrule_cpu.float32.winograd import best_method, lower_winograd
 from ferrule_cpu.plan import Plan
 
 
-def is_depthwise(node: Node) -> bool:
+def _is_depthwise(node: Node) -> bool:
     return node.inputs[1].shape[2] == 1 and node.inputs[1].shape[3] == node.attrs["groups"] > 1
 
 
@@ -62,7 +62,7 @@ def _layer(plan: Plan, unit: Unit) -> Layer:
     if node.kind == "pool":
         counted = (*attrs["counted"][0], *attrs["counted"][1])
         return Layer(attrs["op"], x.shape, shape, down, across, Epilogue(unit, in_sums=False), counted=counted)
-    if is_depthwise(node):
+    if _is_depthwise(node):
         weights = packed_weights(plan, node.inputs[1], round_up(shape[3], plan.lanes))
         return Layer("depthwise", x.shape, shape, down, across, Epilogue(unit, in_sums=False), weights)
     panel = panel_width(plan, shape[3] // attrs["groups"])
