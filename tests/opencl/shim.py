@@ -30,14 +30,17 @@ def _wrapper(name, signature):
     forward = f'(({result} (*)({", ".join(types)}))real("{name}"))({", ".join(names)})'
     events = [argument for argument, ctype in zip(names, types) if ctype == "ptr *"]
     gained = f"{events[-1]} != NULL" if name.startswith("clEnqueue") else int(name.startswith(("clCreate", "clRetain")))
+    fails = f'fails("{name}")'
     if name.startswith("clRelease") or name == "clFinish":
         # Nobody could free a handle or an array if these did nothing, so they work and then report a failure.
-        body = f'int code = {forward}; handles -= {int(name != "clFinish")}; return fails("{name}") ? OUT_OF_RESOURCES : code;'
+        body = f"int code = {forward}; handles -= {int(name != 'clFinish')}; return {fails} ? OUT_OF_RESOURCES : code;"
     elif result == "int":
-        body = f'if (fails("{name}")) return OUT_OF_RESOURCES; int code = {forward}; handles += !code && {gained}; return code;'
+        body = f"if ({fails}) return OUT_OF_RESOURCES;"
+        body += f"int code = {forward}; handles += !code && {gained}; return code;"
     else:
         report = f"if ({names[-1]}) *{names[-1]} = OUT_OF_RESOURCES;" if types[-1] == "int *" else ""
-        body = f'if (fails("{name}")) {{ {report} return NULL; }} ptr made = {forward}; handles += made && {gained}; return made;'
+        body = f"if ({fails}) {{ {report} return NULL; }}"
+        body += f"ptr made = {forward}; handles += made && {gained}; return made;"
     return f"{result} {name}({', '.join(map(' '.join, zip(types, names)))}) {{ {body} }}\n"
 
 
