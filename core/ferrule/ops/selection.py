@@ -87,12 +87,12 @@ def nonzero(x: Tensor) -> Tensor:
     return found.reshape([found.shape[0], x.ndim])
 
 
-def unique(x: Tensor) -> list[Tensor]:
-    """A vector's values in order of appearance, where each first is, which one each element is, and their counts."""
+def unique(x: Tensor, ascending: bool = False) -> list[Tensor]:
+    """A vector's values, sorted or as they appear, where each first is, which each element is, and their counts."""
 
     def find(array: np.ndarray) -> list[np.ndarray]:
         _, firsts, inverse, counts = np.unique(array, return_index=True, return_inverse=True, return_counts=True)
-        order = firsts.argsort()
+        order = np.arange(len(firsts)) if ascending else firsts.argsort()
         return [array[firsts[order]], firsts[order], order.argsort()[inverse], counts[order]]
 
     check(x.ndim == 1, "expected a vector, not shape {}", x.shape)

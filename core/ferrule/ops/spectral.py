@@ -10,7 +10,7 @@ from ferrule.graph.symbolic import hint
 from ferrule.kinds.base import check_sizes
 from ferrule.ops.host import host
 from ferrule.ops.layers import matmul
-from ferrule.ops.movement import derived, pad
+from ferrule.ops.movement import arange, derived, pad, take
 from ferrule.ops.tensor import Tensor
 
 # Up to this length one matrix product is quick and stays on the device. A longer transform is numpy's FFT.
@@ -33,6 +33,14 @@ def dft(x: Tensor, length: Any, *, inverse: bool = False, onesided: bool = False
     shape = [taken * parts, given[0] * given[1]]
     matrix = derived(x.dtype, shape, _matrix, taken, parts, length, inverse, onesided)
     return matmul(x.reshape([*batch, shape[0]]), matrix).reshape([*batch, *given])
+
+
+def stft(x: Tensor, points: Any, hop: Any, window: Tensor | None, *, onesided: bool) -> Tensor:
+    """The transform of each frame of a batch of signals."""
+    check_sizes(hop > 0 and 0 < points <= x.shape[1], "frames of {} by {} do not fit {}", points, hop, x.shape)
+    starts = arange((x.shape[1] - points) // hop + 1) * hop
+    frames = take(x, starts[:, None] + arange(points), 1)
+    return dft(frames if window is None else frames * window[:, None], points, onesided=onesided)
 
 
 def _matrix(samples: int, parts: int, length: int, inverse: bool, onesided: bool) -> np.ndarray:

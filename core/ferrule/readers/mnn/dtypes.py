@@ -10,21 +10,21 @@ from ferrule.readers.mnn.operators.elementwise import COMPARISONS
 from ferrule.readers.mnn.subgraph import Operation, Subgraph
 from ferrule.readers.mnn.weights import dtype_of
 
-_INT8 = np.dtype(np.int8)
+_INT8, _UNKNOWN = np.dtype(np.int8), np.dtype(np.void)
 _FIXED = {
     **dict.fromkeys(("Shape", "Size", "Rank", "Where", "NonMaxSuppressionV2", "TensorArraySize"), INT32),
     **dict.fromkeys(("UnravelIndex", "ArgMax", "ArgMin"), INT32),
     **dict.fromkeys(("Int8ToFloat", "RandomUniform", "RandomNormal"), FLOAT32),
+    **dict.fromkeys(("TensorArrayRead", "TensorArrayGather", "TensorArrayConcat"), _UNKNOWN),
     **dict.fromkeys(("FloatToInt8", "DynamicQuant"), _INT8),
 }
 #: The input whose type the outputs have, where it is not the first.
 _SOURCES = {
-    **dict.fromkeys(("Select", "Fill", "CastLike", "ScatterNd", "TensorArraySplit", "TensorArrayConcat"), 1),
-    **dict.fromkeys(("OneHot", "TensorArrayRead", "TensorArrayGather", "TensorArrayErase"), 2),
-    **dict.fromkeys(("TensorArrayWrite", "TensorArrayScatter", "TensorArrayInsert"), 2),
+    **dict.fromkeys(("Select", "Fill", "CastLike", "ScatterNd"), 1),
+    "OneHot": 2,
 }
 #: The type of the outputs after the first.
-_LATER = {"TopKV2": INT32, "Unique": INT32, "Pooling": INT32, "DynamicQuant": FLOAT32}
+_LATER = {"TopKV2": INT32, "Unique": INT32, "DynamicQuant": FLOAT32}
 
 
 def _first(operation: Operation, inputs: list[np.dtype]) -> np.dtype:
@@ -40,10 +40,10 @@ def _first(operation: Operation, inputs: list[np.dtype]) -> np.dtype:
 
 
 def output_dtypes(main: Subgraph) -> list[np.dtype]:
-    """Subgraphs do not declare the types of their inputs either, so what comes from one has the unknown type `void`."""
+    """What comes from a subgraph or a list has the type `void` until the model is traced."""
     dtypes: dict[str | None, np.dtype] = {None: FLOAT32}
     for operation in main.operations:
-        first = np.dtype(np.void) if operation.callees else _first(operation, [dtypes[n] for n in operation.inputs])
+        first = _UNKNOWN if operation.callees else _first(operation, [dtypes[n] for n in operation.inputs])
         for position, name in enumerate(operation.outputs):
             later = _LATER.get(operation.operator, first)
             if operation.operator == "Identity" and position < len(operation.inputs):

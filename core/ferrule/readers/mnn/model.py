@@ -64,10 +64,12 @@ class MnnModel(Model):
         self.weight_bytes = sum(operation.weights.nbytes for operation in self._operations() if operation.weights)
 
     def _describe_input(self, name: str) -> TensorInfo:
-        """MNN resizes any input to what it is given. A scalar and an unknown shape look the same in the file."""
         declared = self._declared[name]
-        shape = tuple(size if size > 0 else None for size in declared.dims)
-        return TensorInfo(name, dtype_of(declared.dtype), shape)
+        dtype, shape = dtype_of(declared.dtype), tuple(size if size > 0 else None for size in declared.dims)
+        if None in shape and shape[0] == 1:  # the converter writes a free first axis as 1
+            shape = (None, *shape[1:])
+        # A scalar and an unknown shape look the same in the file. Real models take only integers as scalars.
+        return TensorInfo(name, dtype, None if not shape and dtype.kind == "f" else shape)
 
     def _operations(self) -> Iterator[Operation]:
         for subgraph in (self._main, *self._subgraphs.values()):
@@ -78,6 +80,9 @@ class MnnModel(Model):
 
     def tensors(self) -> list[str]:
         return [name for operation in self._main.operations if operation.inputs for name in operation.outputs]
+
+    def producer(self, tensor: str) -> str:
+        return next((o.name for o in reversed(self._main.operations) if tensor in o.outputs), tensor)
 
     def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
         given = {name: Tagged(inputs[name], declared.layout) for name, declared in self._declared.items()}

@@ -24,7 +24,8 @@ TABLES = {
     "Net": """business_code:str descriptions:(TensorDescription) about:About operators:(Operator) outputs:(str) _ _
         tensors:(str) _ usage:i8 subgraphs:(SubGraph)""",
     "About": "_ _ version:str",
-    "SubGraph": "name:str inputs:(i32) outputs:(i32) tensors:(str) operators:(Operator) descriptions:(TensorDescription)",
+    "SubGraph": """name:str inputs:(i32) outputs:(i32) tensors:(str) operators:(Operator)
+        descriptions:(TensorDescription)""",
     "Operator": "inputs:(i32) options_type:u8 options:? name:str outputs:(i32) type:i32 layout:i8=1 external_file:str",
     "TensorDescription": "_ index:i32 _ _ steps:Steps",
     "Steps": "scale:f32 zero:f32 lowest:f32=-128 highest:f32=127 dtype:i32",
@@ -80,8 +81,8 @@ OPTIONS = {
     operator: options
     for operators, options in {
         "ArgMax ArgMin": (2, "with_values:i32 count:i32 axis:i32 thresholded:i32"),
-        "Concat Softmax Gather GatherV2 GatherND Unpack BroadcastTo": (4, "axis:i32"),
-        "BatchNorm InstanceNorm": (5, "_ scale:[f32] mean:[f32] variance:[f32] bias:[f32] _ _ epsilon:f32=0.001"),
+        "Concat Softmax Gather GatherV2 GatherND Unpack BroadcastTo CumProd": (4, "axis:i32"),
+        "InstanceNorm": (5, "_ scale:[f32] _ _ bias:[f32] _ _ epsilon:f32=0.001"),
         "BinaryOp ScatterNd ScatterElements": (6, "function:i32 _ activation:i32"),
         "Const TrainableParam": (7, _BLOB),
         "Cast": (8, "_ dtype:i32"),
@@ -150,8 +151,9 @@ OPTIONS = {
         "LayerNorm": (88, "axes:(i32) epsilon:f32 scale:[f32] bias:[f32] groups:i32=1 external:(i64) rms:bool"),
         "TensorArraySplit TensorArrayConcat": (89, "_ _ _ _ axis:i32 keep_dims:bool=1 new_axis:bool"),
         "GridSample": (91, "mode:u8 border:u8 align_corners:bool backward:bool"),
-        "CumSum CumProd": (94, "exclusive:bool reverse:bool"),
+        "CumSum": (94, "exclusive:bool reverse:bool"),
         "GroupNorm": (95, "_ epsilon:f32 scale:[f32] bias:[f32] groups:i32=1 swish:i32 external:(i64)"),
+        "Stft": (99, "_ _ onesided:bool=1"),
         "Shape": (101, "has_start:bool start:i32 has_end:bool end:i32"),
     }.items()
     for operator in operators.split()

@@ -138,6 +138,10 @@ class TfliteModel(Model):
         operations = self._program.subgraphs[self._main].operations
         return [spec.name for operation in operations for spec in operation.outputs if not spec.is_resource]
 
+    def producer(self, tensor: str) -> str:
+        operations = self._program.subgraphs[self._main].operations
+        return next((o.name for o in operations if self._tensors.get(tensor) in o.outputs), tensor)
+
     def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
         state = {key: ops.tensor(array) for key, array in self._fixed.items()} | {k: inputs[k] for k in self.state}
         given = {spec: inputs[name] for name, spec in self._inputs.items()}

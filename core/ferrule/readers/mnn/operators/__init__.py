@@ -2,6 +2,7 @@
 
 from ferrule.readers.mnn.call import OPERATORS
 from ferrule.readers.mnn.operators import (  # noqa: F401
+    arrays,
     control,
     convolution,
     elementwise,

@@ -65,7 +65,7 @@ def _loop_by_names(call: Call) -> list[Tagged]:
 
 
 def _counted_loop(call: Call) -> list[Tagged]:
-    """ONNX's Loop. It takes the most trips, a condition and what it carries, and also stacks the body's other outputs."""
+    """ONNX's Loop. It takes the most trips, a condition and what it carries, and stacks the body's other outputs."""
     step = call.interpreter.subgraphs[call.options.body]
     initial = [*map(call.tagged, range(1, len(call.values)))]
     check(len(step.inputs) == len(call.values) and len(step.outputs) >= len(initial), "its body does not fit it")

@@ -1,4 +1,4 @@
-"""Convolutions, on floats and on integers. Weights are [O, C/groups, *window], or [C, O/groups, *window] to transpose."""
+"""Convolutions. Weights are [O, C/groups, *window], and those of a deconvolution [C, O/groups, *window]."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Window:
             kernel, pads = (given.kernel_y, given.kernel_x), given.pads or (given.pad_y, given.pad_x)
             strides, dilations = (given.stride_y, given.stride_x), (given.dilation_y, given.dilation_x)
         if call.operation.weights is None:
-            kernel = call[1].shape[2:]
+            kernel = (*call[1].shape[2:], 1)[: len(kernel)]
         return cls(kernel, strides, dilations, pads * 2 if len(pads) == len(kernel) else pads, given)
 
     @property
@@ -68,7 +68,7 @@ def _weights_and_bias(call: Call, shape: Sequence[Any]) -> tuple[Tensor, Tensor 
     weights = call.operation.weights
     if weights is None:
         has_bias = len(call.values) > 2 + (call[0].ndim < 5 and call.options.window.has_output_shape)
-        return call[1], call[2].reshape([-1]) if has_bias else None
+        return call[1].reshape([call[1].shape[0], *shape[1:]]), call[2].reshape([-1]) if has_bias else None
     outputs = call.options.window.outputs
     return ops.tensor(weights.values).reshape(shape), None if weights.bias is None else ops.tensor(
         weights.bias[:outputs]

@@ -76,7 +76,8 @@ _BINARY: Functions = {
     **dict(enumerate(map(_scalar, ("div", "min", "max")), 7)),
     13: ops.floor_divide,
     14: lambda a, b: ops.power(a - b, 2),
-    17: ops.floor_mod,
+    # Of the two remainders, each floors one kind of number and truncates the other.
+    17: lambda a, b: ops.floor_mod(a, b) if is_float(a.dtype) else ops.elementwise("rem", a, b),
     19: lambda a, b: ops.elementwise("rem", a, b) if is_float(a.dtype) else ops.floor_mod(a, b),
     20: _scalar("atan2"),
     **dict(enumerate(map(_scalar, ("and", "or", "xor")), 23)),

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import is_float
-from ferrule.ops import Tensor, blocks, check, detection, selection
+from ferrule.ops import Tensor, blocks, check, detection, regions, sampling, selection
 from ferrule.readers.mnn.call import Call, operator
 from ferrule.readers.mnn.schema import EXPLICIT, NHWC, SAME
 
@@ -65,7 +65,14 @@ def _pooling_3d(call: Call) -> Tensor:
     if options.is_global:
         return _pool_whole(call)
     pads = (options.pads or (0,) * len(options.kernel))[: len(options.kernel)] * 2
-    return _pool(call, options.kernel, options.strides, pads, ceil=False, count_pads=options.padding == EXPLICIT)
+    y = _pool(call, options.kernel, options.strides, pads, ceil=False, count_pads=options.padding == EXPLICIT)
+    if not (options.average and options.padding == EXPLICIT and pads[0]):
+        return y
+    # MNN counts the padding of rows and columns, but not that of the depth.
+    taps, depth = options.kernel[0], call.image().shape[1]
+    ones = ops.full([1, depth, 1], 1, y.dtype)
+    shares = ops.pool("average", ones, [taps], strides=options.strides[:1], pads=[(pads[0],) * 2], count_pads=True)
+    return y / call.from_image(shares[..., None, None])
 
 
 def _scaled(size: Any, scale: float) -> Any:
@@ -114,6 +121,24 @@ def _interp(call: Call) -> Tensor:
 def _resize(call: Call) -> Tensor:
     sizes = [*map(_scaled, call.image().shape[1:3], (call.options.scale_y, call.options.scale_x))]
     return ops.resize(call[0], _with_pixels(call, sizes), "linear", coordinates="asymmetric")
+
+
+@operator("GridSample")
+def _grid_sample(call: Call) -> Tensor:
+    options = call.options
+    check(options.mode < 2 and options.border < 3 and not options.backward, "it has a mode that Ferrule lacks")
+    mode, border = ("linear", "nearest")[options.mode], ("zeros", "border", "reflection")[options.border]
+    return call.from_image(sampling.grid_sample(call.image(), call[1], mode, border, bool(options.align_corners)))
+
+
+@operator("ROIAlign")
+def _roi_align(call: Call) -> Tensor:
+    """Without a third input, each region starts with the number of its image."""
+    options, boxes = call.options, call[1].reshape([call[1].shape[0], -1])
+    boxes, owners = (boxes, call[2]) if call.has(2) else (boxes[:, 1:], boxes[:, 0])
+    settings = {"ratio": options.samples, "scale": options.scale, "shifted": options.aligned}
+    mode, bins = "avg" if options.average else "max", (options.height, options.width)
+    return call.from_image(regions.align_regions(call.image(), boxes, owners, bins, mode=mode, **settings))
 
 
 @operator("Crop")

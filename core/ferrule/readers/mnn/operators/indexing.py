@@ -27,7 +27,9 @@ def _gather(call: Call) -> Tensor:
 
 @operator("GatherND")
 def _gather_nd(call: Call) -> Tensor:
-    return ops.gather_nd(call[0], call[1], call.options.axis)
+    """With batch axes, the converter has added each item's place in the batch to its indices."""
+    x, merged = call[0], call.options.axis + 1
+    return ops.gather_nd(x.reshape([math.prod(x.shape[:merged]), *x.shape[merged:]]), call[1])
 
 
 @operator("GatherElements")
@@ -87,7 +89,7 @@ def _where(call: Call) -> Tensor:
 
 @operator("Unique")
 def _unique(call: Call) -> list[Tensor]:
-    values, *others = selection.unique(call[0].reshape([call[0].size]))
+    values, *others = selection.unique(call[0].reshape([call[0].size]), ascending=True)
     firsts, inverse, counts = (x.astype(INT32) for x in others)
     return [values, inverse] if len(call.operation.outputs) <= 2 else [values, firsts, inverse, counts]
 
@@ -99,7 +101,6 @@ def _non_max_suppression(call: Call) -> Tensor:
 
     def run(boxes: np.ndarray, scores: np.ndarray, most: np.ndarray, *thresholds: np.ndarray) -> list[np.ndarray]:
         max_overlap, min_score = (*(threshold.item() for threshold in thresholds), *(0, -np.inf)[len(thresholds) :])
-        chosen = suppress(boxes, scores.ravel(), scores.ravel() > min_score, most.item(), max_overlap)
-        return [np.pad(chosen.astype(INT32), (0, min(most.item(), len(boxes)) - len(chosen)), constant_values=-1)]
+        return [suppress(boxes, scores.ravel(), scores.ravel() > min_score, most.item(), max_overlap).astype(INT32)]
 
-    return ops.host(run, call.all(), [(INT32, [min(call[2].item(), scores.size)])])[0]
+    return ops.host(run, call.all())[0]

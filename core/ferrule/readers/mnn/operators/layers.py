@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32
-from ferrule.ops import Tensor, check
+from ferrule.ops import Tensor, check, spectral
 from ferrule.ops.response_norm import local_response_norm
 from ferrule.readers.mnn.call import Call, operator
 from ferrule.readers.mnn.schema import NC4HW4
@@ -26,6 +26,17 @@ def _matmul(call: Call) -> Tensor:
     y = ops.matmul(a, b)
     y = y + call[2] if call.has(2) else y
     return y if y.ndim else y[None]
+
+
+@operator("Det")
+def _determinant(call: Call) -> Tensor:
+    return ops.host(lambda matrices: [np.linalg.det(matrices)], [call[0]], [(call[0].dtype, call[0].shape[:-2])])[0]
+
+
+@operator("Stft")
+def _stft(call: Call) -> Tensor:
+    x, window = call[0][..., None] if call[0].ndim == 2 else call[0], call[2]
+    return spectral.stft(x, window.shape[0], call[1].item(), window, onesided=bool(call.options.onesided))
 
 
 @operator("InnerProduct")
@@ -47,13 +58,10 @@ def _scale(call: Call) -> Tensor:
     return call.from_image(y if bias is None else y + bias)
 
 
-@operator("BatchNorm", "InstanceNorm")
-def _batch_norm(call: Call) -> Tensor:
-    x, options = call.image(), call.options
-    if call.has(1):
-        mean, variance = (call.image(index).reshape([-1, *[1] * (x.ndim - 2), x.shape[-1]]) for index in (1, 2))
-    else:
-        mean, variance = ops.tensor(options.mean), ops.tensor(options.variance)
+@operator("InstanceNorm")
+def _instance_norm(call: Call) -> Tensor:
+    """Old converters give it the results of a Moments."""
+    x, options, mean, variance = call.image(), call.options, call.image(1), call.image(2)
     scale = ops.tensor(options.scale) / ops.sqrt(variance + options.epsilon)
     return call.from_image(x * scale + (ops.tensor(options.bias) - mean * scale))
 

@@ -14,7 +14,7 @@ from ferrule.readers.mnn.schema import CAFFE, NC4HW4, NHWC, TORCH
 _PAD_MODES = ("constant", "reflect", "symmetric", "edge")
 
 
-@operator("Identity", "Dropout")
+@operator("Identity")
 def _identity(call: Call) -> list[Tagged]:
     return [*map(call.tagged, range(len(call.values)))]
 
@@ -80,7 +80,9 @@ def _transpose(call: Call) -> Tensor:
 
 @operator("Concat")
 def _concat(call: Call) -> Tensor:
-    return ops.concat([x if x.ndim else x[None] for x in call.all()], call.options.axis)
+    """The converter joins scalars, and pieces of a shape that differ in rank."""
+    rank = max(call[0].ndim, 1)
+    return ops.concat([x.unsqueeze(range(x.ndim, rank)) for x in call.all()], call.options.axis)
 
 
 @operator("Pack")

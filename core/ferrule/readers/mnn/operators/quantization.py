@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph.dtypes import FLOAT32
+from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.ops import Tensor, check
 from ferrule.readers.flatbuffer import Table
 from ferrule.readers.mnn.call import Call, operator
@@ -28,6 +28,8 @@ def _zero_point(options: Table) -> tuple[Tensor, Tensor | None]:
 
 def _dequantize(q: Tensor, options: Table) -> Tensor:
     scale, (zero, fraction) = _per_channel(options.tensor_scale), _zero_point(options)
+    if q.dtype == np.uint8:  # the converter leaves ONNX's uint8 constants as they are, and moves only the zero point
+        zero = (zero.astype(INT32) + 128).astype(np.uint8)
     x = ops.dequantize(q, scale, zero)
     return x if fraction is None else x - fraction * scale
 
@@ -62,4 +64,4 @@ def _dynamic_quant(call: Call) -> list[Tensor]:
     low, high = (ops.reduce(op, x, keepdims=False) for op in ("min", "max"))
     scale = ops.where(high > low, high - low, 1) / 255
     zero = ops.elementwise("round", -low / scale) - 128
-    return [ops.quantize(x + zero * scale, scale, ops.tensor(0, np.int8)), scale, zero]
+    return [ops.quantize(x + zero * scale, scale, ops.tensor(0, np.int8)), scale[None], zero[None]]

@@ -51,7 +51,11 @@ def _top_k(call: Call) -> list[Tensor]:
     return [values, indices.astype(INT32)]
 
 
-@operator("CumSum", "CumProd")
-def _running_total(call: Call) -> Tensor:
-    op = "sum" if call.operation.operator == "CumSum" else "prod"
-    return ops.scan(op, call[0], call[1].item(), call.options.exclusive, call.options.reverse)
+@operator("CumSum")
+def _running_sum(call: Call) -> Tensor:
+    return ops.scan("sum", call[0], call[1].item(), call.options.exclusive, call.options.reverse)
+
+
+@operator("CumProd")
+def _running_product(call: Call) -> Tensor:
+    return ops.scan("prod", call[0], call.options.axis)

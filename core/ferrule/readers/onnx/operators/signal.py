@@ -39,11 +39,7 @@ def stft(
 ) -> Tensor:
     x = x[..., None] if x.ndim == 2 else x  # PyTorch exports real signals so
     points = length.item() if length is not None else (x.shape[1] if window is None else window.shape[0])
-    hop = step.item()
-    ops.check_sizes(hop > 0 and 0 < points <= x.shape[1], "frames of {} by {} do not fit {}", points, hop, x.shape)
-    starts = ops.arange((x.shape[1] - points) // hop + 1) * hop
-    frames = ops.take(x, starts[:, None] + ops.arange(points), 1)
-    return spectral.dft(frames if window is None else frames * window[:, None], points, onesided=bool(onesided))
+    return spectral.stft(x, points, step.item(), window, onesided=bool(onesided))
 
 
 def _window(size: Tensor, periodic: int, output_datatype: int, *weights: float) -> Tensor:

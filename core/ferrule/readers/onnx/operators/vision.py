@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -11,18 +10,16 @@ from typing import Any
 import numpy as np
 
 from ferrule import ops
-from ferrule.errors import InputError
 from ferrule.graph.dtypes import FLOAT32, INT64
 from ferrule.kinds.base import with_size
 from ferrule.kinds.heavy import span
 from ferrule.ops import Tensor, channels_first, channels_last, sampling
 from ferrule.ops.boxes import suppress
+from ferrule.ops.regions import align_regions, image_of
 from ferrule.ops.response_norm import local_response_norm
 from ferrule.readers.onnx.operators.layers import Ints, pairs, window_taps
 from ferrule.readers.onnx.structure import Node
 from ferrule.readers.onnx.table import operator
-
-_MOST_REGION_SAMPLES = 2**13  # along one side
 
 
 @operator("LRN")
@@ -112,53 +109,6 @@ def deform_conv(
     return channels_first(ops.conv(channels_last(columns), filters, bias, groups=group))
 
 
-def _image_of(images: np.ndarray, index: Any) -> np.ndarray:
-    if not 0 <= index < len(images):
-        raise InputError(f"a region lies in image {index} of {len(images)}")
-    return images[int(index)]
-
-
-def _bin_taps(start: Any, extent: Any, bins: int, ratio: int, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The pixels and weights, as [bins, taps], of the evenly spaced samples in each bin along one axis."""
-    samples = max(ratio if ratio > 0 else math.ceil(extent / bins), 0)
-    if bins * samples > _MOST_REGION_SAMPLES:
-        raise InputError(f"a region of {extent} pixels needs {bins * samples} samples along one side")
-    positions = start + (np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / max(samples, 1)) * (extent / bins)
-    inside = (positions >= -1) & (positions <= size)
-    positions = positions.clip(0, size - 1)
-    low = positions.astype(INT64)
-    weights = np.hstack([(low + 1 - positions) * inside, (positions - low) * inside])
-    return np.hstack([low, np.minimum(low + 1, size - 1)]), weights.astype(FLOAT32)
-
-
-def _align_regions(
-    images: np.ndarray,
-    regions: np.ndarray,
-    owners: np.ndarray,
-    *,
-    bins: Ints,
-    ratio: int,
-    scale: float,
-    shifted: bool,
-    mode: str,
-) -> list[np.ndarray]:
-    result = np.zeros((len(regions), *bins, images.shape[-1]), images.dtype)
-    for pooled, corners, owner in zip(result, regions.reshape(-1, 2, 2)[..., ::-1], owners, strict=True):
-        image, (start, end) = _image_of(images, owner), corners.astype(FLOAT32) * scale - (0.5 if shifted else 0)
-        extent = end - start if shifted else np.maximum(end - start, 1)
-        (rows, down), (columns, across) = map(_bin_taps, start, extent, bins, (ratio, ratio), image.shape)
-        if not (rows.size and columns.size):
-            continue
-        if mode == "avg":
-            lines = np.einsum("it,itwc->iwc", down, image[rows, columns.min() : columns.max() + 1])
-            total = np.einsum("jt,ijtc->ijc", across, lines[:, columns - columns.min()])
-            pooled[:] = total * 4 / (rows.shape[1] * columns.shape[1])
-        else:
-            weights = np.multiply.outer(down, across)[..., None]
-            pooled[:] = (image[rows[:, :, None, None], columns] * weights).max((1, 3))
-    return [result]
-
-
 @operator("RoiAlign")
 def roi_align(
     x: Tensor,
@@ -173,14 +123,11 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Tensor:
-    ops.check(mode in ("avg", "max") and x.ndim == 4, "it cannot pool shape {} by {!r}", x.shape, mode)
     bins, shifted = (output_height, output_width), node.opset >= 16 and coordinate_transformation_mode == "half_pixel"
-    ops.check(min(bins) > 0, "it cannot pool to {}", bins)
-    align = functools.partial(
-        _align_regions, bins=bins, ratio=sampling_ratio, scale=spatial_scale, shifted=shifted, mode=mode
+    pooled = align_regions(
+        channels_last(x), regions, owners, bins, ratio=sampling_ratio, scale=spatial_scale, shifted=shifted, mode=mode
     )
-    shape = (regions.shape[0], *bins, x.shape[1])
-    return channels_first(ops.host(align, [channels_last(x), regions, owners], [(x.dtype, shape)])[0])
+    return channels_first(pooled)
 
 
 def _bin_slices(start: int, end: int, bins: int) -> list[slice]:
@@ -197,7 +144,7 @@ def max_roi_pool(x: Tensor, regions: Tensor, *, pooled_shape: Ints, spatial_scal
     def pool(images: np.ndarray, regions: np.ndarray) -> list[np.ndarray]:
         result = np.zeros((len(regions), images.shape[1], height, width), images.dtype)
         for pooled, region in zip(result, regions):
-            image, corners = _image_of(images, region[0]), region[1:] * spatial_scale
+            image, corners = image_of(images, region[0]), region[1:] * spatial_scale
             left, top, right, bottom = map(int, np.trunc(corners + np.copysign(0.5, corners)))
             for i, rows in enumerate(_bin_slices(top, bottom, height)):
                 for j, columns in enumerate(_bin_slices(left, right, width)):

@@ -1,0 +1,216 @@
+"""Files from today's converter and quantiser: weight encodings, weight files, loops and sequences."""
+
+import json
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+from onnx.helper import make_node
+from PIL import Image
+
+import ferrule
+from benchmarks import peers
+from tests.readers.mnn.building import (
+    Fed,
+    Graph,
+    agree,
+    agree_on_file,
+    assert_close,
+    convert,
+    normal,
+    onnx_file,
+    random,
+)
+
+
+def network(folder, weights=normal, **more):
+    """Every kind of layer that has weights."""
+    nodes = [
+        make_node("Conv", ["x", "w1", "b1"], ["a"], pads=[1] * 4),
+        make_node("Clip", ["a", "zero", "six"], ["b"]),
+        make_node("Conv", ["b", "w2"], ["c"], group=32, pads=[1] * 4),
+        make_node("Add", ["b", "c"], ["d"]),
+        make_node("Conv", ["d", "w3"], ["e"], group=2),
+        make_node("ConvTranspose", ["e", "w4"], ["f"], strides=[2, 2]),
+        make_node("Mul", ["f", "factors"], ["g"]),
+        make_node("LayerNormalization", ["g", "scale", "shift"], ["h"]),
+        make_node("MatMul", ["h", "w5"], ["y"]),
+    ]
+    shapes = {"w1": (32, 3, 3, 3), "w2": (32, 1, 3, 3), "w3": (64, 16, 1, 1), "w4": (64, 4, 2, 2), "w5": (64, 24)}
+    constants = {name: weights(*shape) * 0.3 for name, shape in shapes.items()}
+    constants |= {"b1": normal(32), "factors": normal(4, 16, 64), "scale": normal(64), "shift": normal(64)}
+    feeds = {"x": normal(1, 3, 8, 32)}
+    return onnx_file(folder, nodes, feeds, {**constants, "zero": np.float32(0), "six": np.float32(6)}, **more), feeds
+
+
+ENCODINGS = [
+    "",
+    "--fp16",
+    *(f"--weightQuantBits {bits}" for bits in range(2, 9)),
+    "--weightQuantBits 8 --weightQuantAsymmetric=0",
+    "--weightQuantBits 4 --weightQuantBlock 32",
+    "--weightQuantBits 4 --weightQuantBlock 32 --fp16",
+]
+
+
+@pytest.mark.parametrize("external", ["", "--saveExternalData"])
+@pytest.mark.parametrize("flags", ENCODINGS)
+def test_weight_encodings(flags, external, tmp_path):
+    source, feeds = network(tmp_path)
+    path = convert(source, *flags.split(), *external.split())
+    assert path.with_suffix(".mnn.weight").exists() == bool(external)
+    agree_on_file(path, feeds)
+
+
+@pytest.mark.parametrize("flags", ["", "--weightQuantBits 8", "--weightQuantBits 8 --weightQuantAsymmetric=0"])
+def test_pruned_weights(flags, tmp_path):
+    source, feeds = network(tmp_path, lambda *shape: normal(*shape) * (random.random(shape) < 0.1))
+    agree_on_file(convert(source, *flags.split(), "--detectSparseSpeedUp"), feeds)
+
+
+def test_free_dimensions(tmp_path):
+    path = convert(network(tmp_path, free=[0, 2])[0])
+    session = ferrule.load(path, backend="reference")
+    assert [(info.name, info.dtype) for info in session.outputs] == [("y", np.float32)]
+    assert session.inputs[0].shape == (None, 3, None, 32)
+    for batch in (2, 1, 3):
+        feeds = {"x": normal(batch, 3, 8, 32)}
+        assert_close(session.run(feeds), peers.oracle(path)(feeds))
+
+
+def test_a_fixed_model_describes_its_outputs(tmp_path):
+    assert ferrule.load(convert(network(tmp_path)[0]), backend="reference").outputs[0].shape == (1, 4, 16, 24)
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_a_calibrated_model_runs_on_integers(backend, tmp_path):
+    nodes = [
+        make_node("Conv", ["x", "w1", "b"], ["a"], pads=[1] * 4),
+        make_node("Clip", ["a", "zero", "six"], ["c"]),
+        make_node("Conv", ["c", "w2", "b"], ["d"], group=8, pads=[1] * 4),
+        make_node("Add", ["c", "d"], ["e"]),
+        make_node("Conv", ["e", "w3", "b"], ["y"]),
+    ]
+    constants = {"w1": normal(8, 3, 3, 3), "w2": normal(8, 1, 3, 3), "w3": normal(8, 8, 1, 1), "b": normal(8)}
+    feeds = {"x": random.uniform(-1, 1, (1, 3, 32, 32)).astype(np.float32)}
+    floats = convert(onnx_file(tmp_path, nodes, feeds, {**constants, "zero": np.float32(0), "six": np.float32(6)}))
+    pictures, settings, path = tmp_path / "pictures", tmp_path / "settings.json", tmp_path / "int8.mnn"
+    pictures.mkdir()
+    for index in range(4):
+        Image.fromarray(random.integers(0, 256, (32, 32, 3), np.uint8)).save(pictures / f"{index}.png")
+    calibration = {"format": "RGB", "mean": [127.5] * 3, "normal": [1 / 127.5] * 3, "width": 32, "height": 32}
+    settings.write_text(json.dumps({**calibration, "path": f"{pictures}/"}))
+    quantiser = [sys.executable, "-c", "import sys, _tools; _tools.mnnquant(sys.argv)"]
+    subprocess.run([*quantiser, floats, path, settings], check=True, capture_output=True, cwd=tmp_path)
+    session = agree_on_file(path, feeds, of_range=0.04, backend=backend)
+    assert Counter(place.op for place in session.placement() if place.op != "view") == {
+        "quantized": 4,
+        "quantize": 1,
+        "dequantize": 1,
+        "map": 1,  # keeps the input above -128
+    }
+
+
+def agrees_with_source(source, feeds, *flags):
+    session = ferrule.load(convert(source, *flags), backend="reference")
+    narrowed = {info.name: feeds[info.name].astype(info.dtype) for info in session.inputs}
+    actual, expected = session.run(narrowed), peers.oracle(source)(feeds)
+    assert_close({name: actual[name] for name in expected}, expected)
+    return session
+
+
+@pytest.mark.parametrize("free", [(), (0, 1)], ids=["written out", "looped"])
+@pytest.mark.parametrize("direction", ["forward", "bidirectional"])
+@pytest.mark.parametrize(("cell", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_recurrent_layers(cell, gates, direction, free, tmp_path):
+    ways, feeds = 1 + (direction == "bidirectional"), {"x": normal(5, 1, 3)}
+    constants = {"w": normal(ways, gates * 4, 3), "r": normal(ways, gates * 4, 4), "b": normal(ways, gates * 8)}
+    more = {"linear_before_reset": 1} if cell == "GRU" else {}
+    outputs = ["y", "h", "c"][: gates - 1]
+    node = make_node(cell, ["x", "w", "r", "b"], outputs, hidden_size=4, direction=direction, **more)
+    session = agrees_with_source(onnx_file(tmp_path, [node], feeds, constants, outputs, free), feeds)
+    assert ("host" in {place.op for place in session.placement()}) == bool(free)
+
+
+def test_attention_is_recognised(tmp_path):
+    nodes = [
+        make_node("MatMul", ["q", "k"], ["scores"]),
+        make_node("Softmax", ["scores"], ["weights"], axis=3),
+        make_node("MatMul", ["weights", "v"], ["y"]),
+    ]
+    feeds = {"q": normal(1, 2, 5, 4), "k": normal(1, 2, 4, 5), "v": normal(1, 2, 5, 4)}
+    session = agrees_with_source(onnx_file(tmp_path, nodes, feeds, {}, opset=11), feeds)
+    assert "attention" in {place.op for place in session.placement()}
+
+
+def test_dynamic_quantisation(tmp_path):
+    nodes = [
+        make_node("DynamicQuantizeLinear", ["x"], ["q", "scale", "zero"]),
+        make_node("MatMulInteger", ["q", "w", "zero", "w_zero"], ["sums"]),
+        make_node("Cast", ["sums"], ["floats"], to=TensorProto.FLOAT),
+        make_node("Mul", ["scale", "w_scale"], ["both"]),
+        make_node("Mul", ["floats", "both"], ["product"]),
+        make_node("Gather", ["table", "ids"], ["rows"]),
+        make_node("DequantizeLinear", ["rows", "w_scale", "table_zero"], ["embedded"]),
+        make_node("Add", ["product", "embedded"], ["y"]),
+    ]
+    constants = {"w": random.integers(-64, 64, (16, 8), np.int8), "w_zero": np.int8(0), "w_scale": np.float32(0.01)}
+    constants |= {"table": random.integers(0, 256, (9, 8), np.uint8), "table_zero": np.uint8(120)}
+    feeds = {"x": normal(1, 4, 16), "ids": np.array([[3, 0, 8, 3]])}
+    assert "DynamicQuant" in agrees_with_source(onnx_file(tmp_path, nodes, feeds, constants), feeds)._model.operators()
+
+
+def tensor(name, kind=TensorProto.FLOAT):
+    return helper.make_tensor_value_info(name, kind, None)
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_branches(flag, tmp_path):
+    then, otherwise = (
+        helper.make_graph([make_node(op, ["x"], [op])], op, [], [tensor(op)]) for op in ("Tanh", "Sigmoid")
+    )
+    feeds = {"x": normal(2, 3), "flag": np.array([flag])}
+    node = make_node("If", ["flag"], ["y"], then_branch=then, else_branch=otherwise)
+    agrees_with_source(onnx_file(tmp_path, [node], feeds, {}), feeds)
+
+
+def test_sequences(tmp_path):
+    nodes = [
+        make_node("SplitToSequence", ["x", "lengths"], ["pieces"], axis=1),
+        make_node("SequenceInsert", ["pieces", "extra", "one"], ["more"]),
+        make_node("SequenceErase", ["more", "zero"], ["fewer"]),
+        make_node("ConcatFromSequence", ["fewer"], ["y"], axis=1),
+    ]
+    feeds, constants = {"x": normal(2, 6), "extra": normal(2, 4)}, {"lengths": [1, 2, 3], "one": 1, "zero": 0}
+    agrees_with_source(onnx_file(tmp_path, nodes, feeds, constants), feeds)
+
+
+def doubling_loop(limit):
+    """TensorFlow's form: it doubles x while a counter is below a limit."""
+    test, step, graph = Graph("test"), Graph("step"), Graph()
+    counter, most = test.add(Fed(np.int32(0))), test.add(Fed(np.int32(0)))
+    (holds,) = test.apply("BinaryOp", [most, counter], BinaryOp={"opType": "GREATER"})
+    count, x = step.add(Fed(np.int32(0))), step.add(Fed(normal(3)))
+    results = [*step.apply("BinaryOp", [count, np.int32(1)], BinaryOp={}), *step.apply("BinaryOp", [x, x], BinaryOp={})]
+    graph.subgraphs = [test.subgraph([counter, most], [holds]), step.subgraph([count, x], results)]
+    next_count, next_x = (step.tensors[index] for index in results)
+    aliases = [["test0", "step0"], ["test1"], ["step1"]]
+    updates = [[next_count, "test0"], [next_count, "step0"], [next_x, "step1"]]
+    given = {"cond_graph": "test", "body_graph": "step", "aliases_outputs": [next_x]}
+    given |= {"aliases_inputs": [{"data": a} for a in aliases], "aliases_updates": [{"data": u} for u in updates]}
+    graph.apply("While", [Fed(np.int32(0)), Fed(np.int32(limit)), Fed(normal(3))], WhileParam=given)
+    return graph
+
+
+def test_tensorflow_loops():
+    agree(doubling_loop(4))
+
+
+def test_a_loop_stops_at_the_limit(tmp_path):
+    graph = doubling_loop(10**9)
+    session = ferrule.load(graph.save(tmp_path), backend="reference", config={"limits": {"loop_trips": 20}})
+    with pytest.raises(ferrule.FerruleError, match="loop_trips"):
+        session.run(graph.feeds)
