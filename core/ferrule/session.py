@@ -8,12 +8,13 @@ import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ferrule import feeding
 from ferrule.errors import ConfigError, FerruleError, InputError, ModelError
+from ferrule.graph.builder import current
 from ferrule.graph.ir import Graph
 from ferrule.kinds.base import ShapeError
 from ferrule.ops import Tensor, box
@@ -23,6 +24,7 @@ from ferrule.records import Placement, StepTime, TensorInfo
 from ferrule.runtime.arrays import NeedsData, OnDevice, Unknown
 from ferrule.runtime.devices import Devices
 from ferrule.runtime.runner import Runner
+from ferrule.runtime.tracer import Tracer
 from ferrule.setting_values import suggestion
 from ferrule.settings import load_settings
 
@@ -277,8 +279,10 @@ def _runner_for(model: Model, outputs: list[TensorInfo], devices: Devices) -> Ru
 
     def function(*tensors: Tensor) -> list[Tensor]:
         results = model.trace(dict(zip(input_names, tensors)), output_names)
+        # Otherwise a shape may hang on a size or a branch that this trace took as given.
+        fixed = all(map(_is_fixed, model.inputs)) and not cast(Tracer, current()).barriers
         for position, (info, result) in enumerate(zip(outputs, results)):
-            if info.shape is None and info.name not in model.boxed and info.dtype == np.void:
+            if info.shape is None and info.name not in model.boxed and (fixed or info.dtype == np.void):
                 shape = tuple(size if isinstance(size, int) else None for size in result.shape)
                 outputs[position] = TensorInfo(info.name, result.dtype, shape)
         return results

@@ -12,6 +12,7 @@ def optimise(graph: Graph) -> Graph:
     """The graph, with the same outputs in the same order. The one that is passed in is used up."""
     graph = widen_halves(Graph(needed_nodes(graph.nodes, graph.outputs), graph.inputs, graph.outputs))
     if any(node.kind == "dequantize" for node in graph.nodes):
+        graph = rewrite(graph, {"clip": [activations.merged_clips]}, folds_dequantize=False)  # `quantized` holds one
         for rules in (quantized.INTEGER_OUTPUT_RULES, quantized.FLOAT_OUTPUT_RULES):
             graph = rewrite(graph, rules, folds_dequantize=False)
     # Patterns come before folding, which would hide their constants in weights.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, is_float
 from ferrule.graph.ir import Node, Value
+from ferrule.graph.symbolic import same
 from ferrule.ops import Tensor
 from ferrule.passes.rewriter import Rewriter, Rules, either_way, label, scalar
 
@@ -112,4 +113,20 @@ def attention(graph: Rewriter, node: Node) -> Tensor | None:
     return y.transpose(by_token).reshape(node.output.shape)
 
 
-RULES: Rules = {"div": [norm_by_division], "mul": [norm_by_reciprocal], "matmul": [attention]}
+def softmax_before_flattening(graph: Rewriter, node: Node) -> Tensor | None:
+    """MNN's converter flattens scores to a matrix around their softmax, which would hide attention."""
+    (rows,) = node.inputs
+    x = graph.before_reshape(rows)
+    if len(x.shape) <= len(rows.shape) or node.attrs["axis"] != len(rows.shape) - 1:
+        return None
+    if not same(x.shape[-1], rows.shape[-1]):
+        return None
+    return ops.softmax(Tensor(x), log=node.attrs["log"]).reshape(rows.shape)
+
+
+RULES: Rules = {
+    "div": [norm_by_division],
+    "mul": [norm_by_reciprocal],
+    "softmax": [softmax_before_flattening],
+    "matmul": [attention],
+}
