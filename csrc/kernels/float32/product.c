@@ -14,7 +14,8 @@ void multiply(const struct product *p, struct span panels) {
     const struct epilogue *epilogue = p->epilogue;
     const word begin = panels.begin * p->panel, end = min_word(panels.end * p->panel, p->n);
     if (begin >= end || p->m <= 0) return;
-    const word depth = p->m <= 8 ? p->k : divide_up(p->k, divide_up(p->k, MOST_DEPTH));
+    // The cuts in depth decide the rounding, so they must not depend on how rows are shared out.
+    const word depth = divide_up(p->k, divide_up(p->k, MOST_DEPTH));
     const word block = rows_per_block(p, depth, end - begin);
     const bool streamed = p->k * (end - begin) * (word)sizeof(float) > cache_bytes / 4;
 

@@ -13,10 +13,36 @@ struct prefetch {
     word step;
 };
 
+#if HAS_HALVES
+typedef __m256 vhalf;
+#else
+typedef float vhalf;  // Never used.
+#endif
+
+// Adds the products at one depth: column `at` of the rows `a`, times one row `b` of the panel.
+INLINE void multiply_step(int height, int vectors, bool half, const float *const *a, word at, const float *b,
+                          vfloat *sums, __attribute__((unused)) vhalf *halves) {
+    const int whole = vectors - half;
+    vfloat weights[PANEL_VECTORS], values[MOST_ROWS];
+    UNROLL for (int j = 0; j < whole; j++) weights[j] = load(b + j * LANES);
+    UNROLL for (int i = 0; i < height; i++) {
+        values[i] = splat(a[i][at]);
+        UNROLL for (int j = 0; j < whole; j++)
+            sums[i * vectors + j] = multiply_add(values[i], weights[j], sums[i * vectors + j]);
+#if HAS_HALVES
+        // Halves go in pairs: Zen 4 is slower when whole and half vectors alternate.
+        if (!half || (i % 2 == 0 && i + 1 < height)) continue;
+        UNROLL for (int row = i - i % 2; row <= i; row++) {
+            vhalf value = whole ? _mm512_castps512_ps256(values[row]) : _mm256_set1_ps(a[row][at]);
+            halves[row] = _mm256_fmadd_ps(value, _mm256_loadu_ps(b + whole * LANES), halves[row]);
+        }
+#endif
+    }
+}
+
 // Computes `count` tiles of `height` rows from row `first` on. The parameters before `strip` are constants.
 INLINE void multiply_tiles(int height, int vectors, bool half, bool gathered, const struct strip *strip, word first,
                            word count, struct prefetch *prefetch) {
-    const int whole = vectors - half;
     const word last = strip->columns - (vectors - 1) * LANES;
     for (word top = first; top < first + count * height; top += height) {
         vfloat sums[MOST_ROWS * PANEL_VECTORS];
@@ -27,8 +53,8 @@ INLINE void multiply_tiles(int height, int vectors, bool half, bool gathered, co
             vfloat start = strip->bias ? load_upto(strip->bias + j * LANES, j < vectors - 1 ? LANES : last) : splat(0);
             UNROLL for (int i = 0; i < height; i++) sums[i * vectors + j] = start;
         }
+        vhalf halves[MOST_ROWS];
 #if HAS_HALVES
-        __m256 halves[MOST_ROWS];
         UNROLL for (int i = 0; i < height; i++) halves[i] = _mm512_castps512_ps256(sums[i * vectors + vectors - 1]);
 #endif
 
@@ -48,22 +74,7 @@ INLINE void multiply_tiles(int height, int vectors, bool half, bool gathered, co
         uintptr_t upcoming = prefetch->address;
         word k = 0;
         do {
-            word at = gathered ? offsets[k] : k;
-            vfloat weights[PANEL_VECTORS], values[MOST_ROWS];
-            UNROLL for (int j = 0; j < whole; j++) weights[j] = load(b + j * LANES);
-            UNROLL for (int i = 0; i < height; i++) {
-                values[i] = splat(a[i][at]);
-                UNROLL for (int j = 0; j < whole; j++)
-                    sums[i * vectors + j] = multiply_add(values[i], weights[j], sums[i * vectors + j]);
-#if HAS_HALVES
-                // Halves go in pairs: Zen 4 is slower when whole and half vectors alternate.
-                if (!half || (i % 2 == 0 && i + 1 < height)) continue;
-                UNROLL for (int row = i - i % 2; row <= i; row++) {
-                    __m256 value = whole ? _mm512_castps512_ps256(values[row]) : _mm256_set1_ps(a[row][at]);
-                    halves[row] = _mm256_fmadd_ps(value, _mm256_loadu_ps(b + whole * LANES), halves[row]);
-                }
-#endif
-            }
+            multiply_step(height, vectors, half, a, gathered ? offsets[k] : k, b, sums, halves);
             __builtin_prefetch((const void *)upcoming, 0, 2);
             upcoming += (uintptr_t)step;
             b += vectors * LANES;
@@ -72,7 +83,7 @@ INLINE void multiply_tiles(int height, int vectors, bool half, bool gathered, co
 
 #if HAS_HALVES
         if (half)
-            UNROLL for (int i = 0; i < height; i++) sums[i * vectors + whole] = _mm512_zextps256_ps512(halves[i]);
+            UNROLL for (int i = 0; i < height; i++) sums[(i + 1) * vectors - 1] = _mm512_zextps256_ps512(halves[i]);
 #endif
         if (strip->addend) {
             const float *addend = strip->addend + top * strip->addend_pitch;
