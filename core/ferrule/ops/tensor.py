@@ -59,6 +59,11 @@ class Tensor:
         """The contents if this is a constant, else None."""
         return None if self.stored.data is None else self.stored.data.transpose(self.order)
 
+    @property
+    def is_known(self) -> bool:
+        """Whether `ints` has the contents at once, as numbers or symbols, without waiting for a run."""
+        return self.stored.data is not None or self.stored in current().contents
+
     def numpy(self) -> np.ndarray:
         """The contents, even if they are computed. The trace then holds for those contents alone."""
         return current().observe(self.value, exactly=True)

@@ -170,20 +170,33 @@ def _split_scale(graph: Rewriter, scale: Value) -> tuple[Tensor, Tensor] | None:
     return None
 
 
+def _integer_product(graph: Rewriter, value: Value) -> tuple[Node, Value, Value | None] | None:
+    """The product behind an int32 tensor, its result as a 1-D convolution reshapes it, and a bias that is added."""
+    add = graph.sole_source(value, "add")
+    for result, bias in either_way(add) if add else [(value, None)]:
+        product = graph.sole_source(graph.before_reshape(result), "matmul", "conv")
+        if product and len(product.inputs) == 2 and same(product.output.shape[-1], result.shape[-1]):
+            return product, result, bias
+    return None
+
+
 def fuse_integer_product(graph: Rewriter, node: Node) -> Tensor | None:
-    """`float(centered(a) @ centered(b)) * scale`, as dynamic quantisation writes it."""
+    """`float(centered(a) @ centered(b) + bias) * scale`, as dynamic quantisation writes it. The bias is optional."""
     for floats, scale in either_way(node):
         cast = graph.sole_source(floats, "cast")
-        product = cast and graph.sole_source(cast.inputs[0], "matmul", "conv")
-        if product is None or product.output.dtype != INT32 or floats.dtype != FLOAT32 or len(product.inputs) != 2:
+        if cast is None or cast.inputs[0].dtype != INT32 or floats.dtype != FLOAT32 or not floats.shape:
             continue
+        if (found := _integer_product(graph, cast.inputs[0])) is None:
+            continue
+        product, result, bias = found
         operands, scales = _operands(graph, product), _split_scale(graph, scale)
-        if operands and scales and same_shape(floats.shape, node.output.shape):
+        if operands and scales and same_shape(result.shape, node.output.shape):
             scaled = [
                 Operand(o.tensor, s.reshape((1,) * (o.tensor.ndim - 1) + (-1,)), o.zero_point)
                 for o, s in zip(operands, scales)
             ]
-            return _fuse(graph, product, scaled, _UNBOUNDED)
+            y = _fuse(graph, product, scaled, _UNBOUNDED).reshape(result.shape)
+            return y if bias is None else y + Tensor(bias).astype(FLOAT32) * Tensor(scale)
     return None
 
 

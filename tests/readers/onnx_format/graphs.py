@@ -10,6 +10,8 @@ from onnx import helper, numpy_helper
 
 import ferrule
 
+onnxruntime.set_default_logger_severity(4)
+
 MICROSOFT = "com.microsoft"
 #: More draws make a longer search: FERRULE_TEST_DRAWS=300 pytest tests/readers/onnx_format
 DRAWS = int(os.environ.get("FERRULE_TEST_DRAWS", 30))

@@ -129,7 +129,7 @@ def group_query_attention(draw):
         "rotary_interleaved": draw.flag(),
     }
     attributes |= {"local_window_size": draw.maybe(3), "softcap": draw.choice(None, None, 2.0)}
-    return case("GroupQueryAttention", inputs, attributes, 3 if last[0] == total - 1 else 1)
+    return case("GroupQueryAttention", inputs, attributes, 3)
 
 
 def rotary(draw):

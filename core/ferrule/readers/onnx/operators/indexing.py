@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph.dtypes import is_float
+from ferrule.graph.dtypes import INT64, is_float
 from ferrule.ops import Tensor
 from ferrule.ops.selection import nonzero
 from ferrule.readers.onnx.operators.shapes import listed
@@ -28,15 +28,31 @@ def slice_(
     ends: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
 ) -> Tensor:
-    firsts, lasts = listed(given_starts, starts), listed(given_ends, ends)
-    ops.check(firsts is not None and lasts is not None, "it needs starts and ends")
-    count = len(firsts or ())
+    ends_given = ends is not None if given_starts is None else given_ends is not None
+    ops.check(ends_given and (starts is not None or given_starts is not None), "it needs starts and ends")
+    firsts, lasts = (
+        ops.tensor(old if new is None else new, INT64) for new, old in ((given_starts, starts), (given_ends, ends))
+    )
+    count = int(firsts.size)
     chosen, steps = listed(given_axes, axes) or range(count), listed(given_steps, None) or [1] * count
+    ops.check(len(chosen) == len(steps) == count == lasts.size, "its starts, ends, axes and steps differ in number")
+    if not firsts.is_known and min(steps, default=1) > 0:
+        for at, (axis, step) in enumerate(zip(chosen, steps)):
+            x = _moving_slice(x, x.axis(axis), firsts.reshape([count])[at], lasts.reshape([count])[at], step)
+        return x
     index = [slice(None)] * x.ndim
-    for axis, start, end, step in zip(map(x.axis, chosen), firsts or (), lasts or (), steps, strict=True):
+    for axis, start, end, step in zip(map(x.axis, chosen), firsts.ints(), lasts.ints(), steps):
         # Going backwards from before the first element, Python takes nothing and ONNX takes that element.
         index[axis] = slice(0 if step < 0 and start < -x.shape[axis] else start, end, step)
     return x[tuple(index)]
+
+
+def _moving_slice(x: Tensor, axis: int, start: Tensor, end: Tensor, step: int) -> Tensor:
+    """A slice whose start is computed, as in a decoding loop. One plan serves every slice of its length."""
+    size = ops.tensor(x.shape[axis], INT64)
+    start, end = (ops.clip(ops.where(at < 0, at + size, at), 0, size) for at in (start, end))
+    count = ops.where(end > start, (end - start - 1) / step + 1, 0).item()
+    return ops.take(x, start + ops.arange(count) * step, axis)
 
 
 operator("Gather")(lambda x, indices, *, axis=0: ops.take(x, indices, axis))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ferrule import ops
+from ferrule.graph.dtypes import FLOAT32, INT64
 from ferrule.kinds.base import with_size
 from ferrule.kinds.resize import source_positions
 from ferrule.ops import Tensor
@@ -19,9 +20,9 @@ from ferrule.readers.onnx.table import operator
 def _scaled_size(size: Any, scale: float) -> Any:
     ops.check(0 < scale < math.inf, "a scale of {} is not positive and finite", scale)
     numerator, denominator = scale.as_integer_ratio()
-    if denominator <= 256:  # exact in float32, so a free size can stay free
+    if denominator <= 256:  # the product is exact in float32
         return size * numerator // denominator
-    return int(np.float32(int(size)) * np.float32(scale))
+    return (ops.tensor(size, FLOAT32) * scale).astype(INT64).item()
 
 
 @operator("Upsample")

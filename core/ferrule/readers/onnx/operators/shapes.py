@@ -118,13 +118,17 @@ def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = No
 
 @operator("Range")
 def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    first, last, step = start.item(), limit.item(), delta.item()
-    ops.check(step != 0, "its step is 0")
-    if is_integer(start.dtype):
-        count = max(-((first - last) // step), 0)
-        return ops.derived(start.dtype, [count], np.arange, first, last, step)
-    count = max(math.ceil((last - first) / step), 0)
-    return ops.derived(start.dtype, [count], lambda: first + np.arange(count) * step)
+    start, limit, delta = (x.reshape(()) for x in (start, limit, delta))
+    if is_integer(start.dtype) and start.is_known:
+        first, last, step = start.item(), limit.item(), delta.item()
+        ops.check(step != 0, "its step is 0")
+        return ops.derived(start.dtype, [max(-((first - last) // step), 0)], np.arange, first, last, step)
+    # Only the count is looked at, so that one plan serves every range of that length.
+    wide = INT64 if is_integer(start.dtype) else np.float64
+    first, last, step = (x.astype(wide) for x in (start, limit, delta))
+    count = ops.maximum(-ops.floor_divide(first - last, step), 0).astype(INT64).item()
+    ops.check_sizes(count >= 0, "its bounds or its step do not give a finite range")
+    return (first + ops.arange(count, wide) * step).astype(start.dtype)
 
 
 def _diagonals(x: Tensor) -> Tensor:

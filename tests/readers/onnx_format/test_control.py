@@ -1,0 +1,186 @@
+"""If, Loop, Scan, sequences and functions."""
+
+import numpy as np
+import pytest
+from onnx import AttributeProto, TensorProto, helper
+from onnx.helper import make_node as node
+
+from ferrule import InputError, ModelError
+from tests.readers.onnx_format.graphs import Draw, assert_model_agrees, graph, info, load, model
+
+INT, FLAG = np.array(0), np.array(True)
+
+
+def floats(name, *shape):
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape or None)
+
+
+def test_a_branch_follows_computed_data_and_may_change_the_shape(backend):
+    doubled = graph([node("Concat", ["x", "x"], ["a"], axis=0)], [], [floats("a")])
+    scaled = graph([node("Mul", ["x", "w"], ["b"])], [], [floats("b")])
+    nodes = [
+        node("ReduceSum", ["x"], ["total"], keepdims=0),
+        node("Greater", ["total", "w"], ["large"]),
+        node("If", ["large"], ["chosen"], then_branch=doubled, else_branch=scaled),
+        node("Neg", ["chosen"], ["y"]),
+    ]
+    built = model(nodes, [floats("x", "n")], ["y"], {"w": np.float32(3)})
+    assert_model_agrees(built, *({"x": np.ones(n, np.float32)} for n in (2, 5, 3, 6)), backend=backend)
+
+
+def loop_model(count, weights):
+    """Multiplies a state by a weight of the outer graph until it grows past a bound, and collects each state."""
+    body = graph(
+        [
+            node("MatMul", ["state", "w"], ["product"]),
+            node("Add", ["product", "x"], ["next"]),
+            node("ReduceMax", ["next"], ["peak"], keepdims=0),
+            node("Less", ["peak", "bound"], ["small"]) if "bound" in weights else node("Identity", ["go"], ["small"]),
+            node("Identity", ["next"], ["seen"]),
+        ],
+        [info("trip", INT), info("go", FLAG), floats("state", 2, 3)],
+        [info("small", FLAG), floats("next", 2, 3), floats("seen", 2, 3)],
+    )
+    inputs = [floats("x", 2, 3), *([info("count", INT)] if count and count not in weights else [])]
+    loop = node("Loop", [count, "yes", "x"], ["last", "all"], "loop", body=body)
+    return model([loop], inputs, ["last", "all"], {"w": np.eye(3, dtype=np.float32), "yes": FLAG, **weights})
+
+
+X = np.ones((2, 3), np.float32)
+
+
+def test_a_loop_of_given_length(backend):
+    assert_model_agrees(
+        loop_model("count", {}), *({"x": X, "count": np.array(n)} for n in (3, 0, 1, 7)), backend=backend
+    )
+
+
+@pytest.mark.parametrize("count", [{}, {"count": 4}])
+def test_a_loop_that_ends_itself(count, backend):
+    built = loop_model("count" if count else "", {"bound": np.float32(9), **count})
+    assert_model_agrees(built, {"x": X}, {"x": X * 4}, {"x": X / 2}, backend=backend)
+
+
+@pytest.mark.parametrize(("count", "on_host"), [(5, False), (500, True)])
+def test_only_short_loops_are_unrolled(count, on_host):
+    built = loop_model("count", {"count": count})
+    assert_model_agrees(built, {"x": X})
+    session = load(built)
+    session.run(X)
+    assert any(record.op == "host" for record in session.placement()) == on_host
+    assert session.stats()["plans"] <= 3
+
+
+def test_an_endless_loop_stops_at_the_limit_and_the_session_goes_on():
+    session = load(loop_model("", {"bound": np.float32(9)}), config={"limits": {"loop_trips": 50}})
+    with pytest.raises(InputError, match="loop_trips"):
+        session.run(-X)
+    assert session.run(X)["last"].max() == 9
+
+
+def test_a_loop_appends_to_a_sequence_and_grows_a_tensor(backend):
+    sequence = helper.make_tensor_sequence_value_info
+    body = graph(
+        [
+            node("Concat", ["grown", "x"], ["longer"], axis=0),
+            node("SequenceInsert", ["items", "longer"], ["more"]),
+            node("Identity", ["go"], ["again"]),
+        ],
+        [info("trip", INT), info("go", FLAG), sequence("items", TensorProto.FLOAT, None), floats("grown")],
+        [info("again", FLAG), sequence("more", TensorProto.FLOAT, None), floats("longer")],
+    )
+    nodes = [
+        node("SequenceEmpty", [], ["none"]),
+        node("Loop", ["count", "", "none", "x"], ["list", "last"], body=body),
+        node("SequenceErase", ["list", "zero"], ["rest"]),
+        node("SequenceAt", ["rest", "zero"], ["second"]),
+        node("ConcatFromSequence", ["rest"], ["joined"], axis=0),
+    ]
+    built = model(nodes, {"x": X, "count": INT}, ["last", "second", "joined"], {"zero": 0})
+    assert_model_agrees(built, *({"x": Draw(n).floats(2, 3), "count": np.array(n)} for n in (2, 5)), backend=backend)
+
+
+def test_a_known_sequence_costs_no_host_node():
+    nodes = [
+        node("SplitToSequence", ["x"], ["columns"], axis=1, keepdims=0),
+        node("SequenceAt", ["columns", "last"], ["end"]),
+        node("SequenceInsert", ["columns", "end", "first"], ["more"]),
+        node("ConcatFromSequence", ["more"], ["y"], axis=0, new_axis=1),
+    ]
+    built = model(nodes, {"x": X}, ["y"], {"last": -1, "first": 0})
+    assert_model_agrees(built, {"x": Draw(0).floats(2, 3)})
+    assert {record.backend for record in load(built).placement()} == {"cpu"}
+
+
+@pytest.mark.parametrize("length", [4, "free"])
+def test_a_scan_along_other_axes_and_backwards(length, backend):
+    body = graph(
+        [node("Add", ["total", "row"], ["sum"]), node("Mul", ["sum", "row"], ["out"])],
+        [floats("total", 3), floats("row", 3)],
+        [floats("sum", 3), floats("out", 3)],
+    )
+    ways = {
+        "scan_input_axes": [1],
+        "scan_input_directions": [1],
+        "scan_output_axes": [-1],
+        "scan_output_directions": [1],
+    }
+    scan = node("Scan", ["start", "x"], ["end", "y"], body=body, num_scan_inputs=1, **ways)
+    built = model([scan], [floats("x", 3, length)], ["end", "y"], {"start": np.ones(3, np.float32)})
+    assert_model_agrees(
+        built, *({"x": Draw(n).floats(3, n)} for n in ([4] if length == 4 else [4, 9])), backend=backend
+    )
+
+
+def function(name, nodes, **options):
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("local", 1)]
+    return helper.make_function("local", name, ["a"], ["b"], nodes, opsets, **options)
+
+
+def referring(operator, attribute, source, **options):
+    made = node(operator, ["a"], ["b"], **options)
+    made.attribute.append(AttributeProto(name=attribute, ref_attr_name=source, type=AttributeProto.FLOAT))
+    return made
+
+
+def test_functions_nest_and_pass_attributes_on():
+    inner = function(
+        "Inner", [referring("LeakyRelu", "alpha", "slope")], attribute_protos=[helper.make_attribute("slope", 0.5)]
+    )
+    outer = function("Outer", [referring("Inner", "slope", "gain", domain="local")], attributes=["gain"])
+    nodes = [
+        node("Outer", ["x"], ["y"], "first", domain="local", gain=3.0),
+        node("Inner", ["x"], ["z"], "second", domain="local"),
+    ]
+    built = model(nodes, {"x": X}, ["y", "z"], functions=[inner, outer])
+    assert_model_agrees(built, {"x": -X})
+    assert {record.node for record in load(built).placement()} == {"first", "second"}
+
+
+def calling(levels, calls):
+    """Each function calls the next one `calls` times."""
+    names = ["a", *(f"t{at}" for at in range(calls - 1)), "b"]
+    functions = [
+        function(
+            f"F{level}", [node(f"F{level + 1}", [names[at]], [names[at + 1]], domain="local") for at in range(calls)]
+        )
+        for level in range(levels)
+    ]
+    functions.append(function(f"F{levels}", [node("Neg", ["a"], ["b"])]))
+    return model([node("F0", ["x"], ["y"], domain="local")], {"x": X}, ["y"], functions=functions)
+
+
+@pytest.mark.parametrize(("levels", "calls", "limit"), [(40, 2, "nodes"), (3000, 1, "nesting")])
+def test_calls_that_add_up_past_a_limit_are_refused_before_they_expand(levels, calls, limit):
+    with pytest.raises(ModelError, match=f"`{limit}`"):
+        load(calling(levels, calls))
+
+
+def test_calls_below_the_limits_run():
+    assert (load(calling(60, 1)).run(X)["y"] == -X).all()
+
+
+def test_a_function_that_calls_itself_is_refused():
+    again = function("Again", [node("Again", ["a"], ["b"], domain="local")])
+    with pytest.raises(ModelError, match="calls itself"):
+        load(model([node("Again", ["x"], ["y"], domain="local")], {"x": X}, ["y"], functions=[again]))
