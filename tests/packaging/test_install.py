@@ -88,7 +88,7 @@ def wheel(built, name):
 
 
 @pytest.mark.parametrize("name", FOLDERS)
-def test_a_wheel_is_complete(built, name):
+def test_a_wheel_is_complete(repository, built, name):
     with zipfile.ZipFile(wheel(built, name)) as archive:
         files = archive.namelist()
         metadata = message_from_bytes(archive.read(next(file for file in files if file.endswith("/METADATA"))))
@@ -99,7 +99,7 @@ def test_a_wheel_is_complete(built, name):
     packages = {file.partition("/")[0] for file in files if ".dist-info/" not in file}
     assert packages == ({"ferrule", "ferrule_cpu", "pytest_ferrule"} if name == "ferrule" else {name})
     assert f"{name}/py.typed" in files
-    sources = ROOT / ("core" if name == "ferrule" else FOLDERS[name])
+    sources = repository / ("core" if name == "ferrule" else FOLDERS[name])
     assert {str(file.relative_to(sources)) for file in (sources / name).rglob("*.py")} <= set(files)
     assert wheel(built, name).name.endswith("-py3-none-any.whl") == (name != "ferrule")
 
