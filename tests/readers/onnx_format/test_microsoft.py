@@ -59,6 +59,14 @@ def normalization(draw):
     )
 
 
+def quantized_embedding(draw):
+    tokens, segments = (Fed(draw.integers(np.int32, 2, 5, low=0, high=high)) for high in (8, 1))
+    tensors = [draw.integers(np.uint8, *shape) for shape in ((9, 12), (7, 12), (2, 12), (12,), (12,))]
+    scales, zeros = zip(*(scale_and_zero(draw, np.uint8) for _ in tensors))
+    mask = draw.maybe(Fed((np.arange(5) < [[3], [5]]).astype(np.int32)))
+    return case("QEmbedLayerNormalization", [tokens, segments, *tensors, mask, *scales, *zeros], {"epsilon": 1e-5}, 2)
+
+
 def key_mask(draw, batch, queries, keys):
     ends = draw.integers(np.int32, batch, low=1, high=keys)
     flags = (np.arange(keys) < ends[:, None]).astype(np.int32)
@@ -201,7 +209,7 @@ def low_bit_weights(draw):
     "make",
     [
         *(activations, fused_layers, normalization, attention, multi_head_attention, group_query_attention, rotary),
-        *(qlinear, quantized_products, low_bit_weights),
+        *(qlinear, quantized_embedding, quantized_products, low_bit_weights),
     ],
 )
 def test_draws_agree_with_onnxruntime(make, backend):

@@ -11,6 +11,7 @@ from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT32, is_float
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.operators.layers import average_pool, gemm
+from ferrule.readers.onnx.operators.microsoft import embed_layer_norm
 from ferrule.readers.onnx.operators.normalization import flattened
 from ferrule.readers.onnx.operators.quantization import dynamic_quantize_linear, per_row
 from ferrule.readers.onnx.operators.recurrent import recurrent_layer
@@ -119,6 +120,16 @@ def dynamic_quantize_matmul(
 ) -> Tensor:
     q, scale, zero = dynamic_quantize_linear(a)
     return matmul_integer_to_float(q, b, scale, b_scale, zero, b_zero, bias)
+
+
+@operator("com.microsoft.QEmbedLayerNormalization")
+def quantized_embed_layer_norm(
+    tokens: Tensor, segments: Tensor | None, *inputs: Any, epsilon: float = 1e-12
+) -> tuple[Tensor, ...]:
+    """After the three tables and the norm's two parameters come the mask, their five scales and their zero points."""
+    triples = zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
+    reals: list[Any] = [None if q is None else ops.dequantize(q, scale, zero) for q, scale, zero in triples]
+    return embed_layer_norm(tokens, segments, *reals, inputs[5], epsilon=epsilon)[:2]
 
 
 @operator("com.microsoft.DynamicQuantizeLSTM", forwards_to=recurrent_layer)
