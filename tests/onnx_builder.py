@@ -9,6 +9,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 
+def _declared(name, dtype, shape):
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+
 class OnnxBuilder:
     """`model.Add(x, 2.0)` adds a node and gives its output's name. Arguments that are not names become constants."""
 
@@ -17,7 +21,7 @@ class OnnxBuilder:
         self.nodes, self.inputs, self.constants = [], [], []
 
     def input(self, name, shape, dtype=np.float32):
-        self.inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape))
+        self.inputs.append(_declared(name, dtype, shape))
         return name
 
     def constant(self, contents):
@@ -41,13 +45,19 @@ class OnnxBuilder:
 
         return add
 
-    def graph(self, *outputs):
-        declared = [helper.make_empty_tensor_value_info(name) for name in outputs]
+    def graph(self, *outputs, shapes=()):
+        """`shapes` declares the dtype and shape of some outputs."""
+        declared = [
+            _declared(name, *shapes[name]) if name in shapes else helper.make_empty_tensor_value_info(name)
+            for name in outputs
+        ]
         return helper.make_graph(self.nodes, self.prefix or "test", self.inputs, declared, self.constants)
 
-    def finish(self, *outputs, opset=19):
+    def finish(self, *outputs, opset=19, shapes=()):
         opsets = [helper.make_opsetid("", opset)]
-        return helper.make_model(self.graph(*outputs), opset_imports=opsets, ir_version=9).SerializeToString()
+        return helper.make_model(
+            self.graph(*outputs, shapes=shapes), opset_imports=opsets, ir_version=9
+        ).SerializeToString()
 
 
 def oracle(model):

@@ -80,6 +80,7 @@ OPTIONS = {
     "opencl.device": _Option(values.device, None),
     "opencl.tuning": _Option(values.choice("off", "fast", "full"), "off"),
     "opencl.storage": _Option(values.choice("auto", "buffer", "image"), "auto"),
+    "opencl.replay": _Option(values.flag, True),
     "nnapi.library_path": _Option(values.libraries, ()),
     "nnapi.device": _Option(values.device, None),
 }

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from ferrule.plugin import Backend, Device, hookimpl
 
 if TYPE_CHECKING:
     from ferrule.plugin import Settings
+
+
+def __getattr__(name: str) -> Any:
+    """The two public names, imported when they are first used. See docs/gpu-interop.md."""
+    homes = {"Texture": "texture", "gl_context": "gl_sharing"}
+    if name not in homes:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"ferrule_opencl.interop.{homes[name]}"), name)
 
 
 class OpenCLBackend(Backend):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cffi
@@ -74,6 +74,14 @@ class Library:
                 raise MissingSymbol(f"{self.path} lacks the symbol {name}")
             self._functions[name] = as_function(address, signature)
         return self._functions[name]
+
+    def add_extension(self, platform: Handle, signatures: Mapping[str, str]) -> None:
+        """Make an extension's functions callable by name. They belong to a platform, so no table has them."""
+        for name, signature in signatures.items():
+            address = self.function("clGetExtensionFunctionAddressForPlatform")(platform, name.encode())
+            if address == NULL:
+                raise MissingSymbol(f"{self.path} lists an extension, but lacks its function {name}")
+            self._functions[name] = as_function(address, signature)
 
     def _from_table(self, slot: int) -> Handle:
         platforms = self.platforms()

@@ -47,11 +47,17 @@ OPTIONAL = {
     "clGetImageInfo": (21, "int(ptr, u32, size_t, ptr, size_t *)"),
     "clGetEventInfo": (42, "int(ptr, u32, size_t, ptr, size_t *)"),
     "clRetainEvent": (43, "int(ptr)"),
+    "clEnqueueAcquireGLObjects": (72, "int(ptr, u32, ptr *, u32, ptr *, ptr *)"),
+    "clEnqueueReleaseGLObjects": (73, "int(ptr, u32, ptr *, u32, ptr *, ptr *)"),
     "clCreateSubBuffer": (82, "ptr(ptr, u64, u32, ptr, int *)"),
     "clCreateImage": (96, "ptr(ptr, u64, ptr, ptr, ptr, int *)"),
     "clEnqueueMarkerWithWaitList": (105, "int(ptr, u32, ptr *, ptr *)"),
     "clEnqueueBarrierWithWaitList": (106, "int(ptr, u32, ptr *, ptr *)"),
     "clGetExtensionFunctionAddressForPlatform": (107, "ptr(ptr, char *)"),
+    "clCreateFromGLTexture": (108, "ptr(ptr, u64, u32, int, u32, int *)"),
+    "clCreateFromEGLImageKHR": (119, "ptr(ptr, ptr, ptr, u64, ptr, int *)"),
+    "clEnqueueAcquireEGLObjectsKHR": (120, "int(ptr, u32, ptr *, u32, ptr *, ptr *)"),
+    "clEnqueueReleaseEGLObjectsKHR": (121, "int(ptr, u32, ptr *, u32, ptr *, ptr *)"),
     "clCreateCommandQueueWithProperties": (123, "ptr(ptr, ptr, u64 *, int *)"),
 }
 
@@ -92,6 +98,11 @@ PROGRAM_BINARIES = 0x1166
 PROGRAM_BUILD_LOG = 0x1183
 KERNEL_WORK_GROUP_SIZE = 0x11B0
 KERNEL_LOCAL_MEM_SIZE = 0x11B2
+EVENT_COMMAND_EXECUTION_STATUS = 0x11D3
+RGBA = 0x10B5
+HALF_FLOAT = 0x10DD
+FLOAT = 0x10DE
+MEM_OBJECT_IMAGE2D = 0x10F1
 PROFILING_COMMAND_START = 0x1282
 PROFILING_COMMAND_END = 0x1283
 DEVICE_TYPE_CPU = 1 << 1
@@ -100,6 +111,7 @@ DEVICE_TYPE_ACCELERATOR = 1 << 3
 DEVICE_TYPE_ALL = 0xFFFFFFFF
 QUEUE_PROFILING_ENABLE = 1 << 1
 MEM_READ_WRITE = 1 << 0
+MEM_WRITE_ONLY = 1 << 1
 MEM_READ_ONLY = 1 << 2
 MEM_ALLOC_HOST_PTR = 1 << 4
 MEM_COPY_HOST_PTR = 1 << 5

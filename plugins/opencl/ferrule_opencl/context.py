@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import time
 import weakref
 from typing import Any
 
 import numpy as np
 
 from ferrule.plugin import Settings
-from ferrule_opencl import cl, fork
+from ferrule_opencl import cl, fork, hints
 from ferrule_opencl.binding import NULL, Handle, Library, ffi
+
+NAP_SECONDS = 0.0005
 
 
 class Owned:
@@ -35,21 +38,59 @@ class Buffer(Owned):
         self.nbytes = nbytes
 
 
-class Context:
-    """Everything runs in order on `queue`."""
+class Image(Buffer):
+    """Floats or halves in a 2-D image of RGBA texels."""
 
-    def __init__(self, library: Library, platform: Handle, device: Handle, settings: Settings) -> None:
+    def __init__(self, context: Context, width: int, rows: int, half: bool) -> None:
+        form = ffi.new("u32[]", [cl.RGBA, cl.HALF_FLOAT if half else cl.FLOAT])
+        # A cl_image_desc: its type, the width, the height, and zeros.
+        description = ffi.new("size_t[12]", [cl.MEM_OBJECT_IMAGE2D, width, rows])
+        handle = context.library.create("clCreateImage", context.handle, cl.MEM_READ_WRITE, form, description, NULL)
+        Owned.__init__(self, context, handle, "clReleaseMemObject")
+        self.nbytes = width * rows * (8 if half else 16)
+
+
+class Context:
+    """Everything runs in order on `queue`. The caller's own `context` and `queue`, if given, are retained."""
+
+    def __init__(
+        self,
+        library: Library,
+        device: Handle,
+        settings: Settings,
+        context: Handle | None = None,
+        queue: Handle | None = None,
+    ) -> None:
         self.library, self.device = library, device
+        self.platform = library.number("ptr", "clGetDeviceInfo", device, cl.DEVICE_PLATFORM)
+        self.extensions = library.text("clGetDeviceInfo", device, cl.DEVICE_EXTENSIONS).split()
         self.owned: weakref.WeakSet[Owned] = weakref.WeakSet()
-        properties = ffi.new("intptr_t[]", [cl.CONTEXT_PLATFORM, int(ffi.cast("intptr_t", platform)), 0])
-        self.handle = library.create("clCreateContext", properties, 1, [device], NULL, NULL)
+        self.may_replay: bool = settings.section("opencl")["replay"]
+        self.replays = 0
+        self._sleeps = settings.power == "low"
+        if context is None:
+            platform = [cl.CONTEXT_PLATFORM, int(ffi.cast("intptr_t", self.platform))]
+            properties = [*platform, *hints.context_properties(settings.power, self.extensions), 0]
+            self.handle = library.create("clCreateContext", properties, 1, [device], NULL, NULL)
+        else:
+            library.call("clRetainContext", context)
+            self.handle = context
         self._release = weakref.finalize(self, _release, library, "clReleaseContext", self.handle)
         self._release.atexit = False
-        self._queue = self._new_queue(0)
+        self._queue = self._main_queue(queue, hints.queue_properties(settings.power, self.extensions))
         self.queue = self._queue.handle
         self._timed_queue: Owned | None = None
 
-    def _new_queue(self, properties: int) -> Owned:
+    def _main_queue(self, given: Handle | None, hinted: list[int]) -> Owned:
+        if given is not None:
+            self.library.call("clRetainCommandQueue", given)
+        elif hinted:
+            given = self.library.create("clCreateCommandQueueWithProperties", self.handle, self.device, [*hinted, 0])
+        else:
+            return self.new_queue(0)
+        return Owned(self, given, "clReleaseCommandQueue")
+
+    def new_queue(self, properties: int) -> Owned:
         handle = self.library.create("clCreateCommandQueue", self.handle, self.device, properties)
         return Owned(self, handle, "clReleaseCommandQueue")
 
@@ -57,7 +98,7 @@ class Context:
     def timed_queue(self) -> Handle:
         """A second queue, whose events have times. Recording them slows every launch, so runs do not use it."""
         if self._timed_queue is None:
-            self._timed_queue = self._new_queue(cl.QUEUE_PROFILING_ENABLE)
+            self._timed_queue = self.new_queue(cl.QUEUE_PROFILING_ENABLE)
         return self._timed_queue.handle
 
     def filled_buffer(self, data: np.ndarray, flags: int = cl.MEM_READ_WRITE) -> Buffer:
@@ -76,7 +117,24 @@ class Context:
         self.library.call(function, self.queue, buffer.handle, True, 0, array.nbytes, address_of(array), 0, NULL, NULL)
 
     def finish(self) -> None:
-        self.library.call("clFinish", self.queue)
+        try:
+            if self._sleeps:
+                self._sleep_until_idle()
+        finally:
+            self.library.call("clFinish", self.queue)
+
+    def _sleep_until_idle(self) -> None:
+        """Many drivers spin in clFinish."""
+        event = ffi.new("ptr *")
+        self.library.call("clEnqueueMarkerWithWaitList", self.queue, 0, NULL, event)
+        marker = Owned(self, event[0], "clReleaseEvent")
+        self.library.call("clFlush", self.queue)
+        while not self.is_done(marker):
+            time.sleep(NAP_SECONDS)
+
+    def is_done(self, event: Owned) -> bool:
+        """Complete, or failed."""
+        return self.library.number("int", "clGetEventInfo", event.handle, cl.EVENT_COMMAND_EXECUTION_STATUS) <= 0
 
     @property
     def memory_bytes(self) -> int:

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Hashable, Mapping
+from typing import Any
 
-from ferrule.plugin import Device, Graph, Node, Program, Settings, decline_each
+import numpy as np
+
+from ferrule.plugin import Device, Graph, Node, Program, Settings, TensorInfo, decline_each
 from ferrule_opencl import fork
 from ferrule_opencl.cache import DiskCache
 from ferrule_opencl.codegen.numbers import FLOAT32
 from ferrule_opencl.compiler import Compiler
-from ferrule_opencl.context import Context
+from ferrule_opencl.context import Context, Image
 from ferrule_opencl.discovery import choose_device
 from ferrule_opencl.fusion import split_into_steps
+from ferrule_opencl.images import wants_images
+from ferrule_opencl.interop.visitors import Visitors
 from ferrule_opencl.memory import Memory
 from ferrule_opencl.planner import Planner
 from ferrule_opencl.program import OpenCLProgram
@@ -26,20 +31,39 @@ from ferrule_opencl.tuner import Tuner
 class OpenCLDevice(Device):
     def __init__(self, settings: Settings) -> None:
         fork.check()
-        choice = choose_device(settings)
-        fork.driver_started()
-        self.info, self.others, self.tried = choice.info, choice.others, choice.tried
-        self.target = target = describe_target(choice.library, choice.device)
-        self.context = context = Context(choice.library, choice.platform, choice.device, settings)
+        section = settings.section("opencl")
+        in_own_context = section["context"] is None and section["queue"] is None
+        self.context = context = self._open_own(settings) if in_own_context else self._open_callers(settings)
+        self.target = target = describe_target(context.library, context.device)
         cache = DiskCache(settings.cache_dir / "opencl", target.identity)
         self._wants_half = settings.precision == "fp16"
         self._rewriter = Rewriter()
         self._compiler = Compiler(context, target, cache)
-        self._planner = Planner(self._compiler, target)
+        self._planner = Planner(self._compiler, target, wants_images(section["storage"], target))
         self._families: deque[Hashable] = deque(maxlen=64)
         self._memory = Memory(context, target, spare_room=settings.memory != "low")
         self._staging = Staging(context) if target.vendor.pinned_staging and settings.memory != "low" else None
-        self._tuner = Tuner(context, target, cache, settings.section("opencl")["tuning"])
+        self._tuner = Tuner(context, target, cache, section["tuning"])
+
+    def _open_own(self, settings: Settings) -> Context:
+        choice = choose_device(settings)
+        fork.driver_started()
+        self.info, self.others, self.tried = choice.info, choice.others, choice.tried
+        self._visitors = Visitors(None)
+        return Context(choice.library, choice.device, settings)
+
+    def _open_callers(self, settings: Settings) -> Context:
+        from ferrule_opencl.interop.borrowed import Borrowed, handle_of
+        from ferrule_opencl.interop.guests import Guests
+
+        section = settings.section("opencl")
+        borrowed = Borrowed.of(section["context"], section["queue"])
+        fork.driver_started()
+        self.info = borrowed.info
+        handles = handle_of(borrowed.context), borrowed.ordered_queue
+        context = Context(borrowed.library, handle_of(borrowed.device), settings, *handles)
+        self._visitors = Visitors(Guests(borrowed, context))
+        return context
 
     def declines(self, graph: Graph) -> Mapping[int, str]:
         return decline_each(graph, lambda node: why_declined(node, self.target))
@@ -49,10 +73,12 @@ class OpenCLDevice(Device):
         graph = self._rewriter.rewrite(graph)
         steps, storage = split_into_steps(graph, self._wants_half)
         is_first = graph.family not in self._families
-        schedule = self._planner.schedule(steps, self._tuner.tune(steps), is_first)
+        schedule = self._planner.schedule(steps, self._tuner.tune(steps), is_first, graph.outputs)
         if is_first:
             self._families.append(graph.family)
-        return OpenCLProgram(graph, storage, schedule, self.context, self._compiler, self._memory, self._staging)
+        return OpenCLProgram(
+            graph, storage, schedule, self.context, self._compiler, self._memory, self._staging, self._visitors
+        )
 
     def precision(self, node: Node) -> str:
         floats = any(value.dtype == FLOAT32 for value in (*node.inputs, *node.outputs))
@@ -63,7 +89,19 @@ class OpenCLDevice(Device):
             "memory_bytes": self.context.memory_bytes,
             "programs_built": self._compiler.programs_built + self._tuner.programs_built,
             "programs_from_cache": self._compiler.programs_from_cache,
+            "image_bytes": sum(owned.nbytes for owned in list(self.context.owned) if isinstance(owned, Image)),
+            "replays": self.context.replays,
         }
+
+    def describe(self, array: Any, declared: TensorInfo) -> tuple[np.dtype, tuple[int, ...]] | None:
+        return self._visitors.describe(array, declared)
+
+    def download(self, source: Any, target: np.ndarray) -> None:
+        self._visitors.exchange_with_host(source, target, inward=True)
+
+    def upload(self, source: np.ndarray, target: Any) -> None:
+        self._visitors.exchange_with_host(target, source, inward=False)
 
     def close(self) -> None:
         self.context.close()
+        self._visitors.guests = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ferrule.plugin import DeviceError
 from ferrule_opencl import cl
@@ -11,6 +12,7 @@ from ferrule_opencl.binding import NULL, CallFailed, Handle, ffi
 from ferrule_opencl.codegen.kernel import Kernel, Tensor
 from ferrule_opencl.compiler import Compiler
 from ferrule_opencl.context import Buffer, Context, Owned
+from ferrule_opencl.replay import Recording, record
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,15 @@ class Launches:
         for kernel, global_size, local_size in self._calls:
             if code := enqueue(queue, kernel, 1, NULL, global_size, local_size, 0, NULL, NULL):
                 raise self._failure(kernel, code)
+
+    def replay(self) -> None:
+        """As `enqueue`, in one call where the driver can record."""
+        if self._recording is None or not self._recording.replay():
+            self.enqueue()
+
+    @cached_property
+    def _recording(self) -> Recording | None:
+        return record(self._context, self._calls) if self._context.may_replay else None
 
     def run_one_by_one(self) -> None:
         """Wait for each kernel before the next is enqueued. Nothing can stop what is in a queue, not even Ctrl-C."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -10,8 +11,9 @@ import numpy as np
 
 from ferrule.plugin import DeviceError, Value
 from ferrule_opencl import cl
+from ferrule_opencl.codegen.access import IMAGE_WIDTH
 from ferrule_opencl.codegen.kernel import Kernel, Tensor
-from ferrule_opencl.context import Buffer, Context
+from ferrule_opencl.context import Buffer, Context, Image
 from ferrule_opencl.target import Target, floor_power_of_two
 
 
@@ -31,7 +33,8 @@ class Memory:
         self._context, self._target = context, target
         self._spare_room = spare_room
         self._constants: weakref.WeakKeyDictionary[Value, dict[Hashable, Buffer]] = weakref.WeakKeyDictionary()
-        self._scratch: weakref.WeakSet[Buffer] = weakref.WeakSet()
+        #: Buffers under None, and images by whether they hold halves.
+        self._scratch: dict[bool | None, weakref.WeakSet[Buffer]] = defaultdict(weakref.WeakSet)
 
     def place(
         self, kernels: Sequence[Kernel], inputs: Iterable[Tensor], outputs: Iterable[Tensor], free: bool
@@ -48,6 +51,11 @@ class Memory:
                     spans.setdefault(tensor, [number, number])[1] = number
         for tensor in outputs:
             spans[tensor][1] = len(kernels)
+        for half in (False, True):
+            images = {tensor for kernel in kernels for tensor in kernel.images if tensor.half == half}
+            slots = _share_slots({tensor: spans.pop(tensor) for tensor in list(spans) if tensor in images})
+            buffers = self._buffers_for(set(slots.values()), free and self._spare_room, half)
+            placed |= {tensor: buffers[slot] for tensor, slot in slots.items()}
         slots = _share_slots(spans)
         buffers = self._buffers_for(set(slots.values()), free and self._spare_room)
         return placed | {tensor: buffers[slot] for tensor, slot in slots.items()}
@@ -73,8 +81,8 @@ class Memory:
                 f"{self._target.name} is {self._target.max_allocation:,}. Use smaller inputs or another backend."
             )
 
-    def _buffers_for(self, slots: set[_Slot], round_up: bool) -> dict[_Slot, Buffer]:
-        unused = sorted(self._scratch, key=lambda buffer: buffer.nbytes)
+    def _buffers_for(self, slots: set[_Slot], round_up: bool, half_image: bool | None = None) -> dict[_Slot, Buffer]:
+        unused = sorted(self._scratch[half_image], key=lambda buffer: buffer.nbytes)
         buffers = {}
         for slot in sorted(slots, key=lambda slot: -slot.nbytes):
             if found := next((buffer for buffer in unused if buffer.nbytes >= slot.nbytes), None):
@@ -82,10 +90,16 @@ class Memory:
             else:
                 # With room to spare, the next larger input finds its buffers already there.
                 roomy = min(floor_power_of_two(2 * slot.nbytes - 1), self._target.max_allocation)
-                found = Buffer(self._context, max(roomy, slot.nbytes) if round_up else slot.nbytes)
-                self._scratch.add(found)
+                found = self._allocate(max(roomy, slot.nbytes) if round_up else slot.nbytes, half_image)
+                self._scratch[half_image].add(found)
             buffers[slot] = found
         return buffers
+
+    def _allocate(self, nbytes: int, half_image: bool | None) -> Buffer:
+        if half_image is None:
+            return Buffer(self._context, nbytes)
+        rows = -(-nbytes // (IMAGE_WIDTH * (8 if half_image else 16)))
+        return Image(self._context, IMAGE_WIDTH, min(rows, self._target.image_rows), half_image)
 
 
 def _as_halves(weights: np.ndarray, kernel: Kernel) -> np.ndarray:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
-from ferrule.plugin import DeviceError
+from ferrule.plugin import DeviceError, Value
 from ferrule_opencl import chains
 from ferrule_opencl.codegen.kernel import Kernel
 from ferrule_opencl.codegen.sizes import ceil_div
 from ferrule_opencl.compiler import Compiler
+from ferrule_opencl.images import choose_images
 from ferrule_opencl.kernels import generate, is_product
 from ferrule_opencl.kernels.product.choice import ranked_tiles
 from ferrule_opencl.kernels.product.estimate import microseconds
@@ -34,17 +36,21 @@ class Schedule:
 
 
 class Planner:
-    def __init__(self, compiler: Compiler, target: Target) -> None:
-        self._compiler, self._target = compiler, target
+    def __init__(self, compiler: Compiler, target: Target, uses_images: bool = False) -> None:
+        # A chain's stages pass pointers to one another.
+        self._compiler, self._target = compiler, replace(target, chains=False) if uses_images else target
+        self._uses_images = uses_images
 
-    def schedule(self, steps: Sequence[Step], tuned: Mapping[Step, Tile], is_first: bool) -> Schedule:
+    def schedule(
+        self, steps: Sequence[Step], tuned: Mapping[Step, Tile], is_first: bool, outputs: Sequence[Value]
+    ) -> Schedule:
         """The first plan of a graph also builds what the other lengths of a sentence will need."""
         problems = {step: problem_of(step, self._target) for step in steps if is_product(step)}
         others = {step: with_other_rows(step, problem) for step, problem in problems.items()}
-        spares = self._generate(steps, others, {}, {}).launched if is_first and others != problems else []
+        spares = self._stored(outputs, steps, others, {}, {}).launched if is_first and others != problems else []
         narrowed: dict[Step, Target] = {}
         while True:
-            schedule = self._generate(steps, problems, tuned, narrowed)
+            schedule = self._stored(outputs, steps, problems, tuned, narrowed)
             built = self._compiler.build([*schedule.launched, *spares])
             # Only the built kernel knows its limit, which falls as it takes more registers.
             too_wide = [kernel for kernel in schedule.launched if kernel.group_size > built[kernel.name].max_group]
@@ -53,6 +59,16 @@ class Planner:
             owners = {step.feeder: step for step in steps}
             for kernel in too_wide:
                 narrowed[owners.get(kernel.step, kernel.step)] = _narrowed(kernel, built[kernel.name].max_group)
+
+    def _stored(self, outputs: Sequence[Value], steps: Sequence[Step], *choices: Any) -> Schedule:
+        """With images, kernels are written twice: first to see how they reach each tensor."""
+        storage = steps[0].storage
+        storage.images = set()
+        schedule = self._generate(steps, *choices)
+        if not self._uses_images:
+            return schedule
+        storage.images = choose_images(schedule.kernels, outputs, self._target)
+        return self._generate(steps, *choices)
 
     def _generate(
         self,

@@ -30,6 +30,7 @@ class Storage:
     #: Values that are never stored, with the nodes that compute them.
     inlined: dict[Value, Node] = field(default_factory=dict)
     halves: set[Value] = field(default_factory=set)
+    images: set[Value] = field(default_factory=set)
 
     def tensor(self, value: Value) -> Tensor:
         return Tensor(value, value in self.halves)

@@ -54,6 +54,8 @@ VENDORS = (
     # The checker gets the kernels of a desktop GPU, since those are the ones that can race.
     Vendor("oclgrind", ("oclgrind",), 64, 256, 64, fast_local_memory=True),
 )
+#: Adreno, and Mali before Valhall, cache reads from images better than reads from buffers.
+FASTER_WITH_IMAGES = ("adreno", "qualcomm", "mali-t", *(f"mali-g{n} " for n in (31, 51, 52, 71, 72, 76)))
 OTHER_GPU = Vendor("other", (), 64, 256, 16)
 PROCESSOR = Vendor("cpu", (), 64, 16, 64, parallel_groups=False)
 
@@ -74,6 +76,12 @@ class Target:
     tensor_cores: bool
     #: Whether inline PTX has release and acquire, which chains need: NVIDIA from 7.0.
     chains: bool
+    #: The most rows of a 2-D image, or 0 if the device has no images.
+    image_rows: int = 0
+
+    @property
+    def prefers_images(self) -> bool:
+        return any(mark in f"{self.name.lower()} " for mark in FASTER_WITH_IMAGES)
 
     @property
     def group(self) -> int:
@@ -119,4 +127,5 @@ def describe_target(library: Library, device: Handle) -> Target:
         exact_division=bool(number("u64", cl.DEVICE_SINGLE_FP_CONFIG) & cl.FP_CORRECTLY_ROUNDED_DIVIDE_SQRT),
         tensor_cores=generation >= 8,
         chains=generation >= 7,
+        image_rows=number("size_t", cl.DEVICE_IMAGE2D_MAX_HEIGHT) if number("u32", cl.DEVICE_IMAGE_SUPPORT) else 0,
     )

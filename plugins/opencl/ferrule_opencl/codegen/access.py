@@ -24,6 +24,28 @@ static inline uint narrow_floats(float low, float high) {
 }
 """
 
+#: Texels in a row of an image. Narrow rows waste little, and every device allows this many.
+IMAGE_WIDTH = 256
+_TEXELS = f"""
+__constant sampler_t EXACT_TEXEL = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
+static inline int2 texel_of(uint index) {{ return (int2)(index / 4 % {IMAGE_WIDTH}, index / {4 * IMAGE_WIDTH}); }}
+static inline float lane_of(float4 texel, uint index) {{
+  const float2 pair = index & 2 ? texel.zw : texel.xy;
+  return index & 1 ? pair.y : pair.x;
+}}
+"""
+
+
+def _image(kernel: Kernel, tensor: Tensor, access: str) -> str:
+    kernel.need(_TEXELS)
+    kernel.images.add(tensor)
+    return kernel.parameter(tensor, f"{access} image2d_t", tensor)
+
+
+def _load_from_image(kernel: Kernel, tensor: Tensor, index: str, width: int) -> str:
+    texel = f"read_imagef({_image(kernel, tensor, '__read_only')}, EXACT_TEXEL, texel_of({index}))"
+    return kernel.let("float4", texel) if width == 4 else kernel.let("float", f"lane_of({texel}, {index})")
+
 
 def _pointer(kernel: Kernel, tensor: Tensor) -> str:
     element = "half" if tensor.half else c_type(tensor.value.dtype)
@@ -32,6 +54,11 @@ def _pointer(kernel: Kernel, tensor: Tensor) -> str:
 
 def load(kernel: Kernel, tensor: Tensor, index: str, width: int = 1) -> str:
     """A variable that holds `width` elements."""
+    kernel.read.add(tensor)
+    if tensor.value in kernel.step.storage.images:
+        return _load_from_image(kernel, tensor, index, width)
+    if width not in (1, 4):
+        kernel.need_buffers.add(tensor)
     pointer, ctype = _pointer(kernel, tensor), c_type(tensor.value.dtype, width)
     if not tensor.half:
         return kernel.let(ctype, f"*(__global const {ctype} *)({pointer} + ({index}))")
@@ -44,6 +71,7 @@ def load(kernel: Kernel, tensor: Tensor, index: str, width: int = 1) -> str:
 
 def load_eight_halves(kernel: Kernel, tensor: Tensor, index: str) -> str:
     """A uint4 variable that holds the bits of eight halves."""
+    kernel.need_buffers.add(tensor)
     return kernel.let("uint4", f"*(__global const uint4 *)({_pointer(kernel, tensor)} + ({index}))")
 
 
@@ -57,6 +85,12 @@ def narrowed(kernel: Kernel, elements: list[str]) -> str:
 def store(kernel: Kernel, tensor: Tensor, index: str, elements: list[str]) -> None:
     kernel.written.add(tensor)
     width, dtype = len(elements), tensor.value.dtype
+    if tensor.value in kernel.step.storage.images:
+        image = _image(kernel, tensor, "__write_only")
+        kernel.line(f"write_imagef({image}, texel_of({index}), {vector_of(elements, dtype)});")
+        return
+    if width != 4:
+        kernel.need_buffers.add(tensor)
     place = f"{_pointer(kernel, tensor)} + ({index})"
     if not tensor.half:
         kernel.line(f"*(__global {c_type(dtype, width)} *)({place}) = {vector_of(elements, dtype)};")

@@ -59,6 +59,10 @@ class Kernel:
         #: What each work-item may use, where the vendor's compiler takes such a grant. None leaves it to choose.
         self.registers: int | None = 128
         self.written: set[Tensor] = set()
+        self.read: set[Tensor] = set()
+        #: Tensors that it reaches in ways that an image does not allow, and those that it takes as images.
+        self.need_buffers: set[Tensor] = set()
+        self.images: set[Tensor] = set()
         #: Functions and macros that the source needs. Kernels of one program share them.
         self.helpers: dict[str, None] = {}
         #: What has been computed in the open blocks, so that it is computed once.
@@ -166,7 +170,9 @@ class Kernel:
         return list(self._parameters.values())
 
     def qualifier(self, argument: Argument) -> str:
-        return "" if isinstance(argument, Tensor) and argument in self.written else "const "
+        return (
+            "" if isinstance(argument, Tensor) and (argument in self.written or argument in self.images) else "const "
+        )
 
     @cached_property
     def _definition(self) -> str:

@@ -1,0 +1,83 @@
+"""Copies between the caller's device objects and a plan's buffers. Nothing here touches the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyopencl
+import pyopencl.array
+
+from ferrule.plugin import InputError, Value
+from ferrule_opencl.interop.pixels import PixelLayout
+
+# No call copies between SVM and a buffer, or converts pixels.
+_MOVE = """
+__kernel void move(__global const UNIT *source, ulong from, __global UNIT *target, ulong to) {
+  target[to + get_global_id(0)] = source[from + get_global_id(0)];
+}
+"""
+_PIXELS = """
+#define PLACE const int2 at = (int2)(get_global_id(0), get_global_id(1)); \\
+  tensor += (at.y * (int)get_global_size(0) + at.x) * pixel_stride;
+__kernel void from_image(__read_only image2d_t image, __global ELEMENT *tensor,
+                         int channels, int pixel_stride, int channel_stride) {
+  PLACE
+  const float4 pixel = convert_float4(READ(image, at)) * SCALE;
+  const float lanes[4] = {pixel.x, pixel.y, pixel.z, pixel.w};
+  for (int c = 0; c < channels; c++) tensor[c * channel_stride] = STORED(lanes[c]);
+}
+__kernel void to_image(__write_only image2d_t image, __global const ELEMENT *tensor,
+                       int channels, int pixel_stride, int channel_stride) {
+  PLACE
+  float lanes[4] = {0, 0, 0, OPAQUE};
+  for (int c = 0; c < channels; c++) lanes[c] = tensor[c * channel_stride];
+  WRITE(image, at, PIXEL((float4)(lanes[0], lanes[1], lanes[2], lanes[3]) / SCALE));
+}
+"""
+_FLOAT_ACCESS = {"READ": "read_imagef", "WRITE": "write_imagef", "PIXEL": ""}
+_BYTES = {"ELEMENT": "uchar", "STORED": "convert_uchar_sat_rte", "OPAQUE": "255"}
+_CONVERSIONS = {
+    "floats": {**_FLOAT_ACCESS, "ELEMENT": "float", "STORED": "", "OPAQUE": "1", "SCALE": "1.0f"},
+    "normalised bytes": {**_FLOAT_ACCESS, **_BYTES, "SCALE": "255.0f"},
+    "bytes": {**_BYTES, "READ": "read_imageui", "WRITE": "write_imageui", "PIXEL": "convert_uint4", "SCALE": "1"},
+}
+
+
+class Copies:
+    def __init__(self, queue: Any) -> None:
+        self._queue = queue
+        self._programs: dict[str, dict[str, Any]] = {}
+
+    def enqueue(self, given: Any, buffer: Any, value: Value, inward: bool) -> None:
+        """From `given` into `buffer` if `inward`, else the other way."""
+        is_array = isinstance(given, pyopencl.array.Array)
+        memory, offset = (given.base_data, given.offset) if is_array else (given, 0)
+        if isinstance(memory, pyopencl.Image):
+            return self._convert(memory, buffer, value, inward)
+        ends = [(memory, offset), (buffer, 0)]
+        (source, start), (target, end) = ends if inward else ends[::-1]
+        nbytes = int(value.nbytes)
+        if not isinstance(memory, pyopencl.SVMPointer):
+            pyopencl.enqueue_copy(self._queue, target, source, byte_count=nbytes, src_offset=start, dst_offset=end)
+            return
+        unit, size = ("uchar", 1) if (nbytes | offset | memory.svm_ptr) % 4 else ("uint", 4)
+        move = self._kernels(_MOVE, {"UNIT": unit})["move"]
+        move(self._queue, (nbytes // size,), None, source, np.uint64(start // size), target, np.uint64(end // size))
+
+    def _convert(self, image: Any, buffer: Any, value: Value, inward: bool) -> None:
+        if image.flags & (pyopencl.mem_flags.WRITE_ONLY if inward else pyopencl.mem_flags.READ_ONLY):
+            raise InputError(f"An image for an {'input is write' if inward else 'output is read'}-only")
+        layout = PixelLayout.of(tuple(map(int, value.shape)), image.height, image.width)
+        assert layout is not None
+        is_raw = image.format.channel_data_type == pyopencl.channel_type.UNSIGNED_INT8
+        conversion = "bytes" if is_raw else "normalised bytes" if value.dtype == np.uint8 else "floats"
+        kernel = self._kernels(_PIXELS, _CONVERSIONS[conversion])["from_image" if inward else "to_image"]
+        kernel(self._queue, image.shape, None, image, buffer, *np.array([layout.channels, *layout.strides], np.int32))
+
+    def _kernels(self, source: str, macros: dict[str, str]) -> dict[str, Any]:
+        source = "".join(f"#define {name} {text}\n" for name, text in macros.items()) + source
+        if source not in self._programs:
+            program = pyopencl.Program(self._queue.context, source).build(["-w"], [self._queue.device])
+            self._programs[source] = {kernel.function_name: kernel for kernel in program.all_kernels()}
+        return self._programs[source]

@@ -1,0 +1,96 @@
+"""Lets a run read and fill the caller's device objects, in order with the caller's own work."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyopencl
+import pyopencl.array
+
+from ferrule.plugin import DeviceError, TensorInfo, Value
+from ferrule_opencl.binding import Handle, ffi
+from ferrule_opencl.context import Context
+from ferrule_opencl.interop import objects
+from ferrule_opencl.interop.borrowed import Borrowed
+from ferrule_opencl.interop.copies import Copies
+from ferrule_opencl.interop.gl_sharing import GLSharing
+from ferrule_opencl.interop.texture import Texture
+
+
+def _address(handle: Handle) -> int:
+    return int(ffi.cast("intptr_t", handle))
+
+
+class Guests:
+    def __init__(self, borrowed: Borrowed, context: Context) -> None:
+        self._borrowed = borrowed
+        self._queue = pyopencl.CommandQueue.from_int_ptr(_address(context.queue))
+        self._copies = Copies(self._queue)
+        self._sharing = GLSharing(context, borrowed)
+        #: The driver does not keep SVM memory alive, so it is held until the run that uses it is done.
+        self._in_flight: deque[tuple[Any, Sequence[Any]]] = deque()
+
+    def describe(self, given: Any, declared: TensorInfo) -> objects.Description | None:
+        return objects.describe(given, declared, self._borrowed.context)
+
+    @contextmanager
+    def ordered(self, guests: Sequence[Any]) -> Iterator[None]:
+        """What is enqueued inside follows the caller's work on these objects, and precedes the caller's later work."""
+        ours, callers = self._queue, self._borrowed.queue
+        arrays = [guest for guest in guests if isinstance(guest, pyopencl.array.Array)]
+        others = {queue for queue in (callers, *(array.queue for array in arrays)) if queue and queue != ours}
+        try:
+            earlier = [event for array in arrays for event in array.events] + [*map(pyopencl.enqueue_marker, others)]
+            for queue in others:
+                queue.flush()
+            if earlier:
+                pyopencl.enqueue_barrier(ours, earlier)
+            yield
+            done = pyopencl.enqueue_marker(ours)
+            ours.flush()
+            for queue in others:
+                pyopencl.enqueue_barrier(queue, [done])
+            for array in arrays:
+                # add_event waits once an array has a dozen. This one follows all the others, so it stands for them.
+                array.events[:] = [done]
+            if callers is None and len(arrays) < len(guests):
+                done.wait()  # nothing else orders a raw buffer with the caller's work
+            self._hold(done, guests)
+        except pyopencl.Error as error:
+            raise DeviceError(f"Copying to or from your device memory failed: {error}") from error
+
+    def _hold(self, done: Any, guests: Sequence[Any]) -> None:
+        while self._in_flight and self._in_flight[0][0].command_execution_status <= 0:
+            self._in_flight.popleft()
+        self._in_flight.append((done, guests))
+
+    def marker(self) -> Any:
+        return pyopencl.enqueue_marker(self._queue)
+
+    def copy(self, guest: Any, buffer: Handle, value: Value, inward: bool) -> None:
+        self._copy(guest, pyopencl.Buffer.from_int_ptr(_address(buffer)), value, inward)
+
+    def _copy(self, guest: Any, buffer: Any, value: Value, inward: bool) -> None:
+        if not isinstance(guest, Texture):
+            return self._copies.enqueue(guest, buffer, value, inward)
+        with self._sharing.acquired(guest, inward) as image:
+            self._copies.enqueue(image, buffer, value, inward)
+
+    def can_share(self, texture: Texture) -> bool:
+        return self._sharing.offer(texture)
+
+    def exchange_with_host(self, guest: Any, array: np.ndarray, inward: bool) -> None:
+        """For a node that runs on another backend: `inward` fills the array."""
+        if not array.size:
+            return
+        with self.ordered([guest]):
+            buffer = pyopencl.Buffer(self._borrowed.context, pyopencl.mem_flags.READ_WRITE, array.nbytes)
+            if not inward:
+                pyopencl.enqueue_copy(self._queue, buffer, np.ascontiguousarray(array))
+            self._copy(guest, buffer, Value(array.dtype, array.shape), inward)
+            if inward:
+                pyopencl.enqueue_copy(self._queue, array, buffer)

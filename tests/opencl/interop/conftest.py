@@ -1,0 +1,20 @@
+import pyopencl
+import pytest
+
+from tests.support import require
+
+
+@pytest.fixture(scope="session")
+def device():
+    """A GPU if there is one."""
+    try:
+        devices = [device for platform in pyopencl.get_platforms() for device in platform.get_devices()]
+    except pyopencl.Error:
+        devices = []
+    require(devices, "pyopencl finds no OpenCL driver")
+    return max(devices, key=lambda device: bool(device.type & pyopencl.device_type.GPU))
+
+
+@pytest.fixture(scope="session")
+def queue(device):
+    return pyopencl.CommandQueue(pyopencl.Context([device]))
