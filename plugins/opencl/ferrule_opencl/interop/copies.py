@@ -13,7 +13,7 @@ from ferrule_opencl.interop.pixels import PixelLayout
 
 # No call copies between SVM and a buffer, or converts pixels.
 _MOVE = """
-__kernel void move(__global const UNIT *source, ulong from, __global UNIT *target, ulong to) {
+__kernel void NAME(__global const UNIT *source, ulong from, __global UNIT *target, ulong to) {
   target[to + get_global_id(0)] = source[from + get_global_id(0)];
 }
 """
@@ -62,7 +62,9 @@ class Copies:
             pyopencl.enqueue_copy(self._queue, target, source, byte_count=nbytes, src_offset=start, dst_offset=end)
             return
         unit, size = ("uchar", 1) if (nbytes | offset | memory.svm_ptr) % 4 else ("uint", 4)
-        move = self._kernels(_MOVE, {"UNIT": unit})["move"]
+        # NVIDIA refuses a kernel whose argument was SVM at one launch and is a buffer at the next.
+        name = "from_svm" if inward else "to_svm"
+        move = self._kernels(_MOVE, {"UNIT": unit, "NAME": name})[name]
         move(self._queue, (nbytes // size,), None, source, np.uint64(start // size), target, np.uint64(end // size))
 
     def _convert(self, image: Any, buffer: Any, value: Value, inward: bool) -> None:
