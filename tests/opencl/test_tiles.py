@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from ferrule_opencl.codegen import access
-from ferrule_opencl.kernels import is_product, product
+from ferrule_opencl.codegen.kernel import Kernel
+from ferrule_opencl.kernels import is_product, tensor_attention
 from ferrule_opencl.kernels.product import tensor
 from ferrule_opencl.kernels.product.tiles import Tile
 from tests.opencl.sketch import Sketch, opened
-from tests.support import require
 
 # The layout of mma.m16n8k16, from NVIDIA's PTX manual, with local memory in place of the warp's registers.
 PORTABLE_MMA = r"""
@@ -39,6 +40,16 @@ uint narrow_floats(float low, float high) {
   return bits;
 }
 """
+PORTABLE_SHUFFLE = """
+#define shuffled(own, flip) shuffled_through(exchange, own, flip)
+float shuffled_through(__local uint *exchange, float own, int flip) {
+  barrier(CLK_LOCAL_MEM_FENCE);
+  exchange[get_local_id(0)] = as_uint(own);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  return as_float(exchange[get_local_id(0) ^ flip]);
+}
+"""
+PORTABLE = {tensor.MMA: PORTABLE_MMA, access.PTX_HALVES: PORTABLE_HALVES, tensor_attention.SHUFFLE: PORTABLE_SHUFFLE}
 
 
 def network():
@@ -54,7 +65,8 @@ def check_with(device, tile, tolerance):
     def forced(steps):
         return {step: replace(tile, fused=tile.fused and bool(step.feeder)) for step in steps if is_product(step)}
 
-    require(tile.group_size <= device.target.max_group, "the device's work-groups are too small for this tile")
+    if tile.group_size > device.target.max_group:
+        pytest.skip("the device's work-groups are too small for this tile")
     device._tuner.tune = forced
     sketch = network()
     kernels = sketch.kernels(sketch.check(device, tolerance))
@@ -77,23 +89,41 @@ def test_portable_cores(tile):
         check_with(device, tile, 2e-5)
 
 
+@pytest.fixture
+def with_tensor_cores(monkeypatch):
+    """A device that has them, or Oclgrind with the PTX written out in OpenCL C."""
+    with opened() as device:
+        real, name = device.target.tensor_cores, device.target.name
+    if not real:
+        if "Oclgrind" not in name:
+            pytest.skip("it needs tensor cores; test_conformance.py runs it with the instructions written out")
+        need = Kernel.need
+
+        def need_exchange(kernel, helper):
+            if helper is tensor.MMA:
+                kernel.line("__local uint exchange[6 * 256];")
+            need(kernel, PORTABLE.get(helper, helper))
+
+        monkeypatch.setattr(Kernel, "need", need_exchange)
+    with opened("fp16", tensor_cores=True) as device:
+        yield device
+
+
 @pytest.mark.parametrize(
     "tile",
     [Tile("tensor", 16, 64, 1, 1, 1, 1), Tile("tensor", 8, 32, 1, 1, 2, 1, fused=True)],
     ids=lambda tile: tile.label,
 )
-def test_the_tensor_core(tile, monkeypatch):
-    def multiply(matrices):
-        matrices.kernel.line(f"__local uint exchange[{6 * tile.group_size}];")
-        tensor.multiply(matrices)
+def test_the_tensor_core(tile, with_tensor_cores):
+    check_with(with_tensor_cores, tile, 3e-3)
 
-    with opened() as device:
-        real, name = device.target.tensor_cores, device.target.name
-    if not real:
-        if "Oclgrind" not in name:
-            pytest.skip("it needs tensor cores; test_oclgrind.py runs it with the instruction written out")
-        monkeypatch.setattr(tensor, "MMA", PORTABLE_MMA)
-        monkeypatch.setattr(access, "PTX_HALVES", PORTABLE_HALVES)
-        monkeypatch.setitem(product.CORES, "tensor", multiply)
-    with opened("fp16", tensor_cores=True) as device:
-        check_with(device, tile, 3e-3)
+
+def test_attention_on_tensor_cores(with_tensor_cores):
+    s = Sketch()
+    q = s.reshape(s.dense(s.input(1, 11, 8), 128), 1, 11, 2, 64)
+    memory = s.input(1, 70, 8)
+    k, v = (s.reshape(s.dense(memory, 64), 1, 70, 1, 64) for _ in range(2))
+    mask = s.draw((1, 1, 11, 70))
+    mask[..., 3, :66] = -np.inf
+    s.node("attention", q, k, v, s.given(mask), scale=0.2)
+    assert s.kernels(s.check(with_tensor_cores, 3e-3))[-1].startswith("attention_tensor")

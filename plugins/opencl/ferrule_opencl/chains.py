@@ -26,8 +26,10 @@ MAX_GROUPS_PER_UNIT = 8
 #: Longer chains would keep the device idle while the host launches the first, and be built on one core.
 LENGTHS = range(7, 15)
 
-# Both counters wrap to 0 with the last group, ready for the next run. They lie in different cache lines.
-COUNTERS = r"""
+#: The tickets drawn, and in another cache line the groups finished. Both wrap to 0 with a chain's last group, so
+#: all the chains of a device share them.
+COUNTERS = Tensor(Value(np.dtype(np.uint32), (128,), np.zeros(128, np.uint32)))
+TICKETS = r"""
 static inline int draw_ticket(__global uint *counters, int groups) {
   int ticket;
   __asm__ volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(ticket) : "l"(counters), "r"(groups - 1));
@@ -77,8 +79,7 @@ class Chain(Kernel):
         super().__init__("chain", stages[0].step, stages[0].target)
         self.groups, self.group_size = sum(stage.groups for stage in stages), GROUP_SIZE
         self.registers = REGISTERS
-        self.counters = Tensor(Value(np.dtype(np.uint32), (128,)))
-        self.written = {self.counters}.union(*(stage.written for stage in stages))
+        self.written = {COUNTERS}.union(*(stage.written for stage in stages))
         self._stages = stages
         # As arguments, so that chains which differ in them alone are built once.
         totals = itertools.accumulate(stage.groups for stage in stages)
@@ -86,8 +87,8 @@ class Chain(Kernel):
         self._write()
 
     def _write(self) -> None:
-        self.need(COUNTERS)
-        counters = self.parameter(self.counters, "__global uint *", self.counters)
+        self.need(TICKETS)
+        counters = self.parameter(COUNTERS, "__global uint *", COUNTERS)
         pool = self.local_array("float4", max(stage.local_bytes for stage in self._stages) // 16 + 1, 16)
         drawn, item = self.local_array("int", 2, 4), self.let("int", "get_local_id(0)")
         with self.block(f"if ({item} == 0)"):

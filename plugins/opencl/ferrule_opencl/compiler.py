@@ -72,7 +72,7 @@ class Compiler:
         options = ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"] if self._target.exact_division else ["-w"]
         if kernel.registers and (grant := self._target.vendor.registers_option):
             options.append(grant.format(kernel.registers))
-        return " ".join(options)
+        return " ".join([*options, *self._target.vendor.build_options])
 
     def _build_batch(self, kernels: Sequence[Kernel]) -> tuple[dict[str, Built], bool]:
         program, from_cache = self._program(kernels)

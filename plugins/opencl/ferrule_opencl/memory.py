@@ -71,7 +71,8 @@ class Memory:
             if tensor.packing:
                 data = tensor.packing[0](data, *tensor.packing[1])
             self._check_size(data.nbytes, kernel)
-            forms[form] = self._context.filled_buffer(data, cl.MEM_READ_ONLY)
+            flags = cl.MEM_READ_WRITE if tensor in kernel.written else cl.MEM_READ_ONLY
+            forms[form] = self._context.filled_buffer(data, flags)
         return forms[form]
 
     def _check_size(self, nbytes: int, kernel: Kernel) -> None:

@@ -11,7 +11,7 @@ from ferrule.plugin import DeviceError, Value
 from ferrule_opencl import chains
 from ferrule_opencl.codegen.kernel import Kernel
 from ferrule_opencl.codegen.sizes import ceil_div
-from ferrule_opencl.compiler import Compiler
+from ferrule_opencl.compiler import BuildFailed, Compiler
 from ferrule_opencl.images import choose_images
 from ferrule_opencl.kernels import generate, is_product
 from ferrule_opencl.kernels.product.choice import ranked_tiles
@@ -51,7 +51,13 @@ class Planner:
         narrowed: dict[Step, Target] = {}
         while True:
             schedule = self._stored(outputs, steps, problems, tuned, narrowed)
-            built = self._compiler.build([*schedule.launched, *spares])
+            try:
+                built = self._compiler.build([*schedule.launched, *spares])
+            except BuildFailed:
+                # If a chain failed, its stages by themselves show which node is at fault.
+                if schedule.launched is not schedule.kernels:
+                    self._compiler.build(schedule.kernels)
+                raise
             # Only the built kernel knows its limit, which falls as it takes more registers.
             too_wide = [kernel for kernel in schedule.launched if kernel.group_size > built[kernel.name].max_group]
             if not too_wide:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrule.plugin import Graph, InputError, Node, Program, StepTime
 from ferrule_opencl import fork
-from ferrule_opencl.chains import Chain
+from ferrule_opencl.chains import COUNTERS, Chain
 from ferrule_opencl.codegen.kernel import Tensor
 from ferrule_opencl.compiler import Compiler
 from ferrule_opencl.context import Context
@@ -52,9 +52,8 @@ class OpenCLProgram(Program):
             # They come back as one more output.
             values.append(storage.flags)
             buffers[Tensor(storage.flags)] = context.filled_buffer(self._flags)
-        for chain in schedule.launched:
-            if isinstance(chain, Chain):
-                buffers[chain.counters] = context.filled_buffer(np.zeros(chain.counters.nbytes, np.uint8))
+        if chain := next((kernel for kernel in schedule.launched if isinstance(kernel, Chain)), None):
+            buffers[COUNTERS] = memory.constant(COUNTERS, chain)
         self._launches = Launches(context, compiler, schedule.launched, buffers)
         self._compiler, self._schedule = compiler, schedule
         ports = open_ports(context, staging, [(value, buffers[Tensor(value)]) for value in values])

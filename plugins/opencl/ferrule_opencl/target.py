@@ -30,6 +30,7 @@ class Vendor:
     #: The build option that grants each work-item a number of registers. Without it NVIDIA's compiler saves
     #: registers by issuing loads one at a time, and a small kernel takes as long as all their latencies together.
     registers_option: str | None = None
+    build_options: tuple[str, ...] = ()
 
 
 VENDORS = (
@@ -51,8 +52,9 @@ VENDORS = (
     Vendor("mali", ("mali",), 64, 256, 16),
     # Adreno has wide waves and favours 128-bit loads. Its barriers cost more than local memory saves.
     Vendor("adreno", ("adreno", "qualcomm"), 128, 1024, 32),
-    # The checker gets the kernels of a desktop GPU, since those are the ones that can race.
-    Vendor("oclgrind", ("oclgrind",), 64, 256, 64, fast_local_memory=True),
+    # The checker gets the kernels of a desktop GPU, since those are the ones that can race. Its optimiser makes
+    # integers of odd widths, which its interpreter then fails to wrap around.
+    Vendor("oclgrind", ("oclgrind",), 64, 256, 64, fast_local_memory=True, build_options=("-cl-opt-disable",)),
 )
 #: Adreno, and Mali before Valhall, cache reads from images better than reads from buffers.
 FASTER_WITH_IMAGES = ("adreno", "qualcomm", "mali-t", *(f"mali-g{n} " for n in (31, 51, 52, 71, 72, 76)))

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from ferrule.plugin import Node
 from ferrule_opencl.codegen import access
-from ferrule_opencl.codegen.expression import read, write
+from ferrule_opencl.codegen.expression import write
 from ferrule_opencl.codegen.kernel import Kernel
-from ferrule_opencl.codegen.layout import Layout, coordinates, offset_of, row_major
+from ferrule_opencl.codegen.layout import coordinates, offset_of, row_major
 from ferrule_opencl.codegen.numbers import FLOAT32, c_type, lanes, literal
 from ferrule_opencl.codegen.sizes import ceil_div, divides
+from ferrule_opencl.kernels import tensor_attention
+from ferrule_opencl.kernels.scores import mask_term
 from ferrule_opencl.steps import Operand, Step
 from ferrule_opencl.target import Target, floor_power_of_two
 
@@ -43,6 +45,8 @@ def choose_blocks(node: Node, target: Target) -> Blocks | None:
 
 
 def attention(step: Step, target: Target) -> list[Kernel]:
+    if tensor_attention.suits(step, target):
+        return [tensor_attention.TensorAttention(Kernel("attention_tensor", step, target)).kernel]
     blocks = choose_blocks(step.node, target)
     assert blocks, "the device declines what does not fit"
     return [_Attention(Kernel("attention", step, target), blocks).kernel]
@@ -112,18 +116,11 @@ class _Attention:
                     query = kernel.let(self.ctype, f"{self.shared_q}[{row * self.depth_vectors} + {vector}]")
                     kernel.line(" ".join(f"{dot} += {q} * {k};" for q, k in zip(lanes(query, self.width), keys)))
             for row, dot in enumerate(dots):
-                score = f"{dot} * {literal(self.node.attrs['scale'], FLOAT32)}{self._mask(row, key)}"
+                query = f"min({self.first_query} + {row}, {self.queries - 1})"
+                mask = mask_term(kernel, (self.image, self.head, query, f"min({key}, {self.keys - 1})"))
+                score = f"{dot} * {literal(self.node.attrs['scale'], FLOAT32)}{mask}"
                 place = f"{row * (blocks.keys + 1)} + {self.item}"
                 kernel.line(f"{self.scores}[{place}] = {key} < {self.keys} ? {score} : -INFINITY;")
-
-    def _mask(self, row: int, key: str) -> str:
-        if len(self.node.inputs) < 4:
-            return ""
-        mask, (batch, _, heads, _) = self.node.inputs[3], self.q.layout.shape
-        shape = (1,) * (4 - len(mask.shape)) + tuple(mask.shape)
-        strides = Layout.of(shape).broadcast((batch, heads, self.queries, self.keys)).strides
-        query, key = f"min({self.first_query} + {row}, {self.queries - 1})", f"min({key}, {self.keys - 1})"
-        return f" + {read(self.kernel, mask, offset_of((self.image, self.head, query, key), strides))[0]}"
 
     def _score_at(self, key: str) -> str:
         return f"{self.scores}[{self.row} * {self.blocks.keys + 1} + {key}]"

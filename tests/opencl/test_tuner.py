@@ -1,0 +1,45 @@
+from ferrule_opencl import tuner
+from ferrule_opencl.kernels import product
+from ferrule_opencl.launches import Launches
+from tests.opencl.sketch import Sketch, opened
+
+
+def tuned_run(folder):
+    s = Sketch()
+    s.relu(s.dense(s.input(9, 16), 24))
+    with opened(config={"cache_dir": str(folder), "opencl": {"tuning": "fast"}}) as device:
+        program = s.check(device)
+        return s.kernels(program)[0], device.stats()["programs_built"]
+
+
+def test_the_fastest_tile_with_the_right_values_wins_and_is_remembered(tmp_path, monkeypatch):
+    tried, timed, cores, real_times = [], [], dict(product.CORES), Launches.timed
+
+    def second_is_wrong(matrices):
+        if matrices.tile not in tried:
+            tried.append(matrices.tile)
+        if tried.index(matrices.tile) == 1:
+            matrices.depth -= 4
+        cores[matrices.tile.core](matrices)
+
+    def ever_faster(launches, repeats=1):
+        if repeats == 1:
+            return real_times(launches)
+        timed.append(launches.launches[0].kernel.name)
+        return [[1 / len(timed)]]
+
+    monkeypatch.setitem(tuner.CANDIDATES, "fast", 3)
+    monkeypatch.setattr(product, "CORES", dict.fromkeys(cores, second_is_wrong))
+    monkeypatch.setattr(Launches, "timed", ever_faster)
+    winner, _ = tuned_run(tmp_path)
+    assert [[tile.label in name for tile in tried] for name in timed] == [[True, False, False], [False, False, True]]
+    assert winner == timed[-1]
+    assert tuned_run(tmp_path) == (winner, 0)
+    assert len(timed) == 2
+
+
+def test_tuning_by_the_clock_gives_right_results_and_prints_nothing_to_a_pipe(tmp_path, monkeypatch, capfd):
+    monkeypatch.setitem(tuner.CANDIDATES, "fast", 2)
+    tuned_run(tmp_path)
+    assert len(list(tmp_path.glob("opencl/*.tuning"))) == 1
+    assert capfd.readouterr() == ("", "")
