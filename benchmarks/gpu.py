@@ -1,0 +1,186 @@
+"""Ferrule's OpenCL backend against PyTorch with cuDNN, on one NVIDIA GPU: `python -m benchmarks.gpu`.
+
+It needs torch, torchvision, transformers, onnx, onnxruntime and pyopencl. See docs/gpu-benchmarks.md.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import ferrule
+from benchmarks import agreement, gpu_models, peers, zoo
+
+PRECISIONS = ("fp32", "fp16")
+ROUNDS, SECONDS_PER_ROUND = 7, 0.04
+LEAST_COSINE = 0.999
+
+FIRST_RESULT = """
+import json, sys, time
+started = time.perf_counter()
+import numpy, ferrule
+imported = time.perf_counter()
+session = ferrule.load(sys.argv[1], backend="opencl")
+session.run(numpy.ones(session.inputs[0].shape, "float32"))
+print(json.dumps([imported - started, time.perf_counter() - imported, session.stats()["programs_built"]]))
+"""
+
+
+def alternate(runs: Mapping[str, Callable[[], Any]]) -> dict[str, list[float]]:
+    """Milliseconds for each: the median of each of its turns."""
+    medians: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(ROUNDS):
+        for name, run in runs.items():
+            run()
+            times: list[float] = []
+            while len(times) < 3 or sum(times) < SECONDS_PER_ROUND:
+                started = time.perf_counter()
+                run()
+                times.append(time.perf_counter() - started)
+            medians[name].append(1000 * statistics.median(times))
+    return medians
+
+
+def cosine(a: np.ndarray, b: np.ndarray) -> float:
+    a, b = a.astype(np.float64).ravel(), b.astype(np.float64).ravel()
+    return float(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
+
+
+def off_by(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> float:
+    return max(float(np.abs(actual[name] - array).max() / np.abs(array).max()) for name, array in expected.items())
+
+
+def check(result: np.ndarray, expected: np.ndarray, precision: str, who: str) -> None:
+    if problem := agreement.disagreement({"output": result}, {"output": expected}, precision):
+        raise click.ClickException(f"{who}: {problem}")
+
+
+def _with_device_arrays(file: bytes, inputs: gpu_models.Arrays, expected: np.ndarray, precision: str) -> Callable:
+    import pyopencl
+    import pyopencl.array
+
+    gpus = [d for p in pyopencl.get_platforms() for d in p.get_devices() if d.type & pyopencl.device_type.GPU]
+    queue = pyopencl.CommandQueue(pyopencl.Context(gpus[:1]))
+    config = {"opencl": {"context": queue.context, "queue": queue}}
+    session = ferrule.load(file, backend="opencl", fallback=False, precision=precision, config=config)
+    arrays = {name: pyopencl.array.to_device(queue, array) for name, array in inputs.items()}
+    out = {"output": pyopencl.array.empty(queue, expected.shape, expected.dtype)}
+
+    def run() -> None:
+        session.run(arrays, out=out)
+        queue.finish()
+
+    run()
+    check(out["output"].get(), expected, precision, "Ferrule")
+    return run
+
+
+def speed(models: list[gpu_models.Model]) -> Iterator[str]:
+    import onnxruntime
+
+    from benchmarks.gpu_peer import Replay
+
+    yield "| Model | Batch | Data | Precision | Ferrule, ms | PyTorch, ms | Our speed over theirs |"
+    yield "|---|---|---|---|---|---|---|"
+    for model, batch in ((model, batch) for model in models for batch in (1, 32)):
+        file, inputs = model.file(batch), model.inputs(batch)
+        (expected,) = onnxruntime.InferenceSession(file).run(None, inputs)
+        for precision in PRECISIONS:
+            session = ferrule.load(file, backend="opencl", fallback=False, precision=precision)
+            check(session.run(inputs)["output"], expected, precision, "Ferrule")
+            runs: dict[str, Callable[[], Any]] = {"host": lambda: session.run(inputs)}  # noqa: B023
+            if batch > 1:
+                runs["device"] = _with_device_arrays(file, inputs, expected, precision)
+            places = list(runs)
+            for channels_last in (False,) if model.name == "minilm" else (False, True):
+                peer = Replay(model.module, inputs, precision, channels_last)
+                check(peer.from_host(), expected, precision, "PyTorch")
+                both = {"host": peer.from_host, "device": peer.on_device}
+                runs |= {f"{place} peer {channels_last}": both[place] for place in places}
+            times = alternate(runs)
+            for place in places:
+                theirs = min((times[name] for name in times if name.startswith(f"{place} peer")), key=statistics.median)
+                ratio = statistics.median(theirs) / statistics.median(times[place])
+                cells = (model.name, batch, place, precision, _spread(times[place]), _spread(theirs), f"{ratio:.2f}")
+                yield f"| {' | '.join(map(str, cells))} |"
+            session.close()
+
+
+def _spread(times: list[float]) -> str:
+    return f"{statistics.median(times):.3f} ({min(times):.3f} to {max(times):.3f})"
+
+
+def accuracy(models: list[gpu_models.Model]) -> Iterator[str]:
+    yield "| Model | Input | fp32: off onnxruntime by, of the range | fp16: cosine with fp32 | Class in fp32, fp16 |"
+    yield "|---|---|---|---|---|"
+    photos = [(photo, zoo.inputs("mobilenet_v2.onnx", photo=photo)) for photo in zoo.PHOTO_CLASSES]
+    yield from _compare("mobilenet_v2, trained", zoo.path("mobilenet_v2.onnx").read_bytes(), photos)
+    faces = [("face.jpg", zoo.inputs("ultraface_rfb.onnx"))]
+    yield from _compare("ultraface, trained", zoo.path("ultraface_rfb.onnx").read_bytes(), faces)
+    for model in (gpu_models.build("resnet18"), *models):
+        sizes = [(1, 128), (1, 37), (4, 128), (4, 37)] if model.name == "minilm" else [(1, 224)]
+        cases = [(f"{batch} x {size}", model.inputs(batch, size)) for batch, size in sizes]
+        yield from _compare(f"{model.name}, seeded", model.file(1), cases)
+
+
+def _compare(name: str, file: bytes, cases: list[tuple[str, gpu_models.Arrays]]) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.onnx")
+        path.write_bytes(file)
+        oracle = peers.oracle(path)
+    sessions = [ferrule.load(file, backend="opencl", fallback=False, precision=precision) for precision in PRECISIONS]
+    for label, inputs in cases:
+        full, half = (session.run(inputs) for session in sessions)
+        error, similarity = off_by(full, oracle(inputs)), min(cosine(full[key], half[key]) for key in full)
+        classes = [int(next(iter(outputs.values())).argmax()) for outputs in (full, half)]
+        known = zoo.PHOTO_CLASSES.get(label)
+        yield f"| {name} | {label} | {error:.1e} | {similarity:.6f} | {str(classes)[1:-1] if known else ''} |"
+        if error > 1e-4 or similarity < LEAST_COSINE or (known and classes != [known, known]):
+            raise click.ClickException(f"{name} is wrong on {label}")
+
+
+def start(_: list[gpu_models.Model]) -> Iterator[str]:
+    yield "| Caches | Importing numpy and Ferrule, s | `load` and the first `run`, s | `programs_built` |"
+    yield "|---|---|---|---|"
+    with tempfile.TemporaryDirectory() as folder:
+        names = ("FERRULE_CACHE_DIR", "CUDA_CACHE_PATH", "POCL_CACHE_DIR")
+        variables = os.environ | {name: f"{folder}/{name}" for name in names}
+        command = [sys.executable, "-c", FIRST_RESULT, str(zoo.path("mobilenet_v2.onnx"))]
+        for caches in ("all cold, the driver's too", "warm", "warm"):
+            importing, rest, built = json.loads(subprocess.check_output(command, env=variables))
+            yield f"| {caches} | {importing:.2f} | {rest:.2f} | {built} |"
+
+
+TABLES = {"start": start, "accuracy": accuracy, "speed": speed}
+
+
+@click.command()
+@click.argument("tables", nargs=-1, type=click.Choice(list(TABLES)))
+def main(tables: tuple[str, ...]) -> None:
+    """Print the named tables, or all of them, as Markdown. It stops at the first result that is wrong."""
+    import torch
+
+    device = next(backend for backend in ferrule.backends() if backend.name == "opencl").devices[:1]
+    if not device or device[0].name != torch.cuda.get_device_name():
+        raise click.ClickException(f"PyTorch has {torch.cuda.get_device_name()}, but Ferrule found {device}")
+    print(f"{device[0].name}, {device[0].version}; PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
+    models = [gpu_models.build(name) for name in ("mobilenet_v2", "resnet50", "minilm") if tables != ("start",)]
+    for name in tables or TABLES:
+        print()
+        for line in TABLES[name](models):
+            print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
