@@ -83,7 +83,7 @@ def _flops(contest: Contest, inputs: Arrays) -> int:
     from ferrule.cli.arithmetic import multiply_adds
 
     with ferrule.load(contest.file, backend="reference") as session:
-        return 2 * multiply_adds(session, {name: array.shape for name, array in inputs.items()})
+        return 2 * multiply_adds(session._graphs({name: array.shape for name, array in inputs.items()}))
 
 
 @dataclass(frozen=True)

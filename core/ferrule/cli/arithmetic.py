@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
-from ferrule.graph.ir import Node
-
-if TYPE_CHECKING:
-    from ferrule import Session
+from ferrule.graph.ir import Graph, Node
 
 
-def multiply_adds(session: Session, shapes: Mapping[str, Sequence[int]] | None = None) -> int:
+def multiply_adds(graphs: Iterable[Graph]) -> int:
     """Those of convolutions, matrix products, attention and recurrent cells, computed directly."""
-    return sum(_of(node) for graph in session._graphs(shapes) for node in graph.nodes)
+    return sum(_of(node) for graph in graphs for node in graph.nodes)
 
 
 def _of(node: Node) -> int:

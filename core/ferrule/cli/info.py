@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,9 +14,13 @@ import ferrule
 from ferrule.cli import display, options
 from ferrule.cli.arithmetic import multiply_adds
 from ferrule.cli.feeds import is_fixed, with_batch_of_one, with_shapes
+from ferrule.graph.ir import Graph
+from ferrule.graph.symbolic import Sizes, Symbols
 from ferrule.readers import read_model
 from ferrule.readers.model import Model
 from ferrule.records import Placement
+from ferrule.runtime.devices import Devices
+from ferrule.runtime.partition import Partitioner
 from ferrule.settings import load_settings
 
 METADATA_WIDTH = 80
@@ -53,11 +57,12 @@ def info(
     if all(map(is_fixed, inputs)):
         sizes: dict[str, Any] = {tensor.name: tensor.shape for tensor in inputs}
         with ferrule.load(model, backend="reference", fallback=True, **loading) as session:
-            arithmetic = multiply_adds(session, sizes)
+            graphs = session._graphs(sizes)
+        arithmetic = multiply_adds(graphs)
         unusable = {} if backend else {one.name: one.reason for one in ferrule.backends()}
         for name in display.progress(backend or list(unusable), "Asking the backends"):
             reason = unusable.get(name)
-            verdicts.append(Verdict(name, False, reason) if reason else _ask(name, model, sizes, loading))
+            verdicts.append(Verdict(name, False, reason) if reason else _ask(name, graphs, loading["precision"]))
     if not as_json:
         _show(parsed, arithmetic, verdicts)
         return
@@ -75,14 +80,14 @@ def info(
     )
 
 
-def _ask(name: str, model: str, shapes: dict[str, Any], loading: dict[str, Any]) -> Verdict:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ferrule.FallbackWarning)
+def _ask(name: str, graphs: Sequence[Graph], precision: str | None) -> Verdict:
+    """Partitions as a session would, but compiles nothing: some drivers take a minute for that."""
+    with closing(Devices(load_settings(backend=name, fallback=True, precision=precision))) as devices:
         try:
-            with ferrule.load(model, backend=name, fallback=True, **loading) as session:
-                return Verdict(name, True, None, session.placement(shapes))
+            parts = [part for graph in graphs for part in Partitioner(graph, Sizes(Symbols()), devices, {}).parts()]
         except ferrule.DeviceError as error:
             return Verdict(name, True, str(error))
+    return Verdict(name, True, None, [record for part in parts for record in part.records])
 
 
 def _show(model: Model, arithmetic: int | None, verdicts: Sequence[Verdict]) -> None:
