@@ -62,9 +62,13 @@ def _all_finite(arrays: Sequence[np.ndarray], precision: str) -> bool:
     return all((np.abs(array, dtype=np.float64) <= largest).all() for array in arrays if is_float(array.dtype))
 
 
-def check_case(case: Case, devices: Devices, oracle: Devices) -> None:
+def draw_inputs(case: Case) -> list[list[np.ndarray]]:
     random = np.random.default_rng(0)
-    input_sets = [[np.asarray(draw(random)) for draw in draws] for draws in case.input_sets]
+    return [[np.asarray(draw(random)) for draw in draws] for draws in case.input_sets]
+
+
+def check_case(case: Case, devices: Devices, oracle: Devices) -> None:
+    input_sets = draw_inputs(case)
     tolerance = _FP16_TOLERANCE if devices.settings.precision == "fp16" else case.tolerance
     with (
         closing(runner_for(case.function, input_sets, devices)) as runner,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
@@ -14,7 +15,7 @@ from ferrule.runtime.devices import Devices
 from ferrule.settings import load_settings
 from ferrule.testing import graph_cases, layer_cases, map_cases, movement_cases, quantized_cases  # noqa: F401
 from ferrule.testing.case import CASES, Case
-from ferrule.testing.harness import assert_agrees, check_case, runner_for, skip_if_declined
+from ferrule.testing.harness import assert_agrees, check_case, draw_inputs, runner_for, skip_if_declined
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +40,23 @@ def oracle() -> Devices:
 @pytest.mark.parametrize("case", CASES, ids=[case.name for case in CASES])
 def test_agrees_with_the_reference(case: Case, devices: Devices, oracle: Devices) -> None:
     check_case(case, devices, oracle)
+
+
+def test_accepts_at_least_one_case(devices: Devices, backend: str) -> None:
+    """Otherwise a backend that declines everything would pass."""
+    reasons: Counter[str | None] = Counter()
+    for case in CASES:
+        input_sets = draw_inputs(case)
+        with closing(runner_for(case.function, input_sets, devices)) as runner:
+            records = runner.placement(input_sets[0]) or []
+        if any(record.backend == backend for record in records):
+            return
+        reasons.update(record.reason for record in records[:1])
+    pytest.fail(
+        f"Backend {backend!r} declined all {len(CASES)} cases, so nothing was checked. "
+        f"Its commonest reason: {reasons.most_common(1)[0][0]}",
+        pytrace=False,
+    )
 
 
 @pytest.mark.parametrize("index", [4, -5, 2**31 - 1, 2**32 + 1])
