@@ -128,6 +128,36 @@ def test_attention_leaves_no_transpose(masked):
     check(build, [2, 5, 12], {"matmul": 3, "attention": 1})
 
 
+def test_attention_replaces_an_added_mask_where_a_later_one_is_chosen():
+    """Left padding under a causal mask hides every key from the first queries."""
+    lowest = np.finfo(np.float32).min
+
+    def build(m, x):
+        scores = m.Add(m.MatMul(x, m.Transpose(x, perm=[0, 2, 1])), np.float32([lowest, lowest, 0, 0, 0]))
+        return m.MatMul(m.Softmax(m.Where(np.tri(5, dtype=bool), scores, lowest), axis=-1), x)
+
+    check(build, [2, 5, 4], {"attention": 1, "transpose": 2})
+
+
+def test_a_long_chain_of_scalings():
+    def build(m, x):
+        for _ in range(1100):
+            x = m.Mul(x, -1.0)
+        return x
+
+    check(build, [2], {"mul": 1100})
+
+
+def test_repeated_squaring_under_a_gate_is_not_searched_to_the_end():
+    def build(m, x):
+        power = m.Tanh(x)
+        for _ in range(40):
+            power = m.Mul(power, power)
+        return gelu_tanh(m, x, m.Add(x, power))
+
+    check(build, [2], {"mul": 42, "tanh": 2, "add": 2})
+
+
 def test_half_arithmetic_is_widened_and_a_cast_still_rounds():
     def build(m, x):
         half = m.Cast(x, to=TensorProto.FLOAT16)

@@ -19,15 +19,15 @@ def _times(x: Tensor, factor: float) -> Tensor:
     return x if math.isclose(factor, 1, rel_tol=_ROUNDING) else x * factor
 
 
-def _power_of(graph: Rewriter, value: Value, x: Value) -> tuple[int, float] | None:
+def _power_of(graph: Rewriter, value: Value, x: Value, depth: int = 2) -> tuple[int, float] | None:
     """`value` as a power of x, and the number that it is multiplied by."""
     base, factor = graph.unscaled(value)
     if base is x:
         return 1, factor
     product = graph.source(base, "mul")
-    if product is None or product.id < x.id:
+    if product is None or not depth:
         return None
-    left, right = (_power_of(graph, operand, x) for operand in product.inputs)
+    left, right = (_power_of(graph, operand, x, depth - 1) for operand in product.inputs)
     return (left[0] + right[0], factor * left[1] * right[1]) if left and right else None
 
 

@@ -18,7 +18,7 @@ def _affine(node: Node) -> tuple[Value, np.ndarray | None, np.ndarray | None] | 
     op = label(node)
     for x, constant in either_way(node) if op in ("add", "mul") else [node.inputs]:
         if constant.data is not None and is_float(x.dtype) and same_shape(x.shape, node.output.shape):
-            data = 1 / constant.data if op == "div" else -constant.data if op == "sub" else constant.data
+            data = np.reciprocal(constant.data) if op == "div" else -constant.data if op == "sub" else constant.data
             if np.isfinite(data).all():
                 return (x, data, None) if op in ("mul", "div") else (x, None, data)
     return None

@@ -58,12 +58,12 @@ class Rewriter(Builder):
         view = self.sole_source(value, "view")
         return view.inputs[0] if view and view.attrs["op"] == "reshape" else value
 
-    def unscaled(self, value: Value) -> tuple[Value, float]:
+    def unscaled(self, value: Value, depth: int = 8) -> tuple[Value, float]:
         """A value as another times a finite number."""
-        if node := self.source(value, "mul", "div"):
+        if depth and (node := self.source(value, "mul", "div")):
             for x, factor in either_way(node) if label(node) == "mul" else [node.inputs]:
                 if (number := scalar(factor)) and math.isfinite(number) and x.data is None:
-                    base, earlier = self.unscaled(x)
+                    base, earlier = self.unscaled(x, depth - 1)
                     return base, earlier * (number if label(node) == "mul" else 1 / number)
         return value, 1.0
 

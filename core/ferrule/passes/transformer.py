@@ -82,8 +82,9 @@ def _scores(graph: Rewriter, value: Value, depth: int = 4) -> _Scores | None:
         condition, *branches = node.inputs
         for side, (inner, filler) in enumerate([branches, branches[::-1]]):
             if (scalar(filler) or 0) <= _SWAMPING and (found := _scores(graph, inner, depth - 1)):
-                choices = [ops.tensor(0, FLOAT32), Tensor(filler)]
-                return found.plus(ops.where(Tensor(condition), *(choices[::-1] if side else choices)))
+                # The filler takes the place of an earlier mask too: their sum could reach -inf.
+                choices = [ops.tensor(0, FLOAT32) if found.mask is None else found.mask, Tensor(filler)]
+                return replace(found, mask=ops.where(Tensor(condition), *(choices[::-1] if side else choices)))
     return None
 
 
