@@ -18,7 +18,7 @@ from ferrule.graph.builder import current
 from ferrule.graph.ir import Graph
 from ferrule.kinds.base import ShapeError
 from ferrule.ops import Tensor, box
-from ferrule.readers import Source, read_model
+from ferrule.readers import Source, locate, read_model
 from ferrule.readers.model import Model
 from ferrule.records import Placement, StepTime, TensorInfo
 from ferrule.runtime.arrays import NeedsData, OnDevice, Unknown
@@ -81,6 +81,12 @@ def _is_fixed(info: TensorInfo) -> bool:
     return info.shape is not None and all(isinstance(size, int) for size in info.shape)
 
 
+def _keeps_free_sizes(info: TensorInfo, traced: Tensor) -> bool:
+    """Whether each free dimension is a symbol in a trace. Sizes 0 and 1 are not."""
+    declared = info.shape or (None,) * traced.ndim
+    return all(isinstance(name, int) or not isinstance(size, int) for name, size in zip(declared, traced.shape))
+
+
 def _release(runner: Runner, devices: Devices) -> None:
     try:
         runner.close()
@@ -104,7 +110,7 @@ class Session:
     ) -> None:
         settings = load_settings(config, **arguments)
         model = self._model = read_model(source, settings.limits, signature)
-        self._recipe = (_lasting(source), arguments, outputs, signature, config)
+        self._recipe = (_lasting(source), *map(_own_copy, (arguments, outputs, signature, config)))
         self.inputs = list(model.inputs)
         self.outputs = _chosen_outputs(model, outputs)
         self._output_names = [info.name for info in self.outputs]
@@ -226,7 +232,7 @@ class Session:
             self._state = results[len(self._output_names) :]
             named = dict(zip(self._output_names, results))
             for name in self._model.boxed.intersection(named) if self._model.boxed else ():
-                named[name] = named[name].item()
+                named[name] = _own_copy(named[name].item())
             return named
 
     def _checked(self, inputs: Any) -> list[Any]:
@@ -251,6 +257,8 @@ class Session:
     def _zeros(self, shapes: Mapping[str, Sequence[int]] | None) -> list[Any]:
         """Inputs of the given shapes, for a plan that no run has made."""
         model = self._model
+        if not isinstance(shapes, Mapping | None):
+            raise InputError(f"`shapes` maps input names to shapes, but got a {type(shapes).__name__}")
         given = {**{info.name: info.shape for info in model.inputs if _is_fixed(info)}, **(shapes or {})}
         for info in model.inputs:
             if info.name not in given:
@@ -270,7 +278,16 @@ def _lasting(source: Source) -> Source:
     """What loads the same model in another process, whatever its folder, and whatever happens to a buffer."""
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
-    return source if str(source).startswith("hf://") else os.path.abspath(os.path.expanduser(source))
+    return source if isinstance(source, str) and source.startswith("hf://") else locate(source)
+
+
+def _own_copy(item: Any) -> Any:
+    """A copy that shares no dict, list or array with the original. Other objects, such as a context, are shared."""
+    if isinstance(item, Mapping):
+        return {key: _own_copy(part) for key, part in item.items()}
+    if isinstance(item, list):
+        return [*map(_own_copy, item)]
+    return item.copy() if isinstance(item, np.ndarray) else item
 
 
 def _runner_for(model: Model, outputs: list[TensorInfo], devices: Devices) -> Runner:
@@ -280,10 +297,12 @@ def _runner_for(model: Model, outputs: list[TensorInfo], devices: Devices) -> Ru
     def function(*tensors: Tensor) -> list[Tensor]:
         results = model.trace(dict(zip(input_names, tensors)), output_names)
         # Otherwise a shape may hang on a size or a branch that this trace took as given.
-        fixed = all(map(_is_fixed, model.inputs)) and not cast(Tracer, current()).barriers
+        branched = any(barrier.reading != "nothing" for barrier in cast(Tracer, current()).barriers)
+        fixed = all(map(_is_fixed, model.inputs)) and not branched
+        trusted = not branched and all(map(_keeps_free_sizes, model.inputs, tensors))
         for position, (info, result) in enumerate(zip(outputs, results)):
             if info.shape is None and info.name not in model.boxed and (fixed or info.dtype == np.void):
-                shape = tuple(size if isinstance(size, int) else None for size in result.shape)
+                shape = tuple(size if trusted and isinstance(size, int) else None for size in result.shape)
                 outputs[position] = TensorInfo(info.name, result.dtype, shape)
         return results
 

@@ -5,6 +5,8 @@ from collections import Counter
 from ferrule.plugin import Declined, decline_each
 from ferrule.reference import ReferenceDevice, ReferenceProgram
 from ferrule.runtime import devices
+from ferrule.runtime.runner import Runner
+from ferrule.settings import load_settings
 
 
 class ChoosyDevice(ReferenceDevice):
@@ -32,6 +34,11 @@ def use_device(monkeypatch, device):
     """Make `device`, named choosy, the backend that every session asks for."""
     monkeypatch.setattr(devices, "open_preferred", lambda settings: {"choosy": device})
     return device
+
+
+def reference_runner(function, inputs):
+    """Runs a function of that many tensors, written with the op library."""
+    return Runner(function, [None] * inputs, devices.Devices(load_settings(backend="reference")))
 
 
 def label(node):

@@ -5,7 +5,8 @@ import pytest
 from onnx import TensorProto
 
 import ferrule
-from tests.core.support import ChoosyDevice, use_device
+from ferrule import ops
+from tests.core.support import ChoosyDevice, reference_runner, use_device
 from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
 
 
@@ -61,6 +62,41 @@ def test_a_shape_computed_in_floats_leaves_one_program(monkeypatch):
     assert len(device.graphs) == 3
 
 
+def test_scales_computed_in_halves_from_a_free_shape():
+    """The tracer rounds each step to a half, and the optimised graph does not."""
+    m = OnnxBuilder()
+    x = m.input("x", [1, 1, "h", "w"])
+    scales = m.Div(np.float16([1, 1, 8, 8]), m.Cast(m.Shape(x), to=TensorProto.FLOAT16))
+    model = m.finish(m.Resize(x, "", m.Cast(scales, to=TensorProto.FLOAT)))
+    check_runs(model, [{"x": random_floats(1, 1, n, n)} for n in (3, 4, 7, 3)])
+
+
+@pytest.mark.parametrize("sizes", [(3, 2, 5), (5, 2)])
+def test_arithmetic_on_a_shape_wraps_around(sizes):
+    m = OnnxBuilder()
+    shape = m.Shape(m.input("x", ["n"]))
+    is_negative = m.Less(m.Cast(m.Mul(shape, [2**29]), to=TensorProto.INT32), np.int32([0]))
+    check_runs(m.finish(is_negative, m.Mul(shape, [2**62])), [{"x": random_floats(n)} for n in sizes])
+
+
+def test_a_run_that_starts_again_keeps_its_random_draws():
+    m = OnnxBuilder()
+    scaled = m.Mul(m.RandomUniform(shape=[2], seed=1.0), 2.0)
+    session = ferrule.load(m.finish(scaled, m.NonZero(m.Greater(scaled, 1.4))))
+    counts = set()
+    for _ in range(40):
+        draws, found = session.run({}).values()
+        assert found[0].tolist() == np.flatnonzero(draws > 1.4).tolist()
+        counts.add(found.size)
+    assert len(counts) > 1
+
+
+def test_a_convolution_over_no_channels_gives_its_bias():
+    m = OnnxBuilder()
+    model = m.finish(m.Conv(m.input("x", [1, 0, 1, 1]), random_floats(2, 0, 1, 1), [3.0, 4.0]))
+    assert ferrule.load(model).run(random_floats(1, 0, 1, 1))["Conv0"].ravel().tolist() == [3, 4]
+
+
 def test_a_count_that_depends_on_the_data():
     m = OnnxBuilder()
     x = m.input("x", [12])
@@ -80,6 +116,64 @@ def test_a_branch_on_computed_data():
     model = branching(lambda m, x: m.Greater(m.ReduceSum(x), 0.0))
     runs = [{"x": np.full(n, sign, np.float32)} for n, sign in [(3, 1), (3, -1), (4, 1), (3, 1), (5, -1), (3, -1)]]
     assert check_runs(model, runs) == 2
+
+
+@pytest.mark.parametrize(
+    "runs", [[(3, 1), (1, -1), (1, 1), (3, -1)], [(3, -1), (1, 1), (1, -1)], [(1, 1), (3, -1), (1, -1), (1, 1)]]
+)
+def test_traces_with_different_barriers_do_not_swap_their_results(runs):
+    """The shape computed in floats is a barrier where n is a symbol, and a constant where n is 1."""
+
+    def condition(m, x):
+        shape = m.Cast(m.Floor(m.Cast(m.Shape(x), to=TensorProto.FLOAT)), to=TensorProto.INT64)
+        return m.Greater(m.ReduceSum(m.Reshape(x, shape)), 0.0)
+
+    check_runs(branching(condition), [{"x": np.full(n, sign, np.float32)} for n, sign in runs])
+
+
+def test_an_empty_result_beside_a_full_one_reaches_no_backend():
+    def function(x):
+        results = [(x.dtype, x.shape), (x.dtype, [x.shape[0] - 3])]
+        return [ops.reduce("sum", part) for part in ops.host(lambda a: [a, a[3:]], [x], results)]
+
+    runner = reference_runner(function, 1)
+    for n in (4, 5, 3):
+        inputs = [np.ones(n, np.float32)]
+        assert [total.item() for total in runner.run(inputs)] == [n, n - 3]
+        assert all(value.size for graph in runner.graphs(inputs) for value in graph.inputs)
+        assert [record.backend for record in runner.placement()].count("reference") == (1 if n == 3 else n - 3)
+
+
+def test_an_inner_output_claims_no_size_that_only_the_first_run_had():
+    m = OnnxBuilder()
+    session = ferrule.load(m.finish(m.Exp(inner := m.Neg(m.input("x", ["n"])))), outputs=[inner])
+    session.run(random_floats(1))
+    assert (session.outputs[0].dtype, session.outputs[0].shape) == (np.float32, (None,))
+
+
+def test_a_long_transform_does_not_reuse_the_matrix_of_a_short_one():
+    m = OnnxBuilder()
+    model = m.finish(m.DFT(m.input("x", [1, "n", 1])), opset=17)
+    signals = [{"x": random_floats(1, n, 1)} for n in (8, 16, 4096)]
+    assert check_runs(model, signals, config={"limits": {"tensor_bytes": 2**20}}) == 2
+
+
+def test_the_size_limit_holds_for_a_later_range_that_no_backend_reads():
+    runner = reference_runner(lambda count: [ops.arange(count.item())], 1)
+    assert runner.run([np.array(3)])[0].tolist() == [0, 1, 2]
+    with pytest.raises(ferrule.ModelError, match="tensor_bytes"):
+        runner.run([np.array(2**61)])
+
+
+def test_the_bound_on_pads_holds_for_sizes_after_the_first():
+    def function(x, pad):
+        weights = ops.tensor(np.ones((1, 1, 1), np.float32))
+        return [ops.conv(x, weights, strides=[2**24], pads=[(pad.item(), 0)])]
+
+    runner, x = reference_runner(function, 2), np.ones((1, 2, 1), np.float32)
+    assert runner.run([x, np.array(2)])[0].tolist() == [[[0]]]
+    with pytest.raises(ferrule.ModelError, match="past the most"):
+        runner.run([x, np.array(2**24 + 1)])
 
 
 def test_a_branch_on_an_input_joins_the_key_by_value():

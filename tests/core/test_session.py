@@ -154,6 +154,24 @@ def test_inner_tensors_as_outputs(model):
         ferrule.load(model, outputs=["MatMul9"])
 
 
+def test_placement_refuses_a_bare_shape(session):
+    with pytest.raises(ferrule.InputError, match="maps input names to shapes"):
+        session.placement((3, 4))
+
+
+def test_a_file_whose_name_starts_with_a_tilde(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~draft.onnx").write_bytes(model)
+    assert_right(pickle.loads(pickle.dumps(ferrule.load("~draft.onnx"))).run(X))
+
+
+def test_a_pickle_follows_a_link_as_the_load_did(model, tmp_path):
+    (tmp_path / "real/inner").mkdir(parents=True)
+    (tmp_path / "real/model.onnx").write_bytes(model)
+    (tmp_path / "link").symlink_to(tmp_path / "real/inner")
+    assert_right(pickle.loads(pickle.dumps(ferrule.load(tmp_path / "link/../model.onnx"))).run(X))
+
+
 def test_placement_needs_shapes_or_a_run(session):
     with pytest.raises(ferrule.InputError, match="free dimensions"):
         session.placement()

@@ -145,7 +145,9 @@ class Builder:
             raise ModelError("the graph has more nodes than the limit. Raise `nodes` under [limits] in the settings")
         outputs = tuple(Value(dtype, shape) for dtype, shape in results)
         self.append(Node(kind, tuple(inputs), outputs, attrs, self.name))
-        return outputs
+        if len(outputs) == 1:
+            return outputs
+        return tuple(self._empty(value.dtype, value.shape) if 0 in value.shape else value for value in outputs)
 
     def _empty(self, dtype: np.dtype, shape: Shape) -> Value:
         return self.constant(np.empty(tuple(map(int, shape)), dtype))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.graph.dtypes import BOOL, INT32, INT64
+from ferrule.graph.dtypes import BOOL, INT32, INT64, bounds
 from ferrule.graph.ir import Attrs
 from ferrule.graph.symbolic import Sym
 from ferrule.kinds import KINDS
@@ -45,10 +45,17 @@ def fold_symbols(kind: str, inputs: Sequence[np.ndarray], attrs: Attrs, dtype: n
         return None
     if kind == "reduce":
         (x,) = inputs
-        return object_array([functools.reduce(function, x.flat)], (1,)) if x.ndim == 1 else None
+        return _as_dtype([functools.reduce(function, x.flat)], (1,), dtype) if x.ndim == 1 else None
     operands = np.broadcast_arrays(*inputs)
-    results = map(function, *(operand.flat for operand in operands))
-    return object_array(list(map(bool, results) if dtype == BOOL else results), operands[0].shape)
+    return _as_dtype([*map(function, *(operand.flat for operand in operands))], operands[0].shape, dtype)
+
+
+def _as_dtype(items: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
+    """None if an integer would wrap around, which symbols cannot."""
+    if dtype == BOOL:
+        return object_array([*map(bool, items)], shape)
+    low, high = bounds(dtype)
+    return object_array(items, shape) if all(low <= item <= high for item in items) else None
 
 
 def object_array(items: Sequence[Any], shape: tuple[int, ...]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -27,8 +28,10 @@ def _geometry(x: Shape, window: Shape, attrs: Attrs) -> Iterator[tuple[Any, Any,
     ranks = {len(x) - 2, len(window), len(strides), len(dilations), len(pads)}
     check(len(ranks) == 1 and len(window) >= 2, "window {} and its attributes do not fit shape {}", window, x)
     check(all(n >= 1 for n in (*window, *strides, *dilations)), "windows, strides and dilations must be positive")
-    reaches = (*strides, *dilations, *(abs(hint(n)) for pair in pads for n in pair))
-    check(max(reaches) <= _LONGEST_REACH, "a stride, dilation or pad of {} is past the most, 2**24", max(reaches))
+    for reach in (*strides, *dilations, *(n for pair in pads for n in pair)):
+        check(
+            -_LONGEST_REACH <= reach <= _LONGEST_REACH, "a stride, dilation or pad of {} is past the most, 2**24", reach
+        )
     return zip(x[1:-1], map(span, window, dilations), strides, map(sum, pads))
 
 
@@ -54,8 +57,8 @@ def _padded(x: np.ndarray, pads: Sequence[tuple[int, int]], value: Any = 0) -> n
 
 def _mix_channels(x: np.ndarray, w: np.ndarray, groups: int) -> np.ndarray:
     """`x[..., C]` times one tap's weights `[C/groups, O]`."""
-    rows = x.reshape(-1, groups, len(w)).transpose(1, 0, 2)
-    grouped = w.reshape(len(w), groups, -1).transpose(1, 0, 2)
+    rows = x.reshape(math.prod(x.shape[:-1]), groups, len(w)).transpose(1, 0, 2)
+    grouped = w.reshape(len(w), groups, w.shape[-1] // groups).transpose(1, 0, 2)
     mixed = rows * grouped if len(w) == 1 else rows @ grouped
     return mixed.transpose(1, 0, 2).reshape(*x.shape[:-1], -1)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.graph.symbolic import hint
 from ferrule.kinds.base import check_sizes
 from ferrule.ops.host import host
 from ferrule.ops.layers import matmul
@@ -25,7 +24,7 @@ def dft(x: Tensor, length: Any, *, inverse: bool = False, onesided: bool = False
     taken = half if onesided and inverse else length
     given = (length, 1) if onesided and inverse else (half if onesided else length, 2)
     x = pad(x, [*[(0, 0)] * len(batch), (0, taken - samples), (0, 0)])
-    if hint(length) > _LONGEST_PRODUCT:
+    if length > _LONGEST_PRODUCT:
         points = int(length)
         return host(lambda signal: [_transform(signal, points, inverse, onesided)], [x], [(x.dtype, (*batch, *given))])[
             0

@@ -30,7 +30,7 @@ _NOT_MODELS = {
 def locate(source: str | os.PathLike[str]) -> Path:
     """The absolute path of a model, which is downloaded first if it is on Hugging Face."""
     if not (isinstance(source, str) and source.startswith(_HUB)):
-        return Path(source).expanduser().absolute()
+        return Path(os.path.expanduser(os.fsdecode(source))).absolute()
     parts = source.removeprefix(_HUB).split("/", 2)
     if len(parts) < 3 or not all(parts):
         raise ModelError(f"{source!r} does not name a file. Write it as hf://owner/repo/path")

@@ -87,6 +87,7 @@ class Plan:
 
     def __init__(self, trace: Trace, stage: Stage, numbers: Numbers, devices: Devices) -> None:
         sizes = trace.sizes(numbers)
+        self.derived = trace.derive(stage, sizes)  # first, so that its failure leaves no program open
         self.parts = stage.parts
         refusals: dict[tuple[str, int], Refusal] = {}
         while True:
@@ -99,7 +100,6 @@ class Plan:
                 graph = Template(stage.graph).at(trace.sizes(numbers + trace.hints[len(numbers) :]))
                 self.parts = Partitioner(graph, sizes, devices, refusals).parts()
                 devices.warn_of_fallback([record for part in self.parts for record in part.records])
-        self.derived = trace.derive(stage, sizes)
         #: Values whose arrays are new in each run, and so can be handed to the caller.
         self.fresh = {i for step in self.steps if isinstance(step, _ProgramStep) for i in step.output_ids}
 

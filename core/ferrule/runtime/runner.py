@@ -21,7 +21,7 @@ from ferrule.runtime.devices import Devices
 from ferrule.runtime.partition import Partitioner
 from ferrule.runtime.plan import Plan
 from ferrule.runtime.trace import Arrays, Numbers, Trace, arrays_of
-from ferrule.runtime.tracer import Results, Tracer
+from ferrule.runtime.tracer import Pattern, Results, Tracer, pattern_of
 
 Declared = Sequence[int | str | None]
 
@@ -82,7 +82,7 @@ class Runner:
                 barrier = trace.stages[index].barrier
                 if barrier is None:
                     self._latest = trace, plans
-                    return _owned(trace.outputs, arrays, plan.fresh)
+                    return _owned(trace.outputs, arrays, plan.fresh, out)
                 if index < len(known):  # keep to what an earlier attempt found, so that attempts come to an end
                     arrays.update((value.id, array) for value, array in zip(barrier.values, known[index]))
                 else:
@@ -91,7 +91,7 @@ class Runner:
                 if admitted is None:
                     break
                 numbers = admitted
-            route = self._routes[self._key(inputs)] = self._find_route(inputs, known)
+            route = self._routes[self._key(inputs)] = self._find_route(inputs, known, trace.pattern)
 
     def prepare(self, inputs: Sequence[Any]) -> tuple[Trace, list[Plan]]:
         """Compile as much as can be compiled before a run."""
@@ -130,22 +130,28 @@ class Runner:
         if route is None:
             if len(self._routes) >= _MOST_ROUTES:
                 self._routes.clear()
-            route = self._find_route(inputs, [])
+            route = self._find_route(inputs, [], None)
             self._routes[self._key(inputs)] = route
         return route
 
-    def _find_route(self, inputs: Sequence[Any], known: Sequence[Results]) -> _Route:
+    def _find_route(self, inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern | None) -> _Route:
+        """`known` comes from a trace with `pattern`. Other patterns fold other values, so their barriers differ."""
         for trace in reversed(self._traces):
-            if route := _follow(trace, inputs, known):
+            if pattern in (None, trace.pattern) and (route := _follow(trace, inputs, known, [])):
                 self._traces.remove(trace)
                 self._traces.append(trace)
                 return route
-        route = _follow(self._trace(inputs, known), inputs, known)
-        if route is None:
-            raise ModelError("The model's shapes or branches differ from one evaluation of these inputs to the next")
-        return route
+        if pattern is None:
+            pattern = pattern_of(inputs, [self._free(index, array) for index, array in enumerate(inputs)])
+        while True:
+            early: list[Results] = []
+            if route := _follow(self._trace(inputs, known, pattern), inputs, known, early):
+                return route
+            if len(early) <= len(known):
+                raise ModelError("The model's shapes or branches differ from one evaluation of its inputs to the next")
+            known = early  # the optimised graph rounds unlike the tracer, and has the last word
 
-    def _trace(self, inputs: Sequence[Any], known: Sequence[Results]) -> Trace:
+    def _trace(self, inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern) -> Trace:
         bodies: list[Runner] = []
         devices = self._devices
         with ExitStack() as on_failure:
@@ -157,12 +163,13 @@ class Runner:
                 return lambda *arrays: runner.run([for_kernels(np.asarray(array)) for array in arrays])
 
             with Tracer(devices.settings.limits, known, subprogram) as tracer:
-                tensors = [Tensor(tracer.add_input(array, self._free(i, array))) for i, array in enumerate(inputs)]
+                tensors = [*map(Tensor, map(tracer.add_input, inputs, pattern))]
                 outputs = [tensor.value for tensor in self._function(*tensors)]
+            tracer.drop_needless_barriers()
             observed = [value for barrier in tracer.barriers for value in barrier.values]
             graph = optimise(Graph(tracer.nodes, tracer.inputs, [*observed, *outputs]))
             self._constants.share(graph)
-            trace = Trace(tracer, graph)
+            trace = Trace(tracer, graph, pattern)
             for stage in trace.stages[trace.early_stages :]:
                 stage.parts = Partitioner(stage.graph, trace.sizes(trace.hints), devices, {}).parts()
             devices.warn_of_fallback([r for stage in trace.stages for part in stage.parts for r in part.records])
@@ -206,19 +213,22 @@ class Runner:
         return plan
 
 
-def _follow(trace: Trace, inputs: Sequence[Any], known: Sequence[Results]) -> _Route | None:
-    """The route through a trace, if it serves these inputs and what a run has found out about them."""
+def _follow(trace: Trace, inputs: Sequence[Any], known: Sequence[Results], early: list[Results]) -> _Route | None:
+    """The route through a trace, if it serves these inputs and what a run has found out about them.
+
+    What its early stages compute is added to `early`, even if it does not.
+    """
     numbers = trace.admit_inputs(inputs)
     if numbers is None:
         return None
-    route = _Route(trace, numbers, {trace.input_ids[i]: on_host(inputs[i]).copy() for i in trace.key_inputs}, [])
+    route = _Route(trace, numbers, {trace.input_ids[i]: on_host(inputs[i]).copy() for i in trace.key_inputs}, early)
     for index, stage in enumerate(trace.stages[: max(trace.early_stages, len(known))]):
         if stage.barrier is None:
             return None
         if index < trace.early_stages:
             trace.compute_early(index, numbers, route.arrays)
-            route.known.append(arrays_of(stage.barrier.values, route.arrays))
-        numbers = trace.admit_results(index, numbers, (route.known if index < trace.early_stages else known)[index])
+            early.append(arrays_of(stage.barrier.values, route.arrays))
+        numbers = trace.admit_results(index, numbers, (early if index < trace.early_stages else known)[index])
         if numbers is None:
             return None
         if index < trace.early_stages:
@@ -226,12 +236,13 @@ def _follow(trace: Trace, inputs: Sequence[Any], known: Sequence[Results]) -> _R
     return route
 
 
-def _owned(outputs: Sequence[Value], arrays: Arrays, fresh: set[int]) -> list[Any]:
+def _owned(outputs: Sequence[Value], arrays: Arrays, fresh: set[int], out: Mapping[int, Any] | None) -> list[Any]:
     """An output may be an input, a constant, or another output: the caller gets a copy of those."""
-    results, handed_out = [], set()
-    for value in outputs:
-        if value.id in fresh and value.id not in handed_out:
-            handed_out.add(value.id)
+    # The position that gets each array itself. One that `out` gave must come back where it was given.
+    owners = {outputs[position].id: position for position in out} if out else {}
+    results = []
+    for position, value in enumerate(outputs):
+        if value.id in fresh and owners.setdefault(value.id, position) == position:
             results.append(arrays[value.id])
         else:
             results.append(on_host(arrays_of([value], arrays)[0]).copy())

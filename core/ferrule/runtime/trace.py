@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ferrule.graph.builder import evaluate
+from ferrule.graph.builder import check_tensor_bytes, evaluate
 from ferrule.graph.ir import Graph, Node, Value, needed_nodes
 from ferrule.graph.symbolic import Sizes, Sym, is_symbolic
 from ferrule.runtime.arrays import for_kernels
 from ferrule.runtime.partition import Part
 from ferrule.runtime.template import Template
-from ferrule.runtime.tracer import Barrier, Results, Tracer, read
+from ferrule.runtime.tracer import Barrier, Pattern, Results, Tracer, read
 
 #: The values of a trace's symbols, as far as a run knows them.
 Numbers = tuple[int, ...]
@@ -33,8 +33,10 @@ class Stage:
 
 
 class Trace:
-    def __init__(self, tracer: Tracer, graph: Graph) -> None:
+    def __init__(self, tracer: Tracer, graph: Graph, pattern: Pattern) -> None:
         """`graph.outputs` are the values of each barrier, followed by the model's outputs."""
+        self.pattern = pattern
+        self.max_tensor_bytes = tracer.max_tensor_bytes
         self.symbols = tracer.atoms
         self.derived = tracer.derived
         self.inputs = tracer.inputs
@@ -109,6 +111,8 @@ class Trace:
         return numbers + found if self.sizes(numbers + found).passes(index + 1) else None
 
     def derive(self, stage: Stage, sizes: Sizes) -> Arrays:
+        for value in stage.derived:
+            check_tensor_bytes(value.dtype, sizes.of(value.shape), self.max_tensor_bytes)
         return {value.id: self.derived[value].compute(value, sizes) for value in stage.derived}
 
     def compute_early(self, index: int, numbers: Numbers, arrays: Arrays) -> None:

@@ -15,8 +15,10 @@ from ferrule.graph.symbolic import Sizes, Symbols
 from ferrule.runtime.arrays import on_host
 from ferrule.settings import Limits
 
-Reading = Literal["exactly", "contents", "shapes"]
+Reading = Literal["exactly", "contents", "shapes", "nothing"]
 Results = Sequence[np.ndarray]
+#: For each axis of each input: its size if a trace takes that as given, else the name of its symbol.
+Pattern = tuple[tuple[int | str, ...], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +34,29 @@ class Barrier:
 
 
 def read(reading: Reading, arrays: Results) -> tuple[Any, tuple[int, ...]]:
+    if reading == "nothing":
+        return None, ()
     if reading == "shapes":
         return [(array.dtype, array.ndim) for array in arrays], tuple(n for array in arrays for n in array.shape)
     (array,) = arrays
     if reading == "contents":
         return None, tuple(map(int, array.flat))
     return array.tolist() if array.dtype.hasobject else array.tobytes(), ()
+
+
+def pattern_of(arrays: Sequence[Any], declared: Sequence[Sequence[int | str | None]]) -> Pattern:
+    """Sizes 0 and 1 stay numbers: they change what broadcasts and which transposes move data."""
+    names: dict[Any, str] = {}
+
+    def entry(array: Any, size: int, name: int | str | None) -> int | str:
+        if isinstance(name, int) or size == 1 or 0 in array.shape:
+            return size
+        return names.setdefault(object() if name is None else (name, size), str(len(names)))
+
+    return tuple(
+        tuple(entry(array, size, name) for size, name in zip(array.shape, axes))
+        for array, axes in zip(arrays, declared)
+    )
 
 
 class Tracer(Builder):
@@ -57,32 +76,37 @@ class Tracer(Builder):
         self.barriers: list[Barrier] = []
         self._known = known
         self._arrays: dict[Value, Any] = {}
-        self._named_sizes: dict[tuple[str, int], Any] = {}
+        self._named_sizes: dict[str, Any] = {}
         self._observed: dict[tuple[Value, bool], np.ndarray] = {}
 
-    def add_input(self, array: Any, declared: Sequence[int | str | None]) -> Value:
-        """Sizes 0 and 1 stay numbers: they change what broadcasts and which transposes move data."""
-        shape = []
-        for size, name in zip(array.shape, declared):
-            if isinstance(name, int) or size == 1 or 0 in array.shape:
-                shape.append(size)
-            elif name is None:
-                shape.append(self.atoms.fresh(size))
-            else:
-                if (name, size) not in self._named_sizes:
-                    self._named_sizes[name, size] = self.atoms.fresh(size)
-                shape.append(self._named_sizes[name, size])
-        value = Value(array.dtype, tuple(shape))
+    def add_input(self, array: Any, axes: Sequence[int | str]) -> Value:
+        """`axes` is the input's row of a `Pattern`."""
+        for size, name in zip(array.shape, axes):
+            if isinstance(name, str) and name not in self._named_sizes:
+                self._named_sizes[name] = self.atoms.fresh(size)
+        value = Value(array.dtype, tuple(self._named_sizes[n] if isinstance(n, str) else n for n in axes))
         self.check_size(value.dtype, value.shape)
         self.inputs.append(value)
         self._arrays[value] = array
         return self.constant(np.empty(array.shape, array.dtype)) if 0 in array.shape else value
 
+    def emit(self, kind: str, inputs: Sequence[Value], attrs: Attrs) -> tuple[Value, ...]:
+        outputs = super().emit(kind, inputs, attrs)
+        if attrs.get("varies"):  # a run that starts again keeps what barriers found, and must keep these draws too
+            self._arrays.update(zip(outputs, self._known_results() or ()))
+            self._add_barrier(outputs, "nothing", [])
+        return outputs
+
+    def drop_needless_barriers(self) -> None:
+        """No run starts again after the last barrier that reads something."""
+        while self.barriers and self.barriers[-1].reading == "nothing":
+            self.barriers.pop()
+
     def observe_computed(self, value: Value, exactly: bool) -> np.ndarray:
         if (value, exactly) not in self._observed:
             shape = tuple(map(int, value.shape))
             (array,) = self._known_results() or self._compute([value])
-            self._arrays[value] = array
+            array = self._arrays[value] = array.copy()  # it may be the caller's, and become a constant
             symbols = self._add_barrier([value], "exactly" if exactly else "contents", [array])
             self._observed[value, exactly] = array if exactly else object_array(symbols, shape)
         return self._observed[value, exactly]
