@@ -110,7 +110,7 @@ class Session:
     ) -> None:
         settings = load_settings(config, **arguments)
         model = self._model = read_model(source, settings.limits, signature)
-        self._recipe = (_lasting(source), *map(_own_copy, (arguments, outputs, signature, config)))
+        self._recipe: tuple[Any, ...] = (_lasting(source), *map(_own_copy, (arguments, outputs, signature, config)))
         self.inputs = list(model.inputs)
         self.outputs = _chosen_outputs(model, outputs)
         self._output_names = [info.name for info in self.outputs]

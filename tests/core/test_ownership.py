@@ -8,8 +8,8 @@ from onnx import TensorProto, helper, load_from_string
 
 import ferrule
 from ferrule import ops
-from tests.core.support import reference_runner
-from tests.onnx_builder import OnnxBuilder, random_floats
+from tests.core.support import ChoosyDevice, label, reference_runner, use_device
+from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
 
 
 def test_an_output_is_not_the_array_that_out_gave_for_its_twin():
@@ -59,3 +59,39 @@ def test_a_pickle_has_the_arguments_as_they_were_at_load():
     again = pickle.loads(pickle.dumps(session))
     assert list(again.run(random_floats(3))) == [inner]
     assert {record.backend for record in again.placement()} == {"reference"}
+
+
+class Remote:
+    """An array on `RemoteDevice`."""
+
+    def __init__(self, contents):
+        self.contents = contents
+
+
+class RemoteDevice(ChoosyDevice):
+    def describe(self, array, declared):
+        return (array.contents.dtype, array.contents.shape) if isinstance(array, Remote) else None
+
+    def download(self, source, target):
+        target[...] = source.contents
+
+    def upload(self, source, target):
+        target.contents[...] = source
+
+    def compile(self, graph):
+        program = super().compile(graph)
+        run = program.run
+        program.run = lambda *sides: run(*([getattr(item, "contents", item) for item in side] for side in sides))
+        return program
+
+
+@pytest.mark.filterwarnings("ignore::ferrule.FallbackWarning")
+@pytest.mark.parametrize("second", [lambda m, x, y: m.Identity(x), lambda m, x, y: m.Add(m.Tanh(y), x)])
+def test_a_device_array_that_is_input_and_output_is_read_before_it_is_written(monkeypatch, second):
+    use_device(monkeypatch, RemoteDevice(lambda node: label(node) == "neg"))
+    m = OnnxBuilder()
+    y = m.Neg(x := m.input("x", [3]))
+    model, given = m.finish(y, second(m, x, y)), random_floats(3)
+    state = Remote(given.copy())
+    results = ferrule.load(model).run(state, out={y: state})
+    assert_same({**results, y: state.contents}, oracle(model)({"x": given}))

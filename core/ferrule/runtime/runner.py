@@ -15,7 +15,7 @@ from ferrule.graph.ir import Graph, Value
 from ferrule.ops import Tensor
 from ferrule.passes import optimise
 from ferrule.records import Placement, StepTime
-from ferrule.runtime.arrays import for_kernels, on_host
+from ferrule.runtime.arrays import OnDevice, for_kernels, on_host
 from ferrule.runtime.constants import SharedConstants
 from ferrule.runtime.devices import Devices
 from ferrule.runtime.partition import Partitioner
@@ -77,9 +77,13 @@ class Runner:
                 plan = self._plan(trace, index, numbers)
                 plans.append(plan)
                 arrays.update(plan.derived)
-                for step in plan.steps:
-                    step.run(arrays) if out is None and times is None else step.run_fully(arrays, targets, times)
                 barrier = trace.stages[index].barrier
+                for step in plan.steps:
+                    if out is None and times is None:
+                        step.run(arrays)
+                    else:
+                        is_last = barrier is None and step is plan.steps[-1] and not trace.returns_an_input
+                        step.run_fully(arrays, targets if is_last else _sparing(inputs, targets), times)
                 if barrier is None:
                     self._latest = trace, plans
                     return _owned(trace.outputs, arrays, plan.fresh, out)
@@ -234,6 +238,13 @@ def _follow(trace: Trace, inputs: Sequence[Any], known: Sequence[Results], early
         if index < trace.early_stages:
             route.numbers = numbers
     return route
+
+
+def _sparing(inputs: Sequence[Any], targets: Mapping[int, Any]) -> Mapping[int, Any]:
+    """The targets to write while the inputs are still needed. Only a device can tell whether its objects overlap."""
+    if OnDevice not in map(type, inputs):
+        return targets
+    return {value_id: target for value_id, target in targets.items() if type(target) is not OnDevice}
 
 
 def _owned(outputs: Sequence[Value], arrays: Arrays, fresh: set[int], out: Mapping[int, Any] | None) -> list[Any]:

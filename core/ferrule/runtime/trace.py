@@ -51,6 +51,7 @@ class Trace:
             done = set(nodes)
             remaining = [node for node in remaining if node not in done]
         self.outputs = list(rest)
+        self.returns_an_input = not set(self.inputs).isdisjoint(self.outputs)
         self._add_stage(graph, remaining, self.outputs, None)
         self.early_stages, self.key_inputs = self._find_early_stages()
 

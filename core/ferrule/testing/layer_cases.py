@@ -179,7 +179,7 @@ for reverse, (steps, batch, hidden) in [(False, (4, 2, 17)), (True, (3, 1, 4))]:
     for cell, gates, attrs in [
         ("lstm", 4, {}),
         ("gru", 3, {}),
-        ("gru", 3, {"linear_before_reset": True}),
+        ("gru", 3, dict[str, Any](linear_before_reset=True)),
         ("tanh", 1, {}),
     ]:
         case(
