@@ -25,6 +25,11 @@ def _power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.where(b < 0, np.where(np.abs(a) == 1, np.power(a, b & 1), 0), np.power(a, np.maximum(b, 0)))
 
 
+def _shift(bits: np.ndarray) -> np.ndarray:
+    """On a 32-bit machine, numpy looks only at the low half of a 64-bit shift."""
+    return np.where((bits < 0) | (bits > 64), bits.dtype.type(64), bits)
+
+
 def _erf(x: np.ndarray) -> np.ndarray:
     return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
 
@@ -75,8 +80,8 @@ SCALAR_OPS: dict[str, ScalarOp] = {
     "or": ScalarOp(2, "ib", np.bitwise_or),
     "xor": ScalarOp(2, "ib", np.bitwise_xor),
     "not": ScalarOp(1, "ib", np.invert),
-    "shl": ScalarOp(2, "i", np.left_shift),
-    "shr": ScalarOp(2, "i", np.right_shift),
+    "shl": ScalarOp(2, "i", lambda a, b: np.left_shift(a, _shift(b))),
+    "shr": ScalarOp(2, "i", lambda a, b: np.right_shift(a, _shift(b))),
     "where": ScalarOp(3, "*", np.where),
     "cast": ScalarOp(1, "*", _cast),
     "bitcast": ScalarOp(1, "fib", lambda x, dtype: x.view(dtype)),
