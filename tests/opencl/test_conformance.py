@@ -38,7 +38,7 @@ def run_pytest(arguments, **variables):
 def test_the_suite_passes():
     with opened():
         pass
-    run_pytest(SUITE, POCL_WORK_GROUP_SPECIALIZATION="0")
+    run_pytest(SUITE)
 
 
 @pytest.mark.parametrize("limits", [{"OCLGRIND_COMPUTE_UNITS": "8"}, SMALL_DEVICE], ids=["desktop", "small"])
