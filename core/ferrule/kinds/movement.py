@@ -74,6 +74,8 @@ class Pad(Kind):
         check(mode in ("constant", "reflect", "symmetric", "edge", "wrap"), "{!r} is not a way to pad", mode)
         check(len(pads) == len(x.shape), "{} pairs of pads do not fit shape {}", len(pads), x.shape)
         check_sizes(all(before >= 0 and after >= 0 for before, after in pads), "pads {} are negative", pads)
+        has_source = mode == "constant" or all(size != 0 or sum(pair) == 0 for size, pair in zip(x.shape, pads))
+        check_sizes(has_source, "an empty axis of shape {} has nothing to repeat", x.shape)
         return [(x.dtype, tuple(size + before + after for size, (before, after) in zip(x.shape, pads)))]
 
     def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:

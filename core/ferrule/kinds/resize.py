@@ -105,6 +105,7 @@ class Resize(Kind):
         check(np.isfinite(attrs["roi"]).all(), "the region {} is not finite", attrs["roi"])
         ranks = {len(x.shape), len(shape), len(attrs["scales"]), len(attrs["roi"])}
         check_sizes(len(ranks) == 1 and all(size >= 0 for size in shape), "cannot resize {} to {}", x.shape, shape)
+        check_sizes(0 in shape or 0 not in x.shape, "cannot resize the empty shape {} to {}", x.shape, shape)
         return [(x.dtype, shape)]
 
     def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:

@@ -23,6 +23,7 @@ def full(shape: Sequence[Any], value: Any, dtype: Any = None) -> Tensor:
 
 def derived(dtype: Any, shape: Sequence[Any], function: Any, *arguments: Any) -> Tensor:
     """The tensor that numpy code computes from sizes, which may be symbols, alone or in tuples."""
+    check_sizes(all(size >= 0 for size in shape), "shape {} has a negative size", shape)
     return Tensor(current().derive(np.dtype(dtype), tuple(map(dim, shape)), function, *arguments))
 
 

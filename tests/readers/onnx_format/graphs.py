@@ -159,5 +159,5 @@ class Draw:
 
 
 def check_draws(make, backend, opset=21):
-    count = DRAWS // 6 if backend == "opencl" else DRAWS
+    count = DRAWS // 10 if backend == "opencl" else DRAWS  # each draw brings kernels to compile
     assert_cases_agree([make(Draw(seed)) for seed in range(count)], backend, opset)

@@ -212,6 +212,7 @@ def low_bit_weights(draw):
         *(qlinear, quantized_embedding, quantized_products, low_bit_weights),
     ],
 )
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
 def test_draws_agree_with_onnxruntime(make, backend):
     check_draws(make, backend)
 

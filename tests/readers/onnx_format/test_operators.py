@@ -185,6 +185,13 @@ def test_a_tree_with_a_cycle_is_refused():
         load(model([tree([0, 2])], {"x": counting(1, 2)}, ["label"]))
 
 
+def test_a_huge_skip_count_is_refused():
+    grams = {"ngram_counts": [0, 0], "ngram_indexes": [0], "pool_int64s": [1, 2], "min_gram_length": 2}
+    made = node("TfIdfVectorizer", ["x"], ["y"], mode="TF", max_gram_length=2, max_skip_count=2**40, **grams)
+    with pytest.raises(ModelError, match="max_skip_count"):
+        load(model([made], {"x": np.array([1, 2, 3])}, ["y"]))
+
+
 def test_a_pattern_that_backtracks_still_ends():
     feeds = {"x": np.array(["a" * 200 + "!", "aaa"], object)}
     built = model([node("RegexFullMatch", ["x"], ["y"], pattern="(a+)+")], feeds, ["y"])
@@ -198,6 +205,14 @@ def test_an_index_out_of_range_is_an_input_error(operator, backend):
     session = load(model([node(operator, inputs, ["y"], axis=1)], feeds, ["y"], {"new": counting(2, 2)}), backend)
     with pytest.raises(InputError, match="out of range"):
         session.run(feeds)
+
+
+@pytest.mark.parametrize(
+    "made", [node("Pad", ["x", "pads"], ["y"], mode="edge"), node("Resize", ["x", "", "", "sizes"], ["y"])]
+)
+def test_an_empty_axis_has_nothing_to_repeat(made):
+    with pytest.raises(ModelError, match="empty"):
+        load(model([made], {"x": counting(0)}, ["y"], {"pads": [1, 1], "sizes": [3]}))
 
 
 def test_an_option_that_is_lacking_is_named():

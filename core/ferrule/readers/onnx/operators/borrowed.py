@@ -117,6 +117,9 @@ def evaluated(*inputs: Item, node: Node, **attributes: Any) -> tuple[Tensor, ...
 
     proto = _proto(node, attributes)
     _check_trees(attributes)
+    for count in ("max_gram_length", "max_skip_count"):  # TfIdfVectorizer loops over each, whatever its input
+        problem = "its {} is past the limit. Raise `loop_trips` under [limits] in the settings"
+        ops.check(attributes.get(count, 0) <= ops.limits().loop_trips, problem, count)
     try:
         evaluator = ReferenceEvaluator(proto, opsets={proto.domain: node.opset})
     except (RuntimeError, AssertionError) as error:

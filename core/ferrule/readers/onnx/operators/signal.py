@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ferrule import ops
+from ferrule.graph.dtypes import INT64
 from ferrule.ops import Tensor, spectral
 from ferrule.readers.onnx.dtypes import dtype_of
 from ferrule.readers.onnx.structure import Node
@@ -44,12 +43,13 @@ def stft(
 
 def _window(size: Tensor, periodic: int, output_datatype: int, *weights: float) -> Tensor:
     """A sum of cosines."""
+    (length,), factors = size.ints(), [*map(float, weights)]
 
     def compute(count: int) -> np.ndarray:
         angles = 2 * np.pi * np.arange(count) / max(count if periodic else count - 1, 1)
-        return np.cos(np.outer(angles, range(len(weights)))) @ weights
+        return np.cos(np.outer(angles, range(len(factors)))) @ factors
 
-    return ops.derived(dtype_of(output_datatype), [size.item()], compute, size.item())
+    return ops.derived(dtype_of(output_datatype), [length], compute, length)
 
 
 operator("HannWindow")(
@@ -87,6 +87,6 @@ def _mel_filters(bands: int, length: int, rate: int, low: float, high: float) ->
 def mel_weight_matrix(
     bands: Tensor, length: Tensor, rate: Tensor, low: Tensor, high: Tensor, *, output_datatype: int = 1
 ) -> Tensor:
-    given: list[Any] = [x.item() for x in (bands, length, rate, low, high)]
+    given = [x.astype(INT64).item() for x in (bands, length, rate)] + [low.item(), high.item()]
     ops.check(given[2] > 0, "a sample rate of {} is not positive", given[2])
     return ops.derived(dtype_of(output_datatype), [given[1] // 2 + 1, given[0]], _mel_filters, *given)

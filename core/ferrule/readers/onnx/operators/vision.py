@@ -45,7 +45,7 @@ def _base_grid(sizes: Sequence[int], align_corners: int) -> np.ndarray:
 @operator("AffineGrid")
 def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
     batch, _, *sizes = size.ints()
-    base = ops.derived(theta.dtype, [math.prod(sizes), len(sizes) + 1], _base_grid, tuple(sizes), align_corners)
+    base = ops.derived(theta.dtype, [math.prod(sizes), len(sizes) + 1], _base_grid, tuple(sizes), bool(align_corners))
     return ops.matmul(base, theta.transpose([0, 2, 1])).reshape([batch, *sizes, len(sizes)])
 
 
