@@ -100,6 +100,13 @@ detector = {"maxDetections": 5, "maxClassesPerDetection": 1, "nmsScoreThreshold"
 detector |= {"numClasses": 3, "centerSizeEncoding": [10, 8, 5, 4]}
 tensors = [x(1, 30, 4), Fed(random.random((1, 30, 4), F32)), corners]
 case("DetectionPostProcess", tensors, 4, DetectionPostProcessParam=detector)
+anchors = {"minSizes": [9], "maxSizes": [20], "aspectRatios": [2, 3], "variances": [0.1, 0.1, 0.2, 0.2], "flip": True}
+case("PriorBox", [packed(1, 4, 3, 2), packed(1, 3, 30, 40)], PriorBox={**anchors, "offset": 0.5, "clip": True})
+priors = Fed(np.stack([corners, np.full_like(corners, 0.2)]).reshape(1, 2, 120, 1), "NC4HW4")
+tensors = [packed(1, 120, 1, 1), packed(1, 90, 1, 1), priors, packed(1, 60, 1, 1), packed(1, 120, 1, 1)]
+detector = {"classCount": 3, "nmsThresholdold": 0.4, "keepTopK": 7, "confidenceThreshold": 0.3}
+case("DetectionOutput", tensors[:3], DetectionOutput=detector)
+case("DetectionOutput", tensors, DetectionOutput=detector)
 case("NonMaxSuppressionV2", [Fed(corners), Fed(random.random(30, F32)), I32(25), F32(0.3), F32(0.2)])
 
 case("MatMul", [x(4, 3), x(5, 4), x(5)], MatMul={"transposeA": True, "transposeB": True})

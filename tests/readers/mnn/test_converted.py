@@ -23,6 +23,7 @@ from tests.readers.mnn.building import (
     normal,
     onnx_file,
     random,
+    single,
 )
 
 
@@ -69,6 +70,26 @@ def test_weight_encodings(flags, external, tmp_path):
 def test_pruned_weights(flags, tmp_path):
     source, feeds = network(tmp_path, lambda *shape: normal(*shape) * (random.random(shape) < 0.1))
     agree_on_file(convert(source, *flags.split(), "--detectSparseSpeedUp"), feeds)
+
+
+SHAPE = [2, 2, 0, 4, 0]  # two axes, of 2 and 4, in 16 bits each
+OLD_ENCODINGS = {
+    "palette": {"type": 1, "buffer": [*SHAPE, 3, 9, -7, 0, 0b00_01_10_00, 0b01_10_10_01], "alpha": [0.5, 2]},
+    "sparse": {"type": 2, "buffer": [*SHAPE, 3, 0, 0, 0, 2, 0b01_11_10_00, 2, 5, -3, 0b01000000], "alpha": [0.5, 2]},
+    "bytes and offsets": {"type": 4, "buffer": [-128, -5, 0, 127, 3, 4, 5, 6], "alpha": [-1, 0.01, -3, 0.02]},
+}
+
+
+@pytest.mark.parametrize("name", OLD_ENCODINGS)
+def test_encodings_of_old_converters(name):
+    packed = {**OLD_ENCODINGS[name], "quantScale": 0 if "offsets" in name else 0.25}
+    layer = {"common": {"inputCount": 4, "outputCount": 2}, "bias": normal(2), "quanParameter": packed}
+    agree(single("Convolution", [Fed(normal(1, 4, 3, 3), "NC4HW4")], Convolution2D=layer))
+
+
+def test_a_static_plan_is_refused(tmp_path):
+    with pytest.raises(ferrule.ModelError, match="saveStaticModel"):
+        ferrule.load(convert(network(tmp_path)[0], "--saveStaticModel"))
 
 
 def test_free_dimensions(tmp_path):
@@ -122,17 +143,17 @@ def agrees_with_source(source, feeds, *flags):
     return session
 
 
-@pytest.mark.parametrize("free", [(), (0, 1)], ids=["written out", "looped"])
+@pytest.mark.parametrize("steps", [5, 257], ids=["written out", "looped"])
 @pytest.mark.parametrize("direction", ["forward", "bidirectional"])
 @pytest.mark.parametrize(("cell", "gates"), [("LSTM", 4), ("GRU", 3)])
-def test_recurrent_layers(cell, gates, direction, free, tmp_path):
-    ways, feeds = 1 + (direction == "bidirectional"), {"x": normal(5, 1, 3)}
-    constants = {"w": normal(ways, gates * 4, 3), "r": normal(ways, gates * 4, 4), "b": normal(ways, gates * 8)}
+def test_recurrent_layers(cell, gates, direction, steps, tmp_path):
+    ways, feeds = 1 + (direction == "bidirectional"), {"x": normal(steps, 1, 3)}
+    constants = {"w": normal(ways, gates * 4, 3), "r": normal(ways, gates * 4, 4) / 2, "b": normal(ways, gates * 8)}
     more = {"linear_before_reset": 1} if cell == "GRU" else {}
     outputs = ["y", "h", "c"][: gates - 1]
     node = make_node(cell, ["x", "w", "r", "b"], outputs, hidden_size=4, direction=direction, **more)
-    session = agrees_with_source(onnx_file(tmp_path, [node], feeds, constants, outputs, free), feeds)
-    assert ("host" in {place.op for place in session.placement()}) == bool(free)
+    session = agrees_with_source(onnx_file(tmp_path, [node], feeds, constants, outputs), feeds)
+    assert ("host" in {place.op for place in session.placement()}) == (steps > 5)
 
 
 def test_attention_is_recognised(tmp_path):

@@ -73,3 +73,10 @@ def test_group_norm(tmp_path):
     x, scale, bias = normal(2, 4, 3, 5), ints(1, 2, 3, -4), ints(0, 1, 5, 2)
     graph = single("GroupNorm", [Fed(x)], GroupNorm={"gamma": scale, "beta": bias, "group": 2, "epsilon": 0.01})
     np.testing.assert_allclose(result_of(graph, tmp_path), normalised(x, 2, scale, bias), atol=1e-5)
+
+
+def test_integer_eltwise_is_a_sum_though_its_function_is_left_out(tmp_path):
+    a, b = (Fed(np.int8(steps).reshape(1, 2, 1, 2), "NC4HW4") for steps in ([10, -20, 30, 100], [4, 8, -12, 100]))
+    scales = {"inputQuan0": [0.5, 1], "inputQuan1": [0.25, 0.25], "outputQuan": [1, 2]}
+    graph = single("EltwiseInt8", [a, b], EltwiseInt8={key: {"tensorScale": scale} for key, scale in scales.items()})
+    assert result_of(graph, tmp_path).ravel().tolist() == [6, -8, 54, 127]

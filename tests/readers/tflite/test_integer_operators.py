@@ -1,4 +1,4 @@
-"""Each operator of the integer models, on the inputs that LiteRT gives it. Whole models hide a zero point off by one."""
+"""Each operator of the integer models, on LiteRT's own inputs to it. Whole models hide a zero point off by one."""
 
 import copy
 import functools

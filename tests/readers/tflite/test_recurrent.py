@@ -118,6 +118,20 @@ def test_integer_lstm(coupled, cell_scale, backend):
     agree(model, runs=2, steps=1, backend=backend)
 
 
+def test_integer_lstm_saturates_before_normalising_and_projecting():
+    def gates(dtype, *shape, scale, reach=127):
+        return [T(steps(dtype, *shape, reach=reach), scale=scale) for _ in range(4)]
+
+    state = {"scale": 0.01, "zero": -2}
+    tensors = [fed(steps(np.int8, BATCH, DEPTH), scale=0.01, zero=5), *gates(np.int8, 16, DEPTH, scale=0.008)]
+    tensors += [*gates(np.int8, 16, 4, scale=0.006), *[None] * 3, *gates(np.int32, 16, scale=2**-24, reach=10**7)]
+    tensors += [T(steps(np.int8, 4, 16), scale=0.008), None, variable((BATCH, 4), np.int8, **state)]
+    tensors += [variable((BATCH, 16), np.int16, scale=2**-12), *gates(np.int16, 16, scale=2**-14, reach=30000)]
+    intermediates = [*[T(None, np.int16, (0,), scale=2**-16)] * 4, T(None, np.int8, (0,), scale=0.001, zero=-40)]
+    given = options("LSTM", fusedActivationFunction=TANH)
+    agree(single("LSTM", tensors, [T(None, np.int8, **state)], given, intermediates=intermediates), steps=1)
+
+
 def test_reset_clears_the_state():
     model = single("RNN", [fed(normal(BATCH, DEPTH)), *rnn_inputs()], given=options("RNN"))
     session = ferrule.load(model.bytes(), backend="reference")

@@ -25,11 +25,11 @@ def test_missing_operators_are_listed_together_from_every_subgraph():
     model = Model()
     branch = model.graph()
     branch.gives(*branch.apply("SKIP_GRAM", [fed(FLOATS)], [T(fields={"name": "inner"})]))
-    (x,) = model.main.apply("FlexErf", [fed(FLOATS)], custom=b"")
+    (x,) = model.main.apply("FlexErf", [fed(FLOATS), T(shape=(4,))], custom=b"")
     given = options("If", thenSubgraphIndex=1, elseSubgraphIndex=1)
     model.main.gives(*model.main.apply("IF", [fed([True]), x], given=given))
     message = refused(model, "lacks", ferrule.UnsupportedOperator)
-    assert "'FlexErf', in 't1'" in message
+    assert "'FlexErf', in 't2'" in message
     assert "'SKIP_GRAM', in 'inner'" in message
 
 

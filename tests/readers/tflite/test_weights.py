@@ -58,6 +58,11 @@ def test_four_bit_weights():
     agree(single("FULLY_CONNECTED", [x, w, None], [T(None, np.int8, scale=0.05)], options("FullyConnected")), steps=1)
 
 
+def test_two_bit_weights():
+    table = T(np.int8([[1, -2, -1, 0]]), raw=bytes([0b00_11_10_01]), scale=0.5, fields={"type": schema.TensorType.INT2})
+    agree(single("EMBEDDING_LOOKUP", [fed(np.int32([0])), table], version=4))
+
+
 def test_a_scale_for_each_block():
     steps, scales = random.integers(-8, 8, (4, 64), np.int8), random.uniform(0.1, 1, (4, 2)).astype(np.float16)
     graph, w, x = Model().main, nibbles(steps), random.uniform(-1, 1, (3, 64)).astype(np.float32)

@@ -91,6 +91,7 @@ OPTIONS = {
             "window:Window weight:[f32] bias:[f32] packed:Packed quantized:Quantized _ external:(i64)",
         ),
         "Crop": (10, "axis:i32=2 offsets:(i32)"),
+        "DetectionOutput": (13, "classes:i32 max_overlap:f32 _ most:i32 min_score:f32 _ _ _ _ min_objectness:f32=0.01"),
         "Eltwise": (14, "function:i8 factors:(f32)"),
         "ExpandDims": (15, "_ _ axis:i32"),
         "Flatten": (17, "axis:i32 last_axis:i32"),
@@ -112,6 +113,11 @@ OPTIONS = {
             padding:i8 _ ceil:bool=1 pads:(i32) counting:i8""",
         ),
         "PReLU": (32, "_ slope:[f32]"),
+        "PriorBox": (
+            33,
+            """small_sizes:(f32) large_sizes:(f32) ratios:(f32) variances:(f32) flip:bool clip:bool width:i32 height:i32
+            step_x:i32 step_y:i32 offset:f32""",
+        ),
         "Reduction": (50, "function:i8 axes:(i32) _ keep_dims:bool"),
         "ReLU": (51, "slope:f32"),
         "ReLU6": (52, "low:f32 high:f32=6"),
@@ -132,7 +138,7 @@ OPTIONS = {
         "BatchMatMul": (73, "transpose_a:bool transpose_b:bool"),
         "FloatToInt8 Int8ToFloat": (74, _QUANTIZED),
         "DepthToSpace SpaceToDepth": (75, "block:i32 channels_outermost:bool"),
-        "EltwiseInt8": (76, "function:i8 first:Quantized second:Quantized output:Quantized"),
+        "EltwiseInt8": (76, "_ first:Quantized second:Quantized output:Quantized"),
         "ReverseSequence": (77, "batch_axis:i32 time_axis:i32"),
         "Where": (78, ""),
         "Pooling3D": (79, "strides:(i32) kernel:(i32) pads:(i32) average:bool padding:i8 is_global:bool"),

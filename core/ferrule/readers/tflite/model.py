@@ -11,6 +11,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import ConfigError, ModelError
 from ferrule.graph.builder import Builder
+from ferrule.graph.ir import Value
 from ferrule.ops import Tensor, check
 from ferrule.readers.flatbuffer import Buffer, Table
 from ferrule.readers.model import Model, refuse_operators
@@ -72,6 +73,13 @@ class _Loader:
         check(count <= self._limits.nodes, "it has more operators than the limit. " + advice, "nodes")
 
 
+class _Folder(Builder):
+    """Runs a subgraph that takes no inputs, so that all of it folds to constants."""
+
+    def observe_computed(self, value: Value, exactly: bool) -> np.ndarray:
+        raise ModelError("a variable's first value is random")
+
+
 class TfliteModel(Model):
     format = "tflite"
 
@@ -92,7 +100,9 @@ class TfliteModel(Model):
             check(not spec.is_resource, "its input or output {!r} is a resource, not a tensor", name)
         self._tensors = {spec.name: spec for spec in subgraph.tensors if not spec.is_resource} | self._inputs | outputs
         self.inputs = [TensorInfo(name, spec.dtype, spec.free_shape) for name, spec in self._inputs.items()]
-        self.outputs = [TensorInfo(name, spec.dtype, _output_shape(spec, subgraph)) for name, spec in outputs.items()]
+        # Converters leave the shapes of a custom operator's outputs blank.
+        blank = {s for o in subgraph.operations if o.operator not in schema.BUILTINS for s in o.outputs if not s.shape}
+        self.outputs = [TensorInfo(name, s.dtype, None if s in blank else s.free_shape) for name, s in outputs.items()]
         specs = (spec for each in program.subgraphs.values() for spec in each.tensors)
         self.weight_bytes = sum(spec.data.nbytes for spec in specs if spec.data is not None)
         self._fixed: dict[str, np.ndarray] = {}
@@ -123,11 +133,11 @@ class TfliteModel(Model):
                     handle, assigned = operation.inputs
                     if handle in keys and assigned is not None:
                         values.setdefault(keys[handle], assigned.zeros())
-        with Builder(limits.tensor_bytes, limits.nodes):
+        with _Folder(limits.tensor_bytes, limits.nodes):
             state = {key: ops.tensor(array) for key, array in values.items()}
             for number in dict.fromkeys(initialisers):
                 Interpreter(self._program, state).run(number, [])
-            values = {key: _constant(x) for key, x in state.items()}
+            values = {key: x.numpy() for key, x in state.items()}
         self.state = {key: array for key, array in values.items() if key in changed}
         self._fixed = {key: array for key, array in values.items() if key not in changed}
 
@@ -150,18 +160,6 @@ class TfliteModel(Model):
         results = Interpreter(self._program, state).run(self._main, arguments, [self._tensors[name] for name in names])
         built = state | dict(zip(names, results))
         return [built[name] for name in outputs]
-
-
-def _constant(x: Tensor) -> np.ndarray:
-    if x.data is None:
-        raise ModelError("a variable's first value is not a constant")
-    return x.data
-
-
-def _output_shape(spec: TensorSpec, subgraph: Subgraph) -> tuple[int | None, ...] | None:
-    """Converters leave the shapes of a custom operator's outputs blank."""
-    custom = any(spec in o.outputs and o.operator not in schema.BUILTINS for o in subgraph.operations)
-    return None if custom and not spec.shape else spec.free_shape
 
 
 def _choose_signature(signatures: Sequence[Table], key: str | None) -> Table | None:

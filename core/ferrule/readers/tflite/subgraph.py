@@ -14,6 +14,8 @@ from ferrule.readers.names import distinct_names
 from ferrule.readers.tflite import schema
 from ferrule.readers.tflite.tensors import TensorReader, TensorSpec
 
+_BUILTINS = frozenset(schema.BUILTINS)
+
 
 @dataclass(eq=False)
 class Operation:
@@ -79,8 +81,9 @@ def _check_order(subgraph: Subgraph) -> None:
         spec.data = spec.zeros()  # an empty constant has no bytes to tell it by
 
     for operation in subgraph.operations:
-        for spec in filter(None, operation.inputs):
-            require(spec)
+        if operation.operator in _BUILTINS:  # an accelerator's custom operator may have scratch space for an input
+            for spec in filter(None, operation.inputs):
+                require(spec)
         for spec in operation.outputs:
             check(spec not in ready, "tensor {!r} is written twice", spec.name)
             ready.add(spec)

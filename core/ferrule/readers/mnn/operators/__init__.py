@@ -5,6 +5,7 @@ from ferrule.readers.mnn.operators import (  # noqa: F401
     arrays,
     control,
     convolution,
+    detection,
     elementwise,
     generators,
     images,

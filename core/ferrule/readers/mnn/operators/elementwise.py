@@ -21,7 +21,7 @@ def _scalar(op: str) -> Callable[..., Tensor]:
     return functools.partial(ops.elementwise, op)
 
 
-def truth(x: Tensor) -> Tensor:
+def _truth(x: Tensor) -> Tensor:
     return x.astype(bool)
 
 
@@ -65,9 +65,9 @@ COMPARISONS: Functions = {
     12: lambda a, b: a < b,
     15: ops.equal,
     16: lambda a, b: a <= b,
-    21: lambda a, b: truth(a) | truth(b),
+    21: lambda a, b: _truth(a) | _truth(b),
     22: lambda a, b: ~ops.equal(a, b),
-    26: lambda a, b: truth(a) ^ truth(b),
+    26: lambda a, b: _truth(a) ^ _truth(b),
 }
 
 _BINARY: Functions = {
@@ -87,10 +87,10 @@ _BINARY: Functions = {
     **COMPARISONS,
 }
 
-ELTWISE: Functions = dict(enumerate(map(_scalar, ("mul", "add", "max", "sub"))))
+_ELTWISE: Functions = dict(enumerate(map(_scalar, ("mul", "add", "max", "sub"))))
 
 
-def chosen(functions: Functions, call: Call) -> Callable[..., Tensor]:
+def _chosen(functions: Functions, call: Call) -> Callable[..., Tensor]:
     if call.options.function not in functions:
         raise UnsupportedOperator(f"Ferrule lacks function {call.options.function} of this operator")
     return functions[call.options.function]
@@ -98,12 +98,12 @@ def chosen(functions: Functions, call: Call) -> Callable[..., Tensor]:
 
 @operator("UnaryOp")
 def _unary(call: Call) -> Tensor:
-    return chosen(_UNARY, call)(call[0])
+    return _chosen(_UNARY, call)(call[0])
 
 
 @operator("BinaryOp")
 def _binary(call: Call) -> Tagged:
-    y = chosen(_BINARY, call)(call[0], call[1])
+    y = _chosen(_BINARY, call)(call[0], call[1])
     y = y.astype(INT32) if call.options.function in COMPARISONS else y
     return call.like(int(call[0].ndim < call[1].ndim), ops.relu(y) if call.options.activation else y)
 
@@ -113,12 +113,12 @@ def _eltwise(call: Call) -> Tensor:
     operands, factors = call.all(), call.options.factors
     if factors:
         operands = [x if factor == 1 else x * factor for x, factor in zip(operands, factors, strict=True)]
-    return functools.reduce(chosen(ELTWISE, call), operands)
+    return functools.reduce(_chosen(_ELTWISE, call), operands)
 
 
 @operator("Select")
 def _select(call: Call) -> Tagged:
-    return call.like(1, ops.where(truth(call[0]), call[1], call[2]))
+    return call.like(1, ops.where(_truth(call[0]), call[1], call[2]))
 
 
 @operator("Sigmoid")
@@ -167,7 +167,7 @@ def _threshold(call: Call) -> Tensor:
 
 @operator("Cast")
 def _cast(call: Call) -> Tensor:
-    return (truth(call[0]) if call.options.dtype == schema.BOOL else call[0]).astype(dtype_of(call.options.dtype))
+    return (_truth(call[0]) if call.options.dtype == schema.BOOL else call[0]).astype(dtype_of(call.options.dtype))
 
 
 @operator("CastLike")

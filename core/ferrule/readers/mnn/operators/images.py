@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import is_float
-from ferrule.ops import Tensor, blocks, check, detection, regions, sampling, selection
+from ferrule.ops import Tensor, blocks, check, regions, sampling, selection
 from ferrule.readers.mnn.call import Call, operator
 from ferrule.readers.mnn.schema import EXPLICIT, NHWC, SAME
 
@@ -162,10 +162,3 @@ def _move_batches(call: Call) -> Tensor:
         return call.from_image(move(call.image(), call.ints(1), call.pairs(2)))
     sizes, pads = call.options.blocks.int32.tolist(), call.options.pads.int32.reshape(-1, 2).tolist()
     return call.from_image(move(call.image(), sizes, pads))
-
-
-@operator("DetectionPostProcess")
-def _detection_postprocess(call: Call) -> list[Tensor]:
-    options = call.options
-    fields = {name: getattr(options, name) for name in detection.Detector.__annotations__}
-    return detection.Detector(**fields).detect(call[0], call[1], call[2])

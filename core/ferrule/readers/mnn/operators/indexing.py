@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from ferrule import ops
 from ferrule.graph.dtypes import INT32
-from ferrule.ops import Tensor, check, check_sizes, selection
-from ferrule.ops.boxes import suppress
+from ferrule.ops import Tensor, check, selection
 from ferrule.readers.mnn.call import Call, Tagged, operator
 
 #: By the number of the BinaryOp that combines an update with what is there.
@@ -92,15 +89,3 @@ def _unique(call: Call) -> list[Tensor]:
     values, *others = selection.unique(call[0].reshape([call[0].size]), ascending=True)
     firsts, inverse, counts = (x.astype(INT32) for x in others)
     return [values, inverse] if len(call.operation.outputs) <= 2 else [values, firsts, inverse, counts]
-
-
-@operator("NonMaxSuppressionV2")
-def _non_max_suppression(call: Call) -> Tensor:
-    boxes, scores = call[0], call[1]
-    check_sizes(boxes.shape == (scores.size, 4), "{} and {} are not boxes and scores", boxes.shape, scores.shape)
-
-    def run(boxes: np.ndarray, scores: np.ndarray, most: np.ndarray, *thresholds: np.ndarray) -> list[np.ndarray]:
-        max_overlap, min_score = (*(threshold.item() for threshold in thresholds), *(0, -np.inf)[len(thresholds) :])
-        return [suppress(boxes, scores.ravel(), scores.ravel() > min_score, most.item(), max_overlap).astype(INT32)]
-
-    return ops.host(run, call.all())[0]

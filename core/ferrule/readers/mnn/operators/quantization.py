@@ -9,7 +9,6 @@ from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.ops import Tensor, check
 from ferrule.readers.flatbuffer import Table
 from ferrule.readers.mnn.call import Call, operator
-from ferrule.readers.mnn.operators.elementwise import ELTWISE, chosen
 
 
 def _per_channel(values: np.ndarray) -> Tensor:
@@ -53,8 +52,9 @@ def _int8_to_float(call: Call) -> Tensor:
 
 @operator("EltwiseInt8")
 def _eltwise_int8(call: Call) -> Tensor:
+    """It is always a sum. The quantiser leaves the field for its function at the default, which says product."""
     a, b = _dequantize(call.image(0), call.options.first), _dequantize(call.image(1), call.options.second)
-    return call.from_image(_quantize(chosen(ELTWISE, call)(a, b), call.options.output))
+    return call.from_image(_quantize(a + b, call.options.output))
 
 
 @operator("DynamicQuant")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ferrule import ops
 from ferrule.ops import Tensor, check
 from ferrule.readers.tflite.call import TANH, Call, activate, operator, to_real, to_stored
+from ferrule.readers.tflite.tensors import TensorSpec
 
 _LAYER_NORM_EPSILON = 1e-8
 
@@ -40,6 +41,18 @@ def _matrix(call: Call, indices: Sequence[int]) -> Tensor:
     return ops.concat([call.real(index, (1, 0)) for index in indices if call.has(index)], 1)
 
 
+def _rounded(x: Tensor, spec: TensorSpec) -> Tensor:
+    return to_real(to_stored(x, spec), spec)
+
+
+def _before_projection(h: Tensor, spec: TensorSpec) -> Tensor:
+    """LiteRT uses this zero point with the opposite sign, which moves the values at which the state saturates."""
+    if spec.quantization is None:
+        return h
+    scale, zero = spec.quantization.scale.item(), spec.quantization.zero_point.item()
+    return ops.clip(ops.elementwise("round", h / scale), zero - 128, zero + 127) * scale
+
+
 def _scan(step: Callable[[Tensor], Tensor], sequence: Tensor, reverse: bool) -> Tensor:
     direction = -1 if reverse else 1
     return ops.stack([step(sequence[time]) for time in range(sequence.shape[0])[::direction]][::direction])
@@ -58,6 +71,8 @@ def _lstm(call: Call, at: LstmInputs, x: Tensor, auxiliary: Tensor | None = None
     norms = {gate: optional(index) for gate, index in zip("ifgo", at.norms)}
     biases = {gate: call.real(index) for gate, index in zip("ifgo", at.biases) if gate in gates}
     normalised = norms.get("f") is not None
+    # An integer layer has steps for each gate before its normalisation, and for the state before its projection.
+    kept = call.operation.intermediates if call.spec(0).quantization else []
     recurrent = _matrix(call, at.recurrent)
     projected = ops.matmul(x, _matrix(call, at.weights), None if normalised else ops.concat([*biases.values()], 0))
     if auxiliary is not None:
@@ -69,7 +84,13 @@ def _lstm(call: Call, at: LstmInputs, x: Tensor, auxiliary: Tensor | None = None
         if peephole is not None:
             y += peephole * c
         if normalised:
-            y = ops.norm(y, [1], norms[name], biases[name], epsilon=_LAYER_NORM_EPSILON)
+            y = ops.norm(
+                _rounded(y, kept["ifgo".index(name)]) if kept else y,
+                [1],
+                norms[name],
+                biases[name],
+                epsilon=_LAYER_NORM_EPSILON,
+            )
         return activate(y, options.activation) if name == "g" else ops.sigmoid(y)
 
     def step(inputs: Tensor) -> Tensor:
@@ -80,8 +101,9 @@ def _lstm(call: Call, at: LstmInputs, x: Tensor, auxiliary: Tensor | None = None
         c = _bounded(c, options.cell_clip)
         h = gate("o", sums) * activate(c, options.activation)
         if projection is not None:
+            h = _before_projection(h, kept[4]) if kept else h
             h = _bounded(ops.matmul(h, projection, optional(at.projection + 1)), options.projection_clip)
-        h = to_real(to_stored(h, call.spec(at.state)), call.spec(at.state))
+        h = _rounded(h, call.spec(at.state))
         return h
 
     projection = call.real(at.projection, (1, 0)) if call.has(at.projection) else None
@@ -187,7 +209,7 @@ def _svdf(call: Call) -> Tensor:
     newest = ops.matmul(x, call.real(1, (1, 0)))
     history = ops.concat([call.real(4).reshape([batch, filters, memory])[..., 1:], newest[..., None]], 2)
     call.update(4, history)
-    history = to_real(to_stored(history, call.spec(4)), call.spec(4))
+    history = _rounded(history, call.spec(4))
     y = ops.reduce("sum", (history * in_time).reshape([batch, -1, call.options.rank * memory]), [2], keepdims=False)
     bias = call.bias(3, 4, 2)
     return call.activated(y if bias is None else y + bias)
