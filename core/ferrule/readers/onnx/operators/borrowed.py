@@ -10,6 +10,8 @@ import graphlib
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ferrule import ops
 from ferrule.errors import ModelError
 from ferrule.ops import Tensor
@@ -58,8 +60,8 @@ def _proto(node: Node, attributes: Mapping[str, Any]) -> Any:
     import onnx
 
     domain, _, name = node.operator.rpartition(".")
-    values = {
-        key: onnx.numpy_helper.from_array(value) if hasattr(value, "dtype") else value
+    values: dict[str, Any] = {
+        key: onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
         for key, value in attributes.items()
         if not isinstance(value, tuple) or value
     }
@@ -78,7 +80,8 @@ def _proto(node: Node, attributes: Mapping[str, Any]) -> Any:
 def expanded(*inputs: Tensor | None, node: Node, **attributes: Any) -> tuple[Item, ...]:
     import onnx
 
-    proto, schema = _proto(node, attributes), onnx.defs.get_schema(node.operator, node.opset)
+    proto = _proto(node, attributes)
+    schema: Any = onnx.defs.get_schema(node.operator, node.opset)
     types = [onnx.TypeProto() if x is None else _type_of(x) for x in inputs]
     try:
         if schema.has_context_dependent_function:
@@ -121,7 +124,7 @@ def evaluated(*inputs: Item, node: Node, **attributes: Any) -> tuple[Tensor, ...
         problem = "its {} is past the limit. Raise `loop_trips` under [limits] in the settings"
         ops.check(attributes.get(count, 0) <= ops.limits().loop_trips, problem, count)
     try:
-        evaluator = ReferenceEvaluator(proto, opsets={proto.domain: node.opset})
+        evaluator: Any = ReferenceEvaluator(proto, opsets={proto.domain: node.opset})
     except (RuntimeError, AssertionError) as error:
         raise ModelError(str(error)) from None
     boxes = [not isinstance(item, Tensor) for item in inputs]
@@ -138,14 +141,15 @@ def evaluated(*inputs: Item, node: Node, **attributes: Any) -> tuple[Tensor, ...
 def _check_trees(attributes: Mapping[str, Any]) -> None:
     """A decision tree with a cycle would be walked for ever."""
     sorter: graphlib.TopologicalSorter[Any] = graphlib.TopologicalSorter()
+    edges: list[tuple[Any, Any]]
     for side in ("true", "false"):
         children = attributes.get(f"nodes_{side}nodeids", ())
         if "nodes_treeids" in attributes:
             rows = zip(attributes["nodes_treeids"], attributes["nodes_nodeids"], children, attributes["nodes_modes"])
             edges = [((tree, parent), (tree, child)) for tree, parent, child, mode in rows if mode != "LEAF"]
         else:
-            rows = zip(range(len(children)), children, attributes.get(f"nodes_{side}leafs", ()))
-            edges = [(parent, child % len(children)) for parent, child, is_leaf in rows if not is_leaf]
+            links = enumerate(zip(children, attributes.get(f"nodes_{side}leafs", ())))
+            edges = [(parent, child % len(children)) for parent, (child, is_leaf) in links if not is_leaf]
         for parent, child in edges:
             sorter.add(child, parent)
     try:

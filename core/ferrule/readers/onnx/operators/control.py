@@ -51,7 +51,8 @@ class _Loop:
         inner = [*self.body.graph.walk()]
         if count is None or not 0 < count.item() * (len(inner) + 1) <= _MOST_UNROLLED_NODES:
             return None
-        if count.item() > ops.limits().loop_trips or any(node.subgraphs() for node in inner):
+        nests = any(node.subgraphs() or node.operator in self.body.interpreter.functions for node in inner)
+        if nests or count.item() > ops.limits().loop_trips:
             return None  # unrolled loops inside each other would multiply
         condition, carried, trips = self.condition, self.initial, []
         for number in range(count.item()):

@@ -79,7 +79,7 @@ def conv_transpose(
     channels, per_group, *window = w.shape
     rank = len(window)
     strides, dilations, extra = strides or (1,) * rank, dilations or (1,) * rank, output_padding or (0,) * rank
-    crops = pairs(pads) if pads and auto_pad != "VALID" else [(0, 0)] * rank
+    crops: list[tuple[Any, Any]] = pairs(pads) if pads and auto_pad != "VALID" else [(0, 0)] * rank
     if output_shape or auto_pad.startswith("SAME"):
         crops = []
         for axis, (size, stride) in enumerate(zip(x.shape[2:], strides, strict=True)):

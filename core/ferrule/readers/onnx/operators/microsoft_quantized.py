@@ -25,7 +25,7 @@ _NF4 = (
 )
 
 
-def _requantized(y: Tensor, scale: Tensor, zero: Tensor | None, dtype: np.dtype) -> Tensor:
+def _requantized(y: Tensor, dtype: np.dtype, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     return ops.quantize(y, scale, ops.tensor(0, dtype) if zero is None else zero)
 
 
@@ -34,8 +34,7 @@ def _through_floats(function: Callable[..., Tensor], operands: int = 1) -> Calla
 
     def build(*inputs: Any, **attributes: Any) -> Tensor:
         reals = [ops.dequantize(*inputs[at : at + 3]) for at in range(0, 3 * operands, 3)]
-        scale, zero = (*inputs, None)[3 * operands : 3 * operands + 2]
-        return _requantized(function(*reals, **attributes), scale, zero, inputs[0].dtype)
+        return _requantized(function(*reals, **attributes), inputs[0].dtype, *inputs[3 * operands :])
 
     return build
 
@@ -97,7 +96,7 @@ def qgemm(
     right = ops.dequantize(b.transpose([1, 0]) if transB else b, b_scale, b_zero)
     bias = None if c is None else ops.dequantize(c.broadcast_to(b_scale.shape), a_scale * b_scale)
     y = gemm(ops.dequantize(a, a_scale, a_zero), right, bias, transA=transA)
-    return y if scale is None else _requantized(y, scale, zero, a.dtype)
+    return y if scale is None else _requantized(y, a.dtype, scale, zero)
 
 
 @operator("com.microsoft.MatMulIntegerToFloat")
@@ -128,8 +127,9 @@ def quantized_embed_layer_norm(
 ) -> tuple[Tensor, ...]:
     """After the three tables and the norm's two parameters come the mask, their five scales and their zero points."""
     triples = zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
-    reals: list[Any] = [None if q is None else ops.dequantize(q, scale, zero) for q, scale, zero in triples]
-    return embed_layer_norm(tokens, segments, *reals, inputs[5], epsilon=epsilon)[:2]
+    reals = [None if q is None else ops.dequantize(q, scale, zero) for q, scale, zero in triples]
+    arguments: list[Any] = [tokens, segments, *reals, inputs[5]]
+    return embed_layer_norm(*arguments, epsilon=epsilon)[:2]
 
 
 @operator("com.microsoft.DynamicQuantizeLSTM", forwards_to=recurrent_layer)

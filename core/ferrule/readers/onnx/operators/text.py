@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from ferrule.errors import ModelError
 from ferrule.graph.dtypes import BOOL, INT64, OBJECT
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.table import operator
+
+_CASE_CHANGES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 
 
 @operator("StringConcat")
@@ -39,7 +41,7 @@ def string_normalizer(
     locale: str = "",
     stopwords: Sequence[str] = (),
 ) -> Tensor:
-    change = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}[case_change_action]
+    change = _CASE_CHANGES[case_change_action]
     key = str if is_case_sensitive else str.lower
     stopped = {key(word) for word in stopwords}
 
