@@ -71,6 +71,8 @@ def _with_device_arrays(file: bytes, inputs: gpu_models.Arrays, expected: np.nda
     import pyopencl.array
 
     gpus = [d for p in pyopencl.get_platforms() for d in p.get_devices() if d.type & pyopencl.device_type.GPU]
+    if not gpus:
+        raise click.ClickException("pyopencl sees no GPU. Set OCL_ICD_VENDORS to a folder with NVIDIA's .icd file.")
     queue = pyopencl.CommandQueue(pyopencl.Context(gpus[:1]))
     config = {"opencl": {"context": queue.context, "queue": queue}}
     session = ferrule.load(file, backend="opencl", fallback=False, precision=precision, config=config)

@@ -72,9 +72,9 @@ def test_tensors_take_turns_in_buffers_which_go_with_their_program():
     x = s.input(1, 32, 32, 4)
     for _ in range(8):
         x = s.node("softmax", x, axis=3, log=False)
-    with opened(config={"memory": "low"}) as device:
+    with opened(config={"memory": "low"}, chains=False) as device:
         program = s.check(device)
-        assert device.stats()["memory_bytes"] <= 2 * x.nbytes + 1024
+        assert device.stats()["memory_bytes"] == 2 * x.nbytes
         program.close()
         assert device.stats()["memory_bytes"] == 0
 

@@ -17,7 +17,7 @@ from ferrule_opencl.target import Target
 def ranked_tiles(problem: Problem, target: Target) -> list[Tile]:
     if not target.vendor.parallel_groups or not problem.floats:
         tiles = list(_serial_tiles())
-    elif problem.halves and target.tensor_cores and target.max_group >= WARP:
+    elif problem.halves and target.tensor_cores and target.max_group >= 4 * WARP:
         tiles = list(_tensor_tiles(problem))
     else:
         tiles = [*_direct_tiles(problem, target), *(_shared_tiles() if target.vendor.fast_local_memory else ())]
@@ -51,7 +51,9 @@ def _shared_tiles() -> Iterator[Tile]:
     shapes = ((8, 8), (8, 4), (4, 4))
     groups = ((16, 16, 1), (32, 8, 1), (16, 8, 1), (8, 16, 1), (16, 8, 2), (8, 8, 1), (8, 8, 2), (8, 8, 4), (4, 8, 4))
     for (rows, columns), (down, across, slices), unroll in itertools.product(shapes, groups, (8, 16)):
-        yield Tile("shared", rows, columns, down, across, slices, unroll, registers=None)
+        # With the largest tile, so small a group leaves a compute unit too few work-items to switch among.
+        if rows * columns < 64 or down * across * slices > 64:
+            yield Tile("shared", rows, columns, down, across, slices, unroll, registers=None)
 
 
 def _tensor_tiles(problem: Problem) -> Iterator[Tile]:

@@ -187,6 +187,14 @@ class Product:
 
     def _store_all(self, sums: str, count: int, place: Callable[[str], tuple[str, str]]) -> None:
         kernel, step = self.kernel, self.kernel.step
+        if not kernel.target.vendor.parallel_groups:
+            # A processor gains nothing from unrolling what follows, and its compiler takes several times as long.
+            # The copy lets the sums themselves stay in registers.
+            copy = kernel.fresh("copy")
+            kernel.line(f"{self.vector_type} {copy}[{count}] = {{{', '.join(f'{sums}[{n}]' for n in range(count))}}};")
+            with kernel.loop(count, unroll=1) as number:
+                self._store(kernel.let(self.vector_type, f"{copy}[{number}]"), place(number))
+            return
         if not divides(4, self.columns) or step.result.dtype != self.dtype:
             with kernel.loop(count, unroll=count) as number:
                 self._store(kernel.let(self.vector_type, f"{sums}[{number}]"), place(number))

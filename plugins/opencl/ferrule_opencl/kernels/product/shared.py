@@ -6,6 +6,9 @@ from ferrule_opencl.codegen.numbers import lanes
 from ferrule_opencl.codegen.sizes import ceil_div
 from ferrule_opencl.kernels.product.operands import Product
 
+#: With no loop left between them, compilers move the next block's loads down to its stores, and then wait for them.
+UNROLL = 8
+
 
 def multiply(product: Product) -> None:
     kernel, tile, item = product.kernel, product.tile, product.item
@@ -20,16 +23,15 @@ def multiply(product: Product) -> None:
         last_start = (ceil_div(product.depth, blocks.depth) - 1) * blocks.depth
         fetched = blocks.fetch(kernel.index(f"min({start} + {blocks.depth}, {last_start})"))
         kernel.barrier()
-        with kernel.loop(tile.unroll, unroll=tile.unroll) as part:
-            row = kernel.index(f"{side} * {blocks.depth} + {own_slice} * {tile.unroll} + {part}")
-            lefts = [
-                kernel.let("float4", f"{blocks.left}[{row} * {blocks.left_pitch} + {vector * tile.down} + {y}]")
-                for vector in range(tile.rows // 4)
-            ]
-            rights = [
-                kernel.let("float4", f"{blocks.right}[{row} * {blocks.right_pitch} + {vector * tile.across} + {x}]")
-                for vector in range(vectors)
-            ]
+        # Pointers, so that the offsets in the loop are constants of its instructions.
+        row = kernel.index(f"{side} * {blocks.depth} + {own_slice} * {tile.unroll}")
+        own_left = kernel.let("__local float4 *", f"{blocks.left} + ({row} * {blocks.left_pitch} + {y})")
+        own_right = kernel.let("__local float4 *", f"{blocks.right} + ({row} * {blocks.right_pitch} + {x})")
+        with kernel.loop(tile.unroll, unroll=min(tile.unroll, UNROLL)) as part:
+            left_row = kernel.let("__local float4 *", f"{own_left} + {part} * {blocks.left_pitch}")
+            right_row = kernel.let("__local float4 *", f"{own_right} + {part} * {blocks.right_pitch}")
+            lefts = [kernel.let("float4", f"{left_row}[{vector * tile.down}]") for vector in range(tile.rows // 4)]
+            rights = [kernel.let("float4", f"{right_row}[{vector * tile.across}]") for vector in range(vectors)]
             terms = [f"{element} * {right}" for left in lefts for element in lanes(left, 4) for right in rights]
             kernel.line(" ".join(f"{sums}[{number}] += {term};" for number, term in enumerate(terms)))
         blocks.keep(fetched, f"(1 - {side})")

@@ -73,8 +73,8 @@ def multiply(product: Product) -> None:
         for lefts, rights in parts:
             for half, registers in enumerate(("xy", "zw")):
                 for band, left in enumerate(lefts):
-                    for panel, fragments in enumerate(rights):
-                        even, odd = (f"{sums}[{(band * panels + panel) * 2 + row}]" for row in range(2))
+                    for number, fragments in enumerate(rights):
+                        even, odd = (f"{sums}[{(band * panels + number) * 2 + row}]" for row in range(2))
                         for pair, (low, high) in enumerate(("xy", "zw")):
                             results = f"{even}.{low}, {odd}.{low}, {even}.{high}, {odd}.{high}"
                             operands = f"{fragments[2 * pair + half]}, {left}.{registers[0]}, {left}.{registers[1]}"
