@@ -75,7 +75,7 @@ def multiply(product: Product) -> None:
                 for band, left in enumerate(lefts):
                     for number, fragments in enumerate(rights):
                         even, odd = (f"{sums}[{(band * panels + number) * 2 + row}]" for row in range(2))
-                        for pair, (low, high) in enumerate(("xy", "zw")):
+                        for pair, (low, high) in enumerate((("x", "y"), ("z", "w"))):
                             results = f"{even}.{low}, {odd}.{low}, {even}.{high}, {odd}.{high}"
                             operands = f"{fragments[2 * pair + half]}, {left}.{registers[0]}, {left}.{registers[1]}"
                             kernel.line(f"MMA({results}, {operands})")
