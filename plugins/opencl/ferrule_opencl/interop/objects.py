@@ -78,7 +78,7 @@ def _describe_array(array: Any, name: str, context: Any) -> Description:
 def _describe_image(image: Any, info: TensorInfo) -> Description:
     allowed = BYTE_PIXELS if info.dtype == np.uint8 else FLOAT_PIXELS
     if image.type != pyopencl.mem_object_type.IMAGE2D or image.format.channel_data_type not in allowed:
-        names = ", ".join(map(_channel.to_string, allowed))
+        names = ", ".join(channel.name for channel in allowed)
         raise InputError(f"The image given for {info.name!r} ({info.dtype}) must be 2-D, and one of {names}")
     return info.dtype, checked_layout(info, image.height, image.width, image.format.channel_count).shape
 
@@ -95,4 +95,4 @@ def describe(given: Any, info: TensorInfo, context: Any) -> Description | None:
         if not given.mem.flags.c_contiguous:
             raise InputError(f"The SVM array given for {info.name!r} is not C-contiguous")
         return given.mem.dtype, given.mem.shape
-    return info.dtype, _shape_of_raw_memory(given.size, info)
+    return info.dtype, _shape_of_raw_memory(given.size or 0, info)

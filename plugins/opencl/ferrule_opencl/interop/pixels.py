@@ -24,9 +24,10 @@ class PixelLayout:
     @classmethod
     def of(cls, shape: tuple[int | str | None, ...], height: int, width: int) -> PixelLayout | None:
         """Free dimensions take the picture's sizes. Channels must be fixed."""
-        readings = [((), 1, True)] if len(shape) >= 2 else []
+        # Where the channels go among the height and the width, how many there are, and whether they come last.
+        readings: list[tuple[tuple[int, ...], int | str | None, bool]] = [((), 1, True)] if len(shape) >= 2 else []
         if len(shape) >= 3:
-            readings[:0] = [((2,), shape[-1], True), ((0,), shape[-3], False)]  # type: ignore[list-item]
+            readings[:0] = [((2,), shape[-1], True), ((0,), shape[-3], False)]
         for channel_axes, channels, channels_last in readings:
             if not isinstance(channels, int) or not 0 < channels <= _MOST_CHANNELS:
                 continue
