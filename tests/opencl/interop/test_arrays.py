@@ -165,6 +165,7 @@ def foreign_queue(queue):
         (lambda q: cla.to_device(q, X.astype(np.int32)), "but got int32"),
         (lambda q: cla.to_device(q, X[:4]), r"shape \(4, 8\)"),
         (lambda q: image_of(q, np.zeros((5, 7, 4), np.float32), cl.channel_type.FLOAT), "does not fit"),
+        (lambda q: image_of(q, np.zeros((5, 7, 4), np.int32), cl.channel_type.SIGNED_INT32), "must be 2-D, and FLOAT"),
     ],
 )
 def test_unusable_memory_is_an_input_error(queue, make, message):

@@ -78,8 +78,8 @@ def _describe_array(array: Any, name: str, context: Any) -> Description:
 def _describe_image(image: Any, info: TensorInfo) -> Description:
     allowed = BYTE_PIXELS if info.dtype == np.uint8 else FLOAT_PIXELS
     if image.type != pyopencl.mem_object_type.IMAGE2D or image.format.channel_data_type not in allowed:
-        names = ", ".join(channel.name for channel in allowed)
-        raise InputError(f"The image given for {info.name!r} ({info.dtype}) must be 2-D, and one of {names}")
+        names = "UNORM_INT8 or UNSIGNED_INT8" if info.dtype == np.uint8 else "FLOAT, HALF_FLOAT or UNORM_INT8 or 16"
+        raise InputError(f"The image given for {info.name!r} ({info.dtype}) must be 2-D, and {names}")
     return info.dtype, checked_layout(info, image.height, image.width, image.format.channel_count).shape
 
 
