@@ -2,10 +2,11 @@
 
 import cffi
 
-from ferrule_opencl import cl
+from ferrule_opencl import cl, replay
 from tests.compiler import build_library
 
-FUNCTIONS = {name: signature for name, (_, signature) in {**cl.REQUIRED, **cl.OPTIONAL}.items()}
+FUNCTIONS = {name: signature for name, (_, signature) in {**cl.REQUIRED, **cl.OPTIONAL}.items()} | replay._KHRONOS
+LOOKUP = "clGetExtensionFunctionAddressForPlatform"
 _PRELUDE = """
 #include <dlfcn.h>
 #include <stddef.h>
@@ -14,10 +15,19 @@ typedef void *ptr; typedef uint32_t u32; typedef uint64_t u64;
 enum { OUT_OF_RESOURCES = -5 };
 long calls, fail_at, handles;
 const char *called[100000];
+static ptr platform;
 static void *real(const char *name) {
     static void *loader;
     if (!loader) loader = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_DEEPBIND);
-    return dlsym(loader, name);
+    ptr found = dlsym(loader, name);
+    return found ? found : ((ptr (*)(ptr, const char *))dlsym(loader, LOOKUP))(platform, name);
+}
+/* An extension's functions must pass through here too, or the handles that they make would go uncounted. */
+static ptr own(ptr asked_platform, const char *name) {
+    Dl_info self;
+    platform = asked_platform;
+    dladdr(&platform, &self);
+    return dlsym(dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD), name);
 }
 static int fails(const char *name) { called[calls % 100000] = name; return ++calls == fail_at; }
 """
@@ -31,7 +41,9 @@ def _wrapper(name, signature):
     events = [argument for argument, ctype in zip(names, types) if ctype == "ptr *"]
     gained = f"{events[-1]} != NULL" if name.startswith("clEnqueue") else int(name.startswith(("clCreate", "clRetain")))
     fails = f'fails("{name}")'
-    if name.startswith("clRelease") or name == "clFinish":
+    if name == LOOKUP:
+        body = f"return {fails} ? NULL : own(a0, a1);"
+    elif name.startswith("clRelease") or name == "clFinish":
         # Nobody could free a handle or an array if these did nothing, so they work and then report a failure.
         body = f"int code = {forward}; handles -= {int(name != 'clFinish')}; return {fails} ? OUT_OF_RESOURCES : code;"
     elif result == "int":
@@ -47,7 +59,7 @@ def _wrapper(name, signature):
 class Shim:
     def __init__(self, path):
         source = _PRELUDE + "".join(_wrapper(*item) for item in FUNCTIONS.items())
-        self.path = str(build_library(path, source, "-D_GNU_SOURCE", "-ldl"))
+        self.path = str(build_library(path, source, "-D_GNU_SOURCE", f'-DLOOKUP="{LOOKUP}"', "-ldl"))
         self._ffi = cffi.FFI()
         self._ffi.cdef("extern long calls, fail_at, handles; extern const char *called[100000];")
         self._state = self._ffi.dlopen(self.path)

@@ -8,6 +8,7 @@ import onnx.parser
 import pytest
 
 import ferrule
+from ferrule_opencl import program
 from tests.opencl.shim import Shim
 from tests.support import require
 
@@ -34,7 +35,8 @@ def use_a_session(config):
     try:
         with ferrule.load(MODEL, backend="opencl", fallback=False, config=config) as session:
             try:
-                np.testing.assert_array_equal(session.run(INPUTS)["y"], EXPECTED)
+                for _ in range(2):  # the second is recorded and replayed
+                    np.testing.assert_array_equal(session.run(INPUTS)["y"], EXPECTED)
                 assert all(step.seconds >= 0 for step in session.profile(INPUTS))
             except ferrule.DeviceError as error:
                 errors.append(str(error))
@@ -46,7 +48,8 @@ def use_a_session(config):
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("cached", [False, True], ids=["built", "cached"])
-def test_each_call_fails_in_turn(shim, tmp_path, cached):
+def test_each_call_fails_in_turn(shim, tmp_path, cached, monkeypatch):
+    monkeypatch.setattr(program, "LONG_RUN_SECONDS", np.inf)  # so that the calls do not depend on the clock
     config = {"cache_dir": tmp_path, "opencl": {"library_path": [shim.path]}}
 
     def attempt(fail_at):

@@ -80,7 +80,7 @@ class Library:
         for name, signature in signatures.items():
             address = self.function("clGetExtensionFunctionAddressForPlatform")(platform, name.encode())
             if address == NULL:
-                raise MissingSymbol(f"{self.path} lists an extension, but lacks its function {name}")
+                raise MissingSymbol(f"clGetExtensionFunctionAddressForPlatform finds no {name} in {self.path}")
             self._functions[name] = as_function(address, signature)
 
     def _from_table(self, slot: int) -> Handle:
