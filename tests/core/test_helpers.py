@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from ferrule import ops
+from ferrule import ModelError, ops
 from ferrule.graph.builder import Builder
 from ferrule.plugin import Strided, Value, evaluate, plan_arena
 
@@ -65,3 +65,13 @@ def test_buffers_that_are_alive_together_never_overlap(seed):
 
 def test_a_chain_needs_room_for_two_buffers():
     assert plan_arena({step: (128, step, step + 1) for step in range(50)})[1] == 256
+
+
+def test_an_index_with_two_ellipses_is_a_model_error():
+    with Builder(), pytest.raises(ModelError, match="more than one ellipsis"):
+        ops.tensor(np.zeros((2, 3)))[..., 0, ...]
+
+
+def test_a_reader_that_runs_out_of_items_gives_a_model_error():
+    with Builder(), pytest.raises(ModelError, match="'cut'"), ops.named("cut", "Slice"):
+        next(iter([]))

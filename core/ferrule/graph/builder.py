@@ -69,7 +69,7 @@ class Builder:
         except FerruleError as error:
             error.args = (f"Node {name!r} ({operator}): {error}",)
             raise
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
             raise ModelError(f"Node {name!r} ({operator}) has inputs or attributes that do not fit: {error}") from error
         finally:
             self.name = outer

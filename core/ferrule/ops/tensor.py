@@ -150,6 +150,7 @@ class Tensor:
         items = list(index) if isinstance(index, tuple) else [index]
         missing = self.ndim - sum(item is not None and item is not ... for item in items)
         check(missing >= 0, "too many indices for shape {}", self.shape)
+        check(sum(item is ... for item in items) <= 1, "an index has more than one ellipsis")
         at = next((i for i, item in enumerate(items) if item is ...), len(items))
         items[at : at + 1] = [slice(None)] * missing
         ranges, shape = [], []
