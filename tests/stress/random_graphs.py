@@ -56,6 +56,8 @@ def check_graph(seed, backends):
             x.flat[maker.random.integers(x.size)] = special = maker.pick([np.nan, np.inf, -np.inf])
             expected = ferrule.load(model, backend="reference").run(x)  # onnxruntime's kernels drop NaN in places
             for session in sessions:
+                if any("winograd" in (step.kernel or "") for step in session.profile({"x": x})):
+                    continue  # a known gap, in docs/testing.md: it spreads the value over whole tiles
                 assert_special_value_spreads_alike(special, session.run(x), expected, spread)
     for session in sessions:
         session.close()

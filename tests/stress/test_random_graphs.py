@@ -2,8 +2,10 @@ import pytest
 
 from tests.stress.random_graphs import check_graph
 
+TRANSPOSED_CONVOLUTION_OF_NOTHING = 5781
 
-@pytest.mark.parametrize("seed", range(500))
+
+@pytest.mark.parametrize("seed", [*range(500), TRANSPOSED_CONVOLUTION_OF_NOTHING])
 def test_cpu_and_reference_agree_with_onnxruntime(seed):
     check_graph(seed, ["reference", "cpu"])
 

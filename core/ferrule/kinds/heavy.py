@@ -111,7 +111,7 @@ class ConvTranspose(Conv):
         (x, w, *bias), pads = inputs, attrs["pads"]
         sizes = self.sizes(x.shape, w.shape[:-2], attrs)
         y = np.zeros((len(x), *(size + sum(pair) for size, pair in zip(sizes, pads)), w.shape[-1]), x.dtype)
-        for tap, touched in _taps(w.shape[:-2], x.shape[1:-1], attrs):
+        for tap, touched in _taps(w.shape[:-2], x.shape[1:-1], attrs) if x.size else ():
             y[touched] += _mix_channels(x, w[tap], attrs["groups"])
         y = _padded(y, [(max(-before, 0), max(-after, 0)) for before, after in pads])
         y = y[(slice(None), *(slice(max(before, 0), max(before, 0) + n) for (before, _), n in zip(pads, sizes)))]
