@@ -139,6 +139,11 @@ class Library:
         return list(found)
 
 
+def as_integer(handle: Handle) -> int:
+    """A handle as property lists and pyopencl take it."""
+    return int(ffi.cast("intptr_t", handle))
+
+
 def as_function(address: Handle, signature: str) -> Callable[..., Any]:
     """The function at an address, given its type in the form "int(ptr, u32)"."""
     return ffi.cast(signature.replace("(", "(*)(", 1), address)

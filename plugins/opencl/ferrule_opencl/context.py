@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrule.plugin import Settings
 from ferrule_opencl import cl, fork, hints
-from ferrule_opencl.binding import NULL, Handle, Library, ffi
+from ferrule_opencl.binding import NULL, Handle, Library, as_integer, ffi
 
 NAP_SECONDS = 0.0005
 
@@ -69,7 +69,7 @@ class Context:
         self.replays = 0
         self._sleeps = settings.power == "low"
         if context is None:
-            platform = [cl.CONTEXT_PLATFORM, int(ffi.cast("intptr_t", self.platform))]
+            platform = [cl.CONTEXT_PLATFORM, as_integer(self.platform)]
             properties = [*platform, *hints.context_properties(settings.power, self.extensions), 0]
             self.handle = library.create("clCreateContext", properties, 1, [device], NULL, NULL)
         else:

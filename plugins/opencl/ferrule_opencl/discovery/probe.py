@@ -8,7 +8,7 @@ from typing import Any
 
 from ferrule.plugin import DeviceError, LibraryError, open_library
 from ferrule_opencl import cl
-from ferrule_opencl.binding import NULL, CallFailed, Handle, Library, MissingSymbol, ffi
+from ferrule_opencl.binding import NULL, CallFailed, Handle, Library, MissingSymbol, as_integer, ffi
 
 NO_PLATFORM = f"loads, but finds no platform ({cl.PLATFORM_NOT_FOUND})"
 NO_DEVICE = "loads, but finds no device"
@@ -124,7 +124,7 @@ def _run_kernel(library: Library, platform: Handle, device: Handle) -> list[floa
             return made
 
         devices = ffi.new("ptr[]", [device])
-        properties = ffi.new("intptr_t[]", [cl.CONTEXT_PLATFORM, int(ffi.cast("intptr_t", platform)), 0])
+        properties = ffi.new("intptr_t[]", [cl.CONTEXT_PLATFORM, as_integer(platform), 0])
         context = create("clCreateContext", "clReleaseContext", properties, 1, devices, NULL, NULL)
         queue = create("clCreateCommandQueue", "clReleaseCommandQueue", context, device, 0)
         source = ffi.new("char[]", _KERNEL)

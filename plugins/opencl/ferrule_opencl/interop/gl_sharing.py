@@ -10,7 +10,7 @@ import pyopencl
 
 from ferrule.plugin import DeviceError
 from ferrule_opencl import cl
-from ferrule_opencl.binding import NULL, Handle, as_function, ffi
+from ferrule_opencl.binding import NULL, Handle, as_function, as_integer
 from ferrule_opencl.context import Context
 from ferrule_opencl.interop import gles
 from ferrule_opencl.interop.borrowed import Borrowed, DispatchedLibrary, handle_of
@@ -31,11 +31,11 @@ def gl_context(device: Any) -> Any:
         raise DeviceError("No EGL context is current on this thread. Make yours current first")
     if "cl_khr_gl_sharing" not in device.extensions.split():
         raise DeviceError(f"{device.name} lacks cl_khr_gl_sharing. Use an ordinary context")
-    current, display = (int(ffi.cast("intptr_t", h)) for h in (egl.eglGetCurrentContext(), egl.eglGetCurrentDisplay()))
+    current, display = (as_integer(h) for h in (egl.eglGetCurrentContext(), egl.eglGetCurrentDisplay()))
     properties = [cl.CONTEXT_PLATFORM, device.platform.int_ptr, _GL_CONTEXT, current, _EGL_DISPLAY, display, 0]
     library = DispatchedLibrary(handle_of(device))
     handle = library.create("clCreateContext", properties, 1, [handle_of(device)], NULL, NULL)
-    return pyopencl.Context.from_int_ptr(int(ffi.cast("intptr_t", handle)), retain=False)
+    return pyopencl.Context.from_int_ptr(as_integer(handle), retain=False)
 
 
 def _egl_function(name: bytes, signature: str) -> Any:
@@ -72,7 +72,7 @@ class GLSharing:
             self._library.call(f"clEnqueueAcquire{kind}", *objects)
             release.callback(self._context.finish)
             release.callback(self._library.call, f"clEnqueueRelease{kind}", *objects)
-            yield pyopencl.Image.from_int_ptr(int(ffi.cast("intptr_t", image)))
+            yield pyopencl.Image.from_int_ptr(as_integer(image))
 
     def _wrap(self, texture: Texture, flags: int, release: ExitStack) -> tuple[Handle, str]:
         context, library = self._context.handle, self._library

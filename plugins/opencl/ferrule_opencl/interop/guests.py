@@ -12,7 +12,7 @@ import pyopencl
 import pyopencl.array
 
 from ferrule.plugin import DeviceError, TensorInfo, Value
-from ferrule_opencl.binding import Handle, ffi
+from ferrule_opencl.binding import Handle, as_integer
 from ferrule_opencl.context import Context
 from ferrule_opencl.interop import objects
 from ferrule_opencl.interop.borrowed import Borrowed
@@ -21,14 +21,10 @@ from ferrule_opencl.interop.gl_sharing import GLSharing
 from ferrule_opencl.interop.texture import Texture
 
 
-def _address(handle: Handle) -> int:
-    return int(ffi.cast("intptr_t", handle))
-
-
 class Guests:
     def __init__(self, borrowed: Borrowed, context: Context) -> None:
         self._borrowed = borrowed
-        self._queue = pyopencl.CommandQueue.from_int_ptr(_address(context.queue))
+        self._queue = pyopencl.CommandQueue.from_int_ptr(as_integer(context.queue))
         self._copies = Copies(self._queue)
         self._sharing = GLSharing(context, borrowed)
         #: The driver does not keep SVM memory alive, so it is held until the run that uses it is done.
@@ -72,7 +68,7 @@ class Guests:
         return pyopencl.enqueue_marker(self._queue)
 
     def copy(self, guest: Any, buffer: Handle, value: Value, inward: bool) -> None:
-        self._copy(guest, pyopencl.Buffer.from_int_ptr(_address(buffer)), value, inward)
+        self._copy(guest, pyopencl.Buffer.from_int_ptr(as_integer(buffer)), value, inward)
 
     def _copy(self, guest: Any, buffer: Any, value: Value, inward: bool) -> None:
         if not isinstance(guest, Texture):
