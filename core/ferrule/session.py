@@ -122,7 +122,7 @@ class Session:
         try:
             if all(map(feeding.is_fixed, model.inputs)) and not model.boxed:
                 with self._using(), suppress(NeedsData):
-                    self._runner.prepare([Unknown(i.dtype, i.shape) for i in model.inputs] + self._state)  # type: ignore[arg-type]
+                    self._prepare()
         except BaseException:
             self._close()
             raise
@@ -193,6 +193,15 @@ class Session:
         """The optimised graphs, for tools and tests."""
         with self._using():
             return self._runner.graphs(self._zeros(shapes))
+
+    def _prepare(self) -> None:
+        """Compile a model of fixed sizes before its first run."""
+        model = self._model
+        inputs = [Unknown(info.dtype, info.shape) for info in model.inputs] + self._state  # type: ignore[arg-type]
+        never_vary = all(map(feeding.is_fixed, model.accepted_inputs)) and not model.state
+        if never_vary and not self._runner.depends_on_data(inputs):
+            model.end_tracing()  # before backends pack the weights, which is when memory peaks
+        self._runner.prepare(inputs)
 
     @contextmanager
     def _using(self) -> Iterator[None]:

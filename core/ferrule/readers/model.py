@@ -52,6 +52,9 @@ class Model(ABC):
         `inputs` holds the model's inputs and the variables. A variable's name in `outputs` asks for its next value.
         """
 
+    def end_tracing(self) -> None:  # noqa: B027
+        """No more traces will follow, so a weight that passes have replaced may be freed."""
+
 
 def refuse_operators(uses: Iterable[tuple[str, str]], fix: str | None = None) -> None:
     """Raise one error for all the operators that Ferrule lacks, given the operator and the node of each use."""

@@ -100,6 +100,10 @@ class Runner:
         route = self._route(inputs)
         return route.trace, [self._plan(route.trace, route.trace.early_stages, route.numbers)]
 
+    def depends_on_data(self, inputs: Sequence[Any]) -> bool:
+        """Whether other inputs of these same sizes could need another trace."""
+        return len(self._route(inputs).trace.stages) > 1
+
     def placement(self, inputs: Sequence[Any] | None = None) -> list[Placement] | None:
         """For the given inputs, else those of the latest run, if there was one."""
         chosen = self._latest if inputs is None else self.prepare(inputs)

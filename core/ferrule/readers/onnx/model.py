@@ -74,6 +74,9 @@ class OnnxModel(Model):
             for name, item in zip(outputs, items)
         ]
 
+    def end_tracing(self) -> None:
+        self.graph.initializers.clear()
+
 
 def read(data: bytes, path: Path | None, limits: Limits) -> Model:
     try:
