@@ -2,13 +2,16 @@
 
 import gc
 import shutil
+from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import onnx.parser
 import pytest
 
 import ferrule
-from ferrule_opencl import program
+from ferrule_opencl import device, program
+from ferrule_opencl.target import describe_target
 from tests.opencl.shim import Shim
 from tests.support import require
 
@@ -29,7 +32,7 @@ def shim(tmp_path_factory):
     return Shim(tmp_path_factory.mktemp("shim") / "libshim.so")
 
 
-def use_a_session(config):
+def use_a_session(config, before_closing):
     """The errors that a session met. A failed run is tried again, and must then be right."""
     errors = []
     try:
@@ -41,9 +44,22 @@ def use_a_session(config):
             except ferrule.DeviceError as error:
                 errors.append(str(error))
                 np.testing.assert_array_equal(session.run(INPUTS)["y"], EXPECTED)
+            before_closing()
     except (ferrule.DeviceError, ferrule.BackendUnavailable) as error:
         errors.append(str(error))
     return errors
+
+
+@pytest.fixture(autouse=True)
+def with_pinned_memory():
+    """Only NVIDIA and AMD get it otherwise, and its calls must fail in turn too."""
+
+    def describe(library, handle):
+        target = describe_target(library, handle)
+        return replace(target, vendor=replace(target.vendor, pinned_staging=True))
+
+    with mock.patch.object(device, "describe_target", describe):
+        yield
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
@@ -52,14 +68,16 @@ def test_each_call_fails_in_turn(shim, tmp_path, cached, monkeypatch):
     monkeypatch.setattr(program, "LONG_RUN_SECONDS", np.inf)  # so that the calls do not depend on the clock
     config = {"cache_dir": tmp_path, "opencl": {"library_path": [shim.path]}}
 
-    def attempt(fail_at):
+    def attempt(fail_at, before_closing=lambda: None):
         if not cached:
             shutil.rmtree(tmp_path / "opencl", ignore_errors=True)
         shim.start(fail_at)
-        return use_a_session(config)
+        return use_a_session(config, before_closing)
 
-    assert attempt(0) == attempt(0) == []
+    while_open = []
+    assert attempt(0) == attempt(0, lambda: while_open.extend(shim.calls)) == []
     calls = shim.calls
+    assert "clEnqueueMapBuffer" in while_open
     assert {"clEnqueueNDRangeKernel", f"clCreateProgramWith{'Binary' if cached else 'Source'}"} <= set(calls)
     assert shim.handles == 0
     faults = []
@@ -72,8 +90,7 @@ def test_each_call_fails_in_turn(shim, tmp_path, cached, monkeypatch):
             break
         if not all(name in error for error in errors):
             faults.append(f"call {number}, {name}, gives {errors}")
-        # Once only releases are left, the session is closing and no result depends on the call.
-        closing = all(later.startswith("clRelease") for later in calls[number:])
+        closing = number > len(while_open)  # no result depends on such a call
         if not errors and not closing and name.startswith(("clEnqueue", "clSetKernelArg", "clFinish")):
             faults.append(f"call {number}, {name}, goes unnoticed")
     assert faults == []
