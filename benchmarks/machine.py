@@ -35,14 +35,14 @@ def describe(avx2_only: bool) -> Machine:
         name += f" (family {facts['cpu family']}, model {facts['model']})"
     features = {"avx512_vnni": "AVX-512 with VNNI", "avx512f": "AVX-512", "avx2": "AVX2", "asimd": "NEON"}
     best = next((words for flag, words in features.items() if flag in flags), "baseline")
-    installed = {found.name.lower().replace("_", "-"): found.version for found in metadata.distributions()}
+    installed = {found.name.lower().replace("_", "-") for found in metadata.distributions()}
     return Machine(
         name,
         f"AVX2 ({best} hidden from every engine)" if avx2_only else best,
         len(os.sched_getaffinity(0)),
         os.getloadavg()[0],
         _peak_flops(["-mavx2", "-mfma"] if avx2_only else ["-march=native"]),
-        {name: installed[name] for name in sorted(DISTRIBUTIONS & installed.keys())},
+        {name: metadata.version(name) for name in sorted(DISTRIBUTIONS & installed)},
     )
 
 
