@@ -28,7 +28,7 @@ typedef void kernel_function(const void *arguments, const struct task *task);
 
 struct step {
     kernel_function *kernel;
-    word tasks;
-    word length;  // In words, this header included.
+    word tasks, rounds;  // Each round has this many tasks, and a run may pause between two rounds.
+    word length;         // In words, this header included.
     word arguments[];
 };

@@ -58,9 +58,16 @@ static inline void relax(void) {
 }
 
 static void run_task(const struct job *job, word index, int thread, bool follows) {
-    struct task task = {index,       job->step->tasks, job->scratch + thread * job->scratch_stride,
-                        job->number, job->fault,       follows};
-    job->step->kernel(job->step->arguments, &task);
+    const struct step *step = job->step;
+    struct task task = {
+        .index = job->round * step->tasks + index,
+        .count = step->rounds * step->tasks,
+        .scratch = job->scratch + thread * job->scratch_stride,
+        .step = job->number,
+        .fault = job->fault,
+        .follows = follows,
+    };
+    step->kernel(step->arguments, &task);
 }
 
 // The index of a task taken from a member's share, or -1.

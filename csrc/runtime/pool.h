@@ -5,10 +5,10 @@
 
 struct pool;
 
-// One step of one run. Thread `t` owns the bytes from `scratch + t * scratch_stride`.
+// One round of one step of a run. Thread `t` owns the bytes from `scratch + t * scratch_stride`.
 struct job {
     const struct step *step;
-    word number;
+    word number, round;
     char *scratch;
     word scratch_stride;
     struct fault *fault;

@@ -20,9 +20,9 @@ enum status { FINISHED, FAULTED, PAUSED };
 // Python handles signals only between calls, so a long run pauses this often, in nanoseconds.
 enum { PAUSE_AFTER = 100000000 };
 
-// Runs from step `first` on. Unless it finishes, `fault->step` is the step that failed, or the one to go on from.
-// `times` is NULL, or receives each step's nanoseconds.
-EXPORT int ferrule_replay(struct pool *pool, struct program *program, char **bases, word first, struct fault *fault,
+// Runs all but the first `done` rounds of the whole program. After a pause, `fault->step` is the next call's `done`.
+// `times` is NULL, or each step's nanoseconds are added to it.
+EXPORT int ferrule_replay(struct pool *pool, struct program *program, char **bases, word done, struct fault *fault,
                           int64_t *times) {
     const struct link *links = (const struct link *)(program->words + program->step_words);
     for (word i = 0; i < program->links; i++)
@@ -33,19 +33,21 @@ EXPORT int ferrule_replay(struct pool *pool, struct program *program, char **bas
     const word *next = program->words;
     fault->step = -1;
     int64_t start = nanoseconds(), before = start;
-    for (; job.number < program->steps; job.number++) {
+    for (word passed = 0; job.number < program->steps; job.number++) {
         job.step = (const struct step *)next;
         next += job.step->length;
-        if (job.number < first) continue;
-        if (before - start > PAUSE_AFTER) {
-            fault->step = job.number;
-            return PAUSED;
+        for (job.round = 0; job.round < job.step->rounds; job.round++, passed++) {
+            if (passed < done) continue;
+            if (before - start > PAUSE_AFTER) {
+                fault->step = passed;
+                return PAUSED;
+            }
+            pool_run(pool, &job);
+            if (fault->step >= 0) return FAULTED;
+            int64_t after = nanoseconds();
+            if (times) times[job.number] += after - before;
+            before = after;
         }
-        pool_run(pool, &job);
-        if (fault->step >= 0) return FAULTED;
-        int64_t after = nanoseconds();
-        if (times) times[job.number] = after - before;
-        before = after;
     }
     return FINISHED;
 }

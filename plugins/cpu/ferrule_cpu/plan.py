@@ -22,6 +22,8 @@ BYTE = np.dtype(np.uint8)
 TASK_WORK = 16384
 #: More tasks than threads let a thread that is late or slow be helped.
 TASKS_PER_THREAD = 4
+#: The vector operations that a thread does in about a tenth of a second.
+ROUND_WORK = 2**28
 
 #: A value, a value with an offset in bytes, a contiguous array that the plan keeps alive, or NULL.
 Pointer = Value | tuple[Value, int] | np.ndarray | None
@@ -87,18 +89,29 @@ class Plan:
         self.homes.update(fragment.homes)
 
     def step(
-        self, kernel: str, tasks: int, pointers: Sequence[Pointer], numbers: Sequence[int], scratch: int = 0
+        self,
+        kernel: str,
+        tasks: int,
+        pointers: Sequence[Pointer],
+        numbers: Sequence[int],
+        scratch: int = 0,
+        rounds: int = 1,
     ) -> None:
         """Add a call of a C kernel, whose argument struct holds `pointers` and then `numbers`.
 
-        The kernel runs `tasks` times, and each thread gets `scratch` bytes of its own.
+        The kernel runs `tasks` times in each of the `rounds`, and each thread gets `scratch` bytes of its own.
         """
         fragment = self.fragments[-1]
         self._start = len(fragment.words)
-        fragment.words += (self.kernels[kernel], tasks, 0)
+        fragment.words += (self.kernels[kernel], tasks, rounds, 0)
         fragment.labels.append(Label(kernel, *self.subject))
         fragment.scratch = max(fragment.scratch, scratch)
         self.extend(pointers, numbers)
+
+    def shared_step(self, kernel: str, items: int, cost: int, pointers: Sequence[Pointer], numbers: list[int]) -> None:
+        """Add a step that may be long, whose tasks share out `items` pieces of about `cost` operations each."""
+        tasks = self.tasks(items, cost)
+        self.step(kernel, tasks, pointers, numbers, rounds=self.rounds(items * cost, items // tasks))
 
     def extend(self, pointers: Sequence[Pointer], numbers: Sequence[int]) -> None:
         """Give the latest step more arguments: a struct that ends its own, or follows it."""
@@ -120,7 +133,7 @@ class Plan:
             fragment.kept.append(data)
             words.append(address_of(data) + offset)
         words += numbers
-        words[self._start + 2] = len(words) - self._start
+        words[self._start + 3] = len(words) - self._start
 
     def tasks(self, items: int, cost: int = 1) -> int:
         """How many tasks suit `items` independent pieces of about `cost` element operations each."""
@@ -128,6 +141,10 @@ class Plan:
             return 1
         count = min(items, items * cost // TASK_WORK, self.threads * TASKS_PER_THREAD)
         return count - count % self.threads if count > self.threads else max(count, 1)
+
+    def rounds(self, work: int, most: int) -> int:
+        """Into how many rounds to cut a step of `work` vector operations, so that Ctrl-C can come between them."""
+        return max(1, min(most, work // (self.threads * ROUND_WORK)))
 
     def temporary(self, nbytes: int) -> Value:
         """A buffer in the arena, to pass data from one step to a later one."""

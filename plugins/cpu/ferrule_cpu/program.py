@@ -34,9 +34,9 @@ class CpuProgram(Program):
         if device.arena.nbytes < self.arena_bytes:
             device.arena.reserve(self.arena_bytes)
         bases[0 : len(bases)] = [device.arena.pointer, *map(ffi.from_buffer, inputs), *map(ffi.from_buffer, outputs)]
-        first = 0
-        while (status := self._replay(device.pool, self._words, bases, first, self._fault, times)) == _PAUSED:
-            first = self._fault[0]
+        done = 0
+        while (status := self._replay(device.pool, self._words, bases, done, self._fault, times)) == _PAUSED:
+            done = self._fault[0]
         if status == _FAULTED:
             step, index, size = self._fault
             names = ", ".join(map(repr, self.labels[step].names))

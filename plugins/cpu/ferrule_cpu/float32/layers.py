@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ferrule.plugin import Value
 from ferrule_cpu.float32.epilogue import Epilogue
-from ferrule_cpu.float32.matmul import pieces, task_grid
+from ferrule_cpu.float32.matmul import pieces, product_rounds, task_grid
 from ferrule_cpu.float32.packing import Matrix
 from ferrule_cpu.float32.units import Target
 from ferrule_cpu.plan import Plan, Pointer, round_up
@@ -142,6 +142,7 @@ def run_layer(plan: Plan, layer: Layer, x: Image, y: Image) -> None:
     band = height
     if layer.sums_channels:
         down, across = task_grid(plan, batch * height, layer.depth, channels // layer.groups, layer.weights, width)
+        rounds = product_rounds(plan, batch * height, layer.depth, channels, down, width)
         # A band's padded copy stays in the cache. Large weights are read once for each band, so they get larger ones.
         room = plan.kernels.cache_bytes // (16 if layer.weight_bytes < plan.kernels.cache_bytes // 4 else 2)
         most = max(layer.chained_band, room // (4 * layer.down.stride * x.shape[2] * x.shape[3]))
@@ -152,7 +153,9 @@ def run_layer(plan: Plan, layer: Layer, x: Image, y: Image) -> None:
         # On a small image the products on either side share out channels, and a thread should read what it wrote.
         by_channel = batch * height * width < _THREAD_PIXELS * tasks or batch * height < tasks
         down, across = (1, min(tasks, vectors)) if by_channel and layer.kind != "spread" else (tasks, 1)
-    plan.step("layers", down * across, (), (1, batch, height, 1, across, _HEADER), 4 * _HEADER + layer.scratch(band))
+        rounds = plan.rounds(batch * height * width * vectors * layer.depth, batch * height // down)
+    scratch = 4 * _HEADER + layer.scratch(band)
+    plan.step("layers", down * across, (), (1, batch, height, 1, across, _HEADER), scratch, rounds)
     plan.extend([x.pointer], (*x.shape[1:], *x.strides, 0, 0))
     _add_stage(plan, layer, y, band)
 
@@ -186,7 +189,8 @@ def run_chain(plan: Plan, layers: Sequence[Layer], x: Image, y: Image) -> None:
     tasks = min(
         plan.threads * pieces(plan, work, batch * height // plan.threads // layers[-1].chained_band), batch * height
     )
-    plan.step("layers", tasks, (), (len(layers), batch, height, phases, 1, used), scratch)
+    rounds = plan.rounds(work, batch * height // tasks // layers[-1].chained_band)
+    plan.step("layers", tasks, (), (len(layers), batch, height, phases, 1, used), scratch, rounds)
     plan.extend([x.pointer], (*x.shape[1:], *x.strides, 0, 0))
     for layer, (image, ring) in zip(layers, [*rings, (y, (0, 0))]):
         _add_stage(plan, layer, image, layer.chained_band, ring)

@@ -60,6 +60,12 @@ def task_grid(plan: Plan, rows: int, depth: int, columns: int, b: Matrix, row_si
     return down, pieces(plan, work, columns // (_PAIRED_PIECE if b.paired_depth else b.panel) if row_size == 1 else 1)
 
 
+def product_rounds(plan: Plan, rows: int, depth: int, columns: int, down: int, row_size: int = 1) -> int:
+    """The rounds of a product shared in `down` parts of rows. Each reads all the weights, so needs many rows."""
+    work = rows * row_size * depth * -(-columns // plan.lanes)
+    return plan.rounds(work, min(rows, rows * row_size // _PIECE_ROWS) // down)
+
+
 def dense_weights(plan: Plan, node: Node, groups: int = 1) -> Matrix:
     """The weights of a convolution or of a product with one matrix."""
     weights, y = node.inputs[1], node.output
@@ -117,6 +123,7 @@ def run_product(
     target = epilogue.target(final)
     down, across = task_grid(plan, count * rows, depth, columns, b)
     numbers = (*sizes, depth, target.pitch, b.panel, b.paired_depth, across)
-    plan.step("matmul", down * across, (a, b.pointer, target.pointer, pairs), numbers, b.scratch(rows))
+    rounds = product_rounds(plan, count * rows, depth, columns, down)
+    plan.step("matmul", down * across, (a, b.pointer, target.pointer, pairs), numbers, b.scratch(rows), rounds)
     epilogue.add_to_step(plan)
     epilogue.finish(plan, final)

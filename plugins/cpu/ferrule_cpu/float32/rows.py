@@ -77,9 +77,11 @@ def lower_attention(plan: Plan, node: Node) -> None:
     strides = Strided.contiguous(mask.shape).broadcast_to((batch, heads, queries, keys)).strides if mask else (0,) * 4
     block, pitch = min(queries, _QUERY_BLOCK), round_up(keys, plan.lanes)
     scratch = 4 * ((depth + block) * pitch + keys * round_up(value_depth, plan.lanes) + block)
-    tasks = plan.tasks(batch * heads * -(-queries // block), block * keys * (depth + value_depth) // 8)
+    blocks, cost = batch * heads * -(-queries // block), block * keys * (depth + value_depth) // 8
+    tasks = plan.tasks(blocks, cost)
     if tasks > plan.threads:  # a task packs each head that it touches
         tasks = batch * heads if batch * heads % plan.threads == 0 else plan.threads
     sizes = (batch, queries, keys, heads, key_heads, depth, value_depth)
     numbers = (*sizes, *strides, float_word(node.attrs["scale"]), block)
-    plan.step("attention", tasks, (q, k, v, mask, seen, node.output), numbers, scratch)
+    rounds = plan.rounds(blocks * cost, blocks // tasks)
+    plan.step("attention", tasks, (q, k, v, mask, seen, node.output), numbers, scratch, rounds)

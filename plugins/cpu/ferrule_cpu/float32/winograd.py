@@ -132,6 +132,7 @@ def lower_winograd(plan: Plan, unit: Unit, method: Method, final: Target) -> Non
     taps = plan.packed(weights, "taps", lambda: _Taps.of(data))
     numbers = (*taps.strides, *x.shape, *shape[1:], target.pitch, top, left, tile, panel, block, across)
     scratch = 4 * points * (block * (pitch + panel) + 96)
-    plan.step(kernel, down * across, (x, packed, zeros, taps.array, target.pointer), numbers, scratch)
+    rounds = plan.rounds(tiles * points * inputs * -(-outputs // plan.lanes), tiles // down // block)
+    plan.step(kernel, down * across, (x, packed, zeros, taps.array, target.pointer), numbers, scratch, rounds)
     epilogue.add_to_step(plan)
     epilogue.finish(plan, final)

@@ -42,7 +42,7 @@ def lower_pool(plan: Plan, node: Node) -> None:
         (outer, size, inner), new_size = around(x.shape, axis, axis + 1), node.output.shape[axis]
         y = Value(x.dtype, (*x.shape[:axis], new_size, *x.shape[axis + 1 :]))
         numbers = [combine, outer, size, new_size, inner, x.dtype.itemsize, window, stride, dilation, pads[0]]
-        plan.step("slide", plan.tasks(outer * new_size, window * (8 + inner // 8)), [x, empty, y], numbers)
+        plan.shared_step("slide", outer * new_size, window * (8 + inner // 8), [x, empty, y], numbers)
         x = y
     if is_max:
         plan.alias(node.output, x)

@@ -28,8 +28,8 @@ def lower_matmul(plan: Plan, node: Node) -> None:
         batches = math.prod(batch)
     rows = y.size // columns
     pointers = [a, b, bias[0] if bias else None, y]
-    tasks = plan.tasks(rows, 1 + depth * columns // 4)
-    plan.step(f"product_{WRAPPING[y.dtype]}", tasks, pointers, [batches, rows // batches, depth, columns])
+    numbers = [batches, rows // batches, depth, columns]
+    plan.shared_step(f"product_{WRAPPING[y.dtype]}", rows, 1 + depth * columns // 4, pointers, numbers)
 
 
 def _padded(plan: Plan, x: Value, pads: Sequence[tuple[int, int]]) -> Value:

@@ -161,13 +161,16 @@ def lower_layer(plan: Plan, node: Node) -> None:
     if layer.is_depthwise:
         kernel = f"integer_depthwise_{layer.packed.method}"
         sharing = _share_depthwise(plan, layer, y, down, across)
+        parts = batch * down.new_size
     else:
         amx = _suits_amx(plan, layer, pixels, w)
         kernel = f"integer_dense_{'amx' if amx else layer.packed.method}"
         sharing = _share_dense(plan, layer, pixels, w, amx)
+        parts = pixels // sharing.block
     if sharing.scratch_bytes > max(MOST_SCRATCH, x.nbytes):  # strides or dilations far larger than the image
         lower_through_floats(plan, node)
         return
     pointers = (x, scale, zero_point, layer.packed.weights, layer.channels, y)
     numbers = [FLIPS[x.dtype], batch, *down, *across, *layer.numbers, sharing.block, sharing.channel_parts]
-    plan.step(kernel, sharing.tasks, pointers, numbers, sharing.scratch_bytes)
+    rounds = plan.rounds(pixels * w.size // plan.lanes, parts * sharing.channel_parts // sharing.tasks)
+    plan.step(kernel, sharing.tasks, pointers, numbers, sharing.scratch_bytes, rounds)

@@ -44,8 +44,7 @@ def _slide(plan: Plan, node: Node, down: Axis, across: Axis) -> None:
     (x,), (batch, height, width, channels) = pieces.operands, node.output.shape
     source = (FLIPS[x.tensor.dtype], zero_of(x), float_word(scale_of(x) / scale_of(pieces.output)))
     numbers = [*source, *result_grid(pieces), int(pieces.attrs["op"] == "max"), batch, channels, *down, *across]
-    tasks = plan.tasks(batch * height, width * channels * taps // 16)
-    plan.step("integer_pool", tasks, [x.tensor, node.output], numbers)
+    plan.shared_step("integer_pool", batch * height, width * channels * taps // 16, [x.tensor, node.output], numbers)
 
 
 @lowers("quantized", when=lambda node: _is_on_an_image(node, "pool"))
