@@ -119,6 +119,7 @@ class Session:
         self._close = weakref.finalize(self, _release, self._runner, self._devices)
         self._close.atexit = False  # a daemon thread may still be in a run
         _sessions.add(self)
+        self._is_loaded = False
         try:
             if all(map(feeding.is_fixed, model.inputs)) and not model.boxed:
                 with self._using(), suppress(NeedsData):
@@ -126,6 +127,7 @@ class Session:
         except BaseException:
             self._close()
             raise
+        self._is_loaded = True
 
     def run(self, inputs: Any, *, out: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Run the model on a dict of arrays, or on one array if it has one input.
@@ -223,9 +225,10 @@ class Session:
             return ModelError(
                 "The model nests its graphs or its arithmetic on sizes too deeply. Export it with fixed sizes"
             )
-        if all(map(feeding.is_fixed, self.inputs)):
+        if not self._is_loaded:  # no input has been seen
             return error
-        return InputError(f"The sizes of the inputs do not fit the model. {error}")
+        culprit = "values" if all(map(feeding.is_fixed, self.inputs)) else "sizes"
+        return InputError(f"The {culprit} of the inputs do not fit the model. {error}")
 
     def _run(self, inputs: Any, out: Any, times: list[StepTime] | None) -> dict[str, Any]:
         with self._lock:  # not `_using`, which would cost a tiny model a twentieth of its time

@@ -205,3 +205,12 @@ def test_the_size_limit_holds_for_sizes_after_the_first():
     session.run(random_floats(30))
     with pytest.raises(ferrule.ModelError, match="tensor_bytes"):
         session.run(random_floats(40))
+
+
+def test_a_shape_in_the_data_that_does_not_fit_is_the_inputs_fault():
+    m = OnnxBuilder()
+    session = ferrule.load(m.finish(y := m.Reshape(m.input("x", [2, 4]), m.input("shape", [2], np.int64))))
+    x = random_floats(2, 4)
+    with pytest.raises(ferrule.InputError, match="values of the inputs"):
+        session.run({"x": x, "shape": [3, 3]})
+    np.testing.assert_array_equal(session.run({"x": x, "shape": [8, 1]})[y], x.reshape(8, 1))
