@@ -113,6 +113,8 @@ def test_an_option_that_would_change_results_raises(change):
     ("mistake", "message"),
     [
         (lambda: ours.InferenceSession(MODEL, ["CPUExecutionProvider"]), "Write providers="),
+        (lambda: ours.InferenceSession(MODEL, {"intra_op_num_threads": 1}), "on a SessionOptions"),
+        (lambda: ours.InferenceSession(MODEL).run(None, {}, {"terminate": False}), "on a RunOptions"),
         (lambda: ours.InferenceSession(MODEL, None, [["CPUExecutionProvider"]]), "A provider is a name"),
         (lambda: ours.InferenceSession(MODEL, None, ["CPUExecutionProvider"], {"a": "b"}), "a dict for each"),
         (lambda: ours.InferenceSession(MODEL).run(None, FEED["x"]), "maps input names to arrays"),

@@ -52,6 +52,8 @@ class InferenceSession:
         """onnxruntime's other keywords concern its optimisers and its retries, and it ignores unknown ones too."""
         if isinstance(sess_options, str | list | tuple) and sess_options:
             raise ConfigError(f"The second argument is a SessionOptions. Write providers={sess_options!r}.")
+        if sess_options and not hasattr(sess_options, "intra_op_num_threads"):
+            raise ConfigError(f"sess_options is a {type(sess_options).__name__}. Set them on a SessionOptions().")
         self._source = path_or_bytes
         self._options = sess_options or SessionOptions()
         for option in ("enable_profiling", "optimized_model_filepath"):
@@ -70,6 +72,8 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
+        if run_options and not hasattr(run_options, "terminate"):
+            raise ConfigError(f"run_options is a {type(run_options).__name__}. Set them on a RunOptions().")
         if run_options and run_options.terminate:
             raise FerruleError("The run was not started, because its RunOptions have terminate set.")
         known = [output.name for output in self._session.outputs]
