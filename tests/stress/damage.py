@@ -84,27 +84,37 @@ def inputs_for(session, nudge=0.0):
     return inputs
 
 
-def assert_backends_agree(model, session, outputs):
-    """Where the reference's own result is stable: damage often leaves weights of 1e38, whose sums have no one value."""
+def compare_with_reference(model, session, outputs):
+    """Whether every output could be compared. Damage often leaves weights of 1e38, whose sums have no one value."""
     graphs = session._runner._latest[0].graphs()
     values = [value for graph in graphs for node in graph.nodes for value in (*node.inputs, *node.outputs)]
     constants = [value.data for value in values if value.data is not None and value.dtype.kind == "f"]
     is_random = any(node.attrs.get("varies") for graph in graphs for node in graph.nodes)
     if is_random or not all((np.abs(data) < 1e3).all() for data in constants):
-        return
+        return False
     with ferrule.load(model, backend="reference", config=LIMITS) as reference:
         expected = reference.run(inputs_for(reference))
         reference.reset()
         nudged = reference.run(inputs_for(reference, 1e-6))
-    rounds = any(node.kind in ("quantize", "quantized") for graph in graphs for node in graph.nodes)
-    for name, wanted in expected.items():
-        if getattr(wanted, "dtype", None) == np.float32 and np.isfinite(wanted).all() and not rounds:
-            limit = 1e-3 * max(np.abs(wanted).max(initial=0), 1) + 10 * np.abs(nudged[name] - wanted).max(initial=0)
-            np.testing.assert_allclose(outputs[name], wanted, rtol=0, atol=limit, err_msg=name)
+    roundings = sum(node.kind in ("quantize", "quantized") for graph in graphs for node in graph.nodes)
+    compared = [compare(name, outputs[name], wanted, nudged[name], roundings) for name, wanted in expected.items()]
+    return all(compared)
+
+
+def compare(name, actual, wanted, nudged, roundings):
+    """Whether the output has one value. A tie may round either way, and later layers spread that."""
+    dtype = getattr(wanted, "dtype", np.dtype(object))
+    is_float = dtype.kind == "f"
+    if dtype.kind not in "biuf" or roundings > (0 if is_float else 1) or not np.isfinite([wanted, nudged]).all():
+        return False
+    actual, wanted, nudged = (array.astype(np.float64) for array in (actual, wanted, nudged))
+    limit = max(1e-3, 4 * np.finfo(dtype).eps) * max(np.abs(wanted).max(initial=0), 1) if is_float else roundings
+    np.testing.assert_allclose(actual, wanted, 0, limit + 10 * np.abs(nudged - wanted).max(initial=0), err_msg=name)
+    return True
 
 
 def check_model(model):
-    """How it ended: "refused" or "ran". Anything else raises."""
+    """How it ended: "refused", "agreed" or "ran unchecked". Anything else raises."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -114,8 +124,7 @@ def check_model(model):
             outputs = session.run(inputs)
         except ferrule.FerruleError:
             return "refused"
-        assert_backends_agree(model, session, outputs)
-        return "ran"
+        return "agreed" if compare_with_reference(model, session, outputs) else "ran unchecked"
 
 
 def main(count, first=0):
