@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -69,15 +68,27 @@ def test_a_failed_write_leaves_nothing_behind(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_readers_see_one_whole_entry_while_others_write(tmp_path):
-    payloads = [bytes([number]) * 200_000 for number in range(4)]
+WRITE_AND_READ = """
+import pathlib, sys
+from ferrule_opencl.cache import DiskCache
+own, payloads = DiskCache(pathlib.Path(sys.argv[1]), "device"), [bytes([number]) * 200_000 for number in range(4)]
+print(flush=True)
+sys.stdin.read()
+for _ in range(200):
+    own.put("program", "key", payloads[int(sys.argv[2])])
+    assert own.get("program", "key") in payloads
+"""
 
-    def write_and_read(payload):
-        own = DiskCache(tmp_path, "device")
-        return [own.put("program", "key", payload) or own.get("program", "key") for _ in range(20)]
 
-    with ThreadPoolExecutor(4) as pool:
-        assert all(found in payloads for reads in pool.map(write_and_read, payloads) for found in reads)
+def test_readers_see_one_whole_entry_while_other_processes_write(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    writers = [subprocess.Popen([sys.executable, "-c", WRITE_AND_READ, tmp_path, str(n)], **pipes) for n in range(4)]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:  # all are ready, and start together
+        writer.stdin.close()
+        writer.stdout.close()
+    assert [writer.wait() for writer in writers] == [0] * 4
     assert len(list(tmp_path.iterdir())) == 1
 
 

@@ -46,6 +46,14 @@ def test_tuning_by_the_clock_gives_right_results_and_prints_nothing_to_a_pipe(tm
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_terminal_gets_a_progress_bar(tmp_path, monkeypatch, capfd):
+    monkeypatch.setitem(tuner.CANDIDATES, "fast", 1)
+    monkeypatch.setenv("FORCE_COLOR", "1")  # rich then takes a pipe for a terminal
+    tuned_run(tmp_path)
+    out, err = capfd.readouterr()
+    assert (out, "Tuning" in err, "100%" in err) == ("", True, True)
+
+
 def test_a_layer_keeps_the_key_under_which_its_result_is_stored(tmp_path, monkeypatch):
     """The kernel's name changes with its source. The rest must never change, or stored results would be lost."""
     keys = []

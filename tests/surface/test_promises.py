@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from ferrule.settings import load_settings
-from ferrule_opencl.cache import DiskCache
+from ferrule_opencl.tuner import Tuner
 from tests.isolation import isolated  # noqa: F401
+from tests.opencl.sketch import VENDOR, Sketch, opened
 from tests.surface.listing import pinned, surface
 
 
@@ -35,6 +36,14 @@ def test_a_stored_settings_file_opens_whole(file, monkeypatch):
         assert {key: plain(settings.value(key)) for key in entries} == entries
 
 
-def test_a_stored_tuning_file_opens(tmp_path):
-    folder = shutil.copytree(Path(__file__).with_name("tuning-0.1"), tmp_path / "cache")
-    assert DiskCache(folder, "a device").get("tuning", "a layer") == b"a tile"
+def test_a_stored_tuning_result_is_used(tmp_path, monkeypatch):
+    """Its key is fixed here, since a real one follows the kernels' source. tests/opencl/test_tuner.py pins the rest."""
+    shutil.copytree(Path(__file__).with_name("tuning-0.1"), tmp_path / "opencl")
+    monkeypatch.setattr(Tuner, "_key", lambda *_: "a layer")
+    monkeypatch.setattr(Tuner, "measure", lambda *_: pytest.fail("the layer was tuned again"))
+    s = Sketch()
+    s.dense(s.input(9, 16), 24)
+    config = {"cache_dir": tmp_path, "opencl": {"tuning": "fast"}}
+    with opened(config=config, identity="a device", vendor=VENDOR["cpu"], compute_units=2) as device:
+        (kernel,) = s.kernels(s.check(device))
+    assert "direct_4x16_4x1x1_u1" in kernel

@@ -84,6 +84,7 @@ for source in _DTYPES:
 _SPECIAL = exactly([-np.inf, -100, -1, 0, 1e-20, 1, 100, np.inf, np.nan])
 case("map-special-clip-to-infinity", partial(ops.clip, low=1e-12, high=np.inf), _SPECIAL)
 case("map-special-clip-from-infinity", partial(ops.clip, low=-np.inf, high=6), _SPECIAL)
+case("map-special-clip-to-nan", lambda x: [ops.clip(x, np.nan, 6.0), ops.clip(x, -1.0, np.nan)], _SPECIAL)
 case("map-special-constants", lambda x: [x + np.inf, x * np.nan, x - np.inf], floats(5))
 case("map-special-extremes", lambda x, y: [ops.maximum(x, y), ops.minimum(y, x)], _SPECIAL, floats(9))
 case("map-special-comparisons", lambda x: [x < 1, x <= x, ops.elementwise("isnan", x)], _SPECIAL)
