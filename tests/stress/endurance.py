@@ -1,14 +1,22 @@
 """Memory over many runs and loads, and how loading grows: python -m tests.stress.endurance BACKEND RUNS LOADS"""
 
 import gc
+import multiprocessing
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import ferrule
 from tests.stress.networks import convolutions, picture
 
 RESNET_50_BLOCKS = 25
+
+
+def in_new_process(function, *arguments):
+    """Where to measure resident memory. A used heap hides a leak in its free space, and swings with its huge pages."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def resident_bytes():

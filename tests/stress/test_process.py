@@ -12,7 +12,7 @@ import pytest
 
 import ferrule
 from tests.onnx_builder import OnnxBuilder, assert_same, oracle
-from tests.stress.endurance import resident_bytes
+from tests.stress.endurance import in_new_process, resident_bytes
 from tests.stress.networks import convolutions, picture
 
 MODEL = convolutions()
@@ -100,7 +100,7 @@ def test_four_threads_get_their_own_results(backend, sessions):
         assert_same(result, EXPECTED(given))
 
 
-def test_500_shapes_leave_memory_plans_and_kernels_bounded(backend):
+def stats_and_memory_after_500_shapes_twice(backend):
     session = ferrule.load(MODEL, backend=backend)
     shapes = [(height, width) for height in range(22, 2, -1) for width in range(27, 2, -1)]
 
@@ -109,7 +109,11 @@ def test_500_shapes_leave_memory_plans_and_kernels_bounded(backend):
             assert_same(session.run(picture(*shape)), EXPECTED(picture(*shape)))
         return session.stats(), resident_bytes()
 
-    (first, resident), (second, resident_later) = run_all(), run_all()
+    return run_all(), run_all()
+
+
+def test_500_shapes_leave_memory_plans_and_kernels_bounded(backend):
+    (first, resident), (second, resident_later) = in_new_process(stats_and_memory_after_500_shapes_twice, backend)
     assert first == second
     assert first["plans"] == 128
     assert first["memory_bytes"] < 16 * 2**20
@@ -117,14 +121,19 @@ def test_500_shapes_leave_memory_plans_and_kernels_bounded(backend):
     assert resident_later - resident < 4 * 2**20
 
 
-def test_memory_bytes_is_what_a_run_took():
+def reported_and_resident_growth():
     inputs = picture(1000, 1000)
     session = ferrule.load(MODEL, threads=1)
     session.run(picture())
     out = {session.outputs[0].name: np.ones_like(inputs["x"])}
     reported, resident = session.stats()["memory_bytes"], resident_bytes()
     session.run(inputs, out=out)
-    assert session.stats()["memory_bytes"] - reported == pytest.approx(resident_bytes() - resident, rel=0.2)
+    return session.stats()["memory_bytes"] - reported, resident_bytes() - resident
+
+
+def test_memory_bytes_is_what_a_run_took():
+    reported, resident = in_new_process(reported_and_resident_growth)
+    assert reported == pytest.approx(resident, rel=0.2)
 
 
 INTERRUPTED = """
