@@ -138,7 +138,7 @@ def test_memory_bytes_is_what_a_run_took():
 
 INTERRUPTED = """
 import signal, sys, numpy as np, ferrule
-from tests.onnx_builder import assert_same
+from tests.onnx_builder import assert_same, oracle
 from tests.stress.networks import convolutions, picture
 
 def interrupted(work):
@@ -149,12 +149,13 @@ def interrupted(work):
     except KeyboardInterrupt:
         return True
 
-if sys.argv[1] == "load":
+phase, backend = sys.argv[1:]
+if phase == "load":
     model = convolutions(20_000, size=(4, 4))
-    assert interrupted(lambda: ferrule.load(model))
-    ferrule.load(convolutions()).run(picture())
+    assert interrupted(lambda: ferrule.load(model, backend=backend))
+    assert_same(ferrule.load(convolutions(), backend=backend).run(picture()), oracle(convolutions())(picture()))
 else:
-    session = ferrule.load(convolutions(60, channels=64), backend=sys.argv[1], threads=2)
+    session = ferrule.load(convolutions(60, channels=64), backend=backend, threads=2)
     small, large = picture(channels=64), picture(500, 500, channels=64)
     before = session.run(small)
     session.placement({"x": large["x"].shape})
@@ -166,11 +167,11 @@ else:
 
 
 def test_ctrl_c_stops_a_long_run_and_leaves_the_session_usable(backend):
-    assert subprocess.run([sys.executable, "-c", INTERRUPTED, backend]).returncode == 0
+    assert subprocess.run([sys.executable, "-c", INTERRUPTED, "run", backend]).returncode == 0
 
 
-def test_ctrl_c_stops_a_long_load():
-    assert subprocess.run([sys.executable, "-c", INTERRUPTED, "load"]).returncode == 0
+def test_ctrl_c_stops_a_long_load(backend):
+    assert subprocess.run([sys.executable, "-c", INTERRUPTED, "load", backend]).returncode == 0
 
 
 def test_importing_prints_nothing_and_leaves_the_process_alone():
