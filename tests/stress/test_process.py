@@ -137,12 +137,18 @@ def test_memory_bytes_is_what_a_run_took():
 
 
 INTERRUPTED = """
-import signal, sys, numpy as np, ferrule
+import signal, sys, traceback, numpy as np, ferrule
 from tests.onnx_builder import assert_same, oracle
 from tests.stress.networks import convolutions, picture
 
-def interrupted(work):
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
+def once_compiling(number, frame):
+    stack = [(caller.f_globals.get("__package__"), caller.f_code.co_name) for caller, _ in traceback.walk_stack(frame)]
+    if (f"ferrule_{backend}", "compile") in stack:
+        raise KeyboardInterrupt
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+
+def interrupted(work, handler=signal.default_int_handler):
+    signal.signal(signal.SIGALRM, handler)
     signal.setitimer(signal.ITIMER_REAL, 0.3)
     try:
         work()
@@ -152,7 +158,9 @@ def interrupted(work):
 phase, backend = sys.argv[1:]
 if phase == "load":
     model = convolutions(20_000, size=(4, 4))
-    assert interrupted(lambda: ferrule.load(model, backend=backend))
+    assert interrupted(lambda: ferrule.load(model, backend=backend))  # still in the reader
+    model = convolutions(1000, size=(4, 4))
+    assert interrupted(lambda: ferrule.load(model, backend=backend), once_compiling)
     assert_same(ferrule.load(convolutions(), backend=backend).run(picture()), oracle(convolutions())(picture()))
 else:
     session = ferrule.load(convolutions(60, channels=64), backend=backend, threads=2)
