@@ -1,6 +1,5 @@
 """Ferrule runs ONNX, TFLite and MNN models on backends that are plugins. Start with `ferrule.load`."""
 
-from ferrule.discovery import backends
 from ferrule.errors import (
     BackendUnavailable,
     ConfigError,
@@ -11,8 +10,9 @@ from ferrule.errors import (
     ModelError,
     UnsupportedOperator,
 )
-from ferrule.native import get_include
 from ferrule.records import Attempt, BackendInfo, DeviceInfo, Placement, StepTime, TensorInfo
+from ferrule.registry.discovery import backends
+from ferrule.registry.native import get_include
 from ferrule.session import Session, load
 
 __version__ = "0.1.0"

@@ -12,19 +12,19 @@ from typing import Any, cast
 
 import numpy as np
 
-from ferrule import feeding, filling
+from ferrule.compiler.arrays import NeedsData, OnDevice, Unknown
+from ferrule.compiler.tracer import Tracer
 from ferrule.errors import ConfigError, FerruleError, InputError, ModelError
-from ferrule.graph.builder import current
 from ferrule.graph.ir import Graph
 from ferrule.kinds.base import ShapeError
 from ferrule.ops import Tensor
+from ferrule.ops.builder import current
 from ferrule.readers import Source, locate, read_model
 from ferrule.readers.model import Model
 from ferrule.records import Placement, StepTime, TensorInfo
-from ferrule.runtime.arrays import NeedsData, OnDevice, Unknown
-from ferrule.runtime.devices import Devices
+from ferrule.registry.devices import Devices
+from ferrule.runtime import feeding, filling
 from ferrule.runtime.runner import Runner
-from ferrule.runtime.tracer import Tracer
 from ferrule.settings import load_settings
 from ferrule.spelling import suggestion
 

@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from ferrule.cli.commands.doctor import doctor
-from ferrule.native import get_include
 from ferrule.records import BackendInfo
+from ferrule.registry.native import get_include
 from tests.compiler import build_library
 from tests.isolation import isolated  # noqa: F401
 from tests.native.test_adapter import ECHO

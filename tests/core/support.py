@@ -4,7 +4,7 @@ from collections import Counter
 
 from ferrule.plugin import Declined, decline_each
 from ferrule.reference import ReferenceDevice, ReferenceProgram
-from ferrule.runtime import devices
+from ferrule.registry import devices
 from ferrule.runtime.runner import Runner
 from ferrule.settings import load_settings
 

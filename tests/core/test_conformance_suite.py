@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from ferrule.runtime import devices
+from ferrule.registry import devices
 from ferrule.settings import load_settings
 from ferrule.testing import test_conformance as suite
 from tests.core.support import ChoosyDevice

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ferrule import ModelError, ops
-from ferrule.graph.builder import Builder
+from ferrule.ops.builder import Builder
 from ferrule.plugin import Strided, Value, evaluate, plan_arena
 
 

@@ -3,9 +3,9 @@ from importlib import metadata
 
 import pytest
 
-from ferrule import discovery
-from ferrule.discovery import backends, open_backend, open_preferred
 from ferrule.errors import BackendUnavailable, ConfigError
+from ferrule.registry import discovery
+from ferrule.registry.discovery import backends, open_backend, open_preferred
 from ferrule.settings import load_settings
 
 PLUGIN = """

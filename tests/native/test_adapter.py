@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ferrule.discovery import open_backend
 from ferrule.errors import BackendUnavailable, ConfigError, DeviceError, InputError
-from ferrule.native import get_include
-from ferrule.native.abi import ffi
 from ferrule.plugin import Declined, DeviceInfo, Graph, Node, Value
+from ferrule.registry.discovery import open_backend
+from ferrule.registry.native import get_include
+from ferrule.registry.native.abi import ffi
 from ferrule.settings import load_settings
 from tests.compiler import build_library
 from tests.support import require
@@ -136,7 +136,7 @@ def test_a_table_may_be_shorter_or_longer_than_ours(echo, size, stats):
 
 
 def test_the_layout_of_version_1_never_changes():
-    from ferrule.native.abi import ffi
+    from ferrule.registry.native.abi import ffi
 
     pinned = {
         "error": "text fix",

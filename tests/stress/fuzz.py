@@ -17,7 +17,7 @@ import numpy as np
 
 from tests.stress.damage import LARGEST_MODEL, SECONDS_TO_A_HANG, check_model, damage, sound_models
 
-GUIDING_PACKAGES = ("ferrule.readers", "ferrule.ops", "ferrule.kinds", "ferrule.passes")
+GUIDING_PACKAGES = ("ferrule.readers", "ferrule.ops", "ferrule.kinds", "ferrule.compiler.passes")
 
 
 def first_models(reader):

@@ -185,7 +185,7 @@ def test_ctrl_c_stops_a_long_load(backend):
 def test_importing_prints_nothing_and_leaves_the_process_alone():
     script = (
         "import signal, sys, threading, ferrule\n"
-        "slow = {'onnx', 'ml_dtypes', 'ferrule_opencl', 'ferrule_cpu', 'ferrule.libraries', 'rich'}\n"
+        "slow = {'onnx', 'ml_dtypes', 'ferrule_opencl', 'ferrule_cpu', 'ferrule.system.libraries', 'rich'}\n"
         "assert not slow & sys.modules.keys()\n"
         "assert signal.getsignal(signal.SIGINT) is signal.default_int_handler and threading.active_count() == 1"
     )

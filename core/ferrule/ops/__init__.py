@@ -2,7 +2,6 @@
 
 from contextlib import AbstractContextManager
 
-from ferrule.graph.builder import current
 from ferrule.kinds.base import check, check_sizes
 from ferrule.ops.activations import (
     clip,
@@ -38,6 +37,7 @@ from ferrule.ops.arithmetic import (
     top_k,
     where,
 )
+from ferrule.ops.builder import current
 from ferrule.ops.composites import attention, norm, rnn, softmax
 from ferrule.ops.host import box, host, limits, subprogram
 from ferrule.ops.layers import (

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.graph.builder import current
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.symbolic import same
+from ferrule.ops.builder import current
 from ferrule.ops.tensor import Tensor, dim, elementwise
 
 

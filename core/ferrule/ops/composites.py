@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ferrule.graph.builder import current
 from ferrule.graph.dtypes import BOOL, is_float
 from ferrule.graph.ir import Attrs
 from ferrule.kinds.base import Kind, Result, Values, check, check_axis, check_broadcasts_to, check_sizes, common_dtype
 from ferrule.ops import arithmetic
 from ferrule.ops.activations import sigmoid
 from ferrule.ops.arithmetic import exp, reduce, sqrt, tanh
+from ferrule.ops.builder import current
 from ferrule.ops.layers import matmul
 from ferrule.ops.movement import concat, split, stack, tile
 from ferrule.ops.tensor import Tensor, node, tensor

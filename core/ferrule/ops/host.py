@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from ferrule.errors import FerruleError, InputError
-from ferrule.graph.builder import current
 from ferrule.graph.ir import Attrs
 from ferrule.kinds.base import Arrays, Kind, Result, Values, check
+from ferrule.ops.builder import current
 from ferrule.ops.tensor import Tensor, dim
 
 if TYPE_CHECKING:
-    from ferrule.runtime.tracer import Tracer
+    from ferrule.compiler.tracer import Tracer
     from ferrule.settings import Limits
 
 HostFunction = Callable[..., Sequence[np.ndarray]]

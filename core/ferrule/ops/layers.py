@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ferrule.graph.builder import current
 from ferrule.graph.dtypes import FLOAT32, is_float
 from ferrule.graph.symbolic import same, same_shape
 from ferrule.kinds.base import check
 from ferrule.kinds.heavy import span
 from ferrule.ops.arithmetic import reduce
+from ferrule.ops.builder import current
 from ferrule.ops.tensor import Tensor, dim, elementwise, node
 
 #: A (before, after) pair for each spatial axis, or "valid", "same_upper" (the odd one after) or "same_lower".

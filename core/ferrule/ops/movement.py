@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.graph.builder import current
 from ferrule.graph.dtypes import INT32, INT64, is_integer
 from ferrule.graph.symbolic import same
 from ferrule.kinds.base import check, check_sizes, with_size
 from ferrule.ops.arithmetic import reduce, where
+from ferrule.ops.builder import current
 from ferrule.ops.tensor import Tensor, dim, leading_order, node, tensor
 
 

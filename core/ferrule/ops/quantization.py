@@ -9,12 +9,12 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from ferrule.graph.builder import current
 from ferrule.graph.dtypes import FLOAT32, INT32, bounds, is_float
 from ferrule.graph.ir import Attrs, Node, Value
 from ferrule.kinds.base import KINDS, Result, Values, check, check_broadcasts_to, common_dtype, with_size
 from ferrule.ops.activations import clip as clip_to
 from ferrule.ops.arithmetic import equal, maximum, minimum, reduce, where
+from ferrule.ops.builder import current
 from ferrule.ops.composites import Composite
 from ferrule.ops.tensor import Tensor, elementwise, node, tensor
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ferrule.errors import ModelError
-from ferrule.graph.builder import current
 from ferrule.graph.dtypes import INT64, is_integer
 from ferrule.graph.ir import Shape, Value
-from ferrule.graph.shape_folding import object_array
 from ferrule.graph.symbolic import Sym, hint, same, same_shape
 from ferrule.kinds.base import broadcast, check, check_sizes
 from ferrule.ops import views
+from ferrule.ops.builder import current
+from ferrule.ops.shape_folding import object_array
 
 
 def _operator(op: str, swapped: bool = False) -> Callable[[Tensor, Any], Tensor]:

@@ -6,10 +6,10 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ferrule.graph.builder import current
 from ferrule.graph.ir import Shape, Value
 from ferrule.graph.symbolic import Sym, hint, same, same_shape
 from ferrule.kinds.base import check, check_sizes
+from ferrule.ops.builder import current
 
 
 def inverse(order: Sequence[int]) -> tuple[int, ...]:

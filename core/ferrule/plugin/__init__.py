@@ -12,9 +12,12 @@ from ferrule.plugin.contract import Backend, Declined, Device, Program, decline_
 from ferrule.records import Attempt, DeviceInfo, StepTime, TensorInfo
 
 if TYPE_CHECKING:
-    from ferrule.graph.builder import evaluate
     from ferrule.kinds.resize import resize_taps
-    from ferrule.libraries import (
+    from ferrule.ops.builder import evaluate
+    from ferrule.ops.quantization import Operand, Quantized
+    from ferrule.plugin.strided import Strided
+    from ferrule.settings import Settings
+    from ferrule.system.libraries import (
         Candidate,
         LibraryError,
         find_libraries,
@@ -24,12 +27,9 @@ if TYPE_CHECKING:
         resolve_library,
         system_folders,
     )
-    from ferrule.ops.quantization import Operand, Quantized
-    from ferrule.plugin.strided import Strided
-    from ferrule.settings import Settings
 else:
     _HOMES = {
-        "evaluate": "ferrule.graph.builder",
+        "evaluate": "ferrule.ops.builder",
         "resize_taps": "ferrule.kinds.resize",
         "Operand": "ferrule.ops.quantization",
         "Quantized": "ferrule.ops.quantization",
@@ -41,7 +41,7 @@ else:
         """These are imported on first use: `cpu` never needs the library finder, and a probe needs nothing else."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_HOMES.get(name, "ferrule.libraries")), name)
+        return getattr(importlib.import_module(_HOMES.get(name, "ferrule.system.libraries")), name)
 
 
 #: Grows when something is added here. Nothing is ever taken away.

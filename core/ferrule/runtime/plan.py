@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from ferrule.compiler.arrays import OnDevice, on_host
+from ferrule.compiler.partition import HOST, Part, Partitioner, Refusal
+from ferrule.compiler.template import Template
+from ferrule.compiler.trace import Arrays, Numbers, Stage, Trace, run_in_numpy
 from ferrule.errors import DeviceError
 from ferrule.graph.ir import Graph, Node, Shape, Value
 from ferrule.graph.symbolic import Sizes
 from ferrule.plugin.contract import Declined, Device
 from ferrule.records import StepTime
-from ferrule.runtime.arrays import OnDevice, on_host
-from ferrule.runtime.devices import Devices
-from ferrule.runtime.partition import HOST, Part, Partitioner, Refusal
-from ferrule.runtime.template import Template
-from ferrule.runtime.trace import Arrays, Numbers, Stage, Trace, run_in_numpy
+from ferrule.registry.devices import Devices
 
 
 def _step_time(nodes: Sequence[Node], backend: str, started: float) -> StepTime:

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from ferrule.compiler.arrays import OnDevice, for_kernels, on_host
+from ferrule.compiler.constants import SharedConstants
+from ferrule.compiler.partition import Partitioner
+from ferrule.compiler.passes import optimise
+from ferrule.compiler.trace import Arrays, Numbers, Trace, arrays_of
+from ferrule.compiler.tracer import Barrier, Pattern, Results, Tracer, pattern_of
 from ferrule.errors import ModelError
 from ferrule.graph.ir import Graph, Value
 from ferrule.ops import Tensor
-from ferrule.passes import optimise
 from ferrule.records import Placement, StepTime
-from ferrule.runtime.arrays import OnDevice, for_kernels, on_host
-from ferrule.runtime.constants import SharedConstants
-from ferrule.runtime.devices import Devices
-from ferrule.runtime.partition import Partitioner
+from ferrule.registry.devices import Devices
 from ferrule.runtime.plan import Plan
-from ferrule.runtime.trace import Arrays, Numbers, Trace, arrays_of
-from ferrule.runtime.tracer import Barrier, Pattern, Results, Tracer, pattern_of
 
 Declared = Sequence[int | str | None]
 

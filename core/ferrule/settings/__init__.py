@@ -103,7 +103,7 @@ def _parse(given: Given) -> Any:
 
 def _check_foreign_sections(foreign: list[Given], settings: Settings) -> None:
     """A section that Ferrule does not know must belong to a backend that is installed."""
-    from ferrule.discovery import installed_names
+    from ferrule.registry.discovery import installed_names
 
     known = {*OWN_SECTIONS, *installed_names(settings)}
     for given in foreign:

@@ -11,7 +11,7 @@ import pytest
 
 from ferrule.graph.dtypes import is_float
 from ferrule.ops import Tensor
-from ferrule.runtime.devices import Devices
+from ferrule.registry.devices import Devices
 from ferrule.runtime.runner import Runner
 from ferrule.testing.case import Case
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from ferrule import InputError, ops
-from ferrule.runtime.devices import Devices
+from ferrule.registry.devices import Devices
 from ferrule.settings import load_settings
 from ferrule.testing import graph_cases, layer_cases, map_cases, movement_cases, quantized_cases  # noqa: F401
 from ferrule.testing.case import CASES, Case

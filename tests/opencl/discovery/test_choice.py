@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from ferrule.libraries.probe_child import loaded_cpp_runtimes
-from ferrule.libraries.probing import probe_library
 from ferrule.plugin import resolve_library
+from ferrule.system.libraries.probe_child import loaded_cpp_runtimes
+from ferrule.system.libraries.probing import probe_library
 from ferrule_opencl import cl
 from ferrule_opencl.discovery import places
 from tests.compiler import build_library, on_load
@@ -206,7 +206,7 @@ def test_a_warm_start_loads_the_driver_only_to_use_it(tmp_path, kind, probes):
 LIGHT_PROBE = """
 import sys
 import ferrule_opencl.discovery.probe
-from ferrule.libraries.probe_child import loaded_cpp_runtimes
+from ferrule.system.libraries.probe_child import loaded_cpp_runtimes
 
 def probe(path, stage):
     facts = {"numpy": "numpy" in sys.modules, "runtimes": loaded_cpp_runtimes()}

@@ -15,13 +15,13 @@ import click
 
 from ferrule.cli import options
 from ferrule.cli.display import print_json, printable
-from ferrule.discovery import describe_backends
-from ferrule.discovery.plugins import entry_points
-from ferrule.libraries import forget_probes
-from ferrule.libraries.elf import own_architecture
 from ferrule.records import BackendInfo
+from ferrule.registry.discovery import describe_backends
+from ferrule.registry.discovery.plugins import entry_points
 from ferrule.settings import OPTIONS, Settings, load_settings, settings_file
 from ferrule.settings.options import variable_of
+from ferrule.system.libraries import forget_probes
+from ferrule.system.libraries.elf import own_architecture
 
 _PACKAGES = ("ferrule", "numpy", "cffi")
 # Only these, because the report is for pasting into bug reports and the environment holds secrets.

@@ -14,14 +14,14 @@ import ferrule
 from ferrule.cli import display, options
 from ferrule.cli.arithmetic import multiply_adds
 from ferrule.cli.inputs.shapes import with_batch_of_one, with_shapes
-from ferrule.feeding import is_fixed
+from ferrule.compiler.partition import Partitioner
 from ferrule.graph.ir import Graph
 from ferrule.graph.symbolic import Sizes, Symbols
 from ferrule.readers import read_model
 from ferrule.readers.model import Model
 from ferrule.records import Placement
-from ferrule.runtime.devices import Devices
-from ferrule.runtime.partition import Partitioner
+from ferrule.registry.devices import Devices
+from ferrule.runtime.feeding import is_fixed
 from ferrule.settings import load_settings
 
 METADATA_WIDTH = 80

@@ -15,8 +15,8 @@ from ferrule.cli.inputs import pictures
 from ferrule.cli.inputs.numbers import read_numbers
 from ferrule.cli.inputs.shapes import named_sizes, with_batch_of_one, with_shapes, with_sizes
 from ferrule.errors import InputError
-from ferrule.feeding import is_fixed
 from ferrule.records import TensorInfo
+from ferrule.runtime.feeding import is_fixed
 
 Arrays = dict[str, np.ndarray]
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from ferrule.errors import ModelError
-from ferrule.graph.builder import check_tensor_bytes
 from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.kinds.base import check
+from ferrule.ops.builder import check_tensor_bytes
 from ferrule.readers.external import ExternalFiles
 from ferrule.readers.flatbuffer import Table
 from ferrule.readers.limits import Allowance, check_declared_shape

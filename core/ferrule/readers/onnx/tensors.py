@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.graph.builder import check_tensor_bytes
 from ferrule.graph.dtypes import BOOL, OBJECT, is_integer
 from ferrule.kinds.base import check
+from ferrule.ops.builder import check_tensor_bytes
 from ferrule.readers.external import ExternalFiles
 from ferrule.readers.onnx.dtypes import PACKED_BITS, dtype_of
 

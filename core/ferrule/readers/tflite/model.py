@@ -10,9 +10,9 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.errors import ConfigError, ModelError
-from ferrule.graph.builder import Builder
 from ferrule.graph.ir import Value
 from ferrule.ops import Tensor, check
+from ferrule.ops.builder import Builder
 from ferrule.readers.flatbuffer import Buffer, Table
 from ferrule.readers.limits import check_limit
 from ferrule.readers.model import Model, refuse_operators

@@ -1,0 +1,196 @@
+"""Gives each node to the first backend that accepts it, and groups the nodes into as few parts as it can."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import NamedTuple
+
+from ferrule.compiler.template import Template
+from ferrule.errors import UnsupportedOperator
+from ferrule.graph.ir import Graph, Node, needed_nodes
+from ferrule.graph.symbolic import Sizes
+from ferrule.kinds import KINDS
+from ferrule.ops.builder import Builder, expand
+from ferrule.plugin.contract import Device
+from ferrule.records import Placement
+from ferrule.registry.devices import Devices, list_nodes
+from ferrule.settings import Limits
+
+HOST = "host"
+_LIGHT_KINDS = frozenset({"map", "view", "concat", "pad"})
+_LARGEST_ISLAND = 4
+
+
+class Refusal(NamedTuple):
+    """A node that a backend accepted, and then could not compile. `of_parts` if it had been expanded already."""
+
+    reason: str
+    of_parts: bool
+
+
+@dataclass(eq=False)
+class Part:
+    """Nodes that run together. `origins` has, for each node from an expansion, the id of the composite."""
+
+    backend: str
+    template: Template
+    records: list[Placement]
+    origins: dict[int, int] = field(default_factory=dict)
+
+
+def _runs_on_host(node: Node) -> bool:
+    """Backends never see strings, sequences or empty tensors."""
+    return node.kind == HOST or any(
+        value.dtype.hasobject or (value.data is not None and not value.data.size)
+        for value in (*node.inputs, *node.outputs)
+    )
+
+
+def _parts_of(composite: Node, limits: Limits) -> list[Node]:
+    """The expansion of a composite, which writes the composite's own outputs."""
+    with Builder(limits.tensor_bytes, limits.nodes) as builder, builder.named(composite.name, composite.kind):
+        results = expand(composite.kind, composite.inputs, composite.attrs)
+    nodes = needed_nodes(builder.nodes, results)
+    renamed = {}
+    for result, output in zip(results, composite.outputs):
+        if result in builder.producers and result not in renamed:
+            renamed[result] = output
+        else:
+            nodes.append(Node("view", (result,), (output,), {"op": "reshape", "shape": output.shape}, composite.name))
+    for node in nodes:
+        node.inputs = tuple(renamed.get(value, value) for value in node.inputs)
+        node.outputs = tuple(renamed.get(value, value) for value in node.outputs)
+    return nodes
+
+
+class Partitioner:
+    def __init__(
+        self, graph: Graph, sizes: Sizes, devices: Devices, refusals: Mapping[tuple[str, int], Refusal]
+    ) -> None:
+        self._graph = graph
+        self._sizes = sizes
+        self._devices = devices
+        self._refusals = refusals
+        self._pieces = {node: [node] for node in graph.nodes}  # what runs in each node's place
+        self._backends = {node: HOST for node in graph.nodes if _runs_on_host(node)}
+        self._reasons: dict[Node, list[str]] = defaultdict(list)
+
+    def parts(self) -> list[Part]:
+        self._assign()
+        groups = self._schedule()
+        if len(groups) > 2 and self._devices.settings.fallback and self._fold_islands(groups):
+            groups = self._schedule()
+        whole = self._expanded(self._pieces)
+        return [self._part(whole, group) for group in groups]
+
+    def _assign(self) -> None:
+        offers = self._devices.in_order()
+        while waiting := [node for node in self._graph.nodes if node not in self._backends]:
+            name, device = next(offers, ("", None))
+            if device is None:
+                records = [Placement(node.name, node.kind, "", "", self._reason(node)) for node in waiting]
+                raise UnsupportedOperator(
+                    f"No chosen backend runs these nodes:\n{list_nodes(records, 50)}\n"
+                    "Pass fallback=True, or add a backend that runs them."
+                )
+            accepted, declined = self._offer(name, device, waiting)
+            self._accept(name, accepted)
+            for node, reason in declined.items():
+                self._reasons[node].append(f"{name}: {reason}")
+
+    def _accept(self, name: str, accepted: dict[Node, list[Node]]) -> None:
+        self._pieces.update(accepted)
+        self._backends.update(dict.fromkeys(accepted, name))
+
+    def _offer(
+        self, name: str, device: Device, nodes: Sequence[Node]
+    ) -> tuple[dict[Node, list[Node]], dict[Node, str]]:
+        """The nodes that a device takes, each whole or as all of its parts, and why it declines the others."""
+        offered = {node: [node] for node in nodes}
+        declined: dict[Node, str] = {}
+        first_reasons: dict[Node, str] = {}
+        refused = {node.id: found for node in nodes if (found := self._refusals.get((name, node.id)))}
+        limits, settled = self._devices.settings.limits, False
+        while offered and not settled:
+            settled = True
+            graph = self._expanded({**self._pieces, **offered}).part([*chain.from_iterable(offered.values())])
+            answers = {**device.declines(Template(graph).at(self._sizes))}
+            answers.update((node_id, refusal.reason) for node_id, refusal in refused.items())
+            for node, pieces in list(offered.items()):
+                unwanted = [piece for piece in pieces if piece.id in answers]
+                if not unwanted:
+                    continue
+                reason = first_reasons.setdefault(node, answers[unwanted[0].id])
+                divisible = all(KINDS[piece.kind].expansion(piece.attrs) for piece in unwanted)
+                if divisible and not (node.id in refused and refused[node.id].of_parts):
+                    replacements = (_parts_of(piece, limits) if piece.id in answers else [piece] for piece in pieces)
+                    offered[node] = [*chain.from_iterable(replacements)]
+                    settled = False
+                else:
+                    declined[node] = reason
+                    del offered[node]
+        return offered, declined
+
+    def _expanded(self, pieces: Mapping[Node, list[Node]]) -> Graph:
+        graph = self._graph
+        return Graph([piece for node in graph.nodes for piece in pieces[node]], graph.inputs, graph.outputs)
+
+    def _schedule(self) -> list[list[Node]]:
+        """Stay on one backend for as long as it has a node that is ready."""
+        graph = self._graph
+        if len(set(self._backends.values())) == 1:
+            return [list(graph.nodes)]
+        positions = {node: position for position, node in enumerate(graph.nodes)}
+        unmet = {node: sum(value in graph.producers for value in node.inputs) for node in graph.nodes}
+        ready: dict[str, list[int]] = defaultdict(list)
+        for node in graph.nodes:
+            if not unmet[node]:
+                ready[self._backends[node]].append(positions[node])
+        groups = []
+        while queues := [queue for queue in ready.values() if queue]:
+            queue, group = min(queues), []
+            while queue:
+                group.append(graph.nodes[heapq.heappop(queue)])
+                for reader in (reader for value in group[-1].outputs for reader in graph.consumers[value]):
+                    unmet[reader] -= 1
+                    if not unmet[reader]:
+                        heapq.heappush(ready[self._backends[reader]], positions[reader])
+            groups.append(group)
+        return groups
+
+    def _fold_islands(self, groups: list[list[Node]]) -> bool:
+        """A few light nodes between two parts on `cpu` cost more to send away and fetch than to run there."""
+        folded = False
+        for before, group, after in zip(groups, groups[1:], groups[2:]):
+            own = self._backends[group[0]]
+            if own in (HOST, "cpu") or not self._backends[before[0]] == self._backends[after[0]] == "cpu":
+                continue
+            if len(group) > _LARGEST_ISLAND or any(node.kind not in _LIGHT_KINDS for node in group):
+                continue
+            accepted, declined = self._offer("cpu", self._devices.opened["cpu"], group)
+            if not declined:
+                self._accept("cpu", accepted)
+                for node in group:
+                    self._reasons[node].append(f"{own}: too little work to be worth the transfers around it")
+                folded = True
+        return folded
+
+    def _reason(self, node: Node) -> str | None:
+        return "; ".join(self._reasons[node]) or None
+
+    def _part(self, whole: Graph, group: list[Node]) -> Part:
+        name = self._backends[group[0]]
+        device = self._devices.opened.get(name)
+        records = []
+        for node in group:
+            pieces = self._pieces[node]
+            main = next((piece for piece in pieces if piece.kind not in _LIGHT_KINDS), pieces[-1])
+            precision = device.precision(main) if device else "fp32"
+            records.append(Placement(node.name, node.kind, name, precision, self._reason(node)))
+        origins = {piece.id: node.id for node in group for piece in self._pieces[node] if piece is not node}
+        graph = whole.part([piece for node in group for piece in self._pieces[node]])
+        return Part(name, Template(graph), records, origins)

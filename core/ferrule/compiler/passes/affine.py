@@ -1,0 +1,111 @@
+"""Folds constant scales, shifts and pads into the layer next to them. Batch norm is a scale and a shift."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ferrule import ops
+from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, label, scalar
+from ferrule.graph.dtypes import is_float
+from ferrule.graph.ir import Node, Value
+from ferrule.graph.symbolic import same, same_shape
+from ferrule.ops import Tensor
+from ferrule.ops.quantization import Quantized
+
+
+def _affine(node: Node) -> tuple[Value, np.ndarray | None, np.ndarray | None] | None:
+    """A node as `x * scale` or `x + shift`."""
+    op = label(node)
+    for x, constant in either_way(node) if op in ("add", "mul") else [node.inputs]:
+        if constant.data is not None and is_float(x.dtype) and same_shape(x.shape, node.output.shape):
+            data = np.reciprocal(constant.data) if op == "div" else -constant.data if op == "sub" else constant.data
+            if np.isfinite(data).all():
+                return (x, data, None) if op in ("mul", "div") else (x, None, data)
+    return None
+
+
+def _per_channel(data: np.ndarray, y: Value, layer: Node) -> np.ndarray | None:
+    """A constant that is applied to y as one number for each of the layer's channels, if it is that."""
+    channels = layer.output.shape[-1]
+    if type(channels) is not int:
+        return None
+    along_last = data.ndim and data.size == data.shape[-1] and same(y.shape[-1], channels)
+    return np.broadcast_to(data.reshape(-1), [channels]) if data.size == 1 or along_last else None
+
+
+def into_weights(graph: Rewriter, node: Node) -> Tensor | None:
+    if (found := _affine(node)) is None:
+        return None
+    y, scale, shift = found
+    layer = graph.sole_source(graph.before_reshape(y), "conv", "conv_transpose", "matmul")
+    if layer is None or any(value.data is None for value in layer.inputs[1:]):
+        return None
+    per_channel = _per_channel(shift if scale is None else scale, y, layer)  # type: ignore[arg-type]
+    if per_channel is None:
+        return None
+    x, w, *bias = map(Tensor, layer.inputs)
+    change = ops.tensor(np.array(per_channel))
+    if scale is None:
+        bias = [bias[0] + change if bias else change]
+    else:
+        w, bias = w * change, [b * change for b in bias]
+    graph.name = layer.name
+    return ops.node(layer.kind, x, w, *bias, **layer.attrs).reshape(y.shape)
+
+
+def into_norm(graph: Rewriter, node: Node) -> Tensor | None:
+    if (found := _affine(node)) is None:
+        return None
+    y, scale, shift = found
+    layer = graph.sole_source(y, "norm")
+    if layer is None or any(value.data is None for value in layer.inputs[1:]):
+        return None
+    x, gain, bias = map(Tensor, layer.inputs)
+    if scale is None:
+        bias = bias + ops.tensor(shift)
+    else:
+        gain, bias = gain * ops.tensor(scale), bias * ops.tensor(scale)
+    graph.name = layer.name
+    return ops.node("norm", x, gain, bias, **layer.attrs)
+
+
+def bias_into_quantized(graph: Rewriter, node: Node) -> Tensor | None:
+    if (found := _affine(node)) is None or found[2] is None:
+        return None
+    y, _, shift = found
+    layer = graph.sole_source(y, "quantized")
+    if layer is None or layer.attrs["kind"] not in ("conv", "matmul") or len(layer.inputs) != 6:
+        return None
+    bias = _per_channel(shift, y, layer)  # type: ignore[arg-type]
+    if bias is None or np.isfinite(layer.attrs["clip"]).any():
+        return None
+    graph.name = layer.name
+    operand = [ops.tensor(np.array(data, y.dtype)) for data in (bias, [1], [0])]
+    return ops.node("quantized", *map(Tensor, layer.inputs), *operand, **layer.attrs)
+
+
+def pad_into_conv(graph: Rewriter, node: Node) -> Tensor | None:
+    quantized = Quantized.of(node) if node.kind == "quantized" else None
+    if quantized and quantized.kind != "conv":
+        return None
+    zero = scalar(quantized.operands[0].zero_point) if quantized else 0
+    view = graph.source(node.inputs[0], "view")  # an NCHW model's input is padded before it is transposed
+    perm = view.attrs.get("perm") if view else None
+    pad = graph.source(view.inputs[0] if view and perm else node.inputs[0], "pad")
+    if pad is None or pad.attrs["mode"] != "constant" or pad.attrs["value"] != zero:
+        return None
+    x = Tensor(pad.inputs[0], perm)
+    batch, *spatial, channels = (pad.attrs["pads"][axis] for axis in x.order)
+    if not all(same(size, 0) for size in (*batch, *channels)):
+        return None
+    attrs = quantized.attrs if quantized else node.attrs
+    attrs = {**attrs, "pads": tuple((a + c, b + d) for (a, b), (c, d) in zip(attrs["pads"], spatial))}
+    attrs = {**node.attrs, "attrs": attrs} if quantized else attrs
+    return Tensor(graph.emit(node.kind, [x.value, *node.inputs[1:]], attrs)[0])
+
+
+RULES: Rules = {
+    **{op: [into_weights, into_norm, bias_into_quantized] for op in ("add", "sub", "mul", "div")},
+    "conv": [pad_into_conv],
+    "quantized": [pad_into_conv],
+}

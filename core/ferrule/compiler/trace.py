@@ -1,0 +1,142 @@
+"""A traced and optimised model, cut into stages at its barriers, and the test of whether it serves given inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ferrule.compiler.arrays import for_kernels
+from ferrule.compiler.partition import Part
+from ferrule.compiler.template import Template
+from ferrule.compiler.tracer import Barrier, Pattern, Results, Tracer, read
+from ferrule.graph.ir import Graph, Node, Value, upstream
+from ferrule.graph.symbolic import Sizes, Sym, is_symbolic
+from ferrule.ops.builder import check_tensor_bytes, evaluate
+
+#: The values of a trace's symbols, as far as a run knows them.
+Numbers = tuple[int, ...]
+#: The arrays of a run, by the id of their value.
+Arrays = dict[int, Any]
+
+_LARGEST_KEY_INPUT = 16
+
+
+@dataclass(eq=False)
+class Stage:
+    """The nodes that lead to one barrier, or for the last stage to the model's outputs."""
+
+    graph: Graph
+    barrier: Barrier | None
+    derived: list[Value]
+    parts: list[Part] = field(default_factory=list)
+
+
+class Trace:
+    def __init__(self, tracer: Tracer, graph: Graph, pattern: Pattern) -> None:
+        """`graph.outputs` are the values of each barrier, followed by the model's outputs."""
+        self.pattern = pattern
+        self.max_tensor_bytes = tracer.max_tensor_bytes
+        self.symbols = tracer.atoms
+        self.derived = tracer.derived
+        self.inputs = tracer.inputs
+        self.input_ids = [value.id for value in self.inputs]
+        self.hints = tuple(self.symbols.hints)
+        self.stages: list[Stage] = []
+        places = {node: place for place, node in enumerate(graph.nodes)}
+        written: set[Value] = set()
+        rest = iter(graph.outputs)
+        for barrier in tracer.barriers:
+            barrier = replace(barrier, values=[next(rest) for _ in barrier.values])
+            nodes = sorted(upstream(barrier.values, graph.producers, written), key=places.__getitem__)
+            self._add_stage(graph, nodes, barrier.values, barrier)
+            written.update(value for node in nodes for value in node.outputs)
+        self.outputs = list(rest)
+        self.returns_an_input = not set(self.inputs).isdisjoint(self.outputs)
+        remaining = [node for node in graph.nodes if written.isdisjoint(node.outputs)]
+        self._add_stage(graph, remaining, self.outputs, None)
+        self.early_stages, self.key_inputs = self._find_early_stages()
+
+    def _add_stage(self, graph: Graph, nodes: list[Node], results: Sequence[Value], barrier: Barrier | None) -> None:
+        part = graph.part(nodes)
+        self.stages.append(Stage(part, barrier, [v for v in {*part.inputs, *results} if v in self.derived]))
+
+    def _find_early_stages(self) -> tuple[int, set[int]]:
+        """The first stages often read only sizes and small integer inputs, such as a sample rate.
+
+        They are computed while planning, and those inputs join the plan's key by value.
+        """
+        small = {
+            value: index
+            for index, value in enumerate(self.inputs)
+            if value.dtype.kind in "biu" and not is_symbolic(value.shape) and value.size <= _LARGEST_KEY_INPUT
+        }
+        known, count = {*small, *self.derived}, 0
+        keys: set[int] = set()
+        for stage in self.stages:
+            if stage.barrier is None or any(node.kind == "host" for node in stage.graph.nodes):
+                break
+            known.update(stage.graph.producers)
+            needed = [value for value in (*stage.graph.inputs, *stage.barrier.values) if value.data is None]
+            if not known.issuperset(needed):
+                break
+            keys.update(small[value] for value in needed if value in small)
+            count += 1
+        return count, keys
+
+    def sizes(self, numbers: Numbers) -> Sizes:
+        return Sizes(self.symbols, numbers)
+
+    def graphs(self) -> list[Graph]:
+        return [Template(stage.graph).at(self.sizes(self.hints)) for stage in self.stages]
+
+    def admit_inputs(self, arrays: Sequence[Any]) -> Numbers | None:
+        """The symbols' values for these inputs, or None if they need another trace."""
+        bound: dict[Sym, int] = {}
+        for value, array in zip(self.inputs, arrays):
+            if array.dtype != value.dtype or len(array.shape) != len(value.shape):
+                return None
+            for traced, size in zip(value.shape, array.shape):
+                if isinstance(traced, Sym):
+                    traced = bound.setdefault(traced, size) if size else None
+                if traced != size:
+                    return None
+        numbers = tuple(bound.values())
+        return numbers if self.sizes(numbers).passes(0) else None
+
+    def admit_results(self, index: int, numbers: Numbers, results: Results) -> Numbers | None:
+        """The same, for what a run found at the end of a stage."""
+        barrier = self.stages[index].barrier
+        assert barrier is not None
+        structure, found = read(barrier.reading, results)
+        for array in results:
+            check_tensor_bytes(array.dtype, array.shape, self.max_tensor_bytes)
+        if structure != barrier.structure:
+            return None
+        numbers += found
+        return numbers if self.sizes(numbers).passes(index + 1) else None
+
+    def check_limit(self, values: Iterable[Value], sizes: Sizes) -> None:
+        """The tracer has checked only the sizes that it saw."""
+        for value in values:
+            check_tensor_bytes(value.dtype, sizes.of(value.shape), self.max_tensor_bytes)
+
+    def derive(self, stage: Stage, sizes: Sizes) -> Arrays:
+        self.check_limit(stage.derived, sizes)
+        return {value.id: self.derived[value].compute(value, sizes) for value in stage.derived}
+
+    def compute_early(self, index: int, numbers: Numbers, arrays: Arrays) -> None:
+        stage, sizes = self.stages[index], self.sizes(numbers)
+        self.check_limit(stage.graph.producers, sizes)
+        arrays.update(self.derive(stage, sizes))
+        for node in stage.graph.nodes:
+            run_in_numpy(replace(node, attrs=sizes.of(node.attrs)), arrays)
+
+
+def arrays_of(values: Sequence[Value], arrays: Arrays) -> list[Any]:
+    return [arrays[value.id] if value.data is None else value.data for value in values]
+
+
+def run_in_numpy(node: Node, arrays: Arrays) -> None:
+    results = evaluate(node, arrays_of(node.inputs, arrays))
+    arrays.update((value.id, for_kernels(result)) for value, result in zip(node.outputs, results))

@@ -1,0 +1,208 @@
+"""Builds a graph node by node, folding whatever is already known."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ferrule.errors import FerruleError, InputError, ModelError
+from ferrule.graph.dtypes import is_float
+from ferrule.graph.ir import Attrs, Node, Shape, Value
+from ferrule.graph.symbolic import Sizes, Sym, hint, is_symbolic
+from ferrule.kinds import KINDS
+from ferrule.ops.shape_folding import fold_symbols, object_array
+
+_MAX_RANK = 32  # numpy's own limit before version 2
+#: A longer tensor of integers is data, and not worth a symbol for each element.
+MAX_SHAPE_TENSOR = 256
+
+_active: ContextVar[Builder] = ContextVar("builder")
+current = _active.get
+
+
+class Derived(NamedTuple):
+    """A tensor that depends on sizes alone. It is computed once for each plan, and fed like an input."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def compute(self, value: Value, sizes: Sizes) -> np.ndarray:
+        array = np.asarray(self.function(*sizes.of(self.arguments)), value.dtype, order="C")
+        return array.reshape(sizes.of(value.shape))
+
+
+class Builder:
+    """Collects nodes. Inside `with builder:` the op library adds to it."""
+
+    #: While a model is read, integer weights stay integers, so that a pass can find the quantised operators.
+    folds_dequantize = True
+
+    def __init__(self, max_tensor_bytes: float = math.inf, max_nodes: float = math.inf) -> None:
+        self.nodes: list[Node] = []
+        self.producers: dict[Value, Node] = {}
+        self.derived: dict[Value, Derived] = {}
+        self.contents: dict[Value, np.ndarray] = {}
+        self.name = ""
+        self.max_tensor_bytes = max_tensor_bytes
+        self._nodes_left = max_nodes
+        self._views: dict[tuple[Any, ...], Value] = {}
+
+    def __enter__(self) -> Self:
+        self._token = _active.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _active.reset(self._token)
+
+    @contextlib.contextmanager
+    def named(self, name: str, operator: str) -> Iterator[None]:
+        """Give the nodes made inside the model's name for them, and put it in any error."""
+        outer, self.name = self.name, name
+        try:
+            yield
+        except FerruleError as error:
+            error.args = (f"Node {name!r} ({operator}): {error}",)
+            raise
+        except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
+            raise ModelError(f"Node {name!r} ({operator}) has inputs or attributes that do not fit: {error}") from error
+        finally:
+            self.name = outer
+
+    def constant(self, array: np.ndarray) -> Value:
+        data = array.view()
+        data.flags.writeable = False
+        return Value(data.dtype, data.shape, data)
+
+    def derive(self, dtype: np.dtype, shape: Shape, function: Callable[..., Any], *arguments: Any) -> Value:
+        """The tensor `function(*arguments)`, whose arguments may hold symbols."""
+        self.check_size(dtype, shape)
+        if not is_symbolic(arguments):
+            return self.constant(np.asarray(function(*arguments), dtype).reshape(tuple(map(int, shape))))
+        if 0 in shape:
+            return self._empty(dtype, shape)
+        value = Value(dtype, shape)
+        self.derived[value] = Derived(function, arguments)
+        return value
+
+    def symbols(self, contents: np.ndarray, dtype: np.dtype) -> Value:
+        """A small integer tensor that may hold symbols, such as a shape."""
+        items = tuple(item if isinstance(item, Sym) else int(item) for item in contents.flat)
+        value = self.derive(dtype, contents.shape, np.array, items)
+        if value.data is None:
+            self.contents[value] = object_array(items, contents.shape)
+        return value
+
+    def observe(self, value: Value, exactly: bool) -> np.ndarray:
+        """What a tensor holds, for a shape or a branch. Unless `exactly`, integers may come as symbols."""
+        if value.data is not None:
+            return value.data
+        if value in self.contents:
+            contents = self.contents[value]
+            return np.array([*map(int, contents.flat)], value.dtype).reshape(value.shape) if exactly else contents
+        return self.observe_computed(value, exactly)
+
+    def observe_computed(self, value: Value, exactly: bool) -> np.ndarray:
+        raise AssertionError("only a trace can wait for a computed value")
+
+    def emit(self, kind: str, inputs: Sequence[Value], attrs: Attrs) -> tuple[Value, ...]:
+        """Add a node, unless its outputs are known already."""
+        results = KINDS[kind].infer(inputs, attrs)
+        for dtype, shape in results:
+            self.check_size(dtype, shape)
+        for shape in KINDS[kind].scratch(inputs, attrs):
+            self.check_size(inputs[0].dtype, shape)
+        if results and all(0 in shape for _, shape in results):
+            return tuple(self._empty(dtype, shape) for dtype, shape in results)
+        folded = None if is_symbolic(attrs) else self._fold(kind, inputs, attrs, results[0][0])
+        if folded is not None:
+            return folded
+        if kind == "view":  # several readers of one tensor often need the same transpose
+            key = (inputs[0], *attrs.values())
+            if key not in self._views:
+                self._views[key] = self._add(kind, inputs, attrs, results)[0]
+            return (self._views[key],)
+        return self._add(kind, inputs, attrs, results)
+
+    def append(self, node: Node) -> None:
+        self.nodes.append(node)
+        for value in node.outputs:
+            self.producers[value] = node
+
+    def check_size(self, dtype: np.dtype, shape: Shape) -> None:
+        if len(shape) > _MAX_RANK:
+            raise ModelError(f"a tensor has {len(shape)} axes, and the most is {_MAX_RANK}")
+        check_tensor_bytes(dtype, tuple(map(hint, shape)), self.max_tensor_bytes)
+
+    def _add(self, kind: str, inputs: Sequence[Value], attrs: Attrs, results: Sequence[Any]) -> tuple[Value, ...]:
+        self._nodes_left -= 1
+        if self._nodes_left < 0:
+            raise ModelError("the graph has more nodes than the limit. Raise `nodes` under [limits] in the settings")
+        outputs = tuple(Value(dtype, shape) for dtype, shape in results)
+        self.append(Node(kind, tuple(inputs), outputs, attrs, self.name))
+        if len(outputs) == 1:
+            return outputs
+        return tuple(self._empty(value.dtype, value.shape) if 0 in value.shape else value for value in outputs)
+
+    def _empty(self, dtype: np.dtype, shape: Shape) -> Value:
+        return self.constant(np.empty(tuple(map(int, shape)), dtype))
+
+    def _fold(self, kind: str, inputs: Sequence[Value], attrs: Attrs, dtype: np.dtype) -> tuple[Value, ...] | None:
+        arrays = [value.data for value in inputs if value.data is not None]
+        if len(arrays) == len(inputs):
+            if (kind == "dequantize" and not self.folds_dequantize) or attrs.get("varies"):
+                return None
+            try:
+                return tuple(map(self.constant, evaluate_kind(kind, arrays, attrs)))
+            except InputError as error:
+                raise ModelError(str(error)) from None
+        known = []
+        for value in inputs:
+            if value in self.contents:
+                known.append(self.contents[value])
+            elif value.data is not None and value.data.size <= MAX_SHAPE_TENSOR and not is_float(value.dtype):
+                known.append(value.data.astype(object))
+            else:
+                return None
+        contents = fold_symbols(kind, known, attrs, dtype)
+        return None if contents is None or contents.size > MAX_SHAPE_TENSOR else (self.symbols(contents, dtype),)
+
+
+def check_tensor_bytes(dtype: np.dtype, shape: tuple[int, ...], limit: float) -> None:
+    if math.prod(size or 1 for size in shape) * dtype.itemsize > limit:
+        raise ModelError(
+            f"a {dtype} tensor of shape {shape} is larger than the limit of {limit} bytes. "
+            "Raise `tensor_bytes` under [limits] in the settings"
+        )
+
+
+def expand(kind: str, inputs: Sequence[Value], attrs: Attrs) -> list[Value]:
+    """Add the parts of a composite to the current builder."""
+    from ferrule.ops.tensor import Tensor
+
+    expansion = KINDS[kind].expansion(attrs)
+    assert expansion is not None
+    parameters = {key: item for key, item in attrs.items() if (kind, key) != ("map", "op")}
+    built = expansion(*map(Tensor, inputs), **parameters)
+    return [tensor.value for tensor in (built if isinstance(built, tuple) else [built])]
+
+
+def evaluate_kind(kind: str, arrays: Sequence[np.ndarray], attrs: Attrs) -> list[np.ndarray]:
+    """What a node computes, in numpy. A composite means what its parts mean."""
+    if KINDS[kind].expansion(attrs) is None:
+        with np.errstate(all="ignore"):
+            return [np.asarray(result) for result in KINDS[kind].evaluate(arrays, attrs)]
+    with Builder() as builder:
+        return [builder.observe(value, True) for value in expand(kind, [*map(builder.constant, arrays)], attrs)]
+
+
+def evaluate(node: Node, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The outputs of a node, given an array for each of its inputs, as the `reference` backend computes them."""
+    try:
+        return evaluate_kind(node.kind, arrays, node.attrs)
+    except InputError as error:
+        raise InputError(f"Node {node.name!r}: {error}") from None

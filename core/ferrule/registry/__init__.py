@@ -1,0 +1,1 @@
+"""Finds backends and opens their devices."""

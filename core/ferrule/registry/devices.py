@@ -1,0 +1,64 @@
+"""The devices of one session, in order of preference."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+from ferrule.errors import BackendUnavailable, FallbackWarning
+from ferrule.plugin.contract import Device
+from ferrule.records import Placement
+from ferrule.registry.discovery import open_backend, open_preferred
+from ferrule.settings import Settings
+
+_FALLBACKS = ("cpu", "reference")
+
+
+def list_nodes(records: Sequence[Placement], most: int) -> str:
+    lines = [f"  {record.node!r} ({record.op}): {record.reason}" for record in records[:most]]
+    return "\n".join(lines + ([f"  and {len(records) - most} more"] if len(records) > most else []))
+
+
+class Devices:
+    """Those that were asked for are opened at once, and a fallback when a node first needs it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.opened = open_preferred(settings)
+        self.preferred = list(self.opened)
+        self._warned = False
+
+    def in_order(self) -> Iterator[tuple[str, Device]]:
+        for name in self.preferred:
+            yield name, self.opened[name]
+        for name in _FALLBACKS if self.settings.fallback else ():
+            if name not in self.preferred:
+                if name not in self.opened:
+                    self.opened[name] = self._open_fallback(name)
+                yield name, self.opened[name]
+
+    def _open_fallback(self, name: str) -> Device:
+        try:
+            return open_backend(name, self.settings)
+        except BackendUnavailable as error:
+            error.add_note(f"It was needed for nodes that {', '.join(self.preferred)} declined.")
+            raise
+
+    def warn_of_fallback(self, records: Sequence[Placement]) -> None:
+        fallen = [record for record in records if record.backend not in (*self.preferred, "host")]
+        if not fallen or self._warned:
+            return
+        others = " and ".join(dict.fromkeys(record.backend for record in fallen))
+        warnings.warn(
+            f"{len(fallen)} of {len(records)} nodes run on {others}, not on {', '.join(self.preferred)}:\n"
+            f"{list_nodes(fallen, 3)}\nSession.placement() explains each node, and fallback=False makes this an error.",
+            FallbackWarning,
+            stacklevel=1,
+        )
+        self._warned = True
+
+    def close(self) -> None:
+        with ExitStack() as closing:
+            while self.opened:
+                closing.callback(self.opened.popitem()[1].close)

@@ -1,0 +1,118 @@
+"""The backend contract, over a library's table of functions."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ferrule.errors import BackendUnavailable, ConfigError, DeviceError, InputError
+from ferrule.graph.ir import Graph, Node, Value
+from ferrule.plugin.contract import Declined, Device, Program
+from ferrule.records import Attempt, DeviceInfo
+from ferrule.registry.native.abi import STATUS, ffi, load_table, text
+from ferrule.registry.native.structs import Structs, address
+from ferrule.settings import Settings, default_settings
+
+# `declines` sees the whole model, and laying out every weight for it would copy most of them.
+_LARGEST_CONSTANT_SHOWN = 64 * 1024
+_ERRORS = {STATUS["FERRULE_BAD_INPUT"]: InputError, STATUS["FERRULE_BAD_SETTING"]: ConfigError}
+
+
+def probe(path: str, stage: Callable[[str], None]) -> dict[str, Any]:
+    """Gives the backend's name, having seen that loading and opening it leave the process alive."""
+    table = load_table(path)
+    stage("opening its device")
+    # With the user's own settings it may open, or else will say why not.
+    with contextlib.suppress(BackendUnavailable, ConfigError):
+        NativeDevice(path, default_settings()).close()
+    return {"name": text(table.name)}
+
+
+class NativeDevice(Device):
+    def __init__(self, path: str, settings: Settings) -> None:
+        self._table = load_table(path)
+        self._name = str(text(self._table.name))
+        self._constants: WeakKeyDictionary[Value, np.ndarray] = WeakKeyDictionary()
+        self.tried = [Attempt(path, "works")]
+
+        structs, handle, error = Structs(), ffi.new("ferrule_device **"), ffi.new("ferrule_error *")
+        info = structs.device_info()
+        status = self._table.open(structs.settings(settings, settings.section(self._name)), handle, info, error)
+        if status not in (STATUS["FERRULE_OK"], STATUS["FERRULE_BAD_SETTING"]):
+            reason = text(error.text) or f"its library failed with code {status}"
+            tried = [Attempt(path, f"loads, but does not open: {reason}")]
+            raise BackendUnavailable(self._name, reason, tried, text(error.fix) or None)
+        self._check(status, error)
+        self._handle = handle[0]
+        self._precision = text(info.precision) or "fp32"
+        kind = text(info.kind) or "other"
+        self.info = DeviceInfo(text(info.name) or self._name, kind, bool(info.emulated), text(info.version))
+
+    def declines(self, graph: Graph) -> Mapping[int, str]:
+        structs, reasons, error = Structs(), ffi.new("const char *[]", len(graph.nodes)), ffi.new("ferrule_error *")
+        shown = structs.graph(graph, lambda v: _contiguous(v) if v.nbytes <= _LARGEST_CONSTANT_SHOWN else None)
+        self._check(self._table.declines(self._handle, shown, reasons, error), error)
+        return _by_node(graph, reasons)
+
+    def compile(self, graph: Graph) -> Program:
+        structs, reasons, error = Structs(), ffi.new("const char *[]", len(graph.nodes)), ffi.new("ferrule_error *")
+        handle = ffi.new("ferrule_program **")
+        status = self._table.compile(self._handle, structs.graph(graph, self._constant), handle, reasons, error)
+        if status == STATUS["FERRULE_DECLINED"]:
+            declined = _by_node(graph, reasons)
+            reason = "; ".join(dict.fromkeys(declined.values())) or text(error.text) or "it could not compile this"
+            raise Declined(declined or [node.id for node in graph.nodes], reason)
+        self._check(status, error)
+        return _NativeProgram(self._table, handle[0], structs, self._check)
+
+    def precision(self, node: Node) -> str:
+        return self._precision
+
+    def stats(self) -> Mapping[str, int]:
+        if self._table.memory_bytes == ffi.NULL or self._handle is None:
+            return {}
+        return {"memory_bytes": self._table.memory_bytes(self._handle)}
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, None
+        if handle is not None:
+            self._table.close(handle)
+
+    def _constant(self, value: Value) -> np.ndarray:
+        if value not in self._constants:
+            self._constants[value] = _contiguous(value)
+        return self._constants[value]
+
+    def _check(self, status: int, error: Any) -> None:
+        if status != STATUS["FERRULE_OK"]:
+            fix = f" Fix: {text(error.fix)}" if text(error.fix) else ""
+            message = f"Backend {self._name!r}: {text(error.text) or 'it failed'} (code {status}).{fix}"
+            raise _ERRORS.get(status, DeviceError)(message)
+
+
+class _NativeProgram(Program):
+    def __init__(self, table: Any, handle: Any, structs: Structs, check: Callable[[int, Any], None]) -> None:
+        self._table, self._handle, self._check = table, handle, check
+        # The library may keep pointers into the graph.
+        self._structs: Structs | None = structs
+
+    def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        error = ffi.new("ferrule_error *")
+        self._check(self._table.run(self._handle, [*map(address, inputs)], [*map(address, outputs)], error), error)
+
+    def close(self) -> None:
+        if self._structs is not None:
+            self._table.free_program(self._handle)
+            self._structs = None
+
+
+def _contiguous(value: Value) -> np.ndarray:
+    return np.require(value.data, requirements=["C_CONTIGUOUS", "ALIGNED"])
+
+
+def _by_node(graph: Graph, reasons: Any) -> dict[int, str]:
+    return {node.id: text(why) or "it gave no reason" for node, why in zip(graph.nodes, reasons) if why != ffi.NULL}

@@ -1,0 +1,114 @@
+"""Lays graphs and settings out as the structs of ferrule.h."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule.graph.ir import Graph, Node, Value
+from ferrule.registry.native.abi import ffi
+from ferrule.settings import Settings
+
+
+class Structs:
+    """Builds structs, and owns all that they point to: they are valid while this object lives."""
+
+    def __init__(self) -> None:
+        self._owned: list[Any] = []
+
+    def graph(self, graph: Graph, data_of: Callable[[Value], np.ndarray | None]) -> Any:
+        """`data_of` gives a constant's elements, contiguous and aligned, or None to leave them out."""
+        used = (value for node in graph.nodes for value in (*node.inputs, *node.outputs))
+        index = {value: place for place, value in enumerate(dict.fromkeys((*graph.inputs, *used, *graph.outputs)))}
+        return self._sized(
+            "ferrule_graph",
+            **self._counted("value", "ferrule_value", [self._value(value, data_of) for value in index]),
+            **self._counted("node", "ferrule_node", [self._node(node, index) for node in graph.nodes]),
+            **self._edges(graph, index),
+        )
+
+    def settings(self, settings: Settings, options: Mapping[str, Any]) -> Any:
+        return self._sized(
+            "ferrule_settings",
+            threads=settings.threads,
+            **{name: self._text(str(getattr(settings, name))) for name in ("precision", "memory", "power")},
+            cache_dir=self._array("char", os.fsencode(settings.cache_dir)),
+            **self._counted("option", "ferrule_attr", list(self._attrs(options))),
+        )
+
+    def device_info(self) -> Any:
+        return self._sized("ferrule_device_info")
+
+    def _value(self, value: Value, data_of: Callable[[Value], np.ndarray | None]) -> dict[str, Any]:
+        data = None if value.data is None else data_of(value)
+        self._owned.append(data)
+        return {
+            "id": value.id,
+            "dtype": self._text(value.dtype.name),
+            "rank": len(value.shape),
+            "shape": self._array("int64_t", list(value.shape)),
+            "is_constant": value.data is not None,
+            "data": ffi.NULL if data is None else address(data),
+        }
+
+    def _node(self, node: Node, index: Mapping[Value, int]) -> dict[str, Any]:
+        return {
+            "kind": self._text(node.kind),
+            "name": self._text(node.name),
+            **self._edges(node, index),
+            **self._counted("attr", "ferrule_attr", list(self._attrs(node.attrs))),
+        }
+
+    def _edges(self, holder: Graph | Node, index: Mapping[Value, int]) -> dict[str, Any]:
+        return {
+            **self._counted("input", "size_t", [index[value] for value in holder.inputs]),
+            **self._counted("output", "size_t", [index[value] for value in holder.outputs]),
+        }
+
+    def _attrs(self, attrs: Mapping[str, Any], prefix: str = "") -> Iterator[dict[str, Any]]:
+        for name, given in attrs.items():
+            if isinstance(given, Mapping):
+                yield from self._attrs(given, f"{prefix}{name}.")
+            elif given is not None:
+                yield {"name": self._text(prefix + name), **self._content(list(_flattened(given)))}
+
+    def _content(self, items: list[Any]) -> dict[str, Any]:
+        if not all(isinstance(item, numbers.Real) for item in items):
+            return {"text": self._text("\n".join(map(str, items)))}
+        content = {"count": len(items), "floats": self._array("double", [float(item) for item in items])}
+        if all(isinstance(item, int) for item in items):
+            # Through uint64, so that its upper half keeps its bits.
+            content["ints"] = ffi.cast("int64_t *", self._array("uint64_t", [item % 2**64 for item in items]))
+        return content
+
+    def _sized(self, ctype: str, **fields: Any) -> Any:
+        return self._array(ctype, [{"size": ffi.sizeof(ctype), **fields}])
+
+    def _counted(self, name: str, ctype: str, items: Sequence[Any]) -> dict[str, Any]:
+        return {f"{name}_count": len(items), f"{name}s": self._array(ctype, items)}
+
+    def _text(self, text: str) -> Any:
+        return self._array("char", text.encode(errors="replace"))
+
+    def _array(self, ctype: str, items: Sequence[Any]) -> Any:
+        self._owned.append(ffi.new(f"{ctype}[]", items))
+        return ffi.cast(f"{ctype} *", self._owned[-1])
+
+
+def address(array: np.ndarray) -> Any:
+    # Not `ffi.from_buffer`: bfloat16 and its like have no buffer format.
+    return ffi.cast("void *", array.ctypes.data)
+
+
+def _flattened(given: Any) -> Iterator[Any]:
+    if isinstance(given, np.ndarray | np.generic):
+        given = given.tolist()
+    if isinstance(given, list | tuple):
+        for item in given:
+            yield from _flattened(item)
+    else:
+        yield float("nan") if given is None else given

@@ -1,0 +1,137 @@
+"""Checks what a caller passes to a run, and turns it into arrays that backends can trust."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule.compiler.arrays import OnDevice, for_kernels
+from ferrule.errors import InputError
+from ferrule.graph.dtypes import is_float
+from ferrule.ops import box
+from ferrule.readers.model import Model
+from ferrule.records import TensorInfo
+from ferrule.registry.devices import Devices
+
+
+def describe(info: TensorInfo) -> str:
+    sizes = ["..."] if info.shape is None else ["?" if size is None else repr(size) for size in info.shape]
+    return f"{info.name!r} ({info.dtype} [{', '.join(sizes)}])"
+
+
+def is_fixed(info: TensorInfo) -> bool:
+    return info.shape is not None and all(isinstance(size, int) for size in info.shape)
+
+
+def check_names(given: Collection[Any], inputs: Sequence[TensorInfo]) -> None:
+    names = [info.name for info in inputs]
+    problems = [f"there is no input {name!r}" for name in given if name not in names]
+    problems += [f"input {name!r} is missing" for name in names if name not in given]
+    if problems:
+        raise InputError(f"Wrong inputs: {'; '.join(problems)}. The model takes {', '.join(map(describe, inputs))}")
+
+
+def check_shape(info: TensorInfo, shape: tuple[int, ...]) -> None:
+    if info.shape is None or shape == info.shape:
+        return
+    if len(shape) != len(info.shape):
+        raise InputError(f"Input {describe(info)} has rank {len(info.shape)}, but got rank {len(shape)}: shape {shape}")
+    for axis, (expected, size) in enumerate(zip(info.shape, shape)):
+        if isinstance(expected, int) and expected != size:
+            raise InputError(
+                f"Input {describe(info)} has size {expected} on axis {axis}, but got {size}: shape {shape}"
+            )
+
+
+def on_device(given: Any, info: TensorInfo, devices: Devices) -> OnDevice | None:
+    for device in devices.opened.values():
+        if found := device.describe(given, info):
+            return OnDevice(np.dtype(found[0]), tuple(found[1]), given, device)
+    return None
+
+
+def _from_python(given: Any, dtype: np.dtype) -> np.ndarray:
+    """Python's numbers have no width, so they take the input's, unless that would change a whole number."""
+    array = np.asarray(given)
+    if array.dtype.kind not in "biuf" or dtype.hasobject:
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    return converted if is_float(dtype) or np.array_equal(converted, array) else array
+
+
+def _to_numpy(given: Any, info: TensorInfo) -> np.ndarray:
+    try:
+        if isinstance(given, np.ndarray | np.generic):
+            return np.asarray(given)
+        if isinstance(given, list | tuple | int | float):
+            return _from_python(given, info.dtype)
+        if type(given).__module__.startswith("pyopencl"):
+            raise TypeError("it is on an OpenCL device, and the session is not on the opencl backend")
+        return np.from_dlpack(given) if hasattr(given, "__dlpack__") else np.asarray(given)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Input {describe(info)} got a {type(given).__name__} that is not a host array: {error}"
+        ) from error
+
+
+def _mistake(given: Any, dtype: np.dtype) -> str:
+    if isinstance(given, str | os.PathLike):
+        return f"a {type(given).__name__}. If it names a file, read that into an array first"
+    if dtype.hasobject and not isinstance(given, np.ndarray):
+        return f"a {type(given).__name__}. Pass an array"
+    return f"{dtype}. Convert it with astype()"
+
+
+def checked_input(given: Any, info: TensorInfo, devices: Devices) -> Any:
+    array: Any = given
+    if type(given) is not np.ndarray:
+        array = on_device(given, info, devices) or _to_numpy(given, info)
+    if array.dtype != info.dtype:
+        is_text = info.dtype.hasobject and array.dtype.kind in "UST"
+        if isinstance(array, OnDevice) or not (is_text or array.dtype == info.dtype.newbyteorder()):
+            raise InputError(f"Input {describe(info)} must be {info.dtype}, but got {_mistake(given, array.dtype)}")
+        array = array.astype(info.dtype)
+    check_shape(info, array.shape)
+    return array if type(array) is OnDevice else for_kernels(array)
+
+
+def checked_inputs(inputs: Any, model: Model, devices: Devices) -> list[Any]:
+    """An array for each of the model's inputs, from a dict of them or from the only one."""
+    if type(inputs) is not dict and not isinstance(inputs, Mapping):
+        if len(model.inputs) != 1:
+            taken = ", ".join(map(describe, model.inputs)) or "no inputs"
+            raise InputError(f"Pass a dict of arrays by name, not a {type(inputs).__name__}: the model takes {taken}")
+        inputs = {model.inputs[0].name: inputs}
+    if len(inputs) != len(model.inputs):
+        check_names(inputs, model.inputs)
+    arrays = []
+    for info in model.accepted_inputs:
+        if info.name not in inputs:
+            check_names(inputs, model.inputs)
+        given = inputs[info.name]
+        arrays.append(box(given) if info.name in model.boxed else checked_input(given, info, devices))
+    return arrays
+
+
+def zeros_for(shapes: Mapping[str, Sequence[int]] | None, model: Model) -> list[np.ndarray]:
+    """Inputs of the given shapes that take no memory, for a plan that no run has made."""
+    if not isinstance(shapes, Mapping | None):
+        raise InputError(f"`shapes` maps input names to shapes, but got a {type(shapes).__name__}")
+    given: dict[str, Any] = {**{info.name: info.shape for info in model.inputs if is_fixed(info)}, **(shapes or {})}
+    inputs = model.accepted_inputs
+    for info in inputs:
+        if info.name not in given:
+            raise InputError(f"Input {describe(info)} has free dimensions. Give its shape, or run first")
+    check_names(given, inputs)
+    arrays = []
+    for info in inputs:
+        try:
+            arrays.append(np.broadcast_to(np.zeros((), info.dtype), given[info.name]))
+        except (TypeError, ValueError):
+            raise InputError(f"{given[info.name]!r} is not a shape for input {info.name!r}") from None
+        check_shape(info, arrays[-1].shape)
+    return arrays

@@ -1,0 +1,1 @@
+"""What Ferrule needs of the operating system: libraries, child processes, fork and files."""

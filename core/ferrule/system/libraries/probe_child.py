@@ -1,0 +1,123 @@
+"""The program that probes one library in a process of its own.
+
+It reads its request from standard input. Its reports are marked lines, since drivers print too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.util
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+MARK = b"ferrule-probe:"
+FIRST_STAGE = "loading"
+_CPP_RUNTIMES = ("libstdc++.so", "libgcc_s.so")
+
+#: Takes a library's path, and a function to call with the name of each stage. Gives facts that JSON can hold.
+Probe = Callable[[str, Callable[[str], None]], dict[str, Any]]
+
+
+def describe_probe(probe: Probe) -> dict[str, Any]:
+    """What another process needs to make the same probe: a module-level function, or a `partial` of one."""
+    function, arguments = (probe.func, probe.args) if isinstance(probe, partial) else (probe, ())
+    return {"module": function.__module__, "function": function.__name__, "arguments": arguments}
+
+
+def file_of(probe: Probe) -> str:
+    return sys.modules[describe_probe(probe)["module"]].__file__ or ""
+
+
+def run_probe(probe: Probe, path: str, announce: Callable[[str], None]) -> dict[str, Any]:
+    """Give `facts`, or `outcome` and `fix`; and `files`, the libraries that came in with this one."""
+    # Not at the top: as a program, this file finds Ferrule only once `main` has set the path.
+    from ferrule.errors import FerruleError
+    from ferrule.system.libraries.loading import LibraryError
+
+    stages = []
+
+    def stage(name: str) -> None:
+        stages.append(name)
+        announce(name)
+
+    before = _mapped_libraries()
+    stage(FIRST_STAGE)
+    try:
+        result: dict[str, Any] = {"facts": json.loads(json.dumps(probe(path, stage)))}
+    except LibraryError as error:
+        result = {"outcome": error.outcome, "fix": error.fix}
+    except FerruleError as error:
+        result = {"outcome": f"failed while {stages[-1]}: {error}"}
+    except Exception as error:
+        # The fault may be the probe's and not the library's, so it is not kept.
+        result = {"outcome": f"failed while {stages[-1]}: {type(error).__name__}: {error}", "expires": 0}
+    return {**result, "files": sorted(_mapped_libraries() - before)}
+
+
+def _mapped_libraries() -> set[str]:
+    try:
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
+            paths = {line.rstrip("\n").split(maxsplit=5)[-1] for line in maps}
+    except OSError:
+        return set()
+    # Drivers also map the kernels that they build, from caches that come and go.
+    return {path for path in paths if os.path.basename(path).startswith("lib") and ".so" in path}
+
+
+def loaded_cpp_runtimes() -> list[str]:
+    """A library gets the C++ runtime that its process already has, however old, so a child must have the same."""
+    return sorted(path for path in _mapped_libraries() if os.path.basename(path).startswith(_CPP_RUNTIMES))
+
+
+def _defer_ferrule() -> None:
+    """Let Ferrule's modules be imported without its __init__, which brings numpy and takes longer than most probes."""
+    spec: Any = importlib.util.find_spec("ferrule")
+    package = sys.modules["ferrule"] = importlib.util.module_from_spec(spec)
+
+    def public_name(name: str) -> Any:
+        if importlib.util.find_spec(f"ferrule.{name}"):
+            return importlib.import_module(f"ferrule.{name}")
+        del package.__getattr__
+        spec.loader.exec_module(package)
+        return getattr(package, name)
+
+    vars(package)["__getattr__"] = public_name
+
+
+def main() -> None:
+    import ctypes
+
+    request = json.load(sys.stdin)
+    sys.path[:] = request["sys_path"]
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    channel = os.fdopen(os.dup(1), "wb")
+
+    def report(**message: Any) -> None:
+        if sys.platform != "win32":
+            # Ends a hung child whose parent was killed before it could.
+            signal.alarm(2 * request["seconds"] + 5)
+        channel.write(b"\n" + MARK + json.dumps(message).encode() + b"\n")
+        channel.flush()
+
+    for runtime in request["runtimes"]:
+        with contextlib.suppress(OSError):  # an upgrade may have replaced the file
+            ctypes.CDLL(runtime)
+    if not request["module"].startswith("ferrule."):
+        _defer_ferrule()
+    probe = partial(getattr(importlib.import_module(request["module"]), request["function"]), *request["arguments"])
+    report(result=run_probe(probe, request["path"], lambda name: report(stage=name)))
+    # Drivers' exit handlers can hang, and nothing here needs them.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
