@@ -12,6 +12,8 @@ import numpy as np
 
 from ferrule.errors import UnsupportedOperator
 from ferrule.ops import Tensor
+from ferrule.readers.files import ModelFile
+from ferrule.readers.hub import HubFile
 from ferrule.records import TensorInfo
 
 
@@ -22,6 +24,10 @@ class Model(ABC):
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
     weight_bytes: int
+    #: Every file that was read: the model's own, then those of its weights. A model that came as bytes has none.
+    files: tuple[ModelFile, ...] = ()
+    #: For a model from the hub, its address with the commit for a revision.
+    hub_file: HubFile | None = None
     metadata: Mapping[str, str] = MappingProxyType({})
     #: Variables that last from run to run, with their first values. Their names differ from every tensor's.
     state: Mapping[str, np.ndarray] = MappingProxyType({})

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 from ferrule.errors import InputError
 from ferrule.kinds.base import ShapeError
@@ -21,6 +20,7 @@ from ferrule.readers.mnn.operators import OPERATORS
 from ferrule.readers.mnn.subgraph import Operation, Subgraph, read_subgraph
 from ferrule.readers.mnn.weights import WeightReader, dtype_of
 from ferrule.readers.model import Model, refuse_operators
+from ferrule.readers.origin import Origin
 from ferrule.records import TensorInfo
 from ferrule.settings import Limits
 
@@ -110,12 +110,12 @@ class MnnModel(Model):
         return [value.tensor for value in Interpreter(self._subgraphs, self._limits).run(self._main, given, outputs)]
 
 
-def read(data: bytes, path: Path | None, limits: Limits) -> Model:
-    net = Buffer(data, schema.TABLES).root("Net")
+def read(origin: Origin, limits: Limits) -> Model:
+    net = Buffer(origin.contents.read(0, origin.contents.size), schema.TABLES).root("Net")
     check(net.operators and net.tensors, "it is no ONNX, TFLite or MNN model, or it has no operators")
     check(net.usage != _STATIC, "it is planned for MNN's own kernels. Convert it again without --saveStaticModel")
     check_limit(limits, "nodes", len(net.operators))
-    reader = WeightReader(path, limits)
+    reader = WeightReader(origin, limits)
     main = read_subgraph(net, reader, is_main=True)
     check(main.outputs, "it has no outputs")
     model = MnnModel(main, _read_callees(main, net.subgraphs, reader, limits), limits)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -12,10 +11,10 @@ from ferrule.errors import ModelError
 from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.kinds.base import check
 from ferrule.ops.builder import check_tensor_bytes
-from ferrule.readers.external import ExternalFiles
 from ferrule.readers.flatbuffer import Table
 from ferrule.readers.limits import Allowance, check_declared_shape
 from ferrule.readers.mnn import packing, schema
+from ferrule.readers.origin import Origin
 from ferrule.settings import Limits
 
 _DENSE, _SPARSE, _HALF, _BYTES, _FLOATS = 1, 2, 3, 4, 8
@@ -54,9 +53,9 @@ def _present(array: np.ndarray) -> np.ndarray | None:
 
 
 class WeightReader:
-    def __init__(self, path: Path | None, limits: Limits) -> None:
-        self._files = ExternalFiles(path)
-        self._default_file = f"{path.name}.weight" if path else ""
+    def __init__(self, origin: Origin, limits: Limits) -> None:
+        self._origin = origin
+        self._default_file = f"{origin.path.name}.weight" if origin.path else ""
         self._limits = limits
         self._unpacked = Allowance(limits, "tensor_bytes")
 
@@ -92,7 +91,7 @@ class WeightReader:
         offset, *lengths = options.external
         parts = []
         for length in lengths:
-            parts.append(self._files.part(table.external_file or self._default_file, offset, length))
+            parts.append(self._origin.external(table.external_file or self._default_file, offset, length))
             offset += length
         return parts
 

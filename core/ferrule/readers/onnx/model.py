@@ -22,6 +22,7 @@ from ferrule.readers.onnx.schema import ModelProto, TensorProto
 from ferrule.readers.onnx.structure import Function, Graph
 from ferrule.readers.onnx.tensors import TensorReader
 from ferrule.readers.onnx.validation import validate
+from ferrule.readers.origin import Origin
 from ferrule.records import TensorInfo
 from ferrule.settings import Limits
 
@@ -78,14 +79,13 @@ class OnnxModel(Model):
         self.graph.initializers.clear()
 
 
-def read(data: bytes, path: Path | None, limits: Limits) -> Model:
+def read(origin: Origin, limits: Limits) -> Model:
     try:
-        proto = ModelProto.FromString(data)
+        proto = ModelProto.FromString(origin.contents.read(0, origin.contents.size))
     except DecodeError:
         raise ModelError("it is not an ONNX, TFLite or MNN model, or it is cut short. Download it again") from None
-    del data  # protobuf has its own copy
     check(proto.HasField("graph"), "it is not an ONNX, TFLite or MNN model, or it is cut short before its graph")
-    tensors = TensorReader(path, limits.tensor_bytes)
+    tensors = TensorReader(origin, limits.tensor_bytes)
     parser, opsets = Parser(tensors, limits), opsets_of(proto)
     check(opsets, "it names no operator set, so it is cut short or older than opset 7. Download or export it again")
     graph, functions = parser.graph(proto.graph, opsets), parser.functions(proto.functions, opsets)
@@ -96,7 +96,8 @@ def read(data: bytes, path: Path | None, limits: Limits) -> Model:
 def read_tensor(path: Path) -> tuple[str, np.ndarray]:
     """The name and the contents of a .pb file of one tensor, as ONNX's test data has them."""
     try:
-        proto = TensorProto.FromString(path.read_bytes())
-        return proto.name, TensorReader(path, Limits().tensor_bytes).dense(proto)
+        with Origin(path) as origin:
+            proto = TensorProto.FromString(origin.contents.read(0, origin.contents.size))
+            return proto.name, TensorReader(origin, Limits().tensor_bytes).dense(proto)
     except (OSError, DecodeError, ModelError, ValueError) as error:
         raise ModelError(f"Cannot read {str(path)!r} as an ONNX tensor: {error}") from None

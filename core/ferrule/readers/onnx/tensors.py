@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ import numpy as np
 from ferrule.graph.dtypes import BOOL, OBJECT, is_integer
 from ferrule.kinds.base import check
 from ferrule.ops.builder import check_tensor_bytes
-from ferrule.readers.external import ExternalFiles
 from ferrule.readers.onnx.dtypes import PACKED_BITS, dtype_of
+from ferrule.readers.origin import Origin
 
 _EXTERNAL = 1
 # Where a tensor without raw bytes lists its values. Other types list their bit patterns in `int32_data`.
@@ -29,10 +28,8 @@ _LISTS = {
 
 
 class TensorReader:
-    """`path` is the model's, beside which its external data lies, or None for a model that came as bytes."""
-
-    def __init__(self, path: Path | None, max_bytes: int) -> None:
-        self._files = ExternalFiles(path)
+    def __init__(self, origin: Origin, max_bytes: int) -> None:
+        self._origin = origin
         self.max_bytes = max_bytes
         self.bytes_read = 0
 
@@ -85,7 +82,7 @@ class TensorReader:
         location, offset = os.fsdecode(entries.get(b"location", b"")), int(entries.get(b"offset", 0))
         length = int(entries.get(b"length", size))
         check(length in (0, size), "tensor {!r} is {} bytes long, and its shape needs {}", proto.name, length, size)
-        return self._files.part(location, offset, size)
+        return self._origin.external(location, offset, size)
 
 
 def _listed(proto: Any, dtype: np.dtype) -> np.ndarray:

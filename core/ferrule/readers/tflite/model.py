@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from ferrule.ops.builder import Builder
 from ferrule.readers.flatbuffer import Buffer, Table
 from ferrule.readers.limits import check_limit
 from ferrule.readers.model import Model, refuse_operators
+from ferrule.readers.origin import Origin
 from ferrule.readers.tflite import schema
 from ferrule.readers.tflite.interpreter import Interpreter, Program, state_key, writes_state
 from ferrule.readers.tflite.operators import OPERATORS
@@ -165,13 +165,13 @@ def _choose_signature(signatures: Sequence[Table], key: str | None) -> Table | N
     raise ConfigError(f"The model has no signature {key!r}. " + (f"Choose from {known}" if known else "It has none"))
 
 
-def read(data: bytes, path: Path | None, limits: Limits, signature: str | None = None) -> Model:
-    buffer = Buffer(data, schema.TABLES)
+def read(origin: Origin, limits: Limits, signature: str | None = None) -> Model:
+    buffer = Buffer(origin.contents.read(0, origin.contents.size), schema.TABLES)
     root = buffer.root("Model")
     check(root.version == _SCHEMA_VERSION, "it has schema version {}, and Ferrule reads 3", root.version)
     chosen = _choose_signature(root.signatures, signature)
     main = chosen.subgraph if chosen else 0
-    program = _Loader(root, TensorReader(buffer, root, path, limits), limits).load(main)
+    program = _Loader(root, TensorReader(buffer, root, origin, limits), limits).load(main)
     model = TfliteModel(program, main, chosen if signature is not None or len(root.signatures) > 1 else None, limits)
     model.metadata = {"description": root.description} if root.description else {}
     return model

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -13,9 +12,9 @@ from ferrule.errors import ModelError
 from ferrule.graph.dtypes import FLOAT32, OBJECT, is_integer
 from ferrule.kinds.base import check
 from ferrule.ops.builder import check_tensor_bytes
-from ferrule.readers.external import ExternalFiles
 from ferrule.readers.flatbuffer import Buffer, Table
 from ferrule.readers.limits import Allowance, check_declared_shape
+from ferrule.readers.origin import Origin
 from ferrule.readers.tflite import schema
 from ferrule.readers.tflite.sparse import stored_positions
 from ferrule.settings import Limits
@@ -114,10 +113,10 @@ def _quantization(table: Table, dtype: np.dtype, shape: tuple[int, ...]) -> Quan
 class TensorReader:
     """Makes the `TensorSpec`s of one file."""
 
-    def __init__(self, buffer: Buffer, model: Table, path: Path | None, limits: Limits) -> None:
+    def __init__(self, buffer: Buffer, model: Table, origin: Origin, limits: Limits) -> None:
         self._buffer = buffer
         self._model = model
-        self._files = ExternalFiles(path)
+        self._origin = origin
         self._external = {entry.id: entry for entry in model.external_buffers}
         self._limits = limits
         self._unpacked = Allowance(limits, "tensor_bytes")
@@ -157,7 +156,7 @@ class TensorReader:
             if entry is None or entry.file >= len(self._model.external_files):
                 raise ModelError(f"there is no external buffer {table.external_buffer}")
             check(entry.packing in ("", "unpacked"), "its weights are packed as {!r}", entry.packing)
-            return self._files.part(self._model.external_files[entry.file].name, entry.offset, entry.length)
+            return self._origin.external(self._model.external_files[entry.file].name, entry.offset, entry.length)
         if table.buffer == 0:
             return np.empty(0, np.uint8)
         check(table.buffer < len(self._model.buffers), "there is no buffer {}", table.buffer)

@@ -24,6 +24,7 @@ from ferrule.readers.onnx.schema import FunctionProto
 from ferrule.readers.onnx.structure import Node
 from ferrule.readers.onnx.table import operator
 from ferrule.readers.onnx.tensors import TensorReader
+from ferrule.readers.origin import Origin
 
 _ML = "ai.onnx.ml"
 _EXPANDED = (
@@ -95,7 +96,7 @@ def expanded(*inputs: Tensor | None, node: Node, **attributes: Any) -> tuple[Ite
         raise ModelError(str(error)) from None
     ops.check(body, "ONNX does not define it for these inputs and attributes")
     limits = ops.limits()
-    parser = Parser(TensorReader(None, limits.tensor_bytes), limits)
+    parser = Parser(TensorReader(Origin(b""), limits.tensor_bytes), limits)
     defaults = {
         name: parser.attribute(declared.default_value, {})
         for name, declared in schema.attributes.items()

@@ -1,0 +1,112 @@
+"""Where a model comes from: its own bytes, and the weights that it keeps in files of their own."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ferrule.errors import ModelError
+from ferrule.readers import hub
+from ferrule.readers.files import Contents, FileContents, ModelFile
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+
+def _find(source: str | os.PathLike[str]) -> tuple[Path, hub.HubFile | None]:
+    if isinstance(source, str) and source.startswith(("http://", "https://")):
+        raise ModelError(f"{source!r} is a web address. Download the file first, or write it as hf://owner/repo/path")
+    if isinstance(source, str) and source.startswith(hub.PREFIX):
+        address = hub.HubFile.parse(source)
+        path = address.download()
+        return path, address.pinned(path)
+    return Path(os.path.expanduser(os.fsdecode(source))).absolute(), None
+
+
+def locate(source: str | os.PathLike[str]) -> Path:
+    """The absolute path of a model, which is downloaded first if it is on Hugging Face."""
+    return _find(source)[0]
+
+
+class Origin:
+    """A model's files while it is read. Weights come only from the model's folder or below it."""
+
+    def __init__(self, source: Source) -> None:
+        self.path: Path | None = None
+        self.hub_file: hub.HubFile | None = None
+        self._opened: dict[Path, FileContents] = {}
+        self._by_name: dict[str, FileContents] = {}
+        self._latest: FileContents | None = None
+        if isinstance(source, bytes | bytearray | memoryview):
+            self.label = "the model's bytes"
+            self.contents = Contents(bytes(source))
+            return
+        if not isinstance(source, str | os.PathLike):
+            raise ModelError(f"A model is a path, bytes or an hf:// address, not {type(source).__name__}")
+        self.path, self.hub_file = _find(source)
+        self.label = repr(str(self.path))
+        try:
+            self.contents = self._opened[self.path] = FileContents(self.path)
+        except (OSError, ValueError) as error:
+            raise ModelError(f"Cannot read {self.label}: {getattr(error, 'strerror', error)}. Check the path") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for contents in self._opened.values():
+            contents.pause()
+
+    def external(self, name: str, offset: int, length: int) -> np.ndarray:
+        """Some of the bytes of a weights file."""
+        if name not in self._by_name:
+            self._by_name[name] = self._open(name)
+        contents = self._by_name[name]
+        if offset < 0 or length < 0 or offset + length > contents.size:
+            raise ModelError(
+                f"it wants {length} bytes at {offset} of {name!r}, which has {contents.size}. Download that file again"
+            )
+        if self._latest is not None and self._latest is not contents:
+            self._latest.pause()
+        self._latest = contents
+        return contents.part(offset, length)
+
+    def files(self) -> tuple[ModelFile, ...]:
+        """Every file that was read, the model's own first."""
+        return tuple(contents.record() for contents in self._opened.values())
+
+    def _open(self, name: str) -> FileContents:
+        path = self._weights_path(name)
+        if not os.path.isfile(path):
+            raise ModelError(f"its weights file {name!r} is missing. Put that file beside the model")
+        if path not in self._opened:
+            try:
+                self._opened[path] = FileContents(path)
+            except OSError as error:
+                raise ModelError(f"its weights file {name!r} cannot be read: {error.strerror}") from None
+        return self._opened[path]
+
+    def _weights_path(self, name: str) -> Path:
+        if self.path is None:
+            raise ModelError("its weights are in another file. Load the model from its path, not from bytes")
+        if not name or "\0" in name or "\ufffd" in name:
+            raise ModelError(f"the name of its weights file, {name!r}, is damaged. Download or export it again")
+        folder = self.path.parent.resolve()
+        path = Path(os.path.normpath(folder / name))
+        if os.path.isabs(name):
+            path = Path(os.path.realpath(path.parent), path.name)
+        is_inside = path.is_relative_to(folder)
+        if is_inside and self.hub_file is not None:
+            self.hub_file.beside(path.relative_to(folder).as_posix()).download()
+        if not (is_inside and _stays_with(self.path, path)):
+            raise ModelError(f"its weights file {name!r} lies outside the model's folder. Move the file into it")
+        return self.path.parent / path.relative_to(folder)
+
+
+def _stays_with(model: Path, weights: Path) -> bool:
+    """Whether links keep the weights in the model's folder, in that of the file it links to, or in the hub's cache."""
+    target = Path(os.path.realpath(weights))
+    homes = (model.parent.resolve(), model.resolve().parent)
+    return any(map(target.is_relative_to, homes)) or hub.share_a_snapshot(model, weights)
