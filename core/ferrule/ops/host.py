@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ferrule.errors import FerruleError, InputError
+from ferrule.errors import InputError
 from ferrule.graph.ir import Attrs
+from ferrule.interruptions import is_interruption
 from ferrule.kinds.base import Arrays, Kind, Result, Values, check
 from ferrule.ops.builder import current
 from ferrule.ops.tensor import Tensor, dim
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 HostFunction = Callable[..., Sequence[np.ndarray]]
 TensorFunction = Callable[..., Sequence[Tensor]]
 
+# How numpy and Python's own containers refuse data.
+_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
 
 class Host(Kind):
     name = "host"
@@ -30,9 +34,9 @@ class Host(Kind):
     def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
         try:
             outputs = [np.asarray(output) for output in attrs["function"](*inputs)]
-        except FerruleError:
-            raise
-        except Exception as error:
+        except _MISFITS as error:
+            if is_interruption(error):
+                raise
             raise InputError(f"the operator failed on these inputs: {error!r}") from error
         if attrs["results"] is not None:  # kernels trust the declared sizes
             given = tuple((output.dtype, output.shape) for output in outputs)

@@ -1,0 +1,35 @@
+"""Tells a caller's own exception, which a signal handler can raise at any line of ours, from a failure of ours."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import signal
+import traceback
+from types import CodeType, FrameType
+from typing import Any
+
+
+def is_interruption(error: BaseException) -> bool:
+    """Whether a signal handler raised the error. Ask before rewording or swallowing one: it must come out as itself."""
+    if not isinstance(error, Exception):
+        return True
+    installed = {_code_of(signal.getsignal(number)) for number in signal.valid_signals()}
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(inner.f_code in installed or _was_given(inner, outer) for outer, inner in itertools.pairwise(frames))
+
+
+def _code_of(handler: Any) -> CodeType | None:
+    handler = getattr(handler, "func", handler)  # a partial
+    if callable(handler) and not inspect.isroutine(handler):
+        handler = handler.__call__
+    return getattr(handler, "__code__", None)
+
+
+def _was_given(callee: FrameType, caller: FrameType) -> bool:
+    """A handler gets the frame that it interrupts. That marks one which has uninstalled itself by now."""
+    names, rest, _, values = inspect.getargvalues(callee)
+    arguments = [values.get(name) for name in names]
+    if rest and isinstance(values.get(rest), tuple):
+        arguments += values[rest]
+    return any(argument is caller for argument in arguments)
