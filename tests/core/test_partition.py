@@ -34,7 +34,7 @@ def test_declined_nodes_fall_back_with_one_warning_and_a_reason_each(monkeypatch
     assert "2 of 4 nodes run on cpu" in str(warning.message)
     assert session.placement()[:2] == [
         ferrule.Placement("MatMul0", "matmul", "choosy", "fp32", None),
-        ferrule.Placement("Relu1", "map", "cpu", "fp32", "choosy: no clip here"),
+        ferrule.Placement("Relu1", "map", "cpu", "fp32", "choosy: no clip here, and for its part max: no max here"),
     ]
 
 
@@ -55,6 +55,12 @@ def test_a_composite_is_never_split_between_backends(monkeypatch):
     device = use_device(monkeypatch, ChoosyDevice(lambda node: label(node) not in ("softmax", "exp")))
     assert backends_of(ferrule.load(layers())) == ["choosy", "choosy", "choosy", "cpu"]
     assert [label(node) for node in device.graphs[0].nodes] == ["matmul", "clip", "matmul"]
+
+
+def test_a_declined_composite_gives_the_reason_of_the_declined_part(monkeypatch):
+    use_device(monkeypatch, ChoosyDevice(lambda node: label(node) not in ("softmax", "exp")))
+    reason = ferrule.load(layers()).placement()[-1].reason
+    assert reason == "choosy: no softmax here, and for its part exp: no exp here"
 
 
 @pytest.mark.parametrize(("fails", "last"), [(["softmax"], "choosy"), (["softmax", "exp"], "cpu")])

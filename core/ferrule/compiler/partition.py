@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ferrule.compiler.template import Template
 from ferrule.errors import UnsupportedOperator
@@ -17,12 +17,24 @@ from ferrule.kinds import KINDS
 from ferrule.ops.builder import Builder, expand
 from ferrule.plugin.contract import Device
 from ferrule.records import Placement
-from ferrule.registry.devices import Devices, list_nodes
-from ferrule.settings import Limits
+from ferrule.settings import Limits, Settings
 
 HOST = "host"
 _LIGHT_KINDS = frozenset({"map", "view", "concat", "pad"})
 _LARGEST_ISLAND = 4
+
+
+class Candidates(Protocol):
+    """The devices that may be given nodes."""
+
+    settings: Settings
+    #: Those that are open so far, by their backend's name.
+    opened: dict[str, Device]
+    #: The backend that computes in this process's own memory, so that nothing is transferred to reach it.
+    home: str
+
+    def in_order(self) -> Iterator[tuple[str, Device]]:
+        """In order of preference. Each is opened only when it is reached."""
 
 
 class Refusal(NamedTuple):
@@ -40,6 +52,20 @@ class Part:
     template: Template
     records: list[Placement]
     origins: dict[int, int] = field(default_factory=dict)
+
+
+def list_nodes(records: Sequence[Placement], most: int) -> str:
+    lines = [f"  {record.node!r} ({record.op}): {record.reason}" for record in records[:most]]
+    if len(records) > most:
+        lines.append(f"  and {len(records) - most} more")
+    return "\n".join(lines)
+
+
+def _with_reason_of_part(reason: str, part: Node, part_reason: str) -> str:
+    """A composite is only lost when a part is declined too, so that part is what a backend's author must add."""
+    if part_reason == reason:
+        return reason
+    return f"{reason}, and for its part {part.attrs.get('op', part.kind)}: {part_reason}"
 
 
 def _runs_on_host(node: Node) -> bool:
@@ -69,7 +95,7 @@ def _parts_of(composite: Node, limits: Limits) -> list[Node]:
 
 class Partitioner:
     def __init__(
-        self, graph: Graph, sizes: Sizes, devices: Devices, refusals: Mapping[tuple[str, int], Refusal]
+        self, graph: Graph, sizes: Sizes, devices: Candidates, refusals: Mapping[tuple[str, int], Refusal]
     ) -> None:
         self._graph = graph
         self._sizes = sizes
@@ -125,13 +151,14 @@ class Partitioner:
                 if not unwanted:
                     continue
                 reason = first_reasons.setdefault(node, answers[unwanted[0].id])
-                divisible = all(KINDS[piece.kind].expansion(piece.attrs) for piece in unwanted)
-                if divisible and not (node.id in refused and refused[node.id].of_parts):
+                indivisible = [piece for piece in unwanted if not KINDS[piece.kind].expansion(piece.attrs)]
+                if not indivisible and not (node.id in refused and refused[node.id].of_parts):
                     replacements = (_parts_of(piece, limits) if piece.id in answers else [piece] for piece in pieces)
                     offered[node] = [*chain.from_iterable(replacements)]
                     settled = False
                 else:
-                    declined[node] = reason
+                    culprit = (indivisible or unwanted)[0]
+                    declined[node] = _with_reason_of_part(reason, culprit, answers[culprit.id])
                     del offered[node]
         return offered, declined
 
@@ -163,17 +190,18 @@ class Partitioner:
         return groups
 
     def _fold_islands(self, groups: list[list[Node]]) -> bool:
-        """A few light nodes between two parts on `cpu` cost more to send away and fetch than to run there."""
+        """A few light nodes between two parts at home cost more to send away and fetch than to run there."""
+        home = self._devices.home
         folded = False
         for before, group, after in zip(groups, groups[1:], groups[2:]):
             own = self._backends[group[0]]
-            if own in (HOST, "cpu") or not self._backends[before[0]] == self._backends[after[0]] == "cpu":
+            if own in (HOST, home) or not self._backends[before[0]] == self._backends[after[0]] == home:
                 continue
             if len(group) > _LARGEST_ISLAND or any(node.kind not in _LIGHT_KINDS for node in group):
                 continue
-            accepted, declined = self._offer("cpu", self._devices.opened["cpu"], group)
+            accepted, declined = self._offer(home, self._devices.opened[home], group)
             if not declined:
-                self._accept("cpu", accepted)
+                self._accept(home, accepted)
                 for node in group:
                     self._reasons[node].append(f"{own}: too little work to be worth the transfers around it")
                 folded = True

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
+from ferrule.compiler.partition import HOST, list_nodes
 from ferrule.errors import BackendUnavailable, FallbackWarning
 from ferrule.plugin.contract import Device
 from ferrule.records import Placement
@@ -15,13 +16,10 @@ from ferrule.settings import Settings
 _FALLBACKS = ("cpu", "reference")
 
 
-def list_nodes(records: Sequence[Placement], most: int) -> str:
-    lines = [f"  {record.node!r} ({record.op}): {record.reason}" for record in records[:most]]
-    return "\n".join(lines + ([f"  and {len(records) - most} more"] if len(records) > most else []))
-
-
 class Devices:
     """Those that were asked for are opened at once, and a fallback when a node first needs it."""
+
+    home = _FALLBACKS[0]
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -46,7 +44,7 @@ class Devices:
             raise
 
     def warn_of_fallback(self, records: Sequence[Placement]) -> None:
-        fallen = [record for record in records if record.backend not in (*self.preferred, "host")]
+        fallen = [record for record in records if record.backend not in (*self.preferred, HOST)]
         if not fallen or self._warned:
             return
         others = " and ".join(dict.fromkeys(record.backend for record in fallen))
