@@ -15,8 +15,8 @@ from ferrule.readers import mnn, tflite
 from ferrule.readers.onnx.table import all_operators
 from ferrule_cpu import rules
 from ferrule_nnapi import lowering
-from ferrule_opencl.codegen.expression import POINTWISE
-from ferrule_opencl.kernels import GENERATORS, PRODUCTS
+from ferrule_opencl.compiler.codegen.expression import POINTWISE
+from ferrule_opencl.compiler.kernels import GENERATORS, PRODUCTS
 
 PAGE = Path(__file__).with_name("operators.md")
 

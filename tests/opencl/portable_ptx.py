@@ -1,7 +1,7 @@
 """What Ferrule's inline PTX does, written out in OpenCL C, so that other devices can run NVIDIA's kernels."""
 
-from ferrule_opencl.codegen import ptx
-from ferrule_opencl.codegen.kernel import Kernel
+from ferrule_opencl.compiler.codegen import ptx
+from ferrule_opencl.compiler.codegen.kernel import Kernel
 
 # The layout of mma.m16n8k16, from NVIDIA's PTX manual, with local memory in place of the warp's registers.
 MMA = r"""

@@ -2,7 +2,7 @@
 
 import cffi
 
-from ferrule_opencl import cl, replay
+from ferrule_opencl.driver import cl, replay
 from tests.compiler import build_library
 
 FUNCTIONS = {name: signature for name, (_, signature) in {**cl.REQUIRED, **cl.OPTIONAL}.items()} | replay._KHRONOS

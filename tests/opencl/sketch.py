@@ -11,7 +11,8 @@ from ferrule.kinds import KINDS
 from ferrule.plugin import BackendUnavailable, evaluate
 from ferrule.settings import load_settings
 from ferrule_opencl import device as device_module
-from ferrule_opencl.target import PROCESSOR, VENDORS, describe_target
+from ferrule_opencl.compiler.target import PROCESSOR, VENDORS
+from ferrule_opencl.runtime.describe import describe_target
 from tests.support import require
 
 VENDOR = {vendor.name: vendor for vendor in (*VENDORS, PROCESSOR)}

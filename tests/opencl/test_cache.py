@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from ferrule_opencl import cache
-from ferrule_opencl.binding import Library
-from ferrule_opencl.cache import DiskCache
+from ferrule_opencl.driver.binding import Library
+from ferrule_opencl.runtime import cache
+from ferrule_opencl.runtime.cache import DiskCache
 from tests.opencl.sketch import Sketch, opened
 
 
@@ -70,7 +70,7 @@ def test_a_failed_write_leaves_nothing_behind(tmp_path, monkeypatch):
 
 WRITE_AND_READ = """
 import pathlib, sys
-from ferrule_opencl.cache import DiskCache
+from ferrule_opencl.runtime.cache import DiskCache
 own, payloads = DiskCache(pathlib.Path(sys.argv[1]), "device"), [bytes([number]) * 200_000 for number in range(4)]
 print(flush=True)
 sys.stdin.read()

@@ -16,7 +16,7 @@ KERNELS = [Path(__file__).with_name(name) for name in ("test_kernels.py", "test_
 #: Less than any phone has.
 SMALL_DEVICE = {"OCLGRIND_MAX_WGSIZE": "32", "OCLGRIND_LOCAL_MEM_SIZE": "8192", "OCLGRIND_COMPUTE_UNITS": "1"}
 STRAY_STORE = """
-from ferrule_opencl.codegen import kernel
+from ferrule_opencl.compiler.codegen import kernel
 from tests.opencl.sketch import Sketch, opened
 
 def test_without_the_guard(monkeypatch):

@@ -10,8 +10,9 @@ import onnx.parser
 import pytest
 
 import ferrule
-from ferrule_opencl import device, program
-from ferrule_opencl.target import describe_target
+from ferrule_opencl import device
+from ferrule_opencl.runtime import program
+from ferrule_opencl.runtime.describe import describe_target
 from tests.opencl.shim import Shim
 from tests.support import require
 

@@ -6,10 +6,11 @@ import re
 import numpy as np
 import pytest
 
-from ferrule_opencl import cl, compiler
-from ferrule_opencl.binding import Library
-from ferrule_opencl.kernels.product import half_products
-from ferrule_opencl.target import describe_target
+from ferrule_opencl.compiler.kernels.product import half_products
+from ferrule_opencl.driver import cl
+from ferrule_opencl.driver.binding import Library
+from ferrule_opencl.runtime import builder
+from ferrule_opencl.runtime.describe import describe_target
 from tests.opencl.sketch import VENDOR, Sketch, opened
 
 
@@ -26,13 +27,13 @@ def mali(monkeypatch):
     def open_device(storage="buffer"):
         facts = {"vendor": VENDOR["mali"], "compute_units": 1, "tensor_cores": False, "chains": False}
         with opened("fp16", {"opencl": {"storage": storage}}, half_arithmetic=True, **facts) as device:
-            sources, program_source = [], compiler.program_source
+            sources, program_source = [], builder.program_source
 
             def for_this_device(*given):
                 sources.append(program_source(*given))
                 return sources[-1] if "cl_khr_fp16" in device.context.extensions else widened(sources[-1])
 
-            monkeypatch.setattr(compiler, "program_source", for_this_device)
+            monkeypatch.setattr(builder, "program_source", for_this_device)
             yield device
         assert any("convert_float4" in source for source in sources)
 

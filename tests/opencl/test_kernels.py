@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from ferrule.plugin import InputError
-from ferrule_opencl.kernels.product.choice import ranked_tiles
-from ferrule_opencl.kernels.product.problem import Problem
+from ferrule_opencl.compiler.kernels.product.choice import ranked_tiles
+from ferrule_opencl.compiler.kernels.product.problem import Problem
 from tests.opencl.sketch import VENDOR, Sketch, opened
 
 CASES = []

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from ferrule_opencl import chains
-from ferrule_opencl.codegen import ptx
-from ferrule_opencl.compiler import Built, Compiler, program_source
-from ferrule_opencl.kernels import is_product
-from ferrule_opencl.kernels.product.tiles import Tile
+from ferrule_opencl.compiler import chains
+from ferrule_opencl.compiler.codegen import ptx
+from ferrule_opencl.compiler.kernels import is_product
+from ferrule_opencl.compiler.kernels.product.tiles import Tile
+from ferrule_opencl.runtime.builder import Builder, Built, program_source
 from tests.opencl.portable_ptx import write_out_ptx
 from tests.opencl.sketch import VENDOR, Sketch, opened
 from tests.support import require
@@ -63,7 +63,7 @@ def test_chains_with_their_counters_in_portable_atomics(monkeypatch):
 
 def kernels_for_an_h100(sketch, precision, monkeypatch, tensor_cores=True):
     """What would be launched. Nothing is built."""
-    monkeypatch.setattr(Compiler, "build", lambda _, kernels: {kernel.name: Built(None, 1024) for kernel in kernels})
+    monkeypatch.setattr(Builder, "build", lambda _, kernels: {kernel.name: Built(None, 1024) for kernel in kernels})
     with opened(precision, tensor_cores=tensor_cores, chains=True, **H100) as device:
         return device._schedules.find(sketch.graph(), device._planner.schedule)[0]
 

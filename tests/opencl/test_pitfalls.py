@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from ferrule.plugin import DeviceError
-from ferrule_opencl import compiler
-from ferrule_opencl.codegen import scalar
-from ferrule_opencl.codegen.numbers import literal
+from ferrule_opencl.compiler.codegen import scalar
+from ferrule_opencl.compiler.codegen.numbers import literal
+from ferrule_opencl.runtime import builder
 from tests.opencl.sketch import VENDOR, Sketch, opened
 from tests.support import require
 
@@ -20,8 +20,8 @@ SPECIAL = np.array([-np.inf, -1, 0, 1e-20, 3, np.inf, np.nan], np.float32)
 @pytest.fixture
 def sources(monkeypatch):
     """Every program's source, as it goes to the driver or the cache."""
-    seen, original = [], compiler.program_source
-    monkeypatch.setattr(compiler, "program_source", lambda *given: seen.append(original(*given)) or seen[-1])
+    seen, original = [], builder.program_source
+    monkeypatch.setattr(builder, "program_source", lambda *given: seen.append(original(*given)) or seen[-1])
     return seen
 
 
@@ -89,7 +89,7 @@ def test_names_never_reach_the_source(sources):
 
 
 def test_a_kernel_that_allows_smaller_groups_than_its_device(monkeypatch):
-    monkeypatch.setattr(compiler.Compiler, "_max_group", lambda *_: 64)
+    monkeypatch.setattr(builder.Builder, "_max_group", lambda *_: 64)
     s = Sketch()
     s.node("softmax", s.dense(s.input(1, 64), 1000), axis=1, log=False)
     with opened(vendor=VENDOR["amd"], max_group=1024, chains=False) as device:

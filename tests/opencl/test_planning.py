@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ferrule.plugin import InputError
-from ferrule_opencl import planner
-from ferrule_opencl.binding import ffi
+from ferrule_opencl.compiler import planner
+from ferrule_opencl.driver.binding import ffi
 from tests.opencl.sketch import Sketch, opened
 
 

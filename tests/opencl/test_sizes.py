@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from ferrule_opencl.codegen.sizes import Tape, ceil_div, divides
+from ferrule_opencl.compiler.codegen.sizes import Tape, ceil_div, divides
 
 
 def test_a_replay_gives_what_the_same_arithmetic_gives_on_ints():

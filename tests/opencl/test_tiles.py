@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ferrule_opencl.kernels import is_product
-from ferrule_opencl.kernels.product.tiles import Tile
+from ferrule_opencl.compiler.kernels import is_product
+from ferrule_opencl.compiler.kernels.product.tiles import Tile
 from tests.opencl.portable_ptx import write_out_ptx
 from tests.opencl.sketch import Sketch, opened
 

@@ -1,7 +1,7 @@
-from ferrule_opencl import tuner
-from ferrule_opencl.cache import DiskCache
-from ferrule_opencl.kernels import product
-from ferrule_opencl.launches import Launches
+from ferrule_opencl.compiler.kernels import product
+from ferrule_opencl.runtime import tuner
+from ferrule_opencl.runtime.cache import DiskCache
+from ferrule_opencl.runtime.launches import Launches
 from tests.opencl.sketch import Sketch, opened
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ferrule.settings import load_settings
-from ferrule_opencl.tuner import Tuner
+from ferrule_opencl.runtime.tuner import Tuner
 from tests.isolation import isolated  # noqa: F401
 from tests.opencl.sketch import VENDOR, Sketch, opened
 from tests.surface.listing import pinned, surface

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from ferrule.plugin import ConfigError, Device, Graph, Node, Program, Settings, TensorInfo, decline_each
-from ferrule_opencl import fork
-from ferrule_opencl.cache import DiskCache
-from ferrule_opencl.codegen.numbers import FLOAT32
-from ferrule_opencl.compiler import Compiler
-from ferrule_opencl.context import Context, Image
-from ferrule_opencl.discovery import choose_device
-from ferrule_opencl.images import wants_images
+from ferrule_opencl.compiler.codegen.numbers import FLOAT32
+from ferrule_opencl.compiler.images import wants_images
+from ferrule_opencl.compiler.planner import Planner
+from ferrule_opencl.compiler.schedules import Schedules
+from ferrule_opencl.compiler.support import why_declined
+from ferrule_opencl.driver import fork
+from ferrule_opencl.driver.context import Context, Image
+from ferrule_opencl.driver.discovery import choose_device
 from ferrule_opencl.interop.device_objects import DeviceObjects, is_from
-from ferrule_opencl.memory import Memory
-from ferrule_opencl.planner import Planner
-from ferrule_opencl.program import OpenCLProgram
-from ferrule_opencl.schedules import Schedules
-from ferrule_opencl.support import why_declined
-from ferrule_opencl.target import describe_target
-from ferrule_opencl.transfers import Staging
-from ferrule_opencl.tuner import Tuner
+from ferrule_opencl.runtime.builder import Builder
+from ferrule_opencl.runtime.cache import DiskCache
+from ferrule_opencl.runtime.describe import describe_target
+from ferrule_opencl.runtime.memory import Memory
+from ferrule_opencl.runtime.program import OpenCLProgram
+from ferrule_opencl.runtime.transfers import Staging
+from ferrule_opencl.runtime.tuner import Tuner
 
 
 class OpenCLDevice(Device):
@@ -36,10 +36,10 @@ class OpenCLDevice(Device):
         context.may_replay &= not target.leaks_recordings
         cache = DiskCache(settings.cache_dir / "opencl", target.identity)
         self._wants_half = settings.precision == "fp16"
-        self._compiler = Compiler(context, target, cache, in_parallel=in_own_context and settings.memory != "low")
-        self._tuner = Tuner(context, target, self._compiler, cache, section["tuning"])
+        self._builder = Builder(context, target, cache, in_parallel=in_own_context and settings.memory != "low")
+        self._tuner = Tuner(context, target, self._builder, cache, section["tuning"])
         uses_images = wants_images(section["storage"], target)
-        self._planner = Planner(self._compiler, self._tuner, target, self._wants_half, uses_images)
+        self._planner = Planner(self._builder, self._tuner, target, self._wants_half, uses_images)
         self._schedules = Schedules()
         self._memory = Memory(context, target, spare_room=settings.memory != "low")
         self._staging = Staging(context) if target.vendor.pinned_staging and settings.memory != "low" else None
@@ -74,7 +74,7 @@ class OpenCLDevice(Device):
     def compile(self, graph: Graph) -> Program:
         fork.check()
         schedule, sizes = self._schedules.find(graph, self._planner.schedule)
-        return OpenCLProgram(schedule, sizes, self.context, self._compiler, self._memory, self._staging, self._objects)
+        return OpenCLProgram(schedule, sizes, self.context, self._builder, self._memory, self._staging, self._objects)
 
     def precision(self, node: Node) -> str:
         floats = any(value.dtype == FLOAT32 for value in (*node.inputs, *node.outputs))
@@ -83,8 +83,8 @@ class OpenCLDevice(Device):
     def stats(self) -> Mapping[str, int]:
         return {
             "memory_bytes": self.context.memory_bytes,
-            "programs_built": self._compiler.programs_built + self._tuner.programs_built,
-            "programs_from_cache": self._compiler.programs_from_cache,
+            "programs_built": self._builder.programs_built + self._tuner.programs_built,
+            "programs_from_cache": self._builder.programs_from_cache,
             "image_bytes": sum(owned.nbytes for owned in list(self.context.owned) if isinstance(owned, Image)),
             "replays": self.context.replays,
         }

@@ -14,8 +14,8 @@ import pytest
 from ferrule.plugin import resolve_library
 from ferrule.system.libraries.probe_child import loaded_cpp_runtimes
 from ferrule.system.libraries.probing import probe_library
-from ferrule_opencl import cl
-from ferrule_opencl.discovery import places
+from ferrule_opencl.driver import cl
+from ferrule_opencl.driver.discovery import places
 from tests.compiler import build_library, on_load
 from tests.support import require
 
@@ -29,7 +29,7 @@ CHOOSE = """
 import json, sys
 from ferrule.plugin import BackendUnavailable
 from ferrule.settings import load_settings
-from ferrule_opencl.discovery import choose_device
+from ferrule_opencl.driver.discovery import choose_device
 try:
     found = choose_device(load_settings({"opencl": json.loads(sys.argv[1])}))
     result = dict(vars(found.info), others=[d.name for d in found.others], mode=found.library.mode, reason=None)
@@ -205,7 +205,7 @@ def test_a_warm_start_loads_the_driver_only_to_use_it(tmp_path, kind, probes):
 
 LIGHT_PROBE = """
 import sys
-import ferrule_opencl.discovery.probe
+import ferrule_opencl.driver.discovery.probe
 from ferrule.system.libraries.probe_child import loaded_cpp_runtimes
 
 def probe(path, stage):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from ferrule.plugin import Candidate
-from ferrule_opencl.discovery import advice, places
+from ferrule_opencl.driver.discovery import advice, places
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import pyopencl
 import pytest
 
 import ferrule
-from ferrule_opencl import cl, hints, replay
-from ferrule_opencl.binding import NULL, Library, ffi
+from ferrule_opencl.driver import cl, hints, replay
+from ferrule_opencl.driver.binding import NULL, Library, ffi
 from tests.opencl.interop.models import X, assert_close, layer, layer_model, load
 
 RUNS = """

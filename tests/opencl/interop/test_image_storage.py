@@ -7,8 +7,8 @@ import pytest
 
 import ferrule
 from ferrule_opencl import device as device_module
-from ferrule_opencl.images import wants_images
-from ferrule_opencl.target import describe_target
+from ferrule_opencl.compiler.images import wants_images
+from ferrule_opencl.runtime.describe import describe_target
 from tests.onnx_builder import assert_same, oracle
 from tests.opencl.sketch import opened
 from tests.stress.networks import convolutions, picture

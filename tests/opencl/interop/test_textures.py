@@ -9,7 +9,7 @@ import pytest
 
 import ferrule
 import ferrule_opencl
-from ferrule_opencl.binding import ffi
+from ferrule_opencl.driver.binding import ffi
 from ferrule_opencl.interop import gl_sharing
 from tests.opencl.interop.models import assert_close, inverter, load
 from tests.support import require

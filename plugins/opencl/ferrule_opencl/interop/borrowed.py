@@ -9,8 +9,8 @@ from typing import Any
 import pyopencl
 
 from ferrule.plugin import ConfigError, DeviceInfo
-from ferrule_opencl.binding import Handle, Library, ffi
-from ferrule_opencl.discovery import places
+from ferrule_opencl.driver.binding import Handle, Library, ffi
+from ferrule_opencl.driver.discovery import places
 
 
 class DispatchedLibrary(Library):

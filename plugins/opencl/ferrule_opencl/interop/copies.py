@@ -9,8 +9,8 @@ import pyopencl
 import pyopencl.array
 
 from ferrule.plugin import InputError, Value
-from ferrule_opencl.binding import NULL, Handle, as_integer
-from ferrule_opencl.context import Context
+from ferrule_opencl.driver.binding import NULL, Handle, as_integer
+from ferrule_opencl.driver.context import Context
 from ferrule_opencl.interop.borrowed import handle_of
 from ferrule_opencl.interop.pixels import PixelLayout
 

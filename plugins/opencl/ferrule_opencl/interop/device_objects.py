@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ferrule.plugin import InputError, TensorInfo
-from ferrule_opencl import fork
+from ferrule_opencl.driver import fork
 
 if TYPE_CHECKING:
     from ferrule_opencl.interop.exchange import Exchange

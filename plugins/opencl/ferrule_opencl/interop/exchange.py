@@ -12,8 +12,8 @@ import pyopencl
 import pyopencl.array
 
 from ferrule.plugin import DeviceError, TensorInfo, Value
-from ferrule_opencl.binding import Handle, as_integer
-from ferrule_opencl.context import Context
+from ferrule_opencl.driver.binding import Handle, as_integer
+from ferrule_opencl.driver.context import Context
 from ferrule_opencl.interop import checks
 from ferrule_opencl.interop.borrowed import Borrowed, handle_of
 from ferrule_opencl.interop.copies import Copies

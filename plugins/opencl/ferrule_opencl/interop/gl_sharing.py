@@ -9,9 +9,9 @@ from typing import Any
 import pyopencl
 
 from ferrule.plugin import DeviceError
-from ferrule_opencl import cl
-from ferrule_opencl.binding import NULL, Handle, as_function, as_integer
-from ferrule_opencl.context import Context
+from ferrule_opencl.driver import cl
+from ferrule_opencl.driver.binding import NULL, Handle, as_function, as_integer
+from ferrule_opencl.driver.context import Context
 from ferrule_opencl.interop import gles
 from ferrule_opencl.interop.borrowed import Borrowed, DispatchedLibrary, handle_of
 from ferrule_opencl.interop.texture import Texture

@@ -1,0 +1,1 @@
+"""From a graph to the source of its kernels. Nothing here imports the driver."""

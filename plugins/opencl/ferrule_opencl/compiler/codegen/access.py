@@ -1,0 +1,111 @@
+"""Every load from and store to a tensor in device memory.
+
+An index counts elements in row-major order. For a width above 1 it is a multiple of the width, and since every
+tensor starts its own buffer, the access is aligned.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ferrule_opencl.compiler.codegen import ptx
+from ferrule_opencl.compiler.codegen.kernel import Kernel, Tensor
+from ferrule_opencl.compiler.codegen.numbers import c_type, vector_of
+
+#: Texels in a row of an image. Narrow rows waste little, and every device allows this many.
+IMAGE_WIDTH = 256
+_TEXELS = f"""
+__constant sampler_t EXACT_TEXEL = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
+static inline int2 texel_of(uint index) {{ return (int2)(index / 4 % {IMAGE_WIDTH}, index / {4 * IMAGE_WIDTH}); }}
+static inline float lane_of(float4 texel, uint index) {{
+  const float2 pair = index & 2 ? texel.zw : texel.xy;
+  return index & 1 ? pair.y : pair.x;
+}}
+"""
+
+
+def _image(kernel: Kernel, tensor: Tensor, access: str) -> str:
+    kernel.need(_TEXELS)
+    kernel.images.add(tensor)
+    return kernel.parameter(tensor, f"{access} image2d_t", tensor)
+
+
+def _load_from_image(kernel: Kernel, tensor: Tensor, index: str, width: int) -> str:
+    texel = f"read_imagef({_image(kernel, tensor, '__read_only')}, EXACT_TEXEL, texel_of({index}))"
+    return kernel.let("float4", texel) if width == 4 else kernel.let("float", f"lane_of({texel}, {index})")
+
+
+def _pointer(kernel: Kernel, tensor: Tensor) -> str:
+    element = "half" if tensor.half else c_type(tensor.value.dtype)
+    return kernel.parameter(tensor, f"__global {element} *restrict", tensor)
+
+
+def load(kernel: Kernel, tensor: Tensor, index: str, width: int = 1) -> str:
+    """A variable that holds `width` elements."""
+    kernel.read.add(tensor)
+    if tensor.value in kernel.step.storage.images:
+        return _load_from_image(kernel, tensor, index, width)
+    if width not in (1, 4):
+        kernel.need_buffers.add(tensor)
+    pointer, ctype = _pointer(kernel, tensor), c_type(tensor.value.dtype, width)
+    if not tensor.half:
+        return kernel.let(ctype, f"*(__global const {ctype} *)({pointer} + ({index}))")
+    if width == 4 and kernel.target.tensor_cores:
+        kernel.need(ptx.HALVES)
+        bits = kernel.let("uint2", f"*(__global const uint2 *)({pointer} + ({index}))")
+        return kernel.let(ctype, f"(float4)(widen_halves({bits}.x), widen_halves({bits}.y))")
+    return kernel.let(ctype, f"{'vload_half' if width == 1 else f'vloada_half{width}'}(0, {pointer} + ({index}))")
+
+
+def load_half4(kernel: Kernel, tensor: Tensor, index: str) -> str:
+    """A variable that holds four halves as they are stored, on a device with half arithmetic."""
+    kernel.need("#pragma OPENCL EXTENSION cl_khr_fp16 : enable")
+    kernel.read.add(tensor)
+    if tensor.value in kernel.step.storage.images:
+        image = _image(kernel, tensor, "__read_only")
+        return kernel.let("half4", f"read_imageh({image}, EXACT_TEXEL, texel_of({index}))")
+    return kernel.let("half4", f"*(__global const half4 *)({_pointer(kernel, tensor)} + ({index}))")
+
+
+def load_bits(kernel: Kernel, tensor: Tensor, index: str, width: int) -> str:
+    """A uint2 or uint4 variable that holds the bits of four or eight halves."""
+    kernel.need_buffers.add(tensor)
+    ctype = f"uint{width // 2}"
+    return kernel.let(ctype, f"*(__global const {ctype} *)({_pointer(kernel, tensor)} + ({index}))")
+
+
+def load_if(
+    kernel: Kernel, conditions: Sequence[str], load_at: Callable[[str], str], index: str, ctype: str, filler: str = "0"
+) -> str:
+    """What `load_at` gives for the index, or else the filler. With no branch, many loads can be under way at once."""
+    if not conditions:
+        return load_at(index)
+    wanted = kernel.let("bool", " & ".join(conditions))
+    loaded = load_at(f"{wanted} ? {index} : 0")
+    return kernel.let(ctype, f"{wanted} ? {loaded} : ({ctype})({filler})")
+
+
+def narrowed(kernel: Kernel, elements: list[str]) -> str:
+    """Four or eight floats as the bits of halves, on a device with tensor cores."""
+    kernel.need(ptx.HALVES)
+    pairs = [f"narrow_floats({low}, {high})" for low, high in zip(elements[::2], elements[1::2])]
+    return f"(uint{len(pairs)})({', '.join(pairs)})"
+
+
+def store(kernel: Kernel, tensor: Tensor, index: str, elements: list[str]) -> None:
+    kernel.written.add(tensor)
+    width, dtype = len(elements), tensor.value.dtype
+    if tensor.value in kernel.step.storage.images:
+        image = _image(kernel, tensor, "__write_only")
+        kernel.line(f"write_imagef({image}, texel_of({index}), {vector_of(elements, dtype)});")
+        return
+    if width != 4:
+        kernel.need_buffers.add(tensor)
+    place = f"{_pointer(kernel, tensor)} + ({index})"
+    if not tensor.half:
+        kernel.line(f"*(__global {c_type(dtype, width)} *)({place}) = {vector_of(elements, dtype)};")
+    elif width == 4 and kernel.target.tensor_cores:
+        kernel.line(f"*(__global uint2 *)({place}) = {narrowed(kernel, elements)};")
+    else:
+        function = "vstore_half" if width == 1 else f"vstorea_half{width}"
+        kernel.line(f"{function}_rte({vector_of(elements, dtype)}, 0, {place});")

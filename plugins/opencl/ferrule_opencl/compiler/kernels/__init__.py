@@ -1,0 +1,42 @@
+"""The kernel generators, one module for each family of kinds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ferrule_opencl.compiler.codegen.kernel import Kernel
+from ferrule_opencl.compiler.kernels import attention, elementwise, lines, product, rnn, scan, scatter, sort, windows
+from ferrule_opencl.compiler.kernels.product.tiles import Tile
+from ferrule_opencl.compiler.steps import Step, is_depthwise
+from ferrule_opencl.compiler.target import Target
+
+GENERATORS: dict[str, Callable[[Step, Target], list[Kernel]]] = {
+    "pool": windows.pool,
+    "resize": windows.resize,
+    "reduce": lines.reduce,
+    "argreduce": lines.argreduce,
+    "softmax": lines.softmax,
+    "norm": lines.norm,
+    "attention": attention.attention,
+    "scan": scan.scan,
+    "sort": sort.sort,
+    "scatter": scatter.scatter,
+    "rnn": rnn.rnn,
+}
+PRODUCTS = ("conv", "conv_transpose", "matmul")
+
+
+def is_product(step: Step) -> bool:
+    """Whether the step is a matrix product, which is what comes in many tiles."""
+    return step.node.kind in PRODUCTS and not is_depthwise(step.node)
+
+
+def generate(step: Step, target: Target, tile: Tile | None = None) -> list[Kernel]:
+    """The kernels of a step, in order. A product takes the tile that is expected to be fastest unless given one."""
+    if step.main is None:
+        return elementwise.elementwise(step, target)
+    if is_depthwise(step.main):
+        return windows.depthwise(step, target)
+    if is_product(step):
+        return product.generate(step, target, tile)
+    return GENERATORS[step.main.kind](step, target)

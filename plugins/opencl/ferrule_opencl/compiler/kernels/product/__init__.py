@@ -1,0 +1,34 @@
+"""Convolution and matmul as one matrix product: `left [rows, depth] x right [depth, columns]`.
+
+| Module | Job |
+|---|---|
+| `problem` | The sizes of a step's product |
+| `tiles`, `choice`, `estimate` | The ways to split it among work-items, and which is likely to be fastest |
+| `block` | The part that one work-group computes |
+| `left`, `right`, `results` | Where its operands come from, and how its sums become stored results |
+| `direct`, `shared`, `tensor` | The cores. Each writes the loop over the depth in its own way |
+"""
+
+from __future__ import annotations
+
+from ferrule_opencl.compiler.codegen.kernel import Kernel
+from ferrule_opencl.compiler.kernels import windows
+from ferrule_opencl.compiler.kernels.product import direct, shared, tensor
+from ferrule_opencl.compiler.kernels.product.block import Block
+from ferrule_opencl.compiler.kernels.product.choice import ranked_tiles
+from ferrule_opencl.compiler.kernels.product.problem import problem_of
+from ferrule_opencl.compiler.kernels.product.tiles import Tile
+from ferrule_opencl.compiler.steps import Step
+from ferrule_opencl.compiler.target import Target
+
+CORES = {"direct": direct.multiply, "shared": shared.multiply, "tensor": tensor.multiply}
+
+
+def generate(step: Step, target: Target, tile: Tile | None) -> list[Kernel]:
+    tile = tile or ranked_tiles(problem_of(step), target)[0]
+    kernel = Kernel(f"{step.node.kind}_{tile.label}", step, target)
+    kernel.registers, kernel.can_chain = tile.registers, tile.sums <= 64
+    CORES[tile.core](Block(kernel, tile))
+    if step.feeder and not tile.fused:
+        return [*windows.depthwise(step.feeder, target), kernel]
+    return [kernel]

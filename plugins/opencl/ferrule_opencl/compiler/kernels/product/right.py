@@ -1,0 +1,77 @@
+"""The right matrix of a product: weights that are packed ahead of time, or a tensor that the model computes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ferrule_opencl.compiler.codegen import access
+from ferrule_opencl.compiler.codegen.expression import read
+from ferrule_opencl.compiler.codegen.kernel import Tensor
+from ferrule_opencl.compiler.codegen.layout import offset_of
+from ferrule_opencl.compiler.codegen.numbers import vector_of
+from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides
+from ferrule_opencl.compiler.kernels.product.block import Block
+from ferrule_opencl.compiler.kernels.product.problem import has_half_weights, has_weights
+
+
+def by_group(weights: np.ndarray, groups: int, depth_multiple: int, column_multiple: int) -> np.ndarray:
+    """Weights as [groups, depth, columns], padded with zeros."""
+    matrices = weights.reshape(-1, groups, weights.shape[-1] // groups).transpose(1, 0, 2)
+    spare = [(0, 0), (0, -matrices.shape[1] % depth_multiple), (0, -matrices.shape[2] % column_multiple)]
+    return np.pad(matrices, spare) if any(after for _, after in spare) else matrices
+
+
+def packed_columns(block: Block) -> int:
+    return ceil_div(block.columns, 4) * 4
+
+
+def packed_index(block: Block, position: str, column: str) -> str:
+    """The place of a weight that `by_group` has packed in vectors of four columns."""
+    pitch = packed_columns(block)
+    return offset_of((block.batch, position, column), (block.depth * pitch, pitch, 1))
+
+
+def load(block: Block, position: str, column: str, exists: str | None) -> str:
+    """A variable with four neighbours in a row, or with zeros unless the position in the depth `exists`."""
+    kernel = block.kernel
+    if has_weights(kernel.step):
+        weights = Tensor(block.node.inputs[1], has_half_weights(kernel.step), (by_group, (block.batches, 1, 4)))
+        loaded = access.load(kernel, weights, packed_index(block, position, column), 4)
+    elif block.node.kind == "matmul":
+        loaded = _from_matrices(block, position, column)
+    else:
+        loaded = _from_computed_filters(block, position, column)
+    return zero_unless(block, exists, block.vector_type, loaded)
+
+
+def zero_unless(block: Block, exists: str | None, ctype: str, loaded: str) -> str:
+    """The left element is zero there, but this one may be infinite."""
+    return block.kernel.let(ctype, f"{exists} ? {loaded} : ({ctype})(0)") if exists else loaded
+
+
+def _each_column(block: Block, column: str) -> list[str]:
+    return [f"min({column} + {lane}, {block.columns - 1})" for lane in range(4)]
+
+
+def _from_computed_filters(block: Block, position: str, column: str) -> str:
+    kernel, filters = block.kernel, block.node.inputs[1]
+    start = offset_of((position, block.batch), (filters.shape[-1], block.columns))
+    if divides(4, block.columns):
+        elements = read(kernel, filters, f"{start} + {column}", 4)
+    else:
+        elements = [read(kernel, filters, f"{start} + {at}")[0] for at in _each_column(block, column)]
+    return kernel.let(block.vector_type, vector_of(elements, block.dtype))
+
+
+def _from_matrices(block: Block, position: str, column: str) -> str:
+    kernel, right = block.kernel, block.kernel.step.storage.operand(block.node.inputs[1])
+    batch_axes = len(right.layout.shape) - 2
+    matrix = right.layout.take(range(batch_axes)).broadcast(block.node.output.shape[:batch_axes]).locate(block.batch)
+
+    def place(at: str) -> str:
+        return offset_of((position, at), right.layout.strides[-2:], matrix)
+
+    if right.layout.has_vectors(4):
+        return access.load(kernel, right.tensor, place(column), 4)
+    elements = [access.load(kernel, right.tensor, place(at)) for at in _each_column(block, column)]
+    return kernel.let(block.vector_type, vector_of(elements, block.dtype))

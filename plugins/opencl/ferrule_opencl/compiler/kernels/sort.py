@@ -1,0 +1,80 @@
+"""A merge sort in which each element finds its own place, by counting those that come before it."""
+
+from __future__ import annotations
+
+from ferrule.plugin import Node, Value
+from ferrule_opencl.compiler.codegen import access
+from ferrule_opencl.compiler.codegen.expression import read
+from ferrule_opencl.compiler.codegen.kernel import Kernel, Tensor
+from ferrule_opencl.compiler.codegen.layout import around, coordinates, offset_of
+from ferrule_opencl.compiler.codegen.numbers import INT32, is_float
+from ferrule_opencl.compiler.steps import Step
+from ferrule_opencl.compiler.target import Target
+
+#: Sorting starts with runs of this length, ordered by counting.
+FIRST_RUN = 64
+#: How many sorted runs each later pass merges into one.
+RUNS_MERGED = 8
+
+
+def sort(step: Step, target: Target) -> list[Kernel]:
+    """A kernel for each pass."""
+    x = step.node.inputs[0]
+    length = x.shape[step.node.attrs["axis"]]
+    kernels, source, run = [], None, 1
+    while True:
+        merged = FIRST_RUN if source is None else run * RUNS_MERGED
+        scratch = (Tensor(Value(x.dtype, x.shape)), Tensor(Value(INT32, x.shape))) if merged < length else None
+        kernels.append(_sort_pass(Kernel("sort", step, target), source, scratch, (run, merged)))
+        if scratch is None:
+            return kernels
+        source, run = scratch, merged
+
+
+#: Partly sorted values, and the position that each came from.
+Keyed = tuple[Tensor, Tensor]
+
+
+def _sort_pass(kernel: Kernel, source: Keyed | None, scratch: Keyed | None, runs: tuple[int, int]) -> Kernel:
+    """Merge sorted runs of one length into runs of another.
+
+    It reads the node's input without `source`, and writes its outputs without `scratch`.
+    """
+    node = kernel.step.node
+    x, axis = node.inputs[0], node.attrs["axis"]
+    _, length, inner = shape = around(x.shape, axis)
+    # As arguments, so that the later passes share a source.
+    run, merged = (kernel.size("run", runs[0]), kernel.size("merged", min(runs[1], length))) if source else runs
+    before, position, after = map(kernel.index, coordinates(kernel.launch_items(x.size), shape))
+
+    def at(place: str, size: int = length) -> str:
+        return offset_of((before, place, after), (size * inner, inner, 1))
+
+    def element(place: str) -> str:
+        return access.load(kernel, source[0], at(place)) if source else read(kernel, x, at(place))[0]
+
+    own, first = element(position), kernel.index(f"{position} - {position} % {merged}")
+    rank = kernel.variable("int", first)
+    # In each run that is merged, bisection finds how many elements go before this one.
+    with kernel.loop(kernel.index(f"min({first} + {merged}, {length})"), first, run) as start:
+        low, high = kernel.variable("int", start), kernel.variable("int", f"min({start} + {run}, {length})")
+        with kernel.block(f"while ({low} < {high})"):
+            middle = kernel.let("int", f"{low} + ({high} - {low}) / 2")
+            other = element(middle)
+            # Equal elements keep their order.
+            ahead = f"{middle} < {position} ? !({_precedes(node, own, other)}) : {_precedes(node, other, own)}"
+            kernel.line(f"if ({ahead}) {low} = {middle} + 1; else {high} = {middle};")
+        kernel.line(f"{rank} += {low} - {start};")
+    origin = access.load(kernel, source[1], at(position)) if source else position
+    kept = length if scratch else node.output.shape[axis]
+    with kernel.block(f"if ({rank} < {kept})"):
+        for tensor, stored in zip(scratch or map(Tensor, node.outputs), (own, origin)):
+            access.store(kernel, tensor, at(rank, kept), [stored])
+    return kernel
+
+
+def _precedes(node: Node, first: str, second: str) -> str:
+    low, high = (second, first) if node.attrs["descending"] else (first, second)
+    if is_float(node.output.dtype):
+        return f"({low} < {high} || (isnan({high}) && !isnan({low})))"
+    return f"{low} < {high}"

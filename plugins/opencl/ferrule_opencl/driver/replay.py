@@ -1,0 +1,90 @@
+"""Records a plan's launches once, so that a run is one call to the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ferrule_opencl.driver.binding import NULL, Handle, ffi
+from ferrule_opencl.driver.context import Context, Owned
+
+#: A kernel with its arguments set, and pointers to its global and local size.
+Call = tuple[Handle, Any, Any]
+
+_RECORDABLE_QUEUE = 1 << 30
+
+_KHRONOS = {
+    "clCreateCommandBufferKHR": "ptr(u32, ptr *, ptr, int *)",
+    "clCommandNDRangeKernelKHR": "int(ptr, ptr, ptr, ptr, u32, size_t *, size_t *, size_t *, u32, u32 *, u32 *, ptr)",
+    "clFinalizeCommandBufferKHR": "int(ptr)",
+    "clEnqueueCommandBufferKHR": "int(u32, ptr *, ptr, u32, ptr *, ptr *)",
+    "clReleaseCommandBufferKHR": "int(ptr)",
+}
+_QUALCOMM = {
+    "clNewRecordingQCOM": "ptr(ptr, int *)",
+    "clEndRecordingQCOM": "int(ptr)",
+    "clEnqueueRecordingQCOM": "int(ptr, ptr, size_t, ptr, size_t, ptr, size_t, ptr, size_t, ptr, u32, ptr *, ptr *)",
+    "clReleaseRecordingQCOM": "int(ptr)",
+}
+
+
+class Recording:
+    """`enqueue` is called with the place for an event."""
+
+    def __init__(self, context: Context, recorded: Owned, enqueue: Callable[[Any], None]) -> None:
+        self._context, self._recorded, self._enqueue = context, recorded, enqueue
+        self._latest: Owned | None = None
+
+    def replay(self) -> bool:
+        """False if the last replay is still under way: few drivers let a recording be in a queue twice."""
+        if self._latest and not self._context.is_done(self._latest):
+            return False
+        event = ffi.new("ptr *")
+        self._enqueue(event)
+        self._latest = Owned(self._context, event[0], "clReleaseEvent")
+        self._context.replays += 1
+        return True
+
+
+def record(context: Context, calls: Sequence[Call]) -> Recording | None:
+    """None if the driver has no way to record."""
+    if "cl_khr_command_buffer" in context.extensions:
+        return _command_buffer(context, calls)
+    if "cl_qcom_recordable_queues" in context.extensions:
+        return _qualcomm_recording(context, calls)
+    return None
+
+
+def _command_buffer(context: Context, calls: Sequence[Call]) -> Recording:
+    library = context.library
+    library.add_extension(context.platform, _KHRONOS)
+    handle = library.create("clCreateCommandBufferKHR", 1, [context.queue], NULL)
+    recorded = Owned(context, handle, "clReleaseCommandBufferKHR")
+    # Early versions of the extension order commands by their sync points alone.
+    earlier: list[int] = []
+    for kernel, global_size, local_size in calls:
+        point = ffi.new("u32 *")
+        launch = (kernel, 1, NULL, global_size, local_size)
+        library.call(
+            "clCommandNDRangeKernelKHR", handle, NULL, NULL, *launch, len(earlier), earlier or NULL, point, NULL
+        )
+        earlier = [point[0]]
+    library.call("clFinalizeCommandBufferKHR", handle)
+    return Recording(
+        context, recorded, lambda event: library.call("clEnqueueCommandBufferKHR", 0, NULL, handle, 0, NULL, event)
+    )
+
+
+def _qualcomm_recording(context: Context, calls: Sequence[Call]) -> Recording:
+    library = context.library
+    library.add_extension(context.platform, _QUALCOMM)
+    recorder = context.new_queue(_RECORDABLE_QUEUE)
+    recorded = Owned(context, library.create("clNewRecordingQCOM", recorder.handle), "clReleaseRecordingQCOM")
+    for kernel, global_size, local_size in calls:
+        library.call("clEnqueueNDRangeKernel", recorder.handle, kernel, 1, NULL, global_size, local_size, 0, NULL, NULL)
+    library.call("clEndRecordingQCOM", recorded.handle)
+
+    def enqueue(event: Any, _alive: Owned = recorder) -> None:
+        library.call("clEnqueueRecordingQCOM", context.queue, recorded.handle, *[0, NULL] * 5, event)
+
+    return Recording(context, recorded, enqueue)

@@ -1,0 +1,88 @@
+"""Programs that child processes build, as they do on NVIDIA."""
+
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+
+import pytest
+
+from ferrule.plugin import DeviceError
+from ferrule_opencl.compiler.codegen import scalar
+from ferrule_opencl.driver import build_pool
+from ferrule_opencl.runtime.builder import Builder
+from tests.opencl.sketch import VENDOR, Sketch, opened
+
+APART = replace(VENDOR["cpu"], builds_kernels_apart=True)
+
+
+@pytest.fixture
+def built_here(monkeypatch):
+    """The sources that this process builds. It is held back until one child has been through all that it can."""
+    sources, served = [], threading.Event()
+    keep_busy, next_share, from_source = build_pool._keep_busy, build_pool._next_share, Builder._from_source
+
+    def serve(child, *rest):
+        keep_busy(child, *rest)
+        assert child.returncode is not None
+        served.set()
+
+    monkeypatch.setattr(build_pool, "_children_for", lambda _: 1)
+    monkeypatch.setattr(build_pool, "_keep_busy", serve)
+    monkeypatch.setattr(build_pool, "_next_share", lambda *queues: served.wait(300) and next_share(*queues))
+    monkeypatch.setattr(Builder, "_from_source", lambda *given: sources.append(given[1]) or from_source(*given))
+    return sources
+
+
+def two_kernels():
+    s = Sketch("layer")
+    s.map("sin", s.input(4))
+    s.map("cos", s.input(4))
+    return s
+
+
+def test_what_a_child_builds_runs_and_is_cached(built_here, tmp_path):
+    for counts in ((2, 0), (0, 2)):
+        with opened(config={"cache_dir": str(tmp_path)}, vendor=APART, chains=False) as device:
+            two_kernels().check(device)
+            assert (device.stats()["programs_built"], device.stats()["programs_from_cache"]) == counts
+    assert built_here == []
+
+
+def test_a_build_that_fails_in_a_child_is_reported_with_its_log(built_here, monkeypatch):
+    monkeypatch.setitem(scalar.FLOAT, "cos", "no_such_variable")
+    with opened(vendor=APART, chains=False) as device, pytest.raises(DeviceError, match=r"(?s)'layer1'.*no_such_var"):
+        device.compile(two_kernels().graph())
+
+
+def pretend_child(monkeypatch, script):
+    children = []
+
+    def start():
+        children.append(subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        return children[-1]
+
+    monkeypatch.setattr(build_pool, "_start_child", start)
+    return children
+
+
+def test_a_child_that_dies_only_costs_time(built_here, tmp_path, monkeypatch):
+    pretend_child(monkeypatch, "raise SystemExit(1)")
+    with opened(config={"cache_dir": str(tmp_path)}, vendor=APART, chains=False) as device:
+        two_kernels().check(device)
+    assert len(built_here) == 2
+
+
+def test_a_child_that_hangs_is_ended_and_its_source_comes_back(monkeypatch):
+    script = "import os, pickle, time; os.write(1, pickle.dumps('ready')); time.sleep(600)"
+    children = pretend_child(monkeypatch, script)
+    monkeypatch.setattr(build_pool, "_children_for", lambda _: 1)
+    monkeypatch.setattr(build_pool, "_next_share", lambda *_: None)  # as after a long wait
+    source = build_pool.Source("text", "")
+    with opened() as device:
+        assert list(build_pool.share_out([source], device.context)) == [(source, None)]
+    assert children[0].wait(60) < 0
+
+
+def test_little_source_starts_no_child():
+    assert build_pool._children_for([build_pool.Source(f"{n}" * 5000, "") for n in range(9)]) <= 0
