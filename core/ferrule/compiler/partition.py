@@ -90,6 +90,7 @@ def _parts_of(composite: Node, limits: Limits) -> list[Node]:
     for node in nodes:
         node.inputs = tuple(renamed.get(value, value) for value in node.inputs)
         node.outputs = tuple(renamed.get(value, value) for value in node.outputs)
+        node.exact = composite.exact
     return nodes
 
 

@@ -65,6 +65,7 @@ class Template:
                 {**node.attrs, **{key: sizes.of(node.attrs[key]) for key in keys}} if keys else node.attrs,
                 node.name,
                 node.id,
+                node.exact,
             )
         self._latest = numbers
         inputs, outputs = ([*map(sized, values, values)] for values in (graph.inputs, graph.outputs))

@@ -53,6 +53,8 @@ class Node:
     attrs: Attrs
     name: str
     id: int = field(default_factory=new_id)
+    #: The model counts on this result's last digits, or on its zeros. Use no method that rounds unlike the definition.
+    exact: bool = False
 
     @property
     def output(self) -> Value:

@@ -41,13 +41,13 @@ def _gated(scale: float, shift: float) -> tuple[int, ...]:
     return _GATED, *map(float_word, (min(scale, 0), max(scale, 0), scale / 6, scale / 2, shift))
 
 
-def _take_activation(instructions: list[Instruction]) -> tuple[int, ...]:
+def _take_activation(instructions: list[Instruction], exact: bool) -> tuple[int, ...]:
     """Remove the leading instructions that a `struct activation` can do, and give its words."""
     operation = instructions[0].operation if instructions else None
     if operation == "clip":
         low, high = instructions.pop(0).parameters
         return _FLOORED if high == _INFINITY else _CLAMPED, low, high, 0, 0, 0
-    if operation == "hard_swish":
+    if operation == "hard_swish" and not exact:
         del instructions[0]
         scale = _take_scalar(instructions, "mul", 1)
         shift = _take_scalar(instructions, "add", 0)
@@ -81,7 +81,7 @@ class Epilogue:
             operand = instructions[0].operand
             if operand and operand.shape == shape and by_row:
                 self._residual = instructions.pop(0).operand
-        self._activation = _take_activation(instructions)
+        self._activation = _take_activation(instructions, exact=any(following.exact for following in unit.maps))
         self._instructions = instructions
 
     def target(self, final: Target) -> Target:

@@ -73,7 +73,7 @@ def dense_weights(plan: Plan, node: Node, groups: int = 1) -> Matrix:
     rows = math.inf if y.id in plan.graph.free else y.size // y.shape[-1]
     # A window is gathered in whole vectors of channels.
     is_gatherable = node.kind == "matmul" or weights.shape[2] % plan.lanes == 0
-    if groups == 1 and is_gatherable and (paired := paired_weights(plan, weights, rows)):
+    if groups == 1 and is_gatherable and not node.exact and (paired := paired_weights(plan, weights, rows)):
         return paired
     panel = panel_width(plan, weights.shape[-1] // groups)
     return Matrix(packed_weights(plan, weights, panel, groups), panel)

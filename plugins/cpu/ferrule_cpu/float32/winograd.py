@@ -59,9 +59,9 @@ def _tile_count(shape: tuple[int, ...], tile: int) -> int:
 
 
 def best_method(plan: Plan, node: Node) -> Method | None:
-    """The fastest of Winograd's methods, or None if the direct way is faster."""
+    """The fastest of Winograd's methods, or None if the direct way is faster or the node must be exact."""
     weights, attrs = node.inputs[1], node.attrs
-    if weights.shape[:2] != (3, 3) or weights.data is None or weights.shape[2] < plan.lanes:
+    if node.exact or weights.shape[:2] != (3, 3) or weights.data is None or weights.shape[2] < plan.lanes:
         return None
     if attrs["groups"] != 1 or (*attrs["strides"], *attrs["dilations"]) != (1, 1, 1, 1):
         return None

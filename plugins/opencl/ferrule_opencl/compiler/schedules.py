@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ferrule.plugin import Graph, Node, Value
 from ferrule_opencl.compiler.codegen.kernel import Kernel
@@ -70,7 +70,7 @@ def _with_free_sizes(graph: Graph, tape: Tape) -> Graph:
             if attrs["op"] == "slice":
                 axes = zip(map(int, attrs["starts"]), inputs[0].shape)
                 attrs["starts"] = tuple(tape.given(start) if start and not is_fixed(n) else start for start, n in axes)
-        return Node(node.kind, inputs, mark(node.outputs), attrs, node.name, node.id)
+        return replace(node, inputs=inputs, outputs=mark(node.outputs), attrs=attrs)
 
     return Graph([*map(mark_node, graph.nodes)], mark(graph.inputs), mark(graph.outputs), graph.family, graph.free)
 
