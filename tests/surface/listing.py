@@ -14,6 +14,8 @@ from ferrule.settings import OPTIONS
 
 PINNED = Path(__file__).with_name("public.txt")
 MODULES = ["ferrule", "ferrule.plugin", "ferrule.compat.onnxruntime", "ferrule.compat.onnx_backend"]
+#: Classes of which the docs show these members alone.
+SHOWN = {"ferrule.plugin.Sym": [], "ferrule.plugin.Symbols": ["fresh"]}
 
 
 def _parameters(name, function):
@@ -33,7 +35,7 @@ def _members(name, owner):
         yield from (f"{name}.{f.name} at {i}" for i, f in enumerate(dataclasses.fields(owner)) if f.name[0] != "_")
     for key in {**vars(owner), **inspect.get_annotations(owner)}:
         member = getattr(owner, key, None)
-        if key[0] != "_":
+        if key[0] != "_" and key in SHOWN.get(name, [key]):
             is_method = inspect.isfunction(member) or inspect.ismethod(member)
             yield from _parameters(f"{name}.{key}", member) if is_method else [f"{name}.{key}"]
 

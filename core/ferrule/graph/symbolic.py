@@ -1,7 +1,8 @@
 """Free dimensions, as integers whose value is not known yet.
 
 A `Sym` is a polynomial over atoms, and carries the value that it had when the model was traced. Comparing one
-answers from that value and records a guard. A trace serves every later input that passes its guards.
+answers from that value and records a guard. A trace serves every later input that passes its guards, and so does a
+program that a backend compiled for a range of sizes.
 """
 
 from __future__ import annotations
@@ -16,16 +17,17 @@ import numpy as np
 
 Monomial = tuple[int, ...]  # atom numbers, sorted; () is the constant term
 Terms = dict[Monomial, int]
+Operation = Callable[[int, int], int]
 
 _MOST_PRODUCT_WORK = 10_000  # repeated products grow without bound, so past this they are done on the numbers
 
 
 class Atom(NamedTuple):
-    """A free integer, or a floor division that does not simplify. It is known from `stage` of a run onwards."""
+    """A free integer, or a quotient, minimum or maximum. It is known from `stage` of a run onwards."""
 
     hint: int
     stage: int
-    source: int | tuple[Any, Any]  # its place among the free atoms, or a dividend and a divisor
+    source: int | tuple[Operation, Any, Any]  # its place among the free atoms, or how it is computed
 
 
 class Guard(NamedTuple):
@@ -37,14 +39,16 @@ class Guard(NamedTuple):
 
 
 class Symbols:
-    """The atoms and guards of one trace."""
+    """The atoms and guards of one trace, or of one range of programs."""
 
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
         self.hints: list[int] = []  # of the free atoms
         self.guards: dict[int, dict[tuple[int, Any], Guard]] = defaultdict(dict)  # by the stage that decides them
         self._polynomials: dict[frozenset[tuple[Monomial, int]], Sym] = {}
-        self._quotients: dict[tuple[Any, Any], Sym] = {}
+        self._computed: dict[tuple[Operation, Any, Any], Sym] = {}
+        #: How an f-string writes a `Sym`. A generator of source text puts the name of an argument there.
+        self.spelling: Callable[[Sym], str] = repr
 
     def fresh(self, hint: int, stage: int = 0) -> Sym:
         self.hints.append(hint)
@@ -81,11 +85,14 @@ class Symbols:
         remainder = self.polynomial(rest)
         if not isinstance(remainder, Sym) and (remainder == 0 or not isinstance(divisor, Sym)):
             return self.polynomial(whole) + remainder // hint(divisor)
-        key = (remainder, divisor)
-        if key not in self._quotients:
-            stage = max(part.stage for part in key if isinstance(part, Sym))
-            self._quotients[key] = self._add_atom(Atom(hint(remainder) // hint(divisor), stage, key))
-        return self.polynomial(whole) + self._quotients[key]
+        return self.polynomial(whole) + self.computed(operator.floordiv, remainder, divisor)
+
+    def computed(self, operation: Operation, left: Any, right: Any) -> Sym:
+        key = (operation, left, right)
+        if key not in self._computed:
+            stage = max(part.stage for part in (left, right) if isinstance(part, Sym))
+            self._computed[key] = self._add_atom(Atom(operation(hint(left), hint(right)), stage, key))
+        return self._computed[key]
 
 
 def _terms(value: Any) -> Terms:
@@ -107,7 +114,7 @@ def _without(monomial: Monomial, atoms: Monomial) -> Monomial | None:
 
 def _integer_operand(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def checked(self: Sym, other: Any) -> Any:
-        if isinstance(other, Sym):
+        if type(other) is int or isinstance(other, Sym):
             return method(self, other)
         return method(self, int(other)) if isinstance(other, int | np.integer) else NotImplemented
 
@@ -117,7 +124,7 @@ def _integer_operand(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], 
 class Sym:
     """A symbolic integer. It is no subclass of `int`, so that nothing can read its value without a guard."""
 
-    __slots__ = ("hint", "stage", "symbols", "terms")
+    __slots__ = ("_products", "_sums", "hint", "stage", "symbols", "terms")
     __array_ufunc__ = None
     __hash__ = object.__hash__
 
@@ -126,19 +133,26 @@ class Sym:
         self.terms = terms
         self.hint = self.evaluate(lambda atom: symbols.atoms[atom].hint)
         self.stage: int = max(symbols.atoms[atom].stage for monomial in terms for atom in monomial)
+        # A model's layers repeat, and so does the arithmetic on their sizes.
+        self._sums: dict[Any, Any] = {}
+        self._products: dict[Any, Any] = {}
 
     def evaluate(self, atom_value: Callable[[int], int]) -> int:
         return sum(factor * math.prod(map(atom_value, monomial)) for monomial, factor in self.terms.items())
 
     @_integer_operand
     def __add__(self, other: Any) -> Any:
-        terms = dict(self.terms)
-        for monomial, factor in _terms(other).items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-        return self.symbols.polynomial(terms)
+        if other not in self._sums:
+            terms = dict(self.terms)
+            for monomial, factor in _terms(other).items():
+                terms[monomial] = terms.get(monomial, 0) + factor
+            self._sums[other] = self.symbols.polynomial(terms)
+        return self._sums[other]
 
     @_integer_operand
     def __mul__(self, other: Any) -> Any:
+        if other in self._products:
+            return self._products[other]
         if isinstance(other, Sym) and _length(self) * _length(other) > _MOST_PRODUCT_WORK:
             return int(self) * int(other)
         terms: Terms = {}
@@ -146,7 +160,8 @@ class Sym:
             for right, right_factor in _terms(other).items():
                 monomial = tuple(sorted(left + right))
                 terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
-        return self.symbols.polynomial(terms)
+        self._products[other] = self.symbols.polynomial(terms)
+        return self._products[other]
 
     def __neg__(self) -> Any:
         return self * -1
@@ -187,10 +202,35 @@ class Sym:
     def __repr__(self) -> str:
         return str(self.hint)
 
+    def __format__(self, spec: str) -> str:
+        return format(self.symbols.spelling(self), spec)
+
 
 def hint(value: Any) -> int:
     """The value at trace time, with no guard: for choices that change speed but not results."""
     return value.hint if isinstance(value, Sym) else value
+
+
+def smaller(a: Any, b: Any) -> Any:
+    """`min(a, b)`, with no guard."""
+    return _extreme(min, a, b)
+
+
+def larger(a: Any, b: Any) -> Any:
+    """`max(a, b)`, with no guard."""
+    return _extreme(max, a, b)
+
+
+def _extreme(choose: Operation, a: Any, b: Any) -> Any:
+    difference = a - b
+    if not isinstance(difference, Sym):
+        return b + choose(difference, 0)
+    return difference.symbols.computed(choose, a, b)
+
+
+def factor_of(size: Any) -> int:
+    """A number that divides the size for every input."""
+    return math.gcd(*_terms(size).values())
 
 
 def same(a: Any, b: Any) -> bool:
@@ -241,5 +281,5 @@ class Sizes:
         source = self._symbols.atoms[number].source
         if isinstance(source, int):
             return self._free[source]
-        dividend, divisor = self.of(source)
-        return dividend // divisor
+        operation, left, right = source
+        return operation(self.of(left), self.of(right))

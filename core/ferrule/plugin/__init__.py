@@ -7,8 +7,10 @@ import pluggy
 
 from ferrule.errors import BackendUnavailable, ConfigError, DeviceError, FerruleError, InputError
 from ferrule.graph.ir import Graph, Node, Value
+from ferrule.graph.symbolic import Sym, Symbols, factor_of, hint, is_symbolic, larger, same, smaller
+from ferrule.graph.tape import Tape
 from ferrule.plugin.arena import plan_arena
-from ferrule.plugin.contract import Backend, Declined, Device, Program, decline_each
+from ferrule.plugin.contract import Backend, Declined, Device, Program, ProgramRange, decline_each
 from ferrule.records import Attempt, DeviceInfo, StepTime, TensorInfo
 
 if TYPE_CHECKING:
@@ -45,7 +47,7 @@ else:
 
 
 #: Grows when something is added here. Nothing is ever taken away.
-API_VERSION = 1
+API_VERSION = 2
 
 hookimpl = pluggy.HookimplMarker("ferrule")
 
@@ -67,21 +69,31 @@ __all__ = [
     "Node",
     "Operand",
     "Program",
+    "ProgramRange",
     "Quantized",
     "Settings",
     "StepTime",
     "Strided",
+    "Sym",
+    "Symbols",
+    "Tape",
     "TensorInfo",
     "Value",
     "decline_each",
     "evaluate",
+    "factor_of",
     "find_libraries",
     "forget_probes",
+    "hint",
     "hookimpl",
     "is_android",
+    "is_symbolic",
+    "larger",
     "open_library",
     "plan_arena",
     "resize_taps",
     "resolve_library",
+    "same",
+    "smaller",
     "system_folders",
 ]

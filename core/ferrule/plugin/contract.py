@@ -1,4 +1,4 @@
-"""What a backend implements: three classes, with one or two required methods each."""
+"""What a backend implements: three classes, with one or two required methods each. All else is optional."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ferrule.records import Attempt, DeviceInfo, StepTime, TensorInfo
 if TYPE_CHECKING:
     import numpy as np
 
+    from ferrule.graph.symbolic import Symbols
     from ferrule.settings import Settings
 
 
@@ -25,7 +26,7 @@ class Declined(Exception):
 
 
 class Program(ABC):
-    """A compiled graph. Programs of one device never run at the same time, so they may share scratch memory."""
+    """A compiled graph. Unless their device `has_lanes`, programs take turns, so they may share scratch memory."""
 
     @abstractmethod
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
@@ -40,12 +41,39 @@ class Program(ABC):
         """Run, and give the time of each step. Without this, the core times the program as one step."""
         return None
 
+    def save(self) -> Any:
+        """What `Device.restore` needs to make this program in another process, or None if it cannot.
+
+        It is anything that pickles, and holds no address. Its numpy arrays are stored once each and come back
+        read-only, aligned to 64 bytes and mapped, so that processes share them. It may hold the graph's constants.
+        """
+        return None
+
     def close(self) -> None:  # noqa: B027
-        """Free what the program holds."""
+        """Free what the program holds. No run of it is in progress."""
+
+
+class ProgramRange(ABC):
+    """A graph that is compiled for a range of sizes."""
+
+    @abstractmethod
+    def bind(self, sizes: Sequence[int]) -> Program | None:
+        """The program for these values of the free sizes, or None if they are out of range.
+
+        They are out of range if a guard fails: any that its `Symbols` recorded, in `declines` too. The core then
+        compiles another range. The sizes that the range was compiled with are always in it.
+        """
+
+    def save(self) -> Any:
+        """As `Program.save`."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Free what the range holds. Its programs are closed first."""
 
 
 class Device(ABC):
-    """An opened device. It belongs to one session, and the core never calls it from two threads at once."""
+    """An opened device. Unless it `has_lanes`, it serves one session, and one thread at a time."""
 
     info: DeviceInfo
     #: The backend's other devices, and the libraries that were tried, for `ferrule doctor`.
@@ -53,6 +81,14 @@ class Device(ABC):
     tried: Sequence[Attempt] = ()
     #: False if the driver leaves NaN and inf undefined. The conformance suite then feeds it none.
     keeps_non_finite: bool = True
+    #: True if runs may overlap, each in a lane of the device's own: scratch memory, and a queue or a share of threads.
+    #: `run`, `profile`, `describe`, `download` and `upload` then come from any thread at any time, even for one
+    #: program. The other calls still come one at a time, but during runs. Sessions of one model share such a device.
+    has_lanes: bool = False
+    #: True if the device has `compile_range`. Graphs that `declines` gets may then hold `Sym`s too.
+    takes_sizes: bool = False
+    #: Names all that saved programs depend on, such as the backend's version and the processor. None saves nothing.
+    saved_format: str | None = None
 
     @abstractmethod
     def declines(self, graph: Graph) -> Mapping[int, str]:
@@ -64,6 +100,18 @@ class Device(ABC):
     @abstractmethod
     def compile(self, graph: Graph) -> Program:
         """Prepare a graph of accepted nodes. It is called again for each new set of input shapes."""
+
+    def compile_range(self, graph: Graph, symbols: Symbols) -> ProgramRange:
+        """Prepare a graph whose shapes and attributes hold `Sym`s, for as many sizes as possible.
+
+        Arithmetic on a `Sym` gives another. Comparing one, or taking its `int`, answers for the sizes at hand and
+        records a guard in `symbols`, which narrows the range. No tensor is empty at any size that is bound.
+        """
+        raise NotImplementedError
+
+    def restore(self, saved: Any) -> Program | ProgramRange:
+        """What was saved, under the same `saved_format` and settings. The core has checked that it is undamaged."""
+        raise NotImplementedError
 
     def precision(self, node: Node) -> str:
         """The arithmetic that `placement()` reports for a node: "fp32", "fp16" or "int8"."""
