@@ -39,6 +39,20 @@ class ModelError(FerruleError):
     """The model is missing, damaged, not a model, or past a limit."""
 
 
+class Defect(ModelError):
+    """Ferrule's own code failed on a model. Sound or damaged, no model should do that, so fuzzers fail on it."""
+
+    #: How Python and numpy report a mistake in a program.
+    SIGNS = (ArithmeticError, AssertionError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
+
+    @classmethod
+    def of(cls, error: Exception, place: str) -> Defect:
+        return cls(
+            f"{place}: Ferrule failed with {type(error).__name__}: {error}. This is a bug in Ferrule, which a damaged "
+            "model may have set off. Please report it, with the model if you can"
+        )
+
+
 class UnsupportedOperator(FerruleError):
     """The model has operators that Ferrule lacks, or that the chosen backends decline."""
 

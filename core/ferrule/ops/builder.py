@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ferrule.errors import FerruleError, InputError, ModelError
+from ferrule.errors import Defect, FerruleError, InputError, ModelError
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Attrs, Node, Shape, Value
 from ferrule.graph.symbolic import Sizes, Sym, hint, is_symbolic
+from ferrule.interruptions import is_interruption
 from ferrule.kinds import KINDS
 from ferrule.ops.shape_folding import fold_symbols, object_array
 
@@ -66,10 +67,13 @@ class Builder:
         try:
             yield
         except FerruleError as error:
-            error.args = (f"Node {name!r} ({operator}): {error}",)
+            if not is_interruption(error):
+                error.args = (f"Node {name!r} ({operator}): {error}",)
             raise
-        except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
-            raise ModelError(f"Node {name!r} ({operator}) has inputs or attributes that do not fit: {error}") from error
+        except Defect.SIGNS as error:
+            if is_interruption(error):
+                raise
+            raise Defect.of(error, f"Node {name!r} ({operator})") from error
         finally:
             self.name = outer
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib
 import struct
 
-from ferrule.errors import ConfigError, ModelError
+from ferrule.errors import ConfigError, Defect, ModelError
+from ferrule.interruptions import is_interruption
 from ferrule.readers.files import Contents
 from ferrule.readers.model import Model
 from ferrule.readers.origin import Origin, Source, locate
@@ -65,10 +66,11 @@ def read_model(source: Source, limits: Limits | None = None, signature: str | No
         try:
             model = _read(origin, limits or Limits(), signature)
             model.files = origin.files()
-        except ModelError as error:
-            raise ModelError(f"Cannot load {origin.label}: {error}") from error.__cause__
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
-            raise ModelError(f"Cannot load {origin.label}: it is damaged ({error}). Download it again") from error
+        except Exception as error:
+            if is_interruption(error):
+                raise
+            _explain(error, f"Cannot load {origin.label}")
+            raise
     model.hub_file = origin.hub_file
     return model
 
@@ -79,3 +81,15 @@ def _read(origin: Origin, limits: Limits, signature: str | None) -> Model:
         raise ConfigError(f"Only TFLite models have signatures, and this one is {name.upper()}. Leave it out")
     reader = importlib.import_module(f"ferrule.readers.{name}")
     return reader.read(origin, limits) if signature is None else reader.read(origin, limits, signature)
+
+
+def _explain(error: Exception, place: str) -> None:
+    """Name the file in an error of the model's, and raise Ferrule's own error for one of Python's."""
+    if isinstance(error, ModelError):
+        error.args = (f"{place}: {error}",)
+    elif isinstance(error, OSError):
+        raise ModelError(f"{place}: {error.strerror}") from error
+    elif isinstance(error, RecursionError):
+        raise ModelError(f"{place}: its graphs nest too deeply") from None
+    elif isinstance(error, Defect.SIGNS):
+        raise Defect.of(error, place) from error

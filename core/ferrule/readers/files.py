@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.interruptions import is_interruption
 
 # The coarsest clock of a file system, FAT's. A file as young as this could change again and keep its stamp.
 _CLOCK_TICK_NS = 2 * 10**9
@@ -50,7 +51,9 @@ class ModelFile:
                 with self.path.open("rb") as stream:
                     digest = _sha256(stream)
                     is_same = Stamp.of(os.fstat(stream.fileno())) == self.stamp
-            except OSError:
+            except OSError as error:
+                if is_interruption(error):
+                    raise
                 is_same = False
             if not is_same:
                 raise ModelError(f"{str(self.path)!r} has changed or gone since the model was loaded. Load it again")
@@ -66,7 +69,7 @@ def _sha256(stream: io.BufferedReader | io.BytesIO) -> str:
 
 
 class Contents:
-    """The bytes of a model that is in memory already."""
+    """The bytes of a model that is in memory already. Readers get every byte through these three methods."""
 
     def __init__(self, data: bytes) -> None:
         self.size = len(data)
@@ -79,6 +82,10 @@ class Contents:
     def part(self, offset: int, length: int) -> np.ndarray:
         """A range that lies inside, as an array of bytes that will never change."""
         return np.frombuffer(self._data, np.uint8, length, offset)
+
+    def whole(self) -> memoryview:
+        """All of it, for a format whose weights can be used where they lie."""
+        return self.part(0, self.size).data
 
 
 class FileContents(Contents):
@@ -96,7 +103,7 @@ class FileContents(Contents):
         self._bytes_left = self.size
 
     def read(self, offset: int, length: int) -> bytes:
-        return self._at(offset).read(length)
+        return self._at(offset).read(max(min(length, self.size - offset), 0))
 
     def part(self, offset: int, length: int) -> np.ndarray:
         if (offset, length) not in self._parts:
@@ -105,13 +112,10 @@ class FileContents(Contents):
                 return self.part(0, self.size)[offset : offset + length]
             self._bytes_left -= length
             part = self._parts[offset, length] = np.empty(length, np.uint8)
-            self.read_into(offset, part.data)
+            if self._at(offset).readinto(part.data) != length:
+                raise self._changed()
             part.flags.writeable = False
         return self._parts[offset, length]
-
-    def read_into(self, offset: int, target: memoryview) -> None:
-        if self._at(offset).readinto(target) != len(target):
-            raise self._changed()
 
     def pause(self) -> None:
         """Close the file until more is asked for. A model may have more files than a process can keep open."""
@@ -123,7 +127,8 @@ class FileContents(Contents):
         """What was read, once all of it has been."""
         stream = self._at(0)
         is_young = time.time_ns() - self._stamp.changed_ns < _CLOCK_TICK_NS
-        digest = _sha256(stream) if is_young or self._piped is not None else None
+        has_telling_stamp = not is_young and self._piped is None and os.name == "posix"
+        digest = None if has_telling_stamp else _sha256(stream)
         if self._piped is None:
             now = Stamp.of(os.fstat(stream.fileno()))
             # A new link or owner moves the time of change too, and harms nothing.

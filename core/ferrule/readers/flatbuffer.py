@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.readers.text import text_of
 
 _CODES = {"bool": "?", "i8": "b", "u8": "B", "u16": "H", "i32": "i", "u32": "I", "i64": "q", "u64": "Q", "f32": "f"}
 _SCALARS = {name: struct.Struct("<" + code) for name, code in _CODES.items()}
@@ -39,7 +40,7 @@ def _fields(layout: str) -> dict[str, tuple[int, str, float]]:
 class Buffer:
     """The bytes of one file, and its schema."""
 
-    def __init__(self, data: bytes, schema: Mapping[str, str]) -> None:
+    def __init__(self, data: bytes | memoryview, schema: Mapping[str, str]) -> None:
         self.data = data
         self.schema = schema
         # Offsets can share a target, so a small file could otherwise unfold into a huge one.
@@ -75,7 +76,7 @@ class Buffer:
         if self._items_left < 0:
             raise _damaged("its tables overlap")
         if kind == "str":
-            return array.tobytes().decode(errors="replace")
+            return text_of(array.tobytes())
         if item in _SCALARS:
             return tuple(array.tolist())
         return tuple(self.target(item, start + _OFFSET * i + offset) for i, offset in enumerate(array.tolist()))

@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from ferrule.errors import ModelError
+from ferrule.interruptions import is_interruption
 
 PREFIX = "hf://"
 
@@ -51,6 +52,8 @@ class HubFile:
         try:
             path = huggingface_hub.hf_hub_download(self.repository, str(self.name), revision=self.revision)
         except Exception as error:  # its errors, and those of its HTTP client, share no other base
+            if isinstance(error, MemoryError) or is_interruption(error):
+                raise
             raise ModelError(f"Could not download {str(self)!r}: {error}") from error
         return Path(path).absolute()
 

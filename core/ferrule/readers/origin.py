@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.interruptions import is_interruption
 from ferrule.readers import hub
 from ferrule.readers.files import Contents, FileContents, ModelFile
 
@@ -50,6 +51,8 @@ class Origin:
         try:
             self.contents = self._opened[self.path] = FileContents(self.path)
         except (OSError, ValueError) as error:
+            if is_interruption(error):
+                raise
             raise ModelError(f"Cannot read {self.label}: {getattr(error, 'strerror', error)}. Check the path") from None
 
     def __enter__(self) -> Self:
@@ -85,13 +88,15 @@ class Origin:
             try:
                 self._opened[path] = FileContents(path)
             except OSError as error:
+                if is_interruption(error):
+                    raise
                 raise ModelError(f"its weights file {name!r} cannot be read: {error.strerror}") from None
         return self._opened[path]
 
     def _weights_path(self, name: str) -> Path:
         if self.path is None:
             raise ModelError("its weights are in another file. Load the model from its path, not from bytes")
-        if not name or "\0" in name or "\ufffd" in name:
+        if not name or "\0" in name:
             raise ModelError(f"the name of its weights file, {name!r}, is damaged. Download or export it again")
         folder = self.path.parent.resolve()
         path = Path(os.path.normpath(folder / name))

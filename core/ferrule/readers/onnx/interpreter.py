@@ -56,10 +56,7 @@ class Interpreter:
         operator = table.find(node.operator)
         if operator is None:
             raise UnsupportedOperator("Ferrule lacks this operator")
-        keywords = {name: value for name, value in attributes.items() if operator.takes(name)}
-        if operator.takes_node:
-            keywords["node"] = node
-        results = operator.build(*inputs, **keywords)
+        results = operator.call(inputs, attributes, node)
         return results if isinstance(results, tuple) else (results,)
 
 

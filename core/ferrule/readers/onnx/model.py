@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,13 +21,11 @@ from ferrule.readers.onnx.schema import ModelProto, TensorProto
 from ferrule.readers.onnx.structure import Function, Graph
 from ferrule.readers.onnx.tensors import TensorReader
 from ferrule.readers.onnx.validation import validate
+from ferrule.readers.onnx.wire import without_weights
 from ferrule.readers.origin import Origin
+from ferrule.readers.text import text_of
 from ferrule.records import TensorInfo
 from ferrule.settings import Limits
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="replace")
 
 
 class OnnxModel(Model):
@@ -37,14 +34,14 @@ class OnnxModel(Model):
     def __init__(self, proto: Any, graph: Graph, functions: dict[str, Function], weight_bytes: int) -> None:
         self.graph = graph
         self.functions = functions
-        self.metadata = {_text(entry.key): _text(entry.value) for entry in proto.metadata_props}
+        self.metadata = {text_of(entry.key): text_of(entry.value) for entry in proto.metadata_props}
         #: What the file says of itself, by onnxruntime's names.
         self.about = {
-            "producer_name": _text(proto.producer_name),
-            "graph_name": _text(proto.graph.name),
-            "graph_description": _text(proto.graph.doc_string),
-            "domain": _text(proto.domain),
-            "description": _text(proto.doc_string),
+            "producer_name": text_of(proto.producer_name),
+            "graph_name": text_of(proto.graph.name),
+            "graph_description": text_of(proto.graph.doc_string),
+            "domain": text_of(proto.domain),
+            "description": text_of(proto.doc_string),
             "version": proto.model_version,
         }
         self.weight_bytes = weight_bytes
@@ -79,9 +76,9 @@ class OnnxModel(Model):
         self.graph.initializers.clear()
 
 
-def read(origin: Origin, limits: Limits) -> Model:
+def parse_model(origin: Origin, limits: Limits) -> Model:
     try:
-        proto = ModelProto.FromString(origin.contents.read(0, origin.contents.size))
+        proto = ModelProto.FromString(without_weights(origin.contents, "Model"))
     except DecodeError:
         raise ModelError("it is not an ONNX, TFLite or MNN model, or it is cut short. Download it again") from None
     check(proto.HasField("graph"), "it is not an ONNX, TFLite or MNN model, or it is cut short before its graph")
@@ -93,11 +90,9 @@ def read(origin: Origin, limits: Limits) -> Model:
     return OnnxModel(proto, graph, functions, tensors.bytes_read)
 
 
-def read_tensor(path: Path) -> tuple[str, np.ndarray]:
-    """The name and the contents of a .pb file of one tensor, as ONNX's test data has them."""
+def parse_tensor(origin: Origin) -> tuple[str, np.ndarray]:
     try:
-        with Origin(path) as origin:
-            proto = TensorProto.FromString(origin.contents.read(0, origin.contents.size))
-            return proto.name, TensorReader(origin, Limits().tensor_bytes).dense(proto)
-    except (OSError, DecodeError, ModelError, ValueError) as error:
-        raise ModelError(f"Cannot read {str(path)!r} as an ONNX tensor: {error}") from None
+        proto = TensorProto.FromString(without_weights(origin.contents, "Tensor"))
+    except DecodeError:
+        raise ModelError("it is another kind of file, or it is cut short") from None
+    return text_of(proto.name), TensorReader(origin, Limits().tensor_bytes).dense(proto)

@@ -12,6 +12,7 @@ from ferrule.readers.limits import Allowance
 from ferrule.readers.onnx.dtypes import dtype_of
 from ferrule.readers.onnx.structure import Function, Graph, Node
 from ferrule.readers.onnx.tensors import TensorReader
+from ferrule.readers.text import text_of
 from ferrule.records import TensorInfo
 from ferrule.settings import Limits
 
@@ -20,13 +21,17 @@ Opsets = Mapping[str, int]
 _GRAPH = 5
 
 
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+def _domain(name: bytes) -> str:
+    return "" if name == b"ai.onnx" else text_of(name)
 
 
-def _operator_name(domain: str, name: str, overload: str) -> str:
-    qualified = f"{domain}.{name}" if _domain(domain) else name
-    return f"{qualified}:{overload}" if overload else qualified
+def _operator_name(domain: bytes, name: bytes, overload: bytes) -> str:
+    qualified = domain + b"." + name if _domain(domain) else name
+    return text_of(qualified + b":" + overload if overload else qualified)
+
+
+def _texts(raw: Iterable[bytes]) -> list[str]:
+    return [*map(text_of, raw)]
 
 
 def opsets_of(proto: Any) -> dict[str, int]:
@@ -40,29 +45,30 @@ class Parser:
         self._attribute_readers: dict[int, Callable[[Any], Any]] = {
             1: lambda proto: proto.f,
             2: lambda proto: proto.i,
-            3: lambda proto: proto.s.decode(errors="surrogateescape"),
+            3: lambda proto: text_of(proto.s),
             4: lambda proto: tensors.dense(proto.t),
             6: lambda proto: tuple(proto.floats),
             7: lambda proto: tuple(proto.ints),
-            8: lambda proto: tuple(text.decode(errors="surrogateescape") for text in proto.strings),
+            8: lambda proto: tuple(_texts(proto.strings)),
             9: lambda proto: tuple(map(tensors.dense, proto.tensors)),
             11: lambda proto: tensors.sparse(proto.sparse_tensor),
             13: lambda proto: _tensor_info("", proto.tp),
         }
 
     def graph(self, proto: Any, opsets: Opsets) -> Graph:
-        initializers = {tensor.name: self._tensors.dense(tensor) for tensor in proto.initializer}
-        initializers |= {tensor.values.name: self._tensors.sparse(tensor) for tensor in proto.sparse_initializer}
+        initializers = {text_of(tensor.name): self._tensors.dense(tensor) for tensor in proto.initializer}
+        for tensor in proto.sparse_initializer:
+            initializers[text_of(tensor.values.name)] = self._tensors.sparse(tensor)
         # Old files list their weights among the inputs too.
-        inputs = [value for value in proto.input if value.name not in initializers]
-        ends = [*proto.output, *inputs]
+        inputs = [value for value in proto.input if text_of(value.name) not in initializers]
+        types = [(text_of(value.name), value.type) for value in (*proto.output, *inputs)]
         graph = Graph(
             self._nodes(proto.node, opsets),
-            [value.name for value in inputs],
-            [value.name for value in proto.output],
+            [text_of(value.name) for value in inputs],
+            [text_of(value.name) for value in proto.output],
             initializers,
-            declared={value.name: info for value in ends if (info := _tensor_info(value.name, value.type))},
-            boxed=frozenset(value.name for value in ends if _is_boxed(value.type)),
+            declared={name: info for name, declared in types if (info := _tensor_info(name, declared))},
+            boxed=frozenset(name for name, declared in types if _is_boxed(declared)),
         )
         _link(graph)
         return graph
@@ -72,18 +78,19 @@ class Parser:
 
     def function(self, proto: Any, opsets: Opsets) -> Function:
         opsets = {**opsets, **opsets_of(proto)}
-        body = Graph(self._nodes(proto.node, opsets), list(proto.input), list(proto.output))
+        body = Graph(self._nodes(proto.node, opsets), _texts(proto.input), _texts(proto.output))
         _link(body)
-        check(not body.captures, "function {!r} reads {}, which nothing in it computes", proto.name, body.captures)
-        return Function(body, {item.name: self.attribute(item, opsets) for item in proto.attribute_proto})
+        name = text_of(proto.name)
+        check(not body.captures, "function {!r} reads {}, which nothing in it computes", name, body.captures)
+        return Function(body, {text_of(item.name): self.attribute(item, opsets) for item in proto.attribute_proto})
 
     def _nodes(self, protos: Any, opsets: Opsets) -> list[Node]:
         self._node_count.spend(len(protos))
         return [self._node(proto, opsets) for proto in protos]
 
     def _node(self, proto: Any, opsets: Opsets) -> Node:
-        domain, inputs, outputs = _domain(proto.domain), proto.input[:], proto.output[:]
-        name = proto.name or next(filter(None, outputs), proto.op_type)
+        domain, inputs, outputs = _domain(proto.domain), _texts(proto.input), _texts(proto.output)
+        name = text_of(proto.name) or next(filter(None, outputs), "") or text_of(proto.op_type)
         # An unknown domain is refused later, together with the other operators that Ferrule lacks.
         check(domain or domain in opsets, "it does not say which version of ONNX's operators node {!r} uses", name)
         while inputs and not inputs[-1]:
@@ -91,16 +98,17 @@ class Parser:
         attributes, references = {}, {}
         for item in proto.attribute:
             if item.ref_attr_name:
-                references[item.name] = item.ref_attr_name
+                references[text_of(item.name)] = text_of(item.ref_attr_name)
             else:
-                attributes[item.name] = self.attribute(item, opsets)
-        operator = _operator_name(domain, proto.op_type, proto.overload)
+                attributes[text_of(item.name)] = self.attribute(item, opsets)
+        operator = _operator_name(proto.domain, proto.op_type, proto.overload)
         return Node(name, operator, opsets.get(domain, 1), inputs, outputs, attributes, references)
 
     def attribute(self, proto: Any, opsets: Opsets) -> Any:
         if proto.type == _GRAPH:
             return self.graph(proto.g, opsets)
-        check(proto.type in self._attribute_readers, "attribute {!r} has the unknown type {}", proto.name, proto.type)
+        if proto.type not in self._attribute_readers:
+            raise ModelError(f"attribute {text_of(proto.name)!r} has the unknown type {proto.type}")
         return self._attribute_readers[proto.type](proto)
 
 
@@ -120,7 +128,7 @@ def _dimension(proto: Any) -> int | str | None:
     # Exporters write "unknown" in several ways.
     if proto.dim_value and proto.dim_value[-1] >= 0:
         return proto.dim_value[-1]
-    return None if proto.dim_param in ("", "?") else proto.dim_param
+    return None if proto.dim_param in (b"", b"?") else text_of(proto.dim_param)
 
 
 def _link(graph: Graph) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-# A field is its number and its type, and a star makes it a list.
-_MESSAGES = {
+# A field is its number and its type, and a star makes it a list. Strings are bytes, for `text_of` to decode.
+MESSAGES = {
     "Model": {
         "producer_name": (2, "bytes"),
         "domain": (4, "bytes"),
@@ -18,7 +18,7 @@ _MESSAGES = {
         "metadata_props": (14, "Entry*"),
         "functions": (25, "Function*"),
     },
-    "OperatorSet": {"domain": (1, "string"), "version": (2, "int64")},
+    "OperatorSet": {"domain": (1, "bytes"), "version": (2, "int64")},
     "Entry": {"key": (1, "bytes"), "value": (2, "bytes")},
     "Graph": {
         "node": (1, "Node*"),
@@ -30,26 +30,26 @@ _MESSAGES = {
         "sparse_initializer": (15, "SparseTensor*"),
     },
     "Function": {
-        "name": (1, "string"),
-        "input": (4, "string*"),
-        "output": (5, "string*"),
+        "name": (1, "bytes"),
+        "input": (4, "bytes*"),
+        "output": (5, "bytes*"),
         "node": (7, "Node*"),
         "opset_import": (9, "OperatorSet*"),
-        "domain": (10, "string"),
+        "domain": (10, "bytes"),
         "attribute_proto": (11, "Attribute*"),
-        "overload": (13, "string"),
+        "overload": (13, "bytes"),
     },
     "Node": {
-        "input": (1, "string*"),
-        "output": (2, "string*"),
-        "name": (3, "string"),
-        "op_type": (4, "string"),
+        "input": (1, "bytes*"),
+        "output": (2, "bytes*"),
+        "name": (3, "bytes"),
+        "op_type": (4, "bytes"),
         "attribute": (5, "Attribute*"),
-        "domain": (7, "string"),
-        "overload": (8, "string"),
+        "domain": (7, "bytes"),
+        "overload": (8, "bytes"),
     },
     "Attribute": {
-        "name": (1, "string"),
+        "name": (1, "bytes"),
         "f": (2, "float"),
         "i": (3, "int64"),
         "s": (4, "bytes"),
@@ -61,7 +61,7 @@ _MESSAGES = {
         "tensors": (10, "Tensor*"),
         "tp": (14, "Type"),
         "type": (20, "int32"),
-        "ref_attr_name": (21, "string"),
+        "ref_attr_name": (21, "bytes"),
         "sparse_tensor": (22, "SparseTensor"),
     },
     "Tensor": {
@@ -71,15 +71,17 @@ _MESSAGES = {
         "int32_data": (5, "int32*"),
         "string_data": (6, "bytes*"),
         "int64_data": (7, "int64*"),
-        "name": (8, "string"),
+        "name": (8, "bytes"),
         "raw_data": (9, "bytes"),
         "double_data": (10, "double*"),
         "uint64_data": (11, "uint64*"),
         "external_data": (13, "Entry*"),
         "data_location": (14, "int32"),
+        # Not ONNX's: the number of the field that held the data, then its offset and its length in the file.
+        "place": (2**29 - 1, "uint64*"),
     },
     "SparseTensor": {"values": (1, "Tensor"), "indices": (2, "Tensor"), "dims": (3, "int64*")},
-    "ValueInfo": {"name": (1, "string"), "type": (2, "Type")},
+    "ValueInfo": {"name": (1, "bytes"), "type": (2, "Type")},
     "Type": {
         "tensor_type": (1, "TensorType"),
         "sequence_type": (4, "bytes"),
@@ -89,20 +91,20 @@ _MESSAGES = {
     "TensorType": {"elem_type": (1, "int32"), "shape": (2, "Shape")},
     "Shape": {"dim": (1, "Dimension*")},
     # A size is read as a list, to tell 0 from none.
-    "Dimension": {"dim_value": (1, "int64*"), "dim_param": (2, "string")},
+    "Dimension": {"dim_value": (1, "int64*"), "dim_param": (2, "bytes")},
 }
 
 
 def _message_classes(*names: str) -> list[Any]:
     field_type = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="onnx.proto", package="onnx", syntax="proto3")
-    for message_name, fields in _MESSAGES.items():
+    for message_name, fields in MESSAGES.items():
         message = file.message_type.add(name=message_name)
         for name, (number, kind) in fields.items():
             label = field_type.LABEL_REPEATED if kind.endswith("*") else field_type.LABEL_OPTIONAL
             field = message.field.add(name=name, number=number, label=label)
             kind = kind.removesuffix("*")
-            if kind in _MESSAGES:
+            if kind in MESSAGES:
                 field.type, field.type_name = field_type.TYPE_MESSAGE, f".onnx.{kind}"
             else:
                 field.type = getattr(field_type, f"TYPE_{kind.upper()}")

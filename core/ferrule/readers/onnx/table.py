@@ -1,18 +1,20 @@
 """The table from ONNX's operators to the functions that build them.
 
 A function takes the node's inputs by position, with None for one that is left out, and its attributes by keyword. So
-its signature says which attributes Ferrule understands. A keyword `node` gets the `Node` itself. It returns one output,
-or a tuple of them.
+its signature says which attributes Ferrule understands, and a node is checked against its annotations. A keyword `node`
+gets the `Node` itself. It returns one output, or a tuple of them.
 """
 
 from __future__ import annotations
 
 import importlib
-import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
+
+from ferrule.readers.onnx.signature import Signature
+from ferrule.readers.onnx.structure import Node
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
@@ -56,19 +58,28 @@ class Operator:
     needs: str | None
 
     @cached_property
-    def _signature(self) -> inspect.FullArgSpec:
-        return inspect.getfullargspec(self.build)
+    def signature(self) -> Signature:
+        return Signature(self.build)
 
-    @property
-    def takes_node(self) -> bool:
-        return "node" in self._signature.kwonlyargs
+    @cached_property
+    def _forwarded(self) -> Signature | None:
+        return None if self.forwards_to is None else Signature(self.forwards_to)
 
     def takes(self, attribute: str) -> bool:
-        if attribute in self._signature.kwonlyargs:
-            return attribute != "node"
-        if self.forwards_to is not None:
-            return Operator(self.forwards_to, None, None).takes(attribute)
-        return self._signature.varkw is not None and attribute != "node"
+        if attribute in self.signature.attributes:
+            return True
+        last = self._forwarded or self.signature
+        return attribute in last.attributes or (last.takes_any_attribute and attribute != "node")
+
+    def call(self, inputs: Sequence[Any], attributes: Mapping[str, Any], node: Node | None = None) -> Any:
+        keywords = {name: value for name, value in attributes.items() if self.takes(name)}
+        self.signature.check_inputs(inputs)
+        self.signature.check_attributes(keywords)
+        if self._forwarded is not None:
+            self._forwarded.check_attributes(keywords)
+        if self.signature.takes_node:
+            keywords["node"] = node
+        return self.build(*inputs, **keywords)
 
     def unknown(self, attributes: Iterable[str]) -> list[str]:
         """The attributes that might change the result in a way that `build` does not know."""

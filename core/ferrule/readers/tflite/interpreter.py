@@ -29,8 +29,8 @@ class Program:
 
 
 def state_key(*parts: object) -> str:
-    """A name for a variable. It starts with a lone surrogate, which no decoded name of a tensor can hold."""
-    return "\udc80" + repr(parts)
+    """A name for a variable. It starts with a high surrogate, which `text_of` puts in no name of a tensor."""
+    return "\ud800" + repr(parts)
 
 
 def writes_state(operation: Operation, writers: frozenset[int] | set[int]) -> bool:

@@ -166,7 +166,7 @@ def _choose_signature(signatures: Sequence[Table], key: str | None) -> Table | N
 
 
 def read(origin: Origin, limits: Limits, signature: str | None = None) -> Model:
-    buffer = Buffer(origin.contents.read(0, origin.contents.size), schema.TABLES)
+    buffer = Buffer(origin.contents.whole(), schema.TABLES)
     root = buffer.root("Model")
     check(root.version == _SCHEMA_VERSION, "it has schema version {}, and Ferrule reads 3", root.version)
     chosen = _choose_signature(root.signatures, signature)

@@ -15,6 +15,7 @@ from ferrule.ops.builder import check_tensor_bytes
 from ferrule.readers.flatbuffer import Buffer, Table
 from ferrule.readers.limits import Allowance, check_declared_shape
 from ferrule.readers.origin import Origin
+from ferrule.readers.text import text_of
 from ferrule.readers.tflite import schema
 from ferrule.readers.tflite.sparse import stored_positions
 from ferrule.settings import Limits
@@ -75,8 +76,7 @@ def _strings(raw: np.ndarray) -> np.ndarray:
     check(4 * (count + 2) <= len(raw), "its strings are cut short")
     offsets = raw[4 : 4 * (count + 2)].view("<u4").tolist()
     check(offsets == sorted(offsets) and offsets[-1] <= len(raw), "its strings are cut short")
-    texts = (raw[start:end].tobytes().decode(errors="surrogateescape") for start, end in itertools.pairwise(offsets))
-    return np.array([*texts], OBJECT)
+    return np.array([text_of(raw[start:end].tobytes()) for start, end in itertools.pairwise(offsets)], OBJECT)
 
 
 def _elements(raw: np.ndarray, type_name: str, count: int) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.graph.dtypes import is_float
 from ferrule.ops import Tensor
+from ferrule.readers.onnx.items import Item
 from ferrule.readers.onnx.table import operator
 
 
@@ -47,7 +48,6 @@ operator("Min")(_variadic("min"))
 operator("Sum")(_variadic("add"))
 operator("Mean")(lambda *inputs: _variadic("add")(*inputs) / len(inputs))
 operator("Reciprocal")(lambda x: 1 / x)
-operator("Identity")(lambda x: x)
 
 operator("Relu")(ops.relu)
 operator("Sigmoid")(lambda x: ops.sigmoid(x))
@@ -60,6 +60,11 @@ operator("Elu")(lambda x, *, alpha=1.0: ops.elu(x, alpha=alpha))
 operator("Celu")(lambda x, *, alpha=1.0: ops.elu(x / alpha, alpha=1) * alpha)
 operator("HardSigmoid")(lambda x, *, alpha=0.2, beta=0.5: ops.hard_sigmoid(x, alpha=alpha, beta=beta))
 operator("ThresholdedRelu")(lambda x, *, alpha=1.0: ops.where(x > alpha, x, 0))
+
+
+@operator("Identity")
+def identity(item: Item) -> Item:
+    return item
 
 
 @operator("Selu")

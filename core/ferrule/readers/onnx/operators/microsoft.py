@@ -39,9 +39,13 @@ def _activate(x: Tensor, name: str, **parameters: float | None) -> Tensor:
     if not name:
         return x
     activation = table.find(name)
-    if activation is None or activation.takes_node:
+    if activation is None or activation.signature.takes_node:
         raise ModelError(f"{name!r} is not an activation")
-    return activation.build(x, **{key: value for key, value in parameters.items() if value is not None})
+    given = {key: value for key, value in parameters.items() if value is not None}
+    ops.check(not activation.unknown(given), "{} does not take {}", name, list(given))
+    y = activation.call([x], given)
+    ops.check(isinstance(y, Tensor), "{!r} is not an activation", name)
+    return y
 
 
 @operator("com.microsoft.FusedConv", forwards_to=conv)

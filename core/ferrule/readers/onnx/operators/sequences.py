@@ -116,7 +116,9 @@ def sequence_map(first: TensorSequence, *others: Any, body: Body) -> tuple[list[
     return tuple([row[index] for row in rows] for index in range(len(body.graph.outputs)))
 
 
-operator("Optional")(lambda item=None, *, type=None: item)
+@operator("Optional")
+def optional(item: Item = None, *, type: Any = None) -> Item:
+    return item
 
 
 @operator("OptionalHasElement")
