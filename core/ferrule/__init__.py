@@ -1,5 +1,8 @@
 """Ferrule runs ONNX, TFLite and MNN models on backends that are plugins. Start with `ferrule.load`."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from ferrule.errors import (
     BackendUnavailable,
     ConfigError,
@@ -11,9 +14,31 @@ from ferrule.errors import (
     UnsupportedOperator,
 )
 from ferrule.records import Attempt, BackendInfo, DeviceInfo, Placement, StepTime, TensorInfo
-from ferrule.registry.discovery import backends
-from ferrule.registry.native import get_include
-from ferrule.session import Session, load
+
+if TYPE_CHECKING:
+    from ferrule.registry.discovery import backends
+    from ferrule.registry.native import get_include
+    from ferrule.session import Session, load
+else:
+    # Imported on first use, so that a program pays only for the parts of Ferrule that it needs.
+    _HOMES = {
+        "Session": "ferrule.session",
+        "backends": "ferrule.registry.discovery",
+        "get_include": "ferrule.registry.native",
+        "load": "ferrule.session",
+    }
+
+    def __getattr__(name: str) -> Any:
+        if name in ("plugin", "session"):
+            return importlib.import_module(f"ferrule.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        found = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 

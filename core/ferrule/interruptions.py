@@ -12,8 +12,11 @@ from typing import Any
 
 def is_interruption(error: BaseException) -> bool:
     """Whether a signal handler raised the error. Ask before rewording or swallowing one: it must come out as itself."""
-    if not isinstance(error, Exception):
-        return True
+    return not isinstance(error, Exception) or is_from_signal_handler(error)
+
+
+def is_from_signal_handler(error: BaseException) -> bool:
+    """It tells a handler's `sys.exit` from a plugin's, too."""
     installed = {_code_of(signal.getsignal(number)) for number in signal.valid_signals()}
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     return any(inner.f_code in installed or _was_given(inner, outer) for outer, inner in itertools.pairwise(frames))

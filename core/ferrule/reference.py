@@ -51,6 +51,7 @@ class ReferenceDevice(Device):
 
 class ReferenceBackend(Backend):
     name = "reference"
+    declared_settings = ()
 
     def open(self, settings: Settings) -> Device:
         return ReferenceDevice()

@@ -23,6 +23,7 @@ from ferrule.readers import Source, locate, read_model
 from ferrule.readers.model import Model
 from ferrule.records import Placement, StepTime, TensorInfo
 from ferrule.registry.devices import Devices
+from ferrule.registry.discovery import given_objects
 from ferrule.runtime import feeding, filling
 from ferrule.runtime.runner import Runner
 from ferrule.settings import load_settings
@@ -182,9 +183,10 @@ class Session:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        opencl = (self._recipe[-1] or {}).get("opencl") or {}
-        if any(opencl.get(key) is not None for key in ("context", "queue")):
-            raise ConfigError("A session in your own OpenCL context cannot be pickled. Load it in the other process")
+        if objects := given_objects(self._devices.settings):
+            raise ConfigError(
+                f"A session that was given {' and '.join(objects)} cannot be pickled. Load it in the other process"
+            )
         return Session, self._recipe
 
     def __repr__(self) -> str:

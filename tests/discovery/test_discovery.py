@@ -1,12 +1,17 @@
+import re
 import sys
 from importlib import metadata
+from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+import ferrule
+from ferrule.cli import main
 from ferrule.errors import BackendUnavailable, ConfigError
-from ferrule.registry import discovery
-from ferrule.registry.discovery import backends, open_backend, open_preferred
+from ferrule.registry.discovery import backends, open_backend, open_preferred, plugins
 from ferrule.settings import load_settings
+from tests.discovery.support import negation
 
 PLUGIN = """
 from ferrule.plugin import Backend, Device, DeviceInfo, hookimpl
@@ -53,10 +58,8 @@ def install(tmp_path, monkeypatch):
         (site / f"plugin_{name}.py").write_text(source)
         monkeypatch.syspath_prepend(site)
 
-    everything = discovery.entry_points
-    monkeypatch.setattr(
-        discovery, "entry_points", lambda: [e for e in everything() if e.name not in ("opencl", "nnapi")]
-    )
+    everything = plugins.entry_points
+    monkeypatch.setattr(plugins, "entry_points", lambda: [e for e in everything() if e.name not in ("opencl", "nnapi")])
     yield install
     for name in [name for name in sys.modules if name.startswith("plugin_")]:
         del sys.modules[name]
@@ -190,4 +193,43 @@ def test_a_plugin_has_a_section_of_its_own(install):
     with pytest.raises(ConfigError, match="Did you mean 'level'"):
         open_backend("acme", load_settings({"acme": {"levle": 3}}))
     with pytest.raises(ConfigError, match="Did you mean 'acme'"):
-        load_settings({"acne": {"level": 3}})
+        backends({"acne": {"level": 3}})
+
+
+def test_a_settings_file_opens_without_the_plugins_of_its_sections(install, monkeypatch):
+    monkeypatch.setenv("FERRULE_CONFIG", str(Path(__file__).parents[1] / "surface/settings-0.1.toml"))
+    assert {record.backend for record in ferrule.load(negation(), backend="cpu").placement()} == {"cpu"}
+    assert "opencl.tuning" in command("doctor")
+
+
+DECLARING = """
+from ferrule.plugin import Setting
+
+Plugin.declared_settings = [Setting("level", int, 7, "How hard it tries"), Setting("key", str, secret=True)]
+Plugin.cache_files = [("Acme blobs", "acme/*.blob")]
+Plugin.driver_variables = ["ACME_BUS_*"]
+"""
+
+
+def command(*arguments, **variables):
+    done = CliRunner().invoke(main, arguments, env=variables)
+    assert done.exit_code == 0, done.output
+    return done.output
+
+
+def test_what_a_plugin_declares_has_a_place_in_doctor(install):
+    install("acme", plugin().replace(', defaults={"level": 1}', "") + DECLARING)
+    text = command("doctor", FERRULE_ACME_KEY="hunter2", FERRULE_ACME_LEVLE="1", ACME_BUS_ID="4")
+    assert re.search(r"acme\.level +7  \(default\)\n +How hard it tries", text)
+    assert re.search(r"acme\.key .*not shown.*FERRULE_ACME_KEY", text)
+    assert "Did you mean FERRULE_ACME_LEVEL" in text
+    assert "ACME_BUS_ID=4" in text
+    assert "hunter2" not in text + command("doctor", "--json", FERRULE_ACME_KEY="hunter2")
+
+
+def test_a_plugins_files_are_cleared_with_the_cache(install, tmp_path):
+    install("acme", plugin() + DECLARING)
+    for name in ("a.blob", "notes.txt"):
+        (tmp_path / "acme" / name).touch()
+    assert "Acme blobs" in command("cache", "clear", FERRULE_CACHE_DIR=str(tmp_path))
+    assert [(tmp_path / "acme" / name).exists() for name in ("a.blob", "notes.txt")] == [False, True]

@@ -7,6 +7,7 @@ import numpy as np
 from ferrule.graph.ir import Graph, Node, Value
 from ferrule.kinds import KINDS
 from ferrule.plugin import evaluate
+from ferrule.registry.discovery import with_sections
 from ferrule.settings import load_settings
 from ferrule_nnapi import NnapiBackend
 
@@ -15,7 +16,7 @@ NO_CLIP = (-np.inf, np.inf)
 
 
 def open_device(config, **settings):
-    return closing(NnapiBackend().open(load_settings(config, **settings)))
+    return closing(NnapiBackend().open(with_sections(load_settings(config, backend="nnapi", **settings))))
 
 
 def windowed(strides=(1, 1), dilations=(1, 1), pads=NO_PADS, **more):

@@ -9,6 +9,7 @@ import numpy as np
 from ferrule.graph.ir import Graph, Node, Value
 from ferrule.kinds import KINDS
 from ferrule.plugin import BackendUnavailable, evaluate
+from ferrule.registry.discovery import with_sections
 from ferrule.settings import load_settings
 from ferrule_opencl import device as device_module
 from ferrule_opencl.compiler.target import PROCESSOR, VENDORS
@@ -32,7 +33,9 @@ def opened(precision="fp32", config=None, **pretence):
     """The default OpenCL device. Other arguments are those of `pretending`."""
     try:
         with pretending(**pretence):
-            device = device_module.OpenCLDevice(load_settings(config, precision=precision))
+            device = device_module.OpenCLDevice(
+                with_sections(load_settings(config, backend="opencl", precision=precision))
+            )
     except BackendUnavailable as error:
         require(False, str(error))
     try:

@@ -3,15 +3,15 @@ import re
 from pathlib import Path
 
 import ferrule
-from ferrule.settings import OPTIONS, load_settings
+from tests.settings.support import load_settings, setting_names
 
 PAGE = (Path(__file__).parents[2] / "docs/settings.md").read_text()
 
 
 def test_the_reference_lists_exactly_the_settings():
-    arguments = OPTIONS.keys() & inspect.signature(ferrule.load).parameters
+    arguments = setting_names() & inspect.signature(ferrule.load).parameters.keys()
     assert all(f"`{name}`" in PAGE for name in arguments)
-    assert sorted(re.findall(r"^\| `([\w.]+)` \|", PAGE, re.MULTILINE)) == sorted(OPTIONS.keys() - arguments)
+    assert sorted(re.findall(r"^\| `([\w.]+)` \|", PAGE, re.MULTILINE)) == sorted(setting_names() - arguments)
 
 
 def test_the_example_file_loads(tmp_path, monkeypatch):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from ferrule.errors import ConfigError
-from ferrule.settings import load_settings, settings_file
+from ferrule.settings import settings_file
+from tests.settings.support import load_settings
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import click
 
 import ferrule
 from ferrule.cli import main
-from ferrule.settings import OPTIONS
+from tests.settings.support import setting_names
 
 PINNED = Path(__file__).with_name("public.txt")
 MODULES = ["ferrule", "ferrule.plugin", "ferrule.compat.onnxruntime", "ferrule.compat.onnx_backend"]
@@ -72,7 +72,7 @@ def _header():
 
 
 def surface():
-    return {*_python(), *_commands("$ ferrule", main), *(f"setting {name}" for name in OPTIONS), *_header()}
+    return {*_python(), *_commands("$ ferrule", main), *(f"setting {name}" for name in setting_names()), *_header()}
 
 
 def pinned():

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from ferrule.settings import load_settings
 from ferrule_opencl.runtime.tuner import Tuner
 from tests.isolation import isolated  # noqa: F401
 from tests.opencl.sketch import VENDOR, Sketch, opened
+from tests.settings.support import load_settings
 from tests.surface.listing import pinned, surface
 
 

@@ -13,9 +13,10 @@ import click
 
 from ferrule.cli.inputs.feeds import Feeds
 from ferrule.cli.inputs.pictures import Preprocessing
+from ferrule.first_party import FIRST_PARTY
 
 #: MNN's numbers for its forward types.
-FORWARD_TYPES = {"0": "cpu", "3": "opencl", "5": "nnapi"}
+FORWARD_TYPES = {facts.forward_type: name for name, facts in FIRST_PARTY.items() if facts.forward_type}
 PRECISIONS = click.Choice(["fp32", "fp16"])
 _LEVELS = click.Choice(["low", "normal", "high"])
 

@@ -12,13 +12,13 @@ from ferrule.graph.tape import Tape
 from ferrule.plugin.arena import plan_arena
 from ferrule.plugin.contract import Backend, Declined, Device, Program, ProgramRange, decline_each
 from ferrule.records import Attempt, DeviceInfo, StepTime, TensorInfo
+from ferrule.settings import Libraries, Setting, Settings
 
 if TYPE_CHECKING:
     from ferrule.kinds.resize import resize_taps
     from ferrule.ops.builder import evaluate
     from ferrule.ops.quantization import Operand, Quantized
     from ferrule.plugin.strided import Strided
-    from ferrule.settings import Settings
     from ferrule.system.libraries import (
         Candidate,
         LibraryError,
@@ -36,7 +36,6 @@ else:
         "Operand": "ferrule.ops.quantization",
         "Quantized": "ferrule.ops.quantization",
         "Strided": "ferrule.plugin.strided",
-        "Settings": "ferrule.settings",
     }
 
     def __getattr__(name: str) -> Any:
@@ -65,12 +64,14 @@ __all__ = [
     "FerruleError",
     "Graph",
     "InputError",
+    "Libraries",
     "LibraryError",
     "Node",
     "Operand",
     "Program",
     "ProgramRange",
     "Quantized",
+    "Setting",
     "Settings",
     "StepTime",
     "Strided",

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from ferrule.graph.symbolic import Symbols
-    from ferrule.settings import Settings
+    from ferrule.settings import Setting, Settings
 
 
 class Declined(Exception):
@@ -147,6 +147,12 @@ class Backend(ABC):
     name: str
     #: The `API_VERSION` that the backend needs. An older Ferrule refuses it, and says so.
     api_version: int = 1
+    #: The keys of the section that has its name. With None, the section reaches `open` as it was written.
+    declared_settings: Sequence[Setting] | None = None
+    #: What it keeps in `cache_dir`, for `ferrule cache` to count and clear: a description and a glob for each kind.
+    cache_files: Sequence[tuple[str, str]] = ()
+    #: Patterns for the variables that steer its driver, which `ferrule doctor` shows. None may hold a secret.
+    driver_variables: Sequence[str] = ()
 
     @abstractmethod
     def open(self, settings: Settings) -> Device:

@@ -8,22 +8,23 @@ from contextlib import ExitStack
 
 from ferrule.compiler.partition import HOST, list_nodes
 from ferrule.errors import BackendUnavailable, FallbackWarning
+from ferrule.first_party import DEFAULT_BACKEND, REFERENCE_BACKEND
 from ferrule.plugin.contract import Device
 from ferrule.records import Placement
-from ferrule.registry.discovery import open_backend, open_preferred
+from ferrule.registry.discovery import open_backend, open_preferred, with_sections
 from ferrule.settings import Settings
 
-_FALLBACKS = ("cpu", "reference")
+_FALLBACKS = (DEFAULT_BACKEND, REFERENCE_BACKEND)
 
 
 class Devices:
     """Those that were asked for are opened at once, and a fallback when a node first needs it."""
 
-    home = _FALLBACKS[0]
+    home = DEFAULT_BACKEND
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.opened = open_preferred(settings)
+        self.settings = with_sections(settings)
+        self.opened = open_preferred(self.settings)
         self.preferred = list(self.opened)
         self._warned = False
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule.compiler.arrays import OnDevice, for_kernels
 from ferrule.errors import InputError
+from ferrule.first_party import FIRST_PARTY
 from ferrule.graph.dtypes import is_float
 from ferrule.ops import box
 from ferrule.readers.model import Model
@@ -69,8 +70,9 @@ def _to_numpy(given: Any, info: TensorInfo) -> np.ndarray:
             return np.asarray(given)
         if isinstance(given, list | tuple | int | float):
             return _from_python(given, info.dtype)
-        if type(given).__module__.startswith("pyopencl"):
-            raise TypeError("it is on an OpenCL device, and the session is not on the opencl backend")
+        for backend, facts in FIRST_PARTY.items():
+            if facts.arrays == type(given).__module__.partition(".")[0]:
+                raise TypeError(f"it is on a device, and the session is not on the {backend} backend")
         return np.from_dlpack(given) if hasattr(given, "__dlpack__") else np.asarray(given)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import platformdirs
-
 from ferrule.errors import ConfigError
-from ferrule.settings.options import OPTIONS, OWN_SECTIONS, variable_of
+from ferrule.settings.folders import config_folder
+from ferrule.settings.options import LIMITS, OPTIONS, variable_of
 
 
 class Given(NamedTuple):
@@ -22,17 +21,17 @@ class Given(NamedTuple):
     base: Path = Path()
 
 
-def settings_file() -> Path:
-    """Where the settings file is, or would be."""
+def settings_file() -> Path | None:
+    """Where the settings file is, or would be. A user with no home folder has no such place."""
     if named := os.environ.get("FERRULE_CONFIG"):
         return Path(os.path.abspath(os.path.expanduser(named)))
-    return platformdirs.user_config_path("ferrule", appauthor=False) / "config.toml"
+    folder = config_folder()
+    return folder / "config.toml" if folder else None
 
 
 def from_file() -> Iterator[Given]:
     file = settings_file()
-    # Without a home folder the usual place comes out relative, and would be read from the current folder.
-    if not os.environ.get("FERRULE_CONFIG") and not (file.is_absolute() and os.path.exists(file)):
+    if file is None or not (os.environ.get("FERRULE_CONFIG") or os.path.exists(file)):
         return
     import tomllib
 
@@ -47,8 +46,8 @@ def from_file() -> Iterator[Given]:
     yield from flatten(table, str(file), file.parent)
 
 
-def from_environment() -> Iterator[Given]:
-    for name in OPTIONS:
+def from_environment(names: Iterable[str]) -> Iterator[Given]:
+    for name in names:
         if text := os.environ.get(variable_of(name), "").strip():
             yield Given(name, text, variable_of(name))
 
@@ -59,7 +58,7 @@ def flatten(table: Mapping[str, Any], source: str, base: Path = Path()) -> Itera
             # The heading itself, so that a misspelt one is noticed even with nothing under it.
             yield Given(f"{name}.", None, source)
             yield from (Given(f"{name}.{key}", inner, source, base) for key, inner in value.items())
-        elif name in OWN_SECTIONS and value is not None:
+        elif name == LIMITS and value is not None:
             raise ConfigError(f"{name} (from {source}) must be a section of settings, not {value!r}.")
         else:
             yield Given(str(name), value, source, base)

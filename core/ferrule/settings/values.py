@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import numbers
 import os
 from collections.abc import Callable
@@ -17,8 +19,12 @@ _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 
 def choice(*options: str) -> Parser:
     def parse(value: Any, base: Path) -> str:
-        if isinstance(value, str) and value.strip().lower() in options:
-            return value.strip().lower()
+        word = value.strip() if isinstance(value, str) else None
+        if word in options:
+            return word
+        for option in options:
+            if word is not None and word.lower() == option.lower():
+                return option
         raise ValueError(f"expected one of {', '.join(map(repr, options))}")
 
     return parse
@@ -43,24 +49,67 @@ def flag(value: Any, base: Path) -> bool:
     return _FLAGS[word]
 
 
-def backend_names(value: Any, base: Path) -> tuple[str, ...]:
-    names = value.split(",") if isinstance(value, str) else value
-    if not isinstance(names, list | tuple) or not names or not all(isinstance(n, str) and n.strip() for n in names):
-        raise ValueError('expected a backend\'s name, a list of names, or "auto"')
-    return tuple(dict.fromkeys(name.strip() for name in names))
+def whole_number(value: Any, base: Path) -> int:
+    if isinstance(value, str | numbers.Integral) and not isinstance(value, bool):
+        with contextlib.suppress(ValueError):
+            return int(value)
+    raise ValueError("expected a whole number")
 
 
-def device(value: Any, base: Path) -> int | str:
-    """An index, or a word to look for."""
+def number(value: Any, base: Path) -> float:
+    if isinstance(value, str | numbers.Real) and not isinstance(value, bool):
+        with contextlib.suppress(ValueError, OverflowError):
+            if not math.isnan(float(value)):
+                return float(value)
+    raise ValueError("expected a number, such as 0.5")
+
+
+def text(value: Any, base: Path) -> str:
+    if not isinstance(value, str):
+        raise ValueError("expected text, in quotes")
+    return value
+
+
+def words(value: Any, base: Path) -> tuple[str, ...]:
+    """A list, or text with commas."""
+    if isinstance(value, str):
+        return tuple(word.strip() for word in value.split(",") if word.strip())
+    if not isinstance(value, list | tuple) or not all(isinstance(word, str) for word in value):
+        raise ValueError("expected a list of words")
+    return tuple(value)
+
+
+def backends(value: Any, base: Path) -> tuple[Any, ...]:
+    """Names, and objects that have one. The registry sees to it that those are backends."""
+    if isinstance(value, str):
+        value = value.split(",")
+    entries = value if isinstance(value, list | tuple) else [value]
+    entries = [entry.strip() if isinstance(entry, str) else entry for entry in entries]
+    objects: dict[str, Any] = {}
+    for entry in entries or [""]:
+        if isinstance(entry, type):
+            raise ValueError(f"expected an object, not its class: write {entry.__name__}()")
+        name = entry if isinstance(entry, str) else getattr(entry, "name", None)
+        if not isinstance(name, str) or not name:
+            raise ValueError('expected a backend\'s name, a Backend that has a `name`, a list of those, or "auto"')
+        if entry is not name and objects.setdefault(name, entry) is not entry:
+            raise ValueError(f"two of these objects have the name {name!r}; give each its own")
+    return tuple(entries)
+
+
+def index_or_name(value: Any, base: Path) -> int | str:
     if isinstance(value, str) and value.strip():
         return int(value) if value.strip().isdecimal() else value.strip()
     if isinstance(value, numbers.Integral) and not isinstance(value, bool):
         return int(value)
-    raise ValueError("expected a device's index or name")
+    raise ValueError("expected an index or a name")
 
 
 def path(value: Any, base: Path) -> Path:
-    return Path(os.path.abspath(base / os.path.expanduser(_path_text(value))))
+    expanded = os.path.expanduser(_path_text(value))
+    if Path(expanded).parts[:1] == ("~",) and not expanded.startswith("."):
+        raise ValueError("this user has no home folder for ~ to stand for; write the whole path, or set HOME")
+    return Path(os.path.abspath(base / expanded))
 
 
 def paths(value: Any, base: Path) -> tuple[Path, ...]:
@@ -84,13 +133,13 @@ def _entries(value: Any) -> list[Any]:
 
 
 def _path_text(value: Any) -> str:
-    text = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(text, str) or not text:
+    written = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(written, str) or not written:
         raise ValueError("expected a path")
-    if any(character < " " for character in text):
+    if any(character < " " for character in written):
         raise ValueError("a path holds a control character; in TOML, put a path with backslashes in single quotes")
     try:
-        os.fsencode(text)
+        os.fsencode(written)
     except UnicodeEncodeError:
         raise ValueError("this locale cannot spell the path; set PYTHONUTF8=1") from None
-    return text
+    return written

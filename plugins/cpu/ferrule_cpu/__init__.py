@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 class CpuBackend(Backend):
     name = "cpu"
+    declared_settings = ()
 
     def open(self, settings: Settings) -> Device:
         from ferrule_cpu.device import CpuDevice

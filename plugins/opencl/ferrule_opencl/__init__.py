@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
-from ferrule.plugin import Backend, Device, hookimpl
-
-if TYPE_CHECKING:
-    from ferrule.plugin import Settings
+from ferrule.plugin import Backend, Device, Libraries, Setting, Settings, hookimpl
 
 
 def __getattr__(name: str) -> Any:
@@ -21,6 +18,17 @@ def __getattr__(name: str) -> Any:
 
 class OpenCLBackend(Backend):
     name = "opencl"
+    declared_settings = (
+        Setting("library_path", Libraries, (), "Loaders or drivers. When it is set, only these are tried"),
+        Setting("device", int | str, None, "An index, gpu, cpu, accelerator, or part of a device's or platform's name"),
+        Setting("tuning", Literal["off", "fast", "full"], "off", "Measure kernels to choose them: off, fast or full"),
+        Setting("storage", Literal["auto", "buffer", "image"], "auto", "Where tensors are held: auto, buffer or image"),
+        Setting("replay", bool, True, "Whether launches are recorded and replayed where the driver can"),
+        Setting("context", object, None, "A pyopencl context to run in"),
+        Setting("queue", object, None, "A pyopencl queue to run on"),
+    )
+    cache_files = (("OpenCL programs", "opencl/*.program"), ("OpenCL tunings", "opencl/*.tuning"))
+    driver_variables = ("OCL_ICD_*", "OPENCL_VENDOR_PATH", "RUSTICL_ENABLE", "CUDA_VISIBLE_*")
 
     def open(self, settings: Settings) -> Device:
         # Imported here so that listing backends loads neither cffi nor the generators.

@@ -28,10 +28,11 @@ require(Path("/usr/include/CL/cl_icd.h").exists(), "needs the OpenCL headers (op
 CHOOSE = """
 import json, sys
 from ferrule.plugin import BackendUnavailable
+from ferrule.registry.discovery import with_sections
 from ferrule.settings import load_settings
 from ferrule_opencl.driver.discovery import choose_device
 try:
-    found = choose_device(load_settings({"opencl": json.loads(sys.argv[1])}))
+    found = choose_device(with_sections(load_settings({"opencl": json.loads(sys.argv[1])})))
     result = dict(vars(found.info), others=[d.name for d in found.others], mode=found.library.mode, reason=None)
 except BackendUnavailable as error:
     found, result = error, dict(reason=error.reason, fix=error.fix, name=None)

@@ -9,13 +9,11 @@ from pathlib import Path
 import click
 
 from ferrule.cli import display, options
+from ferrule.registry.discovery import all_backends, with_sections
 from ferrule.settings import load_settings
 
-#: Where Ferrule writes. `cache_dir` may be a folder with other things in it, and those are never touched.
+#: Where the core writes. `cache_dir` may be a folder with other things in it, and those are never touched.
 PARTS = {
-    "OpenCL programs": "opencl/*.program",
-    "OpenCL tunings": "opencl/*.tuning",
-    "NNAPI compilations": "nnapi/" + "[A-P]" * 64 + "[12]*",
     "Driver probes": "probes/" + "[0-9a-f]" * 32,
 }
 
@@ -32,11 +30,14 @@ class Part:
 @options.as_json
 def cache(action: str, as_json: bool) -> None:
     """Show what the cache holds, print its folder, or clear it. All of it is made again when it is needed."""
-    folder = load_settings().cache_dir
+    settings = with_sections(load_settings())
+    folder = settings.cache_dir
     if action == "dir" and not as_json:
         click.echo(os.fsencode(folder))
         return
-    parts = [_visit(name, folder, pattern, remove=action == "clear") for name, pattern in PARTS.items()]
+    patterns = [named for backend in all_backends(settings).values() for named in backend.cache_files]
+    patterns += PARTS.items()
+    parts = [_visit(name, folder, pattern, remove=action == "clear") for name, pattern in patterns]
     if as_json:
         display.print_json({"cache_dir": folder, "cleared": action == "clear", "parts": parts})
         return

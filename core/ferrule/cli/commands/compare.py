@@ -15,6 +15,7 @@ import ferrule
 from ferrule.cli import display, options
 from ferrule.cli.inputs.feeds import Arrays, Feeds
 from ferrule.cli.tensors import distance, flattened
+from ferrule.first_party import REFERENCE_BACKEND
 from ferrule.readers import read_model
 from ferrule.settings import load_settings
 
@@ -152,5 +153,5 @@ def _sides(backends: Sequence[str], precisions: Sequence[str]) -> list[Side]:
     chosen = [[name] for name in backends] or [list(settings.backend)]
     precisions = precisions or [settings.precision]
     if len(chosen) == len(precisions) == 1:
-        return [Side(chosen[0], precisions[0]), Side(["reference"], "fp32")]
+        return [Side(chosen[0], precisions[0]), Side([REFERENCE_BACKEND], "fp32")]
     return [Side(chosen[0], precisions[0]), Side(chosen[-1], precisions[-1])]

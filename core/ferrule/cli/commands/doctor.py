@@ -7,7 +7,8 @@ import json
 import os
 import platform
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from importlib import metadata
 from typing import Any
 
@@ -15,17 +16,18 @@ import click
 
 from ferrule.cli import options
 from ferrule.cli.display import print_json, printable
+from ferrule.plugin.contract import Backend
 from ferrule.records import BackendInfo
-from ferrule.registry.discovery import describe_backends
+from ferrule.registry.discovery import all_backends, describe_backends, with_all_sections
 from ferrule.registry.discovery.plugins import entry_points
-from ferrule.settings import OPTIONS, Settings, load_settings, settings_file
+from ferrule.settings import OPTIONS, Setting, Settings, load_settings, settings_file
 from ferrule.settings.options import variable_of
 from ferrule.system.libraries import forget_probes
 from ferrule.system.libraries.elf import own_architecture
 
 _PACKAGES = ("ferrule", "numpy", "cffi")
-# Only these, because the report is for pasting into bug reports and the environment holds secrets.
-_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "OCL_ICD_", "OPENCL_VENDOR_PATH", "RUSTICL_ENABLE", "CUDA_VISIBLE_")
+# Only these and those that backends name: the report is for bug reports, and the environment holds secrets.
+_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 @click.command(short_help="Say which backends work, and how to fix the others.")
@@ -34,8 +36,20 @@ def doctor(as_json: bool) -> None:
     """Say which backends work, why the others do not, and how to fix them. --json is fit to attach to a bug report."""
     settings = load_settings()
     forget_probes(settings)
-    _warn_of_misspelt_variables()
-    report = {"backends": describe_backends(settings), "settings": _settings(settings), "system": _system()}
+    settings = with_all_sections(settings)
+    backends = all_backends(settings)
+    declared = {
+        f"{name}.{setting.name}": setting
+        for name, backend in backends.items()
+        for setting in backend.declared_settings or ()
+    }
+    _warn_of_misspelt_variables(backends, declared)
+    report = {
+        "backends": describe_backends(settings),
+        "settings": _settings(settings, declared),
+        "settings_help": {name: setting.help for name, setting in declared.items() if setting.help},
+        "system": _system(backends),
+    }
     if as_json:
         print_json(report)
         return
@@ -43,23 +57,33 @@ def doctor(as_json: bool) -> None:
         click.echo(line)
 
 
-def _warn_of_misspelt_variables() -> None:
+def _warn_of_misspelt_variables(backends: Mapping[str, Backend], declared: Mapping[str, Setting]) -> None:
     known = ["FERRULE_CONFIG", *map(variable_of, OPTIONS)]
+    known += [variable_of(name) for name, setting in declared.items() if setting.type is not object]
+    # A backend that declares nothing may read variables of its own, and one that is not installed cannot say.
+    unknowable = tuple(
+        variable_of(f"{name}.") for name, backend in backends.items() if backend.declared_settings is None
+    )
     for name in sorted(os.environ):
-        # Only near misses, since other backends may have variables of their own.
-        if name not in known and (meant := difflib.get_close_matches(name.upper(), known, n=1, cutoff=0.85)):
+        if name in known or name.startswith(unknowable):
+            continue
+        if meant := difflib.get_close_matches(name.upper(), known, n=1, cutoff=0.85):
             warnings.warn(f"The variable {name} is set, but is no setting. Did you mean {meant[0]}?", stacklevel=1)
 
 
-def _settings(settings: Settings) -> list[dict[str, Any]]:
-    """Another backend's section may hold a key or a password, so its values stay out."""
+def _settings(settings: Settings, declared: Mapping[str, Setting]) -> list[dict[str, Any]]:
+    """A setting that no backend declares may be a key or a password, so its value stays out."""
+    shown = {*OPTIONS, *(name for name, setting in declared.items() if not setting.secret)}
     return [
-        {"name": name, "value": settings.value(name) if name in OPTIONS else "(not shown)", "source": source}
+        {"name": name, "value": settings.value(name) if name in shown else "(not shown)", "source": source}
         for name, source in settings.sources.items()
     ]
 
 
-def _system() -> dict[str, Any]:
+def _system(backends: Mapping[str, Backend]) -> dict[str, Any]:
+    file = settings_file()
+    patterns = [*_VARIABLES, *(pattern for backend in backends.values() for pattern in backend.driver_variables)]
+    variables = [name for name in sorted(os.environ) if any(fnmatchcase(name, pattern) for pattern in patterns)]
     installed = [dist for name in _PACKAGES for dist in metadata.distributions(name=name)]
     installed += [entry.dist for entry in entry_points() if entry.dist]
     return {
@@ -67,9 +91,9 @@ def _system() -> dict[str, Any]:
         "architecture": own_architecture() or platform.machine(),
         "python": platform.python_version(),
         "packages": {dist.name: dist.version for dist in installed},
-        "settings_file": str(settings_file()),
-        "settings_file_exists": os.path.exists(settings_file()),
-        "environment": {name: value for name, value in sorted(os.environ.items()) if name.startswith(_VARIABLES)},
+        "settings_file": file and str(file),
+        "settings_file_exists": file is not None and os.path.exists(file),
+        "environment": {name: os.environ[name] for name in variables},
     }
 
 
@@ -77,17 +101,25 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     for info in report["backends"]:
         yield from _backend_lines(info)
     system = report["system"]
-    absent = "" if system["settings_file_exists"] else ", which does not exist"
-    yield f"\n{click.style('Settings', bold=True)} (file: {printable(system['settings_file'])}{absent})"
+    yield f"\n{click.style('Settings', bold=True)} ({_about_the_file(system)})"
     width = max(len(setting["name"]) for setting in report["settings"])
     for setting in report["settings"]:
         value = "unset" if setting["value"] is None else json.dumps(setting["value"], default=str, ensure_ascii=False)
         yield printable(f"  {setting['name']:{width}}  {value}  ({setting['source']})")
+        if explanation := report["settings_help"].get(setting["name"]):
+            yield click.style(printable(f"  {'':{width}}  {explanation}"), dim=True)
     yield f"\n{click.style('System', bold=True)}"
     yield f"  {system['platform']}; Python {system['python']} for {system['architecture']}"
     yield printable("  " + ", ".join(f"{name} {version}" for name, version in system["packages"].items()))
     for name, value in system["environment"].items():
         yield printable(f"  {name}={value}")
+
+
+def _about_the_file(system: dict[str, Any]) -> str:
+    if system["settings_file"] is None:
+        return "no file, since this user has no home folder; FERRULE_CONFIG can name one"
+    absent = "" if system["settings_file_exists"] else ", which does not exist"
+    return f"file: {printable(system['settings_file'])}{absent}"
 
 
 def _backend_lines(info: BackendInfo) -> Iterator[str]:

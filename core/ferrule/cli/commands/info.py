@@ -15,6 +15,7 @@ from ferrule.cli import display, options
 from ferrule.cli.arithmetic import multiply_adds
 from ferrule.cli.inputs.shapes import with_batch_of_one, with_shapes
 from ferrule.compiler.partition import Partitioner
+from ferrule.first_party import REFERENCE_BACKEND
 from ferrule.graph.ir import Graph
 from ferrule.graph.symbolic import Sizes, Symbols
 from ferrule.readers import read_model
@@ -57,7 +58,7 @@ def info(
     arithmetic, verdicts = None, []
     if all(map(is_fixed, inputs)):
         sizes: dict[str, Any] = {tensor.name: tensor.shape for tensor in inputs}
-        with ferrule.load(model, backend="reference", fallback=True, **loading) as session:
+        with ferrule.load(model, backend=REFERENCE_BACKEND, fallback=True, **loading) as session:
             graphs = session._graphs(sizes)
         arithmetic = multiply_adds(graphs)
         unusable = {} if backend else {one.name: one.reason for one in ferrule.backends()}

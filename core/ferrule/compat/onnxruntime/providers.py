@@ -8,9 +8,10 @@ from typing import Any
 
 import ferrule
 from ferrule.errors import ConfigError
+from ferrule.first_party import DEFAULT_BACKEND, FIRST_PARTY
 
 CPU = "CPUExecutionProvider"
-BACKENDS = {"OpenCLExecutionProvider": "opencl", "NnapiExecutionProvider": "nnapi"}
+BACKENDS = {facts.provider: name for name, facts in FIRST_PARTY.items() if facts.provider and facts.provider != CPU}
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
@@ -26,7 +27,8 @@ def get_available_providers() -> list[str]:
 
 
 def get_device() -> str:
-    return "GPU" if "OpenCLExecutionProvider" in get_available_providers() else "CPU"
+    for_gpus = {facts.provider for facts in FIRST_PARTY.values() if facts.gpu_words}
+    return "GPU" if for_gpus.intersection(get_available_providers()) else "CPU"
 
 
 def chosen(providers: Providers | None, options: Sequence[Mapping[str, Any]] | None) -> dict[str, dict[str, Any]]:
@@ -55,6 +57,6 @@ def load_arguments(providers: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]
     if next(iter(providers)) == CPU:
         return {}
     return {
-        "backend": [BACKENDS.get(name, "cpu") for name in providers],
+        "backend": [BACKENDS.get(name, DEFAULT_BACKEND) for name in providers],
         "config": {BACKENDS[name]: options for name, options in providers.items() if name != CPU},
     }

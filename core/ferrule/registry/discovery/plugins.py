@@ -8,25 +8,22 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
 from ferrule.errors import BackendUnavailable
+from ferrule.first_party import FIRST_PARTY
+from ferrule.interruptions import is_from_signal_handler
 from ferrule.plugin import API_VERSION
 from ferrule.plugin.contract import Backend, Device
 from ferrule.records import Attempt
 from ferrule.settings import Settings
+from ferrule.settings.declared import fault_in
 
-#: Our own backends, with the package that holds each and its folder in a checkout.
-FIRST_PARTY = {
-    "cpu": ("ferrule", "."),
-    "reference": ("ferrule", "."),
-    "opencl": ("ferrule-opencl", "./plugins/opencl"),
-    "nnapi": ("ferrule-nnapi", "./plugins/nnapi"),
-}
+if TYPE_CHECKING:
+    from importlib import metadata
 
 #: The value of the entry point that stands in for those of a package whose metadata cannot be parsed.
 _DAMAGED = "entry_points.txt"
@@ -76,6 +73,8 @@ def entry_points() -> list[metadata.EntryPoint]:
 @cache
 def _entry_points_on(search_path: tuple[str, ...]) -> list[metadata.EntryPoint]:
     """Ours come first, so that no other plugin takes their names. `search_path` is only the cache's key."""
+    from importlib import metadata  # slow to import, and the default backend never needs it
+
     found: dict[tuple[str, str], metadata.EntryPoint] = {}
     # Package by package, because `metadata.entry_points` gives up at the first with damaged metadata.
     for package in metadata.distributions():
@@ -85,6 +84,8 @@ def _entry_points_on(search_path: tuple[str, ...]) -> list[metadata.EntryPoint]:
 
 
 def _declared_by(package: metadata.Distribution) -> list[metadata.EntryPoint]:
+    from importlib import metadata
+
     declared = ""
     try:
         declared = package.read_text("entry_points.txt") or ""
@@ -107,6 +108,8 @@ def load_plugin(entry: metadata.EntryPoint, settings: Settings) -> list[Backend]
             return broken(fatal, reinstall)
         plugin = entry.load()
     except (Exception, SystemExit) as error:
+        if is_from_signal_handler(error):
+            raise
         return broken(f"failed to import: {type(error).__name__}: {error}", reinstall)
     try:
         manager = pluggy.PluginManager("ferrule")
@@ -115,13 +118,15 @@ def load_plugin(entry: metadata.EntryPoint, settings: Settings) -> list[Backend]
         results = manager.hook.ferrule_backends()
         found = [item for result in results for item in ([result] if isinstance(result, Backend) else result)]
     except (Exception, SystemExit) as error:
+        if is_from_signal_handler(error):
+            raise
         return broken(f"failed in ferrule_backends(): {type(error).__name__}: {error}", reinstall)
     if not results:
         found = load_native(settings, _libraries_in(plugin))
     if not found or not all(map(_is_named_backend, found)):
         fix = "Mark ferrule_backends() with @ferrule.plugin.hookimpl, and return a list of Backend objects with names."
         return broken("gave no backend", fix)
-    return [_checked_version(backend, package) for backend in found]
+    return [checked(backend, package) for backend in found]
 
 
 def _libraries_in(package: Any) -> list[Path]:
@@ -134,12 +139,17 @@ def _is_named_backend(item: object) -> bool:
     return isinstance(item, Backend) and isinstance(getattr(item, "name", None), str)
 
 
-def _checked_version(backend: Backend, package: str) -> Backend:
+def checked(backend: Backend, package: str) -> Backend:
+    """The backend, or what stands for it if this Ferrule cannot use it."""
     needed = backend.api_version
-    if isinstance(needed, int | float) and needed <= API_VERSION:
+    if not isinstance(needed, int | float) or needed > API_VERSION:
+        reason = f"its plugin was built for plugin API version {needed!r}, and this Ferrule has version {API_VERSION}"
+        fix = f"Upgrade Ferrule, or install an older {package}."
+    elif fault := fault_in(backend.name, backend.declared_settings):
+        reason, fix = f"its declared_settings {fault}", f"Report this to the authors of {package}."
+    else:
         return backend
-    reason = f"its plugin was built for plugin API version {needed!r}, and this Ferrule has version {API_VERSION}"
-    return Broken(backend.name, reason, [Attempt(package, reason)], f"Upgrade Ferrule, or install an older {package}.")
+    return Broken(backend.name, reason, [Attempt(package, reason)], fix)
 
 
 def _fatal_import(entry: metadata.EntryPoint, settings: Settings) -> str | None:

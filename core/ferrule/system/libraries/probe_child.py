@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import importlib.util
 import json
 import os
 import signal
@@ -75,21 +74,6 @@ def loaded_cpp_runtimes() -> list[str]:
     return sorted(path for path in _mapped_libraries() if os.path.basename(path).startswith(_CPP_RUNTIMES))
 
 
-def _defer_ferrule() -> None:
-    """Let Ferrule's modules be imported without its __init__, which brings numpy and takes longer than most probes."""
-    spec: Any = importlib.util.find_spec("ferrule")
-    package = sys.modules["ferrule"] = importlib.util.module_from_spec(spec)
-
-    def public_name(name: str) -> Any:
-        if importlib.util.find_spec(f"ferrule.{name}"):
-            return importlib.import_module(f"ferrule.{name}")
-        del package.__getattr__
-        spec.loader.exec_module(package)
-        return getattr(package, name)
-
-    vars(package)["__getattr__"] = public_name
-
-
 def main() -> None:
     import ctypes
 
@@ -111,8 +95,6 @@ def main() -> None:
     for runtime in request["runtimes"]:
         with contextlib.suppress(OSError):  # an upgrade may have replaced the file
             ctypes.CDLL(runtime)
-    if not request["module"].startswith("ferrule."):
-        _defer_ferrule()
     probe = partial(getattr(importlib.import_module(request["module"]), request["function"]), *request["arguments"])
     report(result=run_probe(probe, request["path"], lambda name: report(stage=name)))
     # Drivers' exit handlers can hang, and nothing here needs them.
