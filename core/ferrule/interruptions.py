@@ -36,3 +36,13 @@ def _was_given(callee: FrameType, caller: FrameType) -> bool:
     if rest and isinstance(values.get(rest), tuple):
         arguments += values[rest]
     return any(argument is caller for argument in arguments)
+
+
+def interruption_behind(error: BaseException, earlier: BaseException | None) -> BaseException | None:
+    """The handler's exception, if it is `error` or was reworded into it. `earlier` predates the call that failed."""
+    link: BaseException | None = error
+    while link is not None and link is not earlier:
+        if is_interruption(link):
+            return link
+        link = link.__context__
+    return None

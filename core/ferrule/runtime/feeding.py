@@ -43,7 +43,8 @@ def check_shape(info: TensorInfo, shape: tuple[int, ...]) -> None:
     for axis, (expected, size) in enumerate(zip(info.shape, shape)):
         if isinstance(expected, int) and expected != size:
             raise InputError(
-                f"Input {describe(info)} has size {expected} on axis {axis}, but got {size}: shape {shape}"
+                f"Input {describe(info)} has size {expected} on axis {axis}, but got {size}: shape {shape}. "
+                "If the model fits other sizes, declare them with `shapes=` when you load it"
             )
 
 

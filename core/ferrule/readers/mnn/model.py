@@ -8,11 +8,14 @@ from dataclasses import replace
 from functools import cached_property
 
 from ferrule.errors import InputError
+from ferrule.graph.symbolic import Sym, same
 from ferrule.kinds.base import ShapeError
 from ferrule.ops import Tensor, check, check_sizes
+from ferrule.ops.builder import current
 from ferrule.readers.flatbuffer import Buffer, Table
 from ferrule.readers.limits import check_limit
 from ferrule.readers.mnn import schema
+from ferrule.readers.mnn.batch import BatchProof, counts_steps
 from ferrule.readers.mnn.call import Tagged
 from ferrule.readers.mnn.dtypes import output_dtypes
 from ferrule.readers.mnn.interpreter import Interpreter
@@ -73,8 +76,14 @@ class MnnModel(Model):
 
     @cached_property
     def accepted_inputs(self) -> list[TensorInfo]:
-        """The converter writes a free batch as 1, and MNN's users resize it."""
-        return [replace(i, shape=(None, *i.shape[1:])) if i.shape and i.shape[0] == 1 else i for i in self.inputs]
+        """The converter writes a free batch as 1. A trace with another batch proves that the graph can take it."""
+        return [
+            replace(info, shape=("batch", *info.shape[1:])) if info.shape and self._has_batch_of_one(info) else info
+            for info in self.inputs
+        ]
+
+    def _has_batch_of_one(self, info: TensorInfo) -> bool:
+        return bool(self._declared[info.name].dims[0] == 1)
 
     def _operations(self) -> Iterator[Operation]:
         for subgraph in (self._main, *self._subgraphs.values()):
@@ -90,20 +99,34 @@ class MnnModel(Model):
         return next((o.name for o in reversed(self._main.operations) if tensor in o.outputs), tensor)
 
     def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
-        resized = [info.name for info in self.inputs if info.shape and info.shape[0] == 1 != inputs[info.name].shape[0]]
+        guessed = [info.name for info, accepted in zip(self.inputs, self.accepted_inputs) if info != accepted]
+        resized = {name: inputs[name] for name in guessed if inputs[name].shape[0] != 1}
         if not resized:
             return self._build(inputs, outputs)
-        batch = inputs[resized[0]].shape[0]
         try:
             results = self._build(inputs, [*outputs, *self._main.outputs])
-            # A reshape to a batch of 1 would mix the items, and no operator would fail on it.
-            for name, result in zip(self._main.outputs, results[len(outputs) :]):
-                check_sizes(result.shape[:1] == (batch,), "Output {!r} would have shape {}", name, result.shape)
+            self._check_rows(resized, results[len(outputs) :])
         except ShapeError as error:
+            name, x = next(iter(resized.items()))
             raise InputError(
-                f"Input {resized[0]!r} has size {batch} on axis 0, and the model fits only a batch of 1. {error}"
+                f"Input {name!r} has size {x.shape[0]} on axis 0, and the model is known to fit only a batch of 1. "
+                f"{error}. Run the rows one by one or, if the model was made for other batches, "
+                f"load it with shapes={ {name: (None, *x.shape[1:])} }"
             ) from None
         return results[: len(outputs)]
+
+    def _check_rows(self, resized: Mapping[str, Tensor], results: Sequence[Tensor]) -> None:
+        batch, *others = (x.shape[0] for x in resized.values())
+        check_sizes(all(same(other, batch) for other in others), "The inputs have different batches")
+        if isinstance(batch, Sym):
+            is_shown_free = all(info.shape and info.shape[0] is None for info in self.inputs if info.name in resized)
+            if is_shown_free and counts_steps(current(), batch):
+                return
+            follow = [*map(BatchProof(current(), resized.values(), batch).stacks_rows, results)]
+        else:  # the sizes of an empty input are plain numbers, and it has no values to mix
+            follow = [result.shape[:1] == (batch,) for result in results]
+        for name, result, follows in zip(self._main.outputs, results, follow):
+            check_sizes(follows, "Output {!r}, of shape {}, would not have the rows on axis 0", name, result.shape)
 
     def _build(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
         given = {name: Tagged(inputs[name], declared.layout) for name, declared in self._declared.items()}

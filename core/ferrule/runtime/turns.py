@@ -1,0 +1,70 @@
+"""Lets one call at a time into a session, whether the next comes from a thread or from a signal handler."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ferrule.errors import FerruleError
+
+Result = TypeVar("Result")
+
+_all_turns: weakref.WeakSet[Turns] = weakref.WeakSet()
+
+
+class Turns:
+    """Another thread waits. A signal handler cannot: it runs on top of the call that it would wait for."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._holder: int | None = None
+        self._postponed: list[Callable[[], object]] = []
+        _all_turns.add(self)
+
+    def is_interrupted(self) -> bool:
+        """Whether this thread is in the middle of a turn, so that the caller is a signal handler or a finaliser."""
+        return self._holder == threading.get_ident()
+
+    def take(self, action: Callable[..., Result], *arguments: Any) -> Result:
+        # No context manager: an interrupt at the start of its `__exit__` would keep the turn for ever.
+        with self._lock:
+            if self._holder is not None:
+                raise FerruleError(
+                    "The session is in the middle of a call on this thread, which a signal handler has interrupted. "
+                    "Call it after the handler has returned, or load a second session for the handler"
+                )
+            try:
+                self._holder = threading.get_ident()
+                return action(*arguments)
+            finally:
+                self._holder = None
+                while self._postponed:
+                    self.take(self._postponed.pop(0))
+
+    def take_or_postpone(self, action: Callable[[], object]) -> None:
+        """From a signal handler, the action follows the call that was interrupted."""
+        if self.is_interrupted():
+            self._postponed.append(action)
+        else:
+            self.take(action)
+
+    def take_or_peek(self, look: Callable[[], Result]) -> Result:
+        """For what changes nothing, and so is safe in the middle of a call."""
+        return look() if self.is_interrupted() else self.take(look)
+
+    def _forget_other_threads(self) -> None:
+        if not self.is_interrupted():
+            self._lock = threading.RLock()
+            self._holder = None
+
+
+def _after_fork() -> None:
+    for turns in _all_turns:
+        turns._forget_other_threads()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
