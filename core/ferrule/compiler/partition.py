@@ -14,6 +14,7 @@ from ferrule.errors import UnsupportedOperator
 from ferrule.graph.ir import Graph, Node, needed_nodes
 from ferrule.graph.symbolic import Sizes
 from ferrule.kinds import KINDS
+from ferrule.kinds.attributes import ViewAttrs
 from ferrule.ops.builder import Builder, expand
 from ferrule.plugin.contract import Device
 from ferrule.records import Placement
@@ -78,7 +79,7 @@ def _runs_on_host(node: Node) -> bool:
 
 def _parts_of(composite: Node, limits: Limits) -> list[Node]:
     """The expansion of a composite, which writes the composite's own outputs."""
-    with Builder(limits.tensor_bytes, limits.nodes) as builder, builder.named(composite.name, composite.kind):
+    with Builder(limits) as builder, builder.named(composite.name, composite.kind):
         results = expand(composite.kind, composite.inputs, composite.attrs)
     nodes = needed_nodes(builder.nodes, results)
     renamed = {}
@@ -86,7 +87,9 @@ def _parts_of(composite: Node, limits: Limits) -> list[Node]:
         if result in builder.producers and result not in renamed:
             renamed[result] = output
         else:
-            nodes.append(Node("view", (result,), (output,), {"op": "reshape", "shape": output.shape}, composite.name))
+            nodes.append(
+                Node("view", (result,), (output,), ViewAttrs(op="reshape", shape=output.shape), composite.name)
+            )
     for node in nodes:
         node.inputs = tuple(renamed.get(value, value) for value in node.inputs)
         node.outputs = tuple(renamed.get(value, value) for value in node.outputs)

@@ -62,7 +62,7 @@ class Template:
                 node.kind,
                 tuple(map(sized, node.inputs, node.inputs)),
                 tuple(map(sized, node.outputs, node.outputs)),
-                {**node.attrs, **{key: sizes.of(node.attrs[key]) for key in keys}} if keys else node.attrs,
+                sizes.of(node.attrs) if keys else node.attrs,
                 node.name,
                 node.id,
                 node.exact,

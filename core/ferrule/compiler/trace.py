@@ -36,7 +36,7 @@ class Trace:
     def __init__(self, tracer: Tracer, graph: Graph, pattern: Pattern) -> None:
         """`graph.outputs` are the values of each barrier, followed by the model's outputs."""
         self.pattern = pattern
-        self.max_tensor_bytes = tracer.max_tensor_bytes
+        self.max_tensor_bytes = tracer.limits.tensor_bytes
         self.symbols = tracer.atoms
         self.derived = tracer.derived
         self.inputs = tracer.inputs

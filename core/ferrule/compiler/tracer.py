@@ -13,6 +13,7 @@ from ferrule.compiler.arrays import on_host
 from ferrule.errors import ModelError
 from ferrule.graph.ir import Attrs, Node, Value, upstream
 from ferrule.graph.symbolic import Sizes, Symbols
+from ferrule.kinds.attributes import HostAttrs
 from ferrule.ops.builder import MAX_SHAPE_TENSOR, Builder, evaluate
 from ferrule.ops.shape_folding import object_array
 from ferrule.settings import Limits
@@ -70,9 +71,8 @@ class Tracer(Builder):
     folds_dequantize = False
 
     def __init__(self, limits: Limits, known: Sequence[Results], subprogram: Callable[..., Any]) -> None:
-        super().__init__(limits.tensor_bytes, limits.nodes)
-        self.limits = limits
-        self.subprogram = subprogram
+        super().__init__(limits)
+        self._subprogram = subprogram
         self.atoms = Symbols()
         self.inputs: list[Value] = []
         self.barriers: list[Barrier] = []
@@ -99,6 +99,9 @@ class Tracer(Builder):
             self._add_barrier(outputs, "nothing", [])
         return outputs
 
+    def subprogram(self, body: Callable[..., Any]) -> Callable[..., list[np.ndarray]]:
+        return self._subprogram(body)
+
     def drop_needless_barriers(self) -> None:
         """No run starts again after the last barrier that reads something."""
         while self.barriers and self.barriers[-1].reading == "nothing":
@@ -114,10 +117,10 @@ class Tracer(Builder):
             self._observed[value, exactly] = array if exactly else object_array(symbols, shape)
         return self._observed[value, exactly]
 
-    def emit_open_ended(self, inputs: Sequence[Value], attrs: Attrs) -> list[Value]:
+    def emit_open_ended(self, inputs: Sequence[Value], attrs: HostAttrs) -> list[Value]:
         """A `host` node whose output sizes depend on its data."""
         node = Node("host", tuple(inputs), (), attrs, self.name)
-        if all(value.data is not None for value in inputs) and not attrs["varies"]:
+        if all(value.data is not None for value in inputs) and not attrs.varies:
             return [*map(self.constant, evaluate(node, self._compute(inputs)))]
         arrays = self._known_results() or evaluate(node, self._compute(inputs))
         node.outputs = tuple(Value(array.dtype, ()) for array in arrays)

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ferrule.graph.typed_attrs import TypedAttrs
+
 Monomial = tuple[int, ...]  # atom numbers, sorted; () is the constant term
 Terms = dict[Monomial, int]
 Operation = Callable[[int, int], int]
@@ -275,6 +277,8 @@ class Sizes:
             return tuple([part if type(part) is int else self.of(part) for part in item])
         if kind is dict:
             return {key: self.of(part) for key, part in item.items()}
+        if isinstance(item, TypedAttrs):
+            return item.mapped(self.of)
         return item
 
     def _atom(self, number: int) -> int:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from ferrule.errors import ModelError
 from ferrule.graph.ir import Attrs, Shape, Value
 from ferrule.graph.symbolic import same
+from ferrule.graph.typed_attrs import TypedAttrs
 
 Result = tuple[np.dtype, Shape]
 Arrays = Sequence[np.ndarray]
 Values = Sequence[Value]
 
-KINDS: dict[str, Kind] = {}
+AttrsT = TypeVar("AttrsT", bound=TypedAttrs)
+
+KINDS: dict[str, Kind[Any]] = {}
 
 _LONGEST_LISTING = 40
 
@@ -24,29 +27,42 @@ class ShapeError(ModelError):
     """Sizes that do not fit together. When a model has free dimensions, its inputs are to blame."""
 
 
-class Kind:
+class Kind(Generic[AttrsT]):
     """A shape rule and a meaning in numpy, which is the constant folder, the `reference` backend and the oracle."""
 
     name: ClassVar[str]
+    attrs_type: type[AttrsT]
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if "name" in vars(cls):
             KINDS[cls.name] = cls()
 
     def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
         """Check everything that a kernel relies on, and give each output's dtype and shape."""
+        return self.results(inputs, self.attrs_type.parse(attrs))
+
+    def results(self, inputs: Values, attrs: AttrsT) -> list[Result]:
+        """The kind's own part of `infer`: whether the inputs fit each other and the attributes."""
         raise NotImplementedError
 
-    def scratch(self, inputs: Values, attrs: Attrs) -> list[Shape]:
+    def scratch(self, inputs: Values, attrs: AttrsT) -> list[Shape]:
         """The shapes that it works through besides its outputs'. The limit on tensors bounds these too."""
         return []
 
-    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+    def evaluate(self, inputs: Arrays, attrs: AttrsT) -> Arrays:
         raise NotImplementedError
 
     def expansion(self, attrs: Attrs) -> Callable[..., Any] | None:
         """For a composite, the function that builds it from other kinds, given tensors and attributes."""
         return None
+
+
+def typed_attrs(kind: str, attrs: Attrs) -> TypedAttrs:
+    """A mapping as the attributes of a kind, checked."""
+    if kind not in KINDS:
+        raise ModelError(f"{kind!r} is not a kind of node. The kinds: {', '.join(sorted(KINDS))}")
+    return KINDS[kind].attrs_type.parse(attrs)
 
 
 def _described(problem: str, details: Sequence[Any]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.graph.dtypes import BOOL, INT64, bounds, is_float
-from ferrule.graph.ir import Attrs
+from ferrule.kinds.attributes import ArgreduceAttrs, ReduceAttrs, ScanAttrs, SortAttrs
 from ferrule.kinds.base import Arrays, Kind, Result, Values, check, check_axis, check_sizes, with_size
 
 
@@ -21,19 +21,19 @@ def extremes(dtype: np.dtype) -> tuple[Any, Any]:
     return (-np.inf, np.inf) if is_float(dtype) else (False, True) if dtype == BOOL else bounds(dtype)
 
 
-class Reduce(Kind):
+class Reduce(Kind[ReduceAttrs]):
     name = "reduce"
+    attrs_type = ReduceAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+    def results(self, inputs: Values, attrs: ReduceAttrs) -> list[Result]:
         (x,) = inputs
-        check(attrs["op"] in ("sum", "mean", "prod", "max", "min"), "{!r} is not a reduction", attrs["op"])
-        check(attrs["op"] != "mean" or is_float(x.dtype), "a mean is not defined on {}", x.dtype)
-        for axis in attrs["axes"]:
+        check(attrs.op != "mean" or is_float(x.dtype), "a mean is not defined on {}", x.dtype)
+        for axis in attrs.axes:
             check_axis(axis, x)
-        return [(x.dtype, tuple(1 if axis in attrs["axes"] else size for axis, size in enumerate(x.shape)))]
+        return [(x.dtype, tuple(1 if axis in attrs.axes else size for axis, size in enumerate(x.shape)))]
 
-    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
-        (x,), op, axes = inputs, attrs["op"], attrs["axes"]
+    def evaluate(self, inputs: Arrays, attrs: ReduceAttrs) -> Arrays:
+        (x,), op, axes = inputs, attrs.op, attrs.axes
         if op in ("max", "min"):
             return [getattr(x, op)(axes, keepdims=True, initial=extremes(x.dtype)[op == "min"])]
         total = (np.prod if op == "prod" else np.sum)(x, axes, _summing_dtype(x.dtype), keepdims=True)
@@ -42,54 +42,57 @@ class Reduce(Kind):
         return [np.asarray(total, x.dtype)]
 
 
-class ArgReduce(Kind):
+class ArgReduce(Kind[ArgreduceAttrs]):
     name = "argreduce"
+    attrs_type = ArgreduceAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
-        (x,), axis = inputs, attrs["axis"]
+    def results(self, inputs: Values, attrs: ArgreduceAttrs) -> list[Result]:
+        (x,), axis = inputs, attrs.axis
         check_axis(axis, x)
         check_sizes(x.shape[axis] != 0, "an empty axis has no extreme: shape {}", x.shape)
         return [(INT64, with_size(x.shape, axis, 1))]
 
-    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
-        (x,), axis = inputs, attrs["axis"]
-        find = np.argmax if attrs["op"] == "max" else np.argmin
-        if attrs["last"]:
+    def evaluate(self, inputs: Arrays, attrs: ArgreduceAttrs) -> Arrays:
+        (x,), axis = inputs, attrs.axis
+        find = np.argmax if attrs.op == "max" else np.argmin
+        if attrs.last:
             return [x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=True).astype(INT64)]
         return [find(x, axis, keepdims=True).astype(INT64)]
 
 
-class Scan(Kind):
+class Scan(Kind[ScanAttrs]):
     name = "scan"
+    attrs_type = ScanAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
-        check_axis(attrs["axis"], inputs[0])
+    def results(self, inputs: Values, attrs: ScanAttrs) -> list[Result]:
+        check_axis(attrs.axis, inputs[0])
         return [(inputs[0].dtype, inputs[0].shape)]
 
-    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
-        step = -1 if attrs["reverse"] else 1
-        x = np.moveaxis(inputs[0], attrs["axis"], 0)[::step]
-        if attrs["exclusive"]:
-            x = np.concatenate([np.full_like(x[:1], attrs["op"] == "prod"), x[:-1]])
-        totals = (np.cumprod if attrs["op"] == "prod" else np.cumsum)(x, 0, _summing_dtype(x.dtype))
-        return [np.moveaxis(totals[::step], 0, attrs["axis"]).astype(x.dtype)]
+    def evaluate(self, inputs: Arrays, attrs: ScanAttrs) -> Arrays:
+        step = -1 if attrs.reverse else 1
+        x = np.moveaxis(inputs[0], attrs.axis, 0)[::step]
+        if attrs.exclusive:
+            x = np.concatenate([np.full_like(x[:1], attrs.op == "prod"), x[:-1]])
+        totals = (np.cumprod if attrs.op == "prod" else np.cumsum)(x, 0, _summing_dtype(x.dtype))
+        return [np.moveaxis(totals[::step], 0, attrs.axis).astype(x.dtype)]
 
 
-class Sort(Kind):
+class Sort(Kind[SortAttrs]):
     name = "sort"
+    attrs_type = SortAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
-        (x,), axis, k = inputs, attrs["axis"], attrs["k"]
+    def results(self, inputs: Values, attrs: SortAttrs) -> list[Result]:
+        (x,), axis, k = inputs, attrs.axis, attrs.k
         check_axis(axis, x)
         check_sizes(0 <= k <= x.shape[axis], "cannot take the first {} of {} values", k, x.shape[axis])
         shape = with_size(x.shape, axis, k)
         return [(x.dtype, shape), (INT64, shape)]
 
-    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
-        (x,), axis = inputs, attrs["axis"]
-        if attrs["descending"]:  # sorting the mirror image keeps ties in their order
+    def evaluate(self, inputs: Arrays, attrs: SortAttrs) -> Arrays:
+        (x,), axis = inputs, attrs.axis
+        if attrs.descending:  # sorting the mirror image keeps ties in their order
             order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
         else:
             order = np.argsort(x, axis, kind="stable")
-        order = order.take(np.arange(attrs["k"]), axis).astype(INT64)
+        order = order.take(np.arange(attrs.k), axis).astype(INT64)
         return [np.take_along_axis(x, order, axis), order]

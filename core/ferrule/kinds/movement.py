@@ -8,7 +8,16 @@ import numpy as np
 
 from ferrule.errors import InputError
 from ferrule.graph.dtypes import INT32, INT64
-from ferrule.graph.ir import Attrs, Value
+from ferrule.graph.ir import Value
+from ferrule.kinds.attributes import (
+    ConcatAttrs,
+    GatherAttrs,
+    PadAttrs,
+    ScatterAttrs,
+    SliceAttrs,
+    TransposeAttrs,
+    ViewAttrs,
+)
 from ferrule.kinds.base import (
     Arrays,
     Kind,
@@ -23,66 +32,71 @@ from ferrule.kinds.base import (
 )
 
 
-class View(Kind):
+class View(Kind[ViewAttrs]):
     name = "view"
+    attrs_type = ViewAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
-        (x,), op, shape = inputs, attrs["op"], attrs["shape"]
+    def results(self, inputs: Values, attrs: ViewAttrs) -> list[Result]:
+        (x,), op, shape = inputs, attrs.op, attrs.shape
         check_sizes(all(size >= 0 for size in shape), "shape {} has a negative size", shape)
         if op == "reshape":
             check_sizes(math.prod(shape) == x.size, "cannot reshape {} to {}", x.shape, shape)
         elif op == "broadcast":
             check_broadcasts_to(shape, x)
-        elif op == "slice":
-            for size, start, step, count in zip(x.shape, attrs["starts"], attrs["steps"], shape, strict=True):
+        elif isinstance(attrs, SliceAttrs):
+            for size, start, step, count in zip(x.shape, attrs.starts, attrs.steps, shape, strict=True):
                 inside = count == 0 or (0 <= start < size and 0 <= start + (count - 1) * step < size)
                 check_sizes(inside, "a slice of shape {} reaches outside {}", shape, x.shape)
         return [(x.dtype, shape)]
 
-    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
-        (x,), op, shape = inputs, attrs["op"], attrs["shape"]
+    def evaluate(self, inputs: Arrays, attrs: ViewAttrs) -> Arrays:
+        (x,), op, shape = inputs, attrs.op, attrs.shape
         if op == "reshape":
             return [x.reshape(shape)]
-        if op == "transpose":
-            return [x.transpose(attrs["perm"])]
+        if isinstance(attrs, TransposeAttrs):
+            return [x.transpose(attrs.perm)]
         if op == "broadcast":
             return [np.broadcast_to(x, shape)]
-        stepped = x[tuple(slice(start, None, step) for start, step in zip(attrs["starts"], attrs["steps"]))]
+        assert isinstance(attrs, SliceAttrs)
+        stepped = x[tuple(slice(start, None, step) for start, step in zip(attrs.starts, attrs.steps))]
         return [stepped[tuple(map(slice, shape))]]
 
 
-class Concat(Kind):
+class Concat(Kind[ConcatAttrs]):
     name = "concat"
+    attrs_type = ConcatAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
-        axis, first = attrs["axis"], inputs[0]
+    def results(self, inputs: Values, attrs: ConcatAttrs) -> list[Result]:
+        axis, first = attrs.axis, inputs[0]
         for x in inputs:
             check_axis(axis, x)
             fits = with_size(x.shape, axis, 0) == with_size(first.shape, axis, 0)
             check_sizes(fits, "cannot join shapes {} and {} on axis {}", first.shape, x.shape, axis)
         return [(common_dtype(inputs), with_size(first.shape, axis, sum(x.shape[axis] for x in inputs)))]
 
-    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
-        return [np.concatenate(inputs, attrs["axis"])]
+    def evaluate(self, inputs: Arrays, attrs: ConcatAttrs) -> Arrays:
+        return [np.concatenate(inputs, attrs.axis)]
 
 
-class Pad(Kind):
+class Pad(Kind[PadAttrs]):
     name = "pad"
+    attrs_type = PadAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
-        (x,), pads, mode = inputs, attrs["pads"], attrs["mode"]
-        check(mode in ("constant", "reflect", "symmetric", "edge", "wrap"), "{!r} is not a way to pad", mode)
+    def results(self, inputs: Values, attrs: PadAttrs) -> list[Result]:
+        (x,), pads, mode = inputs, attrs.pads, attrs.mode
+        is_text = isinstance(attrs.value, str | bytes)
+        check(not is_text or x.dtype.kind in "OSUT", "{} cannot be padded with {!r}", x.dtype, attrs.value)
         check(len(pads) == len(x.shape), "{} pairs of pads do not fit shape {}", len(pads), x.shape)
         check_sizes(all(before >= 0 and after >= 0 for before, after in pads), "pads {} are negative", pads)
         has_source = mode == "constant" or all(size != 0 or sum(pair) == 0 for size, pair in zip(x.shape, pads))
         check_sizes(has_source, "an empty axis of shape {} has nothing to repeat", x.shape)
         return [(x.dtype, tuple(size + before + after for size, (before, after) in zip(x.shape, pads)))]
 
-    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
-        (x,), pads = inputs, attrs["pads"]
-        if attrs["mode"] != "constant":
-            return [np.pad(x, pads, attrs["mode"])]
-        padded = np.full([size + sum(pair) for size, pair in zip(x.shape, pads)], attrs["value"], x.dtype)
+    def evaluate(self, inputs: Arrays, attrs: PadAttrs) -> Arrays:
+        (x,), pads = inputs, attrs.pads
+        if attrs.mode != "constant":
+            return [np.pad(x, pads, attrs.mode)]
+        padded = np.full([size + sum(pair) for size, pair in zip(x.shape, pads)], attrs.value, x.dtype)
         padded[tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, pads))] = x
         return [padded]
 
@@ -97,17 +111,18 @@ def _check_indices(indices: np.ndarray, size: int) -> None:
         raise InputError(f"index {wrong[0]} is out of range for an axis of size {size}")
 
 
-class Gather(Kind):
+class Gather(Kind[GatherAttrs]):
     name = "gather"
+    attrs_type = GatherAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
-        (x, indices), axis = inputs, attrs["axis"]
+    def results(self, inputs: Values, attrs: GatherAttrs) -> list[Result]:
+        (x, indices), axis = inputs, attrs.axis
         check_axis(axis, x)
         _check_index_dtype(indices)
         return [(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))]
 
-    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
-        (x, indices), axis = inputs, attrs["axis"]
+    def evaluate(self, inputs: Arrays, attrs: GatherAttrs) -> Arrays:
+        (x, indices), axis = inputs, attrs.axis
         _check_indices(indices, x.shape[axis])
         taken = x.take(indices.ravel().astype(np.intp), axis)
         return [taken.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])]
@@ -116,25 +131,25 @@ class Gather(Kind):
 _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
-class Scatter(Kind):
+class Scatter(Kind[ScatterAttrs]):
     name = "scatter"
+    attrs_type = ScatterAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+    def results(self, inputs: Values, attrs: ScatterAttrs) -> list[Result]:
         x, indices, updates = inputs
-        check(attrs["op"] == "set" or attrs["op"] in _COMBINE, "{!r} is not a way to scatter", attrs["op"])
         check_axis(0, x)
         _check_index_dtype(indices)
         fits = len(indices.shape) == 1 and updates.shape == (*indices.shape, *x.shape[1:])
         check_sizes(fits, "updates {} do not fit indices {} and data {}", updates.shape, indices.shape, x.shape)
         return [(common_dtype([x, updates]), x.shape)]
 
-    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+    def evaluate(self, inputs: Arrays, attrs: ScatterAttrs) -> Arrays:
         x, indices, updates = inputs
         _check_indices(indices, len(x))
         result = x.copy()
-        if attrs["op"] == "set":
+        if attrs.op == "set":
             rows, last = np.unique(indices[::-1] % len(x), return_index=True)  # numpy leaves repeats unspecified
             result[rows] = updates[::-1][last]
         else:
-            _COMBINE[attrs["op"]].at(result, indices, updates)
+            _COMBINE[attrs.op].at(result, indices, updates)
         return [result]

@@ -7,20 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule.graph.dtypes import is_float
-from ferrule.graph.ir import Attrs, Node, Shape
+from ferrule.graph.ir import Node, Shape
+from ferrule.kinds.attributes import ResizeAttrs
 from ferrule.kinds.base import Arrays, Kind, Result, Values, check, check_sizes
 
 AxisTaps = tuple[int, np.ndarray, np.ndarray]
 
-_COORDINATES = (
-    "half_pixel",
-    "half_pixel_symmetric",
-    "pytorch_half_pixel",
-    "align_corners",
-    "asymmetric",
-    "tf_half_pixel_for_nn",
-    "tf_crop_and_resize",
-)
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -29,16 +21,16 @@ _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def source_positions(size: int, new_size: int, axis: int, attrs: Attrs) -> np.ndarray:
+def source_positions(size: int, new_size: int, axis: int, attrs: ResizeAttrs) -> np.ndarray:
     """Where each output position lies in the input."""
-    mode, given = attrs["coordinates"], attrs["scales"][axis]
+    mode, given = attrs.coordinates, attrs.scales[axis]
     # As a fraction, so that positions that lie exactly on or between two samples stay exact.
     numerator, denominator = (size, new_size) if given is None else (1.0, given)
     steps = np.arange(new_size, dtype=np.float64)
     if mode == "align_corners":
         return steps * (size - 1) / max(new_size - 1, 1)
     if mode == "tf_crop_and_resize":
-        start, end = attrs["roi"][axis]
+        start, end = attrs.roi[axis]
         shares = steps / (new_size - 1) if new_size > 1 else steps + 0.5
         return (start + shares * (end - start)) * (size - 1)
     if mode == "asymmetric":
@@ -59,28 +51,28 @@ def _cubic(distance: np.ndarray, a: float) -> np.ndarray:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
-def _axis_taps(size: int, new_size: int, axis: int, attrs: Attrs) -> tuple[np.ndarray, np.ndarray]:
+def _axis_taps(size: int, new_size: int, axis: int, attrs: ResizeAttrs) -> tuple[np.ndarray, np.ndarray]:
     positions = source_positions(size, new_size, axis, attrs)[:, None]
-    if attrs["mode"] == "nearest":
+    if attrs.mode == "nearest":
         # A scale is a float32, and so is exact only to that precision.
-        indices = _ROUNDINGS[attrs["rounding"]](positions.astype(np.float32))
+        indices = _ROUNDINGS[attrs.rounding](positions.astype(np.float32))
         return indices.clip(0, size - 1), np.ones_like(indices)
-    scale = attrs["scales"][axis] or new_size / size
-    sharpness = min(scale, 1) if attrs["antialias"] else 1
-    reach = int(np.ceil((2 if attrs["mode"] == "cubic" else 1) / sharpness))
+    scale = attrs.scales[axis] or new_size / size
+    sharpness = min(scale, 1) if attrs.antialias else 1
+    reach = int(np.ceil((2 if attrs.mode == "cubic" else 1) / sharpness))
     indices = np.floor(positions) + np.arange(1 - reach, reach + 1)
     distance = np.abs(indices - positions) * sharpness
-    weights = _cubic(distance, attrs["cubic_a"]) if attrs["mode"] == "cubic" else np.maximum(1 - distance, 0)
-    if attrs["exclude_outside"]:
+    weights = _cubic(distance, attrs.cubic_a) if attrs.mode == "cubic" else np.maximum(1 - distance, 0)
+    if attrs.exclude_outside:
         weights = np.where((indices >= 0) & (indices < size), weights, 0)
     total = weights.sum(1, keepdims=True)
     return indices.clip(0, size - 1), weights / np.where(total == 0, 1, total)
 
 
-def _all_taps(shape: Shape, attrs: Attrs) -> list[AxisTaps]:
+def _all_taps(shape: Shape, attrs: ResizeAttrs) -> list[AxisTaps]:
     found = []
-    for axis, (size, new_size) in enumerate(zip(shape, attrs["shape"])):
-        if size == new_size and attrs["scales"][axis] in (None, 1) and attrs["roi"][axis] == (0, 1):
+    for axis, (size, new_size) in enumerate(zip(shape, attrs.shape)):
+        if size == new_size and attrs.scales[axis] in (None, 1) and attrs.roi[axis] == (0, 1):
             continue
         indices, weights = _axis_taps(size, new_size, axis, attrs)
         found.append((axis, indices.astype(np.int32), weights.astype(np.float32)))
@@ -89,29 +81,25 @@ def _all_taps(shape: Shape, attrs: Attrs) -> list[AxisTaps]:
 
 def resize_taps(node: Node) -> list[AxisTaps]:
     """For each axis that a `resize` changes: the axis, and int32 indices and float32 weights of shape [size, taps]."""
-    return _all_taps(node.inputs[0].shape, node.attrs)
+    return _all_taps(node.inputs[0].shape, ResizeAttrs.of(node))
 
 
-class Resize(Kind):
+class Resize(Kind[ResizeAttrs]):
     name = "resize"
+    attrs_type = ResizeAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
-        (x,), shape, mode = inputs, attrs["shape"], attrs["mode"]
-        check(mode in ("nearest", "linear", "cubic"), "{!r} is not a way to resize", mode)
-        check(attrs["coordinates"] in _COORDINATES, "{!r} is not a way to map coordinates", attrs["coordinates"])
-        check(attrs["rounding"] in _ROUNDINGS, "{!r} is not a way to round", attrs["rounding"])
+    def results(self, inputs: Values, attrs: ResizeAttrs) -> list[Result]:
+        (x,), shape, mode = inputs, attrs.shape, attrs.mode
         check(mode == "nearest" or is_float(x.dtype), "{} resizing is not defined on {}", mode, x.dtype)
-        check(all(scale is None or 0 < scale < np.inf for scale in attrs["scales"]), "scales must be positive")
-        check(np.isfinite(attrs["roi"]).all(), "the region {} is not finite", attrs["roi"])
-        ranks = {len(x.shape), len(shape), len(attrs["scales"]), len(attrs["roi"])}
+        ranks = {len(x.shape), len(shape), len(attrs.scales), len(attrs.roi)}
         check_sizes(len(ranks) == 1 and all(size >= 0 for size in shape), "cannot resize {} to {}", x.shape, shape)
         check_sizes(0 in shape or 0 not in x.shape, "cannot resize the empty shape {} to {}", x.shape, shape)
         return [(x.dtype, shape)]
 
-    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+    def evaluate(self, inputs: Arrays, attrs: ResizeAttrs) -> Arrays:
         (x,) = inputs
         for axis, indices, weights in _all_taps(x.shape, attrs):
-            if attrs["mode"] == "nearest":
+            if attrs.mode == "nearest":
                 x = x.take(indices[:, 0], axis)
             else:
                 spread = weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1))

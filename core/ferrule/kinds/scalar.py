@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule.graph.dtypes import BOOL, is_float, is_integer, is_native
 from ferrule.graph.ir import Attrs
+from ferrule.kinds.attributes import CastAttrs, MapAttrs
 from ferrule.kinds.base import Arrays, Kind, Result, Values, broadcast, check, common_dtype
 
 
@@ -93,27 +94,31 @@ def _letter(dtype: np.dtype) -> str:
     return "f" if is_float(dtype) else "i" if is_integer(dtype) else "b" if dtype == BOOL else "?"
 
 
-class Map(Kind):
+class Map(Kind[MapAttrs]):
     name = "map"
+    attrs_type = MapAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
-        name = attrs["op"]
+    def results(self, inputs: Values, attrs: MapAttrs) -> list[Result]:
+        name = attrs.op
         op = SCALAR_OPS[name]
         check(len(inputs) == op.arity, "{} takes {} operands, not {}", name, op.arity, len(inputs))
         if name == "where":
             check(inputs[0].dtype == BOOL, "a condition must be bool, not {}", inputs[0].dtype)
         dtype = common_dtype(inputs[1:] if name == "where" else inputs)
         check(op.takes == "*" or _letter(dtype) in op.takes, "{} is not defined on {}", name, dtype)
-        if name == "bitcast":
-            check(attrs["dtype"].itemsize == dtype.itemsize, "{} and {} differ in width", dtype, attrs["dtype"])
-        return [(BOOL if op.gives_bool else attrs.get("dtype", dtype), broadcast(*(value.shape for value in inputs)))]
+        if isinstance(attrs, CastAttrs):
+            fits = name == "cast" or attrs.dtype.itemsize == dtype.itemsize
+            check(fits, "{} and {} differ in width", dtype, attrs.dtype)
+            dtype = attrs.dtype
+        shape = broadcast(*(value.shape for value in inputs))
+        return [(BOOL if op.gives_bool else dtype, shape)]
 
-    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
-        op = SCALAR_OPS[attrs["op"]]
+    def evaluate(self, inputs: Arrays, attrs: MapAttrs) -> Arrays:
+        op = SCALAR_OPS[attrs.op]
         assert op.function is not None
-        if "dtype" in attrs:
-            return [op.function(inputs[0], attrs["dtype"])]
+        if isinstance(attrs, CastAttrs):
+            return [op.function(inputs[0], attrs.dtype)]
         return [np.asarray(op.function(*inputs), BOOL if op.gives_bool else inputs[-1].dtype)]
 
     def expansion(self, attrs: Attrs) -> Callable[..., Any] | None:
-        return ACTIVATIONS.get(attrs["op"])
+        return ACTIVATIONS.get(MapAttrs.parse(attrs).op)

@@ -13,9 +13,12 @@ import numpy as np
 from ferrule.errors import Defect, FerruleError, InputError, ModelError
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Attrs, Node, Shape, Value
+from ferrule.graph.limits import UNLIMITED, Limits
 from ferrule.graph.symbolic import Sizes, Sym, hint, is_symbolic
+from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.interruptions import is_interruption
-from ferrule.kinds import KINDS
+from ferrule.kinds import KINDS, typed_attrs
+from ferrule.kinds.attributes import HostAttrs
 from ferrule.ops.shape_folding import fold_symbols, object_array
 
 _MAX_RANK = 32  # numpy's own limit before version 2
@@ -43,14 +46,14 @@ class Builder:
     #: While a model is read, integer weights stay integers, so that a pass can find the quantised operators.
     folds_dequantize = True
 
-    def __init__(self, max_tensor_bytes: float = math.inf, max_nodes: float = math.inf) -> None:
+    def __init__(self, limits: Limits = UNLIMITED) -> None:
         self.nodes: list[Node] = []
         self.producers: dict[Value, Node] = {}
         self.derived: dict[Value, Derived] = {}
         self.contents: dict[Value, np.ndarray] = {}
         self.name = ""
-        self.max_tensor_bytes = max_tensor_bytes
-        self._nodes_left = max_nodes
+        self.limits = limits
+        self._nodes_left = limits.nodes
         self._views: dict[tuple[Any, ...], Value] = {}
 
     def __enter__(self) -> Self:
@@ -111,11 +114,21 @@ class Builder:
         return self.observe_computed(value, exactly)
 
     def observe_computed(self, value: Value, exactly: bool) -> np.ndarray:
+        """A hook of the tracer: what a tensor holds that only a run computes."""
         raise AssertionError("only a trace can wait for a computed value")
+
+    def emit_open_ended(self, inputs: Sequence[Value], attrs: HostAttrs) -> list[Value]:
+        """A hook of the tracer: a `host` node whose output sizes depend on its data."""
+        raise AssertionError("only a trace can wait for computed sizes")
+
+    def subprogram(self, body: Callable[..., Any]) -> Callable[..., list[np.ndarray]]:
+        """A hook of the tracer: a function of tensors as one of arrays, which runs on the session's backends."""
+        raise AssertionError("only a trace has backends to run on")
 
     def emit(self, kind: str, inputs: Sequence[Value], attrs: Attrs) -> tuple[Value, ...]:
         """Add a node, unless its outputs are known already."""
-        results = KINDS[kind].infer(inputs, attrs)
+        attrs = typed_attrs(kind, attrs)
+        results = KINDS[kind].results(inputs, attrs)
         for dtype, shape in results:
             self.check_size(dtype, shape)
         for shape in KINDS[kind].scratch(inputs, attrs):
@@ -140,7 +153,7 @@ class Builder:
     def check_size(self, dtype: np.dtype, shape: Shape) -> None:
         if len(shape) > _MAX_RANK:
             raise ModelError(f"a tensor has {len(shape)} axes, and the most is {_MAX_RANK}")
-        check_tensor_bytes(dtype, tuple(map(hint, shape)), self.max_tensor_bytes)
+        check_tensor_bytes(dtype, tuple(map(hint, shape)), self.limits.tensor_bytes)
 
     def _add(self, kind: str, inputs: Sequence[Value], attrs: Attrs, results: Sequence[Any]) -> tuple[Value, ...]:
         self._nodes_left -= 1
@@ -155,7 +168,7 @@ class Builder:
     def _empty(self, dtype: np.dtype, shape: Shape) -> Value:
         return self.constant(np.empty(tuple(map(int, shape)), dtype))
 
-    def _fold(self, kind: str, inputs: Sequence[Value], attrs: Attrs, dtype: np.dtype) -> tuple[Value, ...] | None:
+    def _fold(self, kind: str, inputs: Sequence[Value], attrs: TypedAttrs, dtype: np.dtype) -> tuple[Value, ...] | None:
         arrays = [value.data for value in inputs if value.data is not None]
         if len(arrays) == len(inputs):
             if (kind == "dequantize" and not self.folds_dequantize) or attrs.get("varies"):
@@ -163,6 +176,8 @@ class Builder:
             try:
                 return tuple(map(self.constant, evaluate_kind(kind, arrays, attrs)))
             except InputError as error:
+                if is_interruption(error):
+                    raise
                 raise ModelError(str(error)) from None
         known = []
         for value in inputs:
@@ -188,6 +203,7 @@ def expand(kind: str, inputs: Sequence[Value], attrs: Attrs) -> list[Value]:
     """Add the parts of a composite to the current builder."""
     from ferrule.ops.tensor import Tensor
 
+    attrs = typed_attrs(kind, attrs)
     expansion = KINDS[kind].expansion(attrs)
     assert expansion is not None
     parameters = {key: item for key, item in attrs.items() if (kind, key) != ("map", "op")}
@@ -197,6 +213,7 @@ def expand(kind: str, inputs: Sequence[Value], attrs: Attrs) -> list[Value]:
 
 def evaluate_kind(kind: str, arrays: Sequence[np.ndarray], attrs: Attrs) -> list[np.ndarray]:
     """What a node computes, in numpy. A composite means what its parts mean."""
+    attrs = typed_attrs(kind, attrs)
     if KINDS[kind].expansion(attrs) is None:
         with np.errstate(all="ignore"):
             return [np.asarray(result) for result in KINDS[kind].evaluate(arrays, attrs)]
@@ -209,4 +226,6 @@ def evaluate(node: Node, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     try:
         return evaluate_kind(node.kind, arrays, node.attrs)
     except InputError as error:
+        if is_interruption(error):
+            raise
         raise InputError(f"Node {node.name!r}: {error}") from None

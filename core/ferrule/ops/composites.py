@@ -7,7 +7,18 @@ from typing import Any
 
 from ferrule.graph.dtypes import BOOL, is_float
 from ferrule.graph.ir import Attrs
-from ferrule.kinds.base import Kind, Result, Values, check, check_axis, check_broadcasts_to, check_sizes, common_dtype
+from ferrule.kinds.attributes import AttentionAttrs, NormAttrs, RnnAttrs, SoftmaxAttrs
+from ferrule.kinds.base import (
+    AttrsT,
+    Kind,
+    Result,
+    Values,
+    check,
+    check_axis,
+    check_broadcasts_to,
+    check_sizes,
+    common_dtype,
+)
 from ferrule.ops import arithmetic
 from ferrule.ops.activations import sigmoid
 from ferrule.ops.arithmetic import exp, reduce, sqrt, tanh
@@ -17,7 +28,7 @@ from ferrule.ops.movement import concat, split, stack, tile
 from ferrule.ops.tensor import Tensor, node, tensor
 
 
-class Composite(Kind):
+class Composite(Kind[AttrsT]):
     expand: Callable[..., Any]
 
     def expansion(self, attrs: Attrs) -> Callable[..., Any]:
@@ -29,11 +40,12 @@ class Composite(Kind):
         return dtype
 
 
-class Softmax(Composite):
+class Softmax(Composite[SoftmaxAttrs]):
     name = "softmax"
+    attrs_type = SoftmaxAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
-        check_axis(attrs["axis"], inputs[0])
+    def results(self, inputs: Values, attrs: SoftmaxAttrs) -> list[Result]:
+        check_axis(attrs.axis, inputs[0])
         return [(self.float_dtype(inputs), inputs[0].shape)]
 
     def expand(self, x: Tensor, *, axis: int, log: bool) -> Tensor:
@@ -47,12 +59,13 @@ def softmax(x: Tensor, axis: int = -1, log: bool = False) -> Tensor:
     return x.apply("softmax", axis=x.order[x.axis(axis)], log=bool(log))
 
 
-class Norm(Composite):
+class Norm(Composite[NormAttrs]):
     name = "norm"
+    attrs_type = NormAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+    def results(self, inputs: Values, attrs: NormAttrs) -> list[Result]:
         x, scale, bias = inputs
-        check(attrs["axes"], "there are no axes to normalise over")
+        check(attrs.axes, "there are no axes to normalise over")
         check_broadcasts_to(x.shape, scale, bias)
         return [(self.float_dtype(inputs), x.shape)]
 
@@ -97,10 +110,11 @@ def weighted_values(weights: Tensor, v: Tensor) -> Tensor:
     return matmul(weights.astype(v.dtype), values).transpose([0, 2, 1, 3])
 
 
-class Attention(Composite):
+class Attention(Composite[AttentionAttrs]):
     name = "attention"
+    attrs_type = AttentionAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+    def results(self, inputs: Values, attrs: AttentionAttrs) -> list[Result]:
         q, k, v, *mask = inputs
         shapes = (q.shape, k.shape, v.shape)
         check_sizes(all(len(shape) == 4 for shape in shapes), "attention takes tensors of rank 4, not {}", shapes)
@@ -121,10 +135,10 @@ class Attention(Composite):
 class MaskedAttention(Attention):
     name = "masked_attention"
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+    def results(self, inputs: Values, attrs: AttentionAttrs) -> list[Result]:
         *floats, seen = inputs
         check(seen.dtype == BOOL and seen.shape == floats[3].shape, "what is seen must be bool, in the mask's shape")
-        return super().infer(floats, attrs)
+        return super().results(floats, attrs)
 
 
 def attention(
@@ -145,11 +159,12 @@ def attention(
 _GATES = {"lstm": 4, "gru": 3, "tanh": 1}
 
 
-class Rnn(Composite):
+class Rnn(Composite[RnnAttrs]):
     name = "rnn"
+    attrs_type = RnnAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
-        (gates, r, h, *extra), cell = inputs, attrs["cell"]
+    def results(self, inputs: Values, attrs: RnnAttrs) -> list[Result]:
+        (gates, r, h, *extra), cell = inputs, attrs.cell
         check_sizes(
             len(gates.shape) == 3 and len(h.shape) == 2, "gates {} or state {} has the wrong rank", gates.shape, h.shape
         )

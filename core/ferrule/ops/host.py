@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
 from ferrule.errors import InputError
-from ferrule.graph.ir import Attrs
+from ferrule.graph.limits import Limits
 from ferrule.interruptions import is_interruption
+from ferrule.kinds.attributes import HostAttrs
 from ferrule.kinds.base import Arrays, Kind, Result, Values, check
 from ferrule.ops.builder import current
 from ferrule.ops.tensor import Tensor, dim
-
-if TYPE_CHECKING:
-    from ferrule.compiler.tracer import Tracer
-    from ferrule.settings import Limits
 
 HostFunction = Callable[..., Sequence[np.ndarray]]
 TensorFunction = Callable[..., Sequence[Tensor]]
@@ -25,27 +22,25 @@ TensorFunction = Callable[..., Sequence[Tensor]]
 _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
-class Host(Kind):
+class Host(Kind[HostAttrs]):
     name = "host"
+    attrs_type = HostAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
-        return list(attrs["results"])
+    def results(self, inputs: Values, attrs: HostAttrs) -> list[Result]:
+        assert attrs.results is not None
+        return list(attrs.results)
 
-    def evaluate(self, inputs: Arrays, attrs: Attrs) -> Arrays:
+    def evaluate(self, inputs: Arrays, attrs: HostAttrs) -> Arrays:
         try:
-            outputs = [np.asarray(output) for output in attrs["function"](*inputs)]
+            outputs = [np.asarray(output) for output in attrs.function(*inputs)]
         except _MISFITS as error:
             if is_interruption(error):
                 raise
             raise InputError(f"the operator failed on these inputs: {error!r}") from error
-        if attrs["results"] is not None:  # kernels trust the declared sizes
+        if attrs.results is not None:  # kernels trust the declared sizes
             given = tuple((output.dtype, output.shape) for output in outputs)
-            check(given == attrs["results"], "the operator gave {} in place of {}", given, attrs["results"])
+            check(given == attrs.results, "the operator gave {} in place of {}", given, attrs.results)
         return outputs
-
-
-def _tracer() -> Tracer:
-    return cast("Tracer", current())
 
 
 def host(
@@ -61,11 +56,11 @@ def host(
     what follows is planned once they are known. `varies` keeps a random function from being folded.
     """
     values = [x.value for x in inputs]
-    attrs = {"function": function, "varies": varies, "results": None}
+    attrs = HostAttrs(function=function, varies=varies, results=None)
     if results is None:
-        return [*map(Tensor, _tracer().emit_open_ended(values, attrs))]
+        return [*map(Tensor, current().emit_open_ended(values, attrs))]
     declared = tuple((np.dtype(dtype), tuple(map(dim, shape))) for dtype, shape in results)
-    return [*map(Tensor, current().emit("host", values, {**attrs, "results": declared}))]
+    return [*map(Tensor, current().emit("host", values, attrs.replace(results=declared)))]
 
 
 def subprogram(body: TensorFunction) -> Callable[..., list[np.ndarray]]:
@@ -73,12 +68,12 @@ def subprogram(body: TensorFunction) -> Callable[..., list[np.ndarray]]:
 
     `body` is traced and compiled on its first call. It must not use tensors of the outer trace: pass those in.
     """
-    return _tracer().subprogram(body)
+    return current().subprogram(body)
 
 
 def limits() -> Limits:
     """The limits in the session's settings."""
-    return _tracer().limits
+    return current().limits
 
 
 def box(item: Any) -> np.ndarray:

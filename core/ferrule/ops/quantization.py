@@ -11,6 +11,7 @@ import numpy as np
 
 from ferrule.graph.dtypes import FLOAT32, INT32, bounds, is_float
 from ferrule.graph.ir import Attrs, Node, Value
+from ferrule.kinds.attributes import NoAttrs, QuantizedAttrs
 from ferrule.kinds.base import KINDS, Result, Values, check, check_broadcasts_to, common_dtype, with_size
 from ferrule.ops.activations import clip as clip_to
 from ferrule.ops.arithmetic import equal, maximum, minimum, reduce, where
@@ -22,10 +23,11 @@ T = TypeVar("T")
 UINT8 = np.dtype(np.uint8)
 
 
-class Quantize(Composite):
+class Quantize(Composite[NoAttrs]):
     name = "quantize"
+    attrs_type = NoAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+    def results(self, inputs: Values, attrs: NoAttrs) -> list[Result]:
         x, scale, zero_point = inputs
         self.float_dtype([x, scale])
         check_broadcasts_to(x.shape, scale, zero_point)
@@ -40,10 +42,11 @@ class Quantize(Composite):
         return clip_to(steps + zero_point.astype(steps.dtype), *bounds(zero_point.dtype)).astype(zero_point.dtype)
 
 
-class Dequantize(Composite):
+class Dequantize(Composite[NoAttrs]):
     name = "dequantize"
+    attrs_type = NoAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+    def results(self, inputs: Values, attrs: NoAttrs) -> list[Result]:
         q, scale, zero_point = inputs
         common_dtype([q, zero_point])
         check_broadcasts_to(q.shape, scale, zero_point)
@@ -56,10 +59,11 @@ class Dequantize(Composite):
         return steps * scale
 
 
-class DynamicQuantize(Composite):
+class DynamicQuantize(Composite[NoAttrs]):
     name = "dynamic_quantize"
+    attrs_type = NoAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+    def results(self, inputs: Values, attrs: NoAttrs) -> list[Result]:
         return [(UINT8, inputs[0].shape), (self.float_dtype(inputs), ()), (UINT8, ())]
 
     def expand(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -129,19 +133,18 @@ class Quantized:
     @classmethod
     def of(cls, node: Node) -> Quantized:
         operands, output = _operands(node.inputs)
-        attrs = node.attrs
-        return cls(
-            attrs["kind"], attrs["attrs"], operands, Operand(node.output, *output) if output else None, attrs["clip"]
-        )
+        attrs = QuantizedAttrs.of(node)
+        return cls(attrs.kind, attrs.attrs, operands, Operand(node.output, *output) if output else None, attrs.clip)
 
 
-class QuantizedKind(Composite):
+class QuantizedKind(Composite[QuantizedAttrs]):
     name = "quantized"
+    attrs_type = QuantizedAttrs
 
-    def infer(self, inputs: Values, attrs: Attrs) -> list[Result]:
+    def results(self, inputs: Values, attrs: QuantizedAttrs) -> list[Result]:
         operands, output = _operands(inputs)
         reals = [Value(*KINDS["dequantize"].infer([o.tensor, o.scale, o.zero_point], {})[0]) for o in operands]
-        (result,) = KINDS[attrs["kind"]].infer(reals, attrs["attrs"])
+        (result,) = KINDS[attrs.kind].infer(reals, attrs.attrs)
         check(result[0] == FLOAT32, "a quantised operator cannot give {}", result[0])
         return KINDS["quantize"].infer([Value(*result), *output], {}) if output else [result]
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ferrule.graph.dtypes import BOOL, INT32, INT64, bounds
-from ferrule.graph.ir import Attrs
 from ferrule.graph.symbolic import Sym
+from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.kinds import KINDS
 
 
@@ -32,7 +32,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def fold_symbols(kind: str, inputs: Sequence[np.ndarray], attrs: Attrs, dtype: np.dtype) -> np.ndarray | None:
+def fold_symbols(kind: str, inputs: Sequence[np.ndarray], attrs: TypedAttrs, dtype: np.dtype) -> np.ndarray | None:
     """A node's result from object arrays of ints and symbols, or None if it has to be computed in a run."""
     if dtype not in (BOOL, INT32, INT64):
         return None

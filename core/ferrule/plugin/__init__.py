@@ -15,6 +15,33 @@ from ferrule.records import Attempt, DeviceInfo, StepTime, TensorInfo
 from ferrule.settings import Libraries, Setting, Settings
 
 if TYPE_CHECKING:
+    from ferrule.kinds.attributes import (
+        AlphaAttrs,
+        ArgreduceAttrs,
+        AttentionAttrs,
+        CastAttrs,
+        ClipAttrs,
+        ConcatAttrs,
+        ConvAttrs,
+        GatherAttrs,
+        HardSigmoidAttrs,
+        MapAttrs,
+        NormAttrs,
+        PadAttrs,
+        PoolAttrs,
+        QuantizedAttrs,
+        ReduceAttrs,
+        ResizeAttrs,
+        RnnAttrs,
+        ScanAttrs,
+        ScatterAttrs,
+        SliceAttrs,
+        SoftmaxAttrs,
+        SortAttrs,
+        TransposeAttrs,
+        ViewAttrs,
+        WindowAttrs,
+    )
     from ferrule.kinds.resize import resize_taps
     from ferrule.ops.builder import evaluate
     from ferrule.ops.quantization import Operand, Quantized
@@ -42,7 +69,8 @@ else:
         """These are imported on first use: `cpu` never needs the library finder, and a probe needs nothing else."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_HOMES.get(name, "ferrule.system.libraries")), name)
+        home = "ferrule.kinds.attributes" if name.endswith("Attrs") else _HOMES.get(name, "ferrule.system.libraries")
+        return getattr(importlib.import_module(home), name)
 
 
 #: Grows when something is added here. Nothing is ever taken away.
@@ -52,34 +80,59 @@ hookimpl = pluggy.HookimplMarker("ferrule")
 
 __all__ = [
     "API_VERSION",
+    "AlphaAttrs",
+    "ArgreduceAttrs",
     "Attempt",
+    "AttentionAttrs",
     "Backend",
     "BackendUnavailable",
     "Candidate",
+    "CastAttrs",
+    "ClipAttrs",
+    "ConcatAttrs",
     "ConfigError",
+    "ConvAttrs",
     "Declined",
     "Device",
     "DeviceError",
     "DeviceInfo",
     "FerruleError",
+    "GatherAttrs",
     "Graph",
+    "HardSigmoidAttrs",
     "InputError",
     "Libraries",
     "LibraryError",
+    "MapAttrs",
     "Node",
+    "NormAttrs",
     "Operand",
+    "PadAttrs",
+    "PoolAttrs",
     "Program",
     "ProgramRange",
     "Quantized",
+    "QuantizedAttrs",
+    "ReduceAttrs",
+    "ResizeAttrs",
+    "RnnAttrs",
+    "ScanAttrs",
+    "ScatterAttrs",
     "Setting",
     "Settings",
+    "SliceAttrs",
+    "SoftmaxAttrs",
+    "SortAttrs",
     "StepTime",
     "Strided",
     "Sym",
     "Symbols",
     "Tape",
     "TensorInfo",
+    "TransposeAttrs",
     "Value",
+    "ViewAttrs",
+    "WindowAttrs",
     "decline_each",
     "evaluate",
     "factor_of",

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ferrule.errors import ConfigError
 from ferrule.first_party import DEFAULT_BACKEND
+from ferrule.graph.limits import Limits
 from ferrule.settings import values
 from ferrule.settings.cores import usable_cores
 from ferrule.settings.folders import cache_folder
@@ -15,17 +16,6 @@ from ferrule.spelling import suggestion
 
 #: The one section that belongs to no backend.
 LIMITS = "limits"
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What a model may ask for before it is refused."""
-
-    tensor_bytes: int = 16 * 2**30
-    nodes: int = 1_000_000
-    nesting: int = 64
-    loop_trips: int = 1_000_000
-    barriers: int = 2000
 
 
 class _Option(NamedTuple):
