@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 import numpy as np
 
@@ -84,6 +84,12 @@ def check(condition: Any, problem: str, *details: Any) -> None:
 def check_sizes(condition: Any, problem: str, *details: Any) -> None:
     if not condition:
         raise ShapeError(_described(problem, details))
+
+
+def check_op(op: str, choices: Any, kind: str) -> None:
+    """For a shortcut that builds no node of that kind, and so no attributes. `choices` is a `Literal`."""
+    if op not in get_args(choices):
+        raise ModelError(f"the attribute 'op' of {kind} must be one of {', '.join(get_args(choices))}, not {op!r}")
 
 
 def check_axis(axis: int, value: Value) -> None:

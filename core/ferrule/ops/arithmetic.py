@@ -9,6 +9,8 @@ import numpy as np
 
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.symbolic import same
+from ferrule.kinds.attributes import ReduceOp
+from ferrule.kinds.base import check_op
 from ferrule.ops.builder import current
 from ferrule.ops.tensor import Tensor, dim, elementwise
 
@@ -47,6 +49,7 @@ def floor_divide(a: Tensor, b: Tensor) -> Tensor:
 
 def reduce(op: str, x: Tensor, axes: Sequence[int] | None = None, keepdims: bool = True) -> Tensor:
     """`op` is sum, mean, prod, max or min. `axes` of None means all of them."""
+    check_op(op, ReduceOp, "reduce")
     chosen = sorted(range(x.ndim) if axes is None else {*map(x.axis, axes)})
     if op == "mean" and not is_float(x.dtype):
         return reduce("mean", x.astype(np.float64), chosen, keepdims).astype(x.dtype)

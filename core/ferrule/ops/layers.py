@@ -7,7 +7,8 @@ from typing import Any
 
 from ferrule.graph.dtypes import FLOAT32, is_float
 from ferrule.graph.symbolic import same, same_shape
-from ferrule.kinds.base import check
+from ferrule.kinds.attributes import PoolOp
+from ferrule.kinds.base import check, check_op
 from ferrule.kinds.heavy import span
 from ferrule.ops.arithmetic import reduce
 from ferrule.ops.builder import current
@@ -96,6 +97,7 @@ def pool(
     count_pads: bool = False,
 ) -> Tensor:
     """`op` is max or average. With `ceil_mode`, a last partial window counts if it starts before the trailing pad."""
+    check_op(op, PoolOp, "pool")
     window = tuple(map(dim, window))
     attrs = window_attrs(x, window, strides, dilations, pads)
     unpadded = all(same(n, 0) for pair in attrs["pads"] for n in pair)
