@@ -44,9 +44,14 @@ class Runner:
     """`declared` gives each input's free dimensions. Without it, a dimension becomes free once it has changed."""
 
     def __init__(
-        self, function: Callable[..., Sequence[Tensor]], declared: Sequence[Declared | None], devices: Devices
+        self,
+        function: Callable[..., Sequence[Tensor]],
+        declared: Sequence[Declared | None],
+        devices: Devices,
+        is_body: bool = False,
     ) -> None:
         self._function = function
+        self._is_body = is_body
         self._declared = declared
         self._devices = devices
         self._constants = SharedConstants()
@@ -163,7 +168,7 @@ class Runner:
         with ExitStack() as on_failure:
 
             def subprogram(body: Callable[..., Sequence[Tensor]]) -> Callable[..., list[np.ndarray]]:
-                runner = Runner(body, [], devices)
+                runner = Runner(body, [], devices, is_body=True)
                 bodies.append(runner)
                 on_failure.callback(runner.close)
                 return lambda *arrays: runner.run([for_kernels(np.asarray(array)) for array in arrays])
@@ -173,7 +178,7 @@ class Runner:
                 outputs = [tensor.value for tensor in self._function(*tensors)]
             tracer.drop_needless_barriers()
             observed = [value for barrier in tracer.barriers for value in barrier.values]
-            graph = optimise(Graph(tracer.nodes, tracer.inputs, [*observed, *outputs]))
+            graph = optimise(Graph(tracer.nodes, tracer.inputs, [*observed, *outputs]), self._is_body)
             self._constants.share(graph)
             trace = Trace(tracer, graph, pattern)
             for stage in trace.stages[trace.early_stages :]:

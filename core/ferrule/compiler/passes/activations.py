@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from ferrule import ops
-from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, is_near, label, scalar
+from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, is_near, label, scalar, unless_exact
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Node, Value
 from ferrule.ops import Tensor
@@ -66,6 +66,7 @@ def _gated_by(graph: Rewriter, gate: Value, x: Value) -> tuple[Callable[[Tensor]
     return None
 
 
+@unless_exact
 def gated_activation(graph: Rewriter, node: Node) -> Tensor | None:
     if not is_float(node.output.dtype):
         return None
@@ -84,9 +85,9 @@ def needless_scaling(graph: Rewriter, node: Node) -> Tensor | None:
     x, factor = graph.unscaled(node.output)
     if x is node.output:
         return None
-    is_exact = x in node.inputs and factor == 1
+    changes_nothing = x in node.inputs and factor == 1
     undone = graph.source(x, "gelu", "gelu_tanh", "hard_swish") and math.isclose(factor, 1, rel_tol=_ROUNDING)
-    return Tensor(x) if is_exact or undone else None
+    return Tensor(x) if changes_nothing or (undone and not node.exact) else None
 
 
 def bound_as_clip(graph: Rewriter, node: Node) -> Tensor | None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from ferrule import ops
-from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, label, scalar
+from ferrule.compiler.passes.exactness.weights import is_round
+from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, label, scalar, unless_exact
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Node, Value
 from ferrule.graph.symbolic import same, same_shape
@@ -33,12 +34,13 @@ def _per_channel(data: np.ndarray, y: Value, layer: Node) -> np.ndarray | None:
     return np.broadcast_to(data.reshape(-1), [channels]) if data.size == 1 or along_last else None
 
 
+@unless_exact
 def into_weights(graph: Rewriter, node: Node) -> Tensor | None:
     if (found := _affine(node)) is None:
         return None
     y, scale, shift = found
     layer = graph.sole_source(graph.before_reshape(y), "conv", "conv_transpose", "matmul")
-    if layer is None or any(value.data is None for value in layer.inputs[1:]):
+    if layer is None or layer.exact or any(value.data is None for value in layer.inputs[1:]):
         return None
     per_channel = _per_channel(shift if scale is None else scale, y, layer)  # type: ignore[arg-type]
     if per_channel is None:
@@ -53,6 +55,7 @@ def into_weights(graph: Rewriter, node: Node) -> Tensor | None:
     return ops.node(layer.kind, x, w, *bias, **layer.attrs).reshape(y.shape)
 
 
+@unless_exact
 def into_norm(graph: Rewriter, node: Node) -> Tensor | None:
     if (found := _affine(node)) is None:
         return None
@@ -69,6 +72,7 @@ def into_norm(graph: Rewriter, node: Node) -> Tensor | None:
     return ops.node("norm", x, gain, bias, **layer.attrs)
 
 
+@unless_exact
 def bias_into_quantized(graph: Rewriter, node: Node) -> Tensor | None:
     if (found := _affine(node)) is None or found[2] is None:
         return None
@@ -82,6 +86,14 @@ def bias_into_quantized(graph: Rewriter, node: Node) -> Tensor | None:
     graph.name = layer.name
     operand = [ops.tensor(np.array(data, y.dtype)) for data in (bias, [1], [0])]
     return ops.node("quantized", *map(Tensor, layer.inputs), *operand, **layer.attrs)
+
+
+def bias_after_sums(graph: Rewriter, node: Node) -> Tensor | None:
+    """Kernels may start their sums from the bias, and would then round a count at every term."""
+    x, w, *bias = map(Tensor, node.inputs)
+    if not node.exact or not bias or (bias[0].data is not None and is_round(bias[0].data)):
+        return None
+    return ops.node(node.kind, x, w, **node.attrs) + bias[0] if is_float(x.dtype) else None
 
 
 def pad_into_conv(graph: Rewriter, node: Node) -> Tensor | None:
@@ -109,3 +121,4 @@ RULES: Rules = {
     "conv": [pad_into_conv],
     "quantized": [pad_into_conv],
 }
+EXACT_RULES: Rules = {kind: [bias_after_sums] for kind in ("conv", "conv_transpose", "matmul")}

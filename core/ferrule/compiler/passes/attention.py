@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from ferrule import ops
-from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, label
+from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, label, unless_exact
 from ferrule.graph.dtypes import FLOAT32
 from ferrule.graph.ir import Node, Value
 from ferrule.graph.symbolic import same
@@ -52,6 +52,7 @@ def _scores(graph: Rewriter, value: Value, depth: int = 4) -> _Scores | None:
     return None
 
 
+@unless_exact
 def attention(graph: Rewriter, node: Node) -> Tensor | None:
     weights, v, *bias = node.inputs
     softmax = graph.sole_source(weights, "softmax")
@@ -98,6 +99,7 @@ def _unscaled_behind_views(graph: Rewriter, value: Value, depth: int = 3) -> tup
     return base, factor
 
 
+@unless_exact
 def factors_into_scale(graph: Rewriter, node: Node) -> Tensor | None:
     """PyTorch multiplies both q and k by the root of the scale."""
     (q, of_q), (k, of_k) = (_unscaled_behind_views(graph, value) for value in node.inputs[:2])

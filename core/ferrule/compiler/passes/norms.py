@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ferrule import ops
-from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, scalar
+from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, scalar, unless_exact
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Node, Value
 from ferrule.ops import Tensor
@@ -34,11 +34,13 @@ def _normalised(graph: Rewriter, deviation: Value, padded_variance: Value) -> Te
     return ops.norm(Tensor(deviation), axes, epsilon=epsilon, center=False) if square.inputs[0] is deviation else None
 
 
+@unless_exact
 def norm_by_division(graph: Rewriter, node: Node) -> Tensor | None:
     root = graph.source(node.inputs[1], "sqrt")
     return _normalised(graph, node.inputs[0], root.inputs[0]) if root else None
 
 
+@unless_exact
 def norm_by_reciprocal(graph: Rewriter, node: Node) -> Tensor | None:
     for deviation, factor in either_way(node):
         if (power := graph.source(factor, "pow")) and scalar(power.inputs[1]) == -0.5:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ferrule import ops
+from ferrule.compiler.passes.exactness.weights import only_counts
 from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, label, scalar
 from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.graph.ir import Node, Shape, Value
@@ -156,9 +157,15 @@ def fuse_with_integer_output(graph: Rewriter, node: Node) -> Tensor | None:
     return None
 
 
+def _counts(operands: Sequence[Integers]) -> bool:
+    """A layer that counts must stay exact, and one scale in place of the model's two would round its result."""
+    weights = operands[1].tensor.data
+    return weights is not None and only_counts(weights)
+
+
 def fuse_with_float_output(graph: Rewriter, node: Node) -> Tensor | None:
     operands = _operands(graph, node) if node.output.dtype == FLOAT32 else None
-    if operands is None or operands[0].tensor.data is not None:
+    if operands is None or operands[0].tensor.data is not None or _counts(operands):
         return None
     return _fuse(graph, node, operands, _UNBOUNDED)
 
@@ -196,7 +203,7 @@ def fuse_integer_product(graph: Rewriter, node: Node) -> Tensor | None:
             continue
         product, result, bias = found
         operands, scales = _operands(graph, product), _split_scale(graph, scale)
-        if operands and scales and same_shape(result.shape, node.output.shape):
+        if operands and scales and not _counts(operands) and same_shape(result.shape, node.output.shape):
             scaled = [
                 Operand(o.tensor, s.reshape((1,) * (o.tensor.ndim - 1) + (-1,)), o.zero_point)
                 for o, s in zip(operands, scales)

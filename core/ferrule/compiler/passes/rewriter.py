@@ -18,6 +18,11 @@ Rule = Callable[["Rewriter", Node], Tensor | None]
 Rules = Mapping[str, Sequence[Rule]]
 
 
+def unless_exact(rule: Rule) -> Rule:
+    """For a rule whose result rounds unlike the nodes that it replaces."""
+    return lambda graph, node: None if node.exact else rule(graph, node)
+
+
 def label(node: Node) -> str:
     return node.attrs["op"] if node.kind == "map" else node.kind
 
@@ -89,8 +94,11 @@ class Rewriter(Builder):
         if changed and node.kind == "view" and node.attrs["op"] == "reshape":
             return self._replace(node, [views.reshape(inputs[0], node.attrs["shape"])])
         self.append(node)
+        first_new = len(self.nodes)
         for rule in rules.get(label(node), ()):
             if (result := rule(self, node)) is not None:
+                for made in self.nodes[first_new:]:
+                    made.exact = node.exact
                 return self._replace(node, [result.value])
 
     def current(self, values: Sequence[Value]) -> tuple[Value, ...]:

@@ -6,7 +6,7 @@ Segmentation heads pool an image to one pixel, stretch it back and join it to th
 from __future__ import annotations
 
 from ferrule import ops
-from ferrule.compiler.passes.rewriter import Rewriter, Rules
+from ferrule.compiler.passes.rewriter import Rewriter, Rules, unless_exact
 from ferrule.graph.ir import Node, Value
 from ferrule.graph.symbolic import same
 from ferrule.ops import Tensor
@@ -24,6 +24,7 @@ def _one_pixel(graph: Rewriter, value: Value) -> Value | None:
     return pixel if all(map(same, pixel.shape, expected)) else None
 
 
+@unless_exact
 def as_bias(graph: Rewriter, node: Node) -> Tensor | None:
     (x, w, *bias), attrs = node.inputs, node.attrs
     concat = graph.sole_source(x, "concat")

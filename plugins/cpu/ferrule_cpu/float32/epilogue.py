@@ -77,7 +77,7 @@ class Epilogue:
             instructions.append(instruction)
             self.output = following.output
         self.rest: Sequence[Node] = unit.maps[len(instructions) :]
-        if in_sums and instructions and instructions[0].operation == "add":
+        if in_sums and not node.exact and instructions and instructions[0].operation == "add":
             operand = instructions[0].operand
             if operand and operand.shape == shape and by_row:
                 self._residual = instructions.pop(0).operand
