@@ -1,13 +1,12 @@
 """Programs that child processes build, as they do on NVIDIA."""
 
-import subprocess
-import sys
 import threading
+import time
 from dataclasses import replace
 
 import pytest
 
-from ferrule.plugin import DeviceError
+from ferrule.plugin import Child, DeviceError
 from ferrule_opencl.compiler.codegen import scalar
 from ferrule_opencl.driver import build_pool
 from ferrule_opencl.runtime.builder import Builder
@@ -24,7 +23,6 @@ def built_here(monkeypatch):
 
     def serve(child, *rest):
         keep_busy(child, *rest)
-        assert child.returncode is not None
         served.set()
 
     monkeypatch.setattr(build_pool, "_children_for", lambda _: 1)
@@ -55,33 +53,36 @@ def test_a_build_that_fails_in_a_child_is_reported_with_its_log(built_here, monk
         device.compile(two_kernels().graph())
 
 
-def pretend_child(monkeypatch, script):
+def dies(receive, send):
+    raise SystemExit(1)
+
+
+def hangs(receive, send):
+    send("ready")
+    time.sleep(600)
+
+
+def pretend_child(monkeypatch, serve):
     children = []
-
-    def start():
-        children.append(subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE))
-        return children[-1]
-
-    monkeypatch.setattr(build_pool, "_start_child", start)
+    monkeypatch.setattr(build_pool, "Child", lambda _: children.append(Child(serve)) or children[-1])
     return children
 
 
 def test_a_child_that_dies_only_costs_time(built_here, tmp_path, monkeypatch):
-    pretend_child(monkeypatch, "raise SystemExit(1)")
+    pretend_child(monkeypatch, dies)
     with opened(config={"cache_dir": str(tmp_path)}, vendor=APART, chains=False) as device:
         two_kernels().check(device)
     assert len(built_here) == 2
 
 
 def test_a_child_that_hangs_is_ended_and_its_source_comes_back(monkeypatch):
-    script = "import os, pickle, time; os.write(1, pickle.dumps('ready')); time.sleep(600)"
-    children = pretend_child(monkeypatch, script)
+    children = pretend_child(monkeypatch, hangs)
     monkeypatch.setattr(build_pool, "_children_for", lambda _: 1)
     monkeypatch.setattr(build_pool, "_next_share", lambda *_: None)  # as after a long wait
     source = build_pool.Source("text", "")
     with opened() as device:
         assert list(build_pool.share_out([source], device.context)) == [(source, None)]
-    assert children[0].wait(60) < 0
+    assert children[0].status < 0
 
 
 def test_little_source_starts_no_child():

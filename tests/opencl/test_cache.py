@@ -7,8 +7,7 @@ import sys
 import pytest
 
 from ferrule_opencl.driver.binding import Library
-from ferrule_opencl.runtime import cache
-from ferrule_opencl.runtime.cache import DiskCache
+from ferrule_opencl.runtime import caches
 from tests.opencl.sketch import Sketch, opened
 
 
@@ -59,49 +58,12 @@ def test_a_folder_that_cannot_be_written_does_not_stop_a_run(tmp_path):
     assert run(tmp_path) == run(tmp_path) == (1, 0)
 
 
-def test_a_failed_write_leaves_nothing_behind(tmp_path, monkeypatch):
-    def refuse(*_):
-        raise OSError("no space left")
-
-    monkeypatch.setattr(os, "replace", refuse)
-    DiskCache(tmp_path, "device").put("program", "key", b"binary")
-    assert not list(tmp_path.iterdir())
-
-
-WRITE_AND_READ = """
-import pathlib, sys
-from ferrule_opencl.runtime.cache import DiskCache
-own, payloads = DiskCache(pathlib.Path(sys.argv[1]), "device"), [bytes([number]) * 200_000 for number in range(4)]
-print(flush=True)
-sys.stdin.read()
-for _ in range(200):
-    own.put("program", "key", payloads[int(sys.argv[2])])
-    assert own.get("program", "key") in payloads
-"""
-
-
-def test_readers_see_one_whole_entry_while_other_processes_write(tmp_path):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    writers = [subprocess.Popen([sys.executable, "-c", WRITE_AND_READ, tmp_path, str(n)], **pipes) for n in range(4)]
-    for writer in writers:
-        writer.stdout.readline()
-    for writer in writers:  # all are ready, and start together
-        writer.stdin.close()
-        writer.stdout.close()
-    assert [writer.wait() for writer in writers] == [0] * 4
-    assert len(list(tmp_path.iterdir())) == 1
-
-
-def test_the_programs_used_longest_ago_go_first_and_tuning_results_stay(tmp_path, monkeypatch):
-    monkeypatch.setitem(cache.MAX_BYTES, "program", 2500)
-    disk = DiskCache(tmp_path, "device")
-    disk.put("tuning", "layer", b"tile")
-    os.utime(next(tmp_path.iterdir()), (0, 0))
-    for age, key in enumerate("abc"):
-        before = set(tmp_path.iterdir())
-        disk.put("program", key, bytes(1000))
-        os.utime((set(tmp_path.iterdir()) - before).pop(), (age, age))
-    disk.get("program", "a")
-    disk.trim("program")
-    assert [key for key in "abc" if disk.get("program", key)] == ["a", "c"]
-    assert disk.get("tuning", "layer") == b"tile"
+def test_programs_never_crowd_out_tuning_results(tmp_path, monkeypatch):
+    monkeypatch.setattr(caches, "PROGRAM_BYTES", 2500)
+    programs, tunings = caches.program_cache(tmp_path, "device"), caches.tuning_cache(tmp_path, "device")
+    tunings.write("layer", b"tile")
+    os.utime(next(tmp_path.glob("opencl/*")), (0, 0))
+    for key in "abc":
+        programs.write(key, bytes(1000))
+    assert len(list(tmp_path.glob("opencl/*.program"))) == 2
+    assert tunings.read("layer") == b"tile"

@@ -1,6 +1,6 @@
 from ferrule_opencl.compiler.kernels import product
 from ferrule_opencl.runtime import tuner
-from ferrule_opencl.runtime.cache import DiskCache
+from ferrule_opencl.runtime.caches import DeviceCache
 from ferrule_opencl.runtime.launches import Launches
 from tests.opencl.sketch import Sketch, opened
 
@@ -57,7 +57,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path, monkeypatch, capfd):
 def test_a_layer_keeps_the_key_under_which_its_result_is_stored(tmp_path, monkeypatch):
     """The kernel's name changes with its source. The rest must never change, or stored results would be lost."""
     keys = []
-    monkeypatch.setattr(DiskCache, "get", lambda _, kind, key: keys.append(key) if kind == "tuning" else None)
+    monkeypatch.setattr(DeviceCache, "read", lambda _, key: keys.append(key) if key.startswith("fast") else None)
     monkeypatch.setitem(tuner.CANDIDATES, "fast", 1)
     tuned_run(tmp_path)
     sizes = "batches=1, rows=9, columns=24, depth=16, width=8"

@@ -46,6 +46,8 @@ if TYPE_CHECKING:
     from ferrule.ops.builder import evaluate
     from ferrule.ops.quantization import Operand, Quantized
     from ferrule.plugin.strided import Strided
+    from ferrule.system.children import Child, ChildFailed
+    from ferrule.system.fork import ForkGuard
     from ferrule.system.libraries import (
         Candidate,
         LibraryError,
@@ -56,6 +58,7 @@ if TYPE_CHECKING:
         resolve_library,
         system_folders,
     )
+    from ferrule.system.store import MappedStore, Store
 else:
     _HOMES = {
         "evaluate": "ferrule.ops.builder",
@@ -63,6 +66,11 @@ else:
         "Operand": "ferrule.ops.quantization",
         "Quantized": "ferrule.ops.quantization",
         "Strided": "ferrule.plugin.strided",
+        "Child": "ferrule.system.children",
+        "ChildFailed": "ferrule.system.children",
+        "ForkGuard": "ferrule.system.fork",
+        "MappedStore": "ferrule.system.store",
+        "Store": "ferrule.system.store",
     }
 
     def __getattr__(name: str) -> Any:
@@ -88,6 +96,8 @@ __all__ = [
     "BackendUnavailable",
     "Candidate",
     "CastAttrs",
+    "Child",
+    "ChildFailed",
     "ClipAttrs",
     "ConcatAttrs",
     "ConfigError",
@@ -97,6 +107,7 @@ __all__ = [
     "DeviceError",
     "DeviceInfo",
     "FerruleError",
+    "ForkGuard",
     "GatherAttrs",
     "Graph",
     "HardSigmoidAttrs",
@@ -104,6 +115,7 @@ __all__ = [
     "Libraries",
     "LibraryError",
     "MapAttrs",
+    "MappedStore",
     "Node",
     "NormAttrs",
     "Operand",
@@ -124,6 +136,7 @@ __all__ = [
     "SoftmaxAttrs",
     "SortAttrs",
     "StepTime",
+    "Store",
     "Strided",
     "Sym",
     "Symbols",

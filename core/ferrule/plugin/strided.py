@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ferrule.graph.ir import Node
+from ferrule.graph.symbolic import same, same_shape
 
 
 @dataclass(frozen=True, slots=True)
 class Strided:
-    """Element `index` lies at `offset + sum(index * strides)` of a flat buffer. Units are elements."""
+    """Element `index` lies at `offset + sum(index * strides)` of a flat buffer. Units are elements.
+
+    Any of the numbers may be a `Sym`. One that happens to be 1 is not treated as special, so the result suits every
+    size. Only a broadcast between two different `Sym`s, or from one to a number, records a guard.
+    """
 
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
     @classmethod
-    def contiguous(cls, shape: tuple[int, ...], offset: int = 0) -> Strided:
+    def contiguous(cls, shape: Sequence[int], offset: int = 0) -> Strided:
         strides, step = [], 1
         for size in reversed(shape):
             strides.append(step)
             step *= size
-        return cls(offset, shape, tuple(strides[::-1]))
+        return cls(offset, tuple(shape), tuple(strides[::-1]))
 
     @classmethod
     def of(cls, view: Node) -> Strided:
@@ -33,7 +38,8 @@ class Strided:
 
     @property
     def is_contiguous(self) -> bool:
-        return self.merged().strides in ((), (1,))
+        strides = self.merged().strides
+        return not strides or same_shape(strides, (1,))
 
     def then(self, view: Node) -> Strided | None:
         """This followed by a `view` node, or None if that is a reshape that needs a copy."""
@@ -47,35 +53,45 @@ class Strided:
             return Strided(offset, shape, tuple(step * stride for step, stride in zip(attrs["steps"], self.strides)))
         return self.reshaped(shape)
 
-    def broadcast_to(self, shape: tuple[int, ...]) -> Strided:
-        return Strided(
-            self.offset, shape, tuple(0 if n == 1 else stride for n, stride in zip(self.shape, self.strides))
-        )
+    def take(self, axes: Iterable[int]) -> Strided:
+        """These axes alone, in this order."""
+        axes = list(axes)
+        shape = tuple(self.shape[axis] for axis in axes)
+        return Strided(self.offset, shape, tuple(self.strides[axis] for axis in axes))
+
+    def broadcast_to(self, shape: Sequence[int]) -> Strided:
+        strides = []
+        for own, size, stride in zip(self.shape, shape, self.strides):
+            is_repeated = same(own, 1) or (own != size and own == 1)
+            strides.append(0 if is_repeated else stride)
+        return Strided(self.offset, tuple(shape), tuple(strides))
 
     def merged(self) -> Strided:
         """The same elements in the same order, on the fewest axes."""
         shape: list[int] = []
         strides: list[int] = []
         for size, stride in zip(self.shape, self.strides):
-            if size == 1:
+            if same(size, 1):
                 continue
-            if strides and strides[-1] == size * stride:
+            if strides and same(strides[-1], size * stride):
                 size *= shape.pop()
                 strides.pop()
             shape.append(size)
             strides.append(stride)
         return Strided(self.offset, tuple(shape), tuple(strides))
 
-    def reshaped(self, shape: tuple[int, ...]) -> Strided | None:
-        assert math.prod(shape) == math.prod(self.shape)
+    def reshaped(self, shape: Sequence[int]) -> Strided | None:
+        """None if an axis of the shape would have to span a jump in the strides."""
         merged = self.merged()
         runs = list(zip(merged.shape, merged.strides))
-        left, stride, strides = 1, 1, []
+        strides = []
+        # The run that the axes are being cut from: its length, how much they have taken, and the next one's stride.
+        length, taken, stride = 1, 1, 1
         for size in reversed(shape):
-            if left == 1 and size != 1:
-                left, stride = runs.pop()
-            if left % size:
-                return None
+            if runs and same(taken, length) and not same(size, 1):
+                length, stride = runs.pop()
+                taken = 1
             strides.append(stride)
-            left, stride = left // size, stride * size
-        return Strided(self.offset, shape, tuple(strides[::-1]))
+            taken *= size
+            stride *= size
+        return None if runs else Strided(self.offset, tuple(shape), tuple(strides[::-1]))

@@ -8,7 +8,7 @@ from typing import Any
 
 import cffi
 
-from ferrule.plugin import DeviceError, Node, open_library
+from ferrule.plugin import DeviceError, ForkGuard, Node, open_library
 from ferrule_nnapi.codes import ANDROID_10, ANDROID_11, RESULTS
 
 PREFIX = "ANeuralNetworks"
@@ -45,6 +45,9 @@ _REQUIRED = {
     "Execution_getDuration": "void *execution, int32_t code, uint64_t *nanoseconds",
 }
 _FREES = [f"{kind}_free" for kind in ("Execution", "Burst", "Compilation", "Model", "Memory")]
+
+#: A forked child shares its parent's buffers, and Android aborts one that uses the parent's link to the drivers.
+fork_guard = ForkGuard("NNAPI")
 
 ffi = cffi.FFI()
 ffi.cdef(

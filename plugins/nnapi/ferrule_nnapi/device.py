@@ -9,7 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ferrule.plugin import Declined, Device, Graph, Node, Program, Settings
-from ferrule_nnapi import drivers, fork
+from ferrule_nnapi import drivers
+from ferrule_nnapi.binding import fork_guard
 from ferrule_nnapi.codes import Preference
 from ferrule_nnapi.lowering import lower
 from ferrule_nnapi.memory import Weights
@@ -39,7 +40,7 @@ class NnapiDevice(Device):
         self._built = 0
 
     def declines(self, graph: Graph) -> Mapping[int, str]:
-        fork.check()
+        fork_guard.claim()
         model, reasons = lower(graph, self._level, self._relaxed)
         if not model.operations:
             return reasons
@@ -48,7 +49,7 @@ class NnapiDevice(Device):
         return {**self._explain(refused), **reasons}
 
     def compile(self, graph: Graph) -> Program:
-        fork.check()
+        fork_guard.claim()
         model, reasons = lower(graph, self._level, self._relaxed)
         _hand_back(reasons)
         with ExitStack() as owner:

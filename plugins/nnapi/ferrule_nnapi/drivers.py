@@ -18,8 +18,7 @@ from ferrule.plugin import (
     find_libraries,
     is_android,
 )
-from ferrule_nnapi import fork
-from ferrule_nnapi.binding import Library, ffi
+from ferrule_nnapi.binding import Library, ffi, fork_guard
 from ferrule_nnapi.codes import DeviceType, Op
 from ferrule_nnapi.model import BYTES, INT8, Operation
 
@@ -116,7 +115,7 @@ def find(settings: Settings) -> Found:
             tried.append(candidate.attempt)
             fix = fix or candidate.fix
             continue
-        fork.check()
+        fork_guard.claim()
         try:
             library = Library(candidate.path)
             seen = list_drivers(library)

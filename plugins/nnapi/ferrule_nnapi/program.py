@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.plugin import Graph, InputError, Program, StepTime
-from ferrule_nnapi import fork
-from ferrule_nnapi.binding import Library, ffi
+from ferrule_nnapi.binding import Library, ffi, fork_guard
 from ferrule_nnapi.codes import ANDROID_12, DURATION_UNAVAILABLE, Duration
 from ferrule_nnapi.drivers import Driver
 from ferrule_nnapi.memory import SharedMemory
@@ -82,13 +81,13 @@ class NnapiProgram(Program):
         return self._buffers.memory.size if self._buffers.memory.arrays else 0
 
     def run(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
-        fork.check()
+        fork_guard.claim()
         self._buffers.write(inputs)
         self._compute()
         self._buffers.read(outputs)
 
     def profile(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> list[StepTime]:
-        fork.check()
+        fork_guard.claim()
         self._buffers.write(inputs)
         with ExitStack() as owner:
             seconds, clock = self._time(self._new_execution(owner))
@@ -99,7 +98,7 @@ class NnapiProgram(Program):
         return [StepTime(names, main.kind, "nnapi", seconds, kernel=f"{where} ({clock})")]
 
     def close(self) -> None:
-        if not fork.inherited():
+        if not fork_guard.inherited:
             self._owner.close()
 
     def _compute(self) -> None:

@@ -13,12 +13,12 @@ from ferrule_opencl.compiler.images import wants_images
 from ferrule_opencl.compiler.planner import Planner
 from ferrule_opencl.compiler.schedules import Schedules
 from ferrule_opencl.compiler.support import why_declined
-from ferrule_opencl.driver import fork
+from ferrule_opencl.driver.binding import fork_guard
 from ferrule_opencl.driver.context import Context, Image
 from ferrule_opencl.driver.discovery import choose_device
 from ferrule_opencl.interop.device_objects import DeviceObjects, is_from
 from ferrule_opencl.runtime.builder import Builder
-from ferrule_opencl.runtime.cache import DiskCache
+from ferrule_opencl.runtime.caches import program_cache, tuning_cache
 from ferrule_opencl.runtime.describe import describe_target
 from ferrule_opencl.runtime.memory import Memory
 from ferrule_opencl.runtime.program import OpenCLProgram
@@ -28,16 +28,17 @@ from ferrule_opencl.runtime.tuner import Tuner
 
 class OpenCLDevice(Device):
     def __init__(self, settings: Settings) -> None:
-        fork.check()
+        fork_guard.check()
         section = settings.section("opencl")
         in_own_context = section["context"] is None and section["queue"] is None
         self.context = context = self._open_own(settings) if in_own_context else self._open_callers(settings)
         self.target = target = describe_target(context.library, context.device)
         context.may_replay &= not target.leaks_recordings
-        cache = DiskCache(settings.cache_dir / "opencl", target.identity)
+        programs = program_cache(settings.cache_dir, target.identity)
+        tunings = tuning_cache(settings.cache_dir, target.identity)
         self._wants_half = settings.precision == "fp16"
-        self._builder = Builder(context, target, cache, in_parallel=in_own_context and settings.memory != "low")
-        self._tuner = Tuner(context, target, self._builder, cache, section["tuning"])
+        self._builder = Builder(context, target, programs, in_parallel=in_own_context and settings.memory != "low")
+        self._tuner = Tuner(context, target, self._builder, tunings, section["tuning"])
         uses_images = wants_images(section["storage"], target)
         self._planner = Planner(self._builder, self._tuner, target, self._wants_half, uses_images)
         self._schedules = Schedules()
@@ -46,7 +47,7 @@ class OpenCLDevice(Device):
 
     def _open_own(self, settings: Settings) -> Context:
         choice = choose_device(settings)
-        fork.driver_started()
+        fork_guard.claim()
         self.info, self.others, self.tried = choice.info, choice.others, choice.tried
         self._objects = DeviceObjects(None)
         return Context(choice.library, choice.device, settings)
@@ -61,7 +62,7 @@ class OpenCLDevice(Device):
         from ferrule_opencl.interop.exchange import Exchange
 
         borrowed = Borrowed.of(section["context"], section["queue"])
-        fork.driver_started()
+        fork_guard.claim()
         self.info = borrowed.info
         handles = handle_of(borrowed.context), borrowed.ordered_queue
         context = Context(borrowed.library, handle_of(borrowed.device), settings, *handles)
@@ -72,7 +73,7 @@ class OpenCLDevice(Device):
         return decline_each(graph, lambda node: why_declined(node, self.target))
 
     def compile(self, graph: Graph) -> Program:
-        fork.check()
+        fork_guard.check()
         schedule, sizes = self._schedules.find(graph, self._planner.schedule)
         return OpenCLProgram(schedule, sizes, self.context, self._builder, self._memory, self._staging, self._objects)
 

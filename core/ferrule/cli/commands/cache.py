@@ -14,7 +14,7 @@ from ferrule.settings import load_settings
 
 #: Where the core writes. `cache_dir` may be a folder with other things in it, and those are never touched.
 PARTS = {
-    "Driver probes": "probes/" + "[0-9a-f]" * 32,
+    "Driver probes": "probes/" + "[0-9a-f]" * 32 + "*",
 }
 
 

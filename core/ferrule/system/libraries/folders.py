@@ -35,7 +35,7 @@ def _listed_in(variable: str) -> list[str]:
     return [os.path.abspath(entry) for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
 
 
-def probe_environment() -> dict[str, str]:
+def child_environment() -> dict[str, str]:
     """The environment for a child that runs in another folder."""
     lists = [name for name in ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH") if name in os.environ]
     return {**os.environ, **{name: os.pathsep.join(_listed_in(name)) for name in lists}}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
 import json
 import os
 import platform
@@ -15,18 +13,20 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ferrule.system.libraries.folders import probe_environment
+from ferrule.system.libraries.folders import child_environment
 from ferrule.system.libraries.probe_child import Probe, describe_probe
+from ferrule.system.store import Store
 
 if TYPE_CHECKING:
     from ferrule.settings import Settings
 
-_FORMAT = 1
+_FORMAT = "ferrule probe 2"
+_MAX_BYTES = 4 << 20
 # PATH is here because drivers run compilers and linkers.
 _VARIABLES = ("LD_*", "DYLD_*", "PATH")
 
 # Records that could not be written, so that a read-only folder costs one probe for each process.
-_unwritten: dict[Path, bytes] = {}
+_unwritten: dict[tuple[Path, str], bytes] = {}
 
 
 class ProbeRecord:
@@ -35,18 +35,15 @@ class ProbeRecord:
     def __init__(self, settings: Settings, probe: Probe, path: str, variables: Iterable[str]) -> None:
         patterns = (*_VARIABLES, *variables)
         environment = {
-            k: v for k, v in probe_environment().items() if any(fnmatchcase(k, pattern) for pattern in patterns)
+            k: v for k, v in child_environment().items() if any(fnmatchcase(k, pattern) for pattern in patterns)
         }
-        key = [_FORMAT, path, describe_probe(probe), sys.executable, settings.probe_timeout, environment]
-        self._file = _folder(settings) / _digest(json.dumps(key, sort_keys=True).encode()).decode()[:32]
+        key = [path, describe_probe(probe), sys.executable, settings.probe_timeout, environment]
+        self._store, self._key = _store(settings), json.dumps(key, sort_keys=True)
+        self._place = (settings.cache_dir, self._key)
 
     def read(self) -> dict[str, Any] | None:
-        try:
-            content = _unwritten.get(self._file) or self._file.read_bytes()
-        except OSError:
-            return None
-        digest, _, body = content.partition(b"\n")
-        if digest != _digest(body):
+        body = _unwritten.get(self._place) or self._store.read(self._key)
+        if body is None:
             return None
         record = json.loads(body)
         result = record["result"]
@@ -56,32 +53,20 @@ class ProbeRecord:
 
     def write(self, result: dict[str, Any], depends_on: Iterable[str]) -> None:
         body = json.dumps({"machine": _machine(), "stamps": _stamps(depends_on), "result": result}).encode()
-        content = _digest(body) + b"\n" + body
-        draft = self._file.with_suffix(f".{os.urandom(8).hex()}")
-        try:
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(content)
-            draft.replace(self._file)
-        except OSError:
-            _unwritten[self._file] = content
-            with contextlib.suppress(OSError):
-                draft.unlink()
+        if self._store.write(self._key, body):
+            _unwritten.pop(self._place, None)
+        else:
+            _unwritten[self._place] = body
 
 
 def forget_probes(settings: Settings) -> None:
     """Have every library probed again."""
     _unwritten.clear()
-    for file in _folder(settings).glob("[0-9a-f]" * 32):
-        with contextlib.suppress(OSError):
-            file.unlink()
+    _store(settings).clear()
 
 
-def _folder(settings: Settings) -> Path:
-    return settings.cache_dir / "probes"
-
-
-def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).hexdigest().encode()
+def _store(settings: Settings) -> Store:
+    return Store(settings.cache_dir / "probes", "probe", _FORMAT, _MAX_BYTES)
 
 
 def _machine() -> list[Any]:

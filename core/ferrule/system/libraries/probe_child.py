@@ -1,7 +1,4 @@
-"""The program that probes one library in a process of its own.
-
-It reads its request from standard input. Its reports are marked lines, since drivers print too.
-"""
+"""What the child does that probes one library. See `probing.py`."""
 
 from __future__ import annotations
 
@@ -15,7 +12,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-MARK = b"ferrule-probe:"
+from ferrule.errors import FerruleError
+from ferrule.system.libraries.loading import LibraryError
+
 FIRST_STAGE = "loading"
 _CPP_RUNTIMES = ("libstdc++.so", "libgcc_s.so")
 
@@ -35,10 +34,6 @@ def file_of(probe: Probe) -> str:
 
 def run_probe(probe: Probe, path: str, announce: Callable[[str], None]) -> dict[str, Any]:
     """Give `facts`, or `outcome` and `fix`; and `files`, the libraries that came in with this one."""
-    # Not at the top: as a program, this file finds Ferrule only once `main` has set the path.
-    from ferrule.errors import FerruleError
-    from ferrule.system.libraries.loading import LibraryError
-
     stages = []
 
     def stage(name: str) -> None:
@@ -74,32 +69,20 @@ def loaded_cpp_runtimes() -> list[str]:
     return sorted(path for path in _mapped_libraries() if os.path.basename(path).startswith(_CPP_RUNTIMES))
 
 
-def main() -> None:
+def serve(receive: Callable[[], Any], send: Callable[[Any], None]) -> None:
     import ctypes
 
-    request = json.load(sys.stdin)
-    sys.path[:] = request["sys_path"]
-    if sys.platform != "win32":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    channel = os.fdopen(os.dup(1), "wb")
+    request = receive()
 
     def report(**message: Any) -> None:
         if sys.platform != "win32":
             # Ends a hung child whose parent was killed before it could.
             signal.alarm(2 * request["seconds"] + 5)
-        channel.write(b"\n" + MARK + json.dumps(message).encode() + b"\n")
-        channel.flush()
+        send(message)
 
     for runtime in request["runtimes"]:
         with contextlib.suppress(OSError):  # an upgrade may have replaced the file
             ctypes.CDLL(runtime)
-    probe = partial(getattr(importlib.import_module(request["module"]), request["function"]), *request["arguments"])
+    function = getattr(importlib.import_module(request["module"]), request["function"])
+    probe = partial(function, *request["arguments"])
     report(result=run_probe(probe, request["path"], lambda name: report(stage=name)))
-    # Drivers' exit handlers can hang, and nothing here needs them.
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

@@ -7,7 +7,7 @@ from typing import Any
 
 import cffi
 
-from ferrule.plugin import DeviceError, open_library
+from ferrule.plugin import DeviceError, ForkGuard, open_library
 from ferrule_opencl.driver import cl
 
 #: Any OpenCL object, as a cffi `void *`.
@@ -21,6 +21,8 @@ ffi.cdef(
     + "ptr clGetExtensionFunctionAddress(char *);"
 )
 NULL = ffi.NULL
+
+fork_guard = ForkGuard("OpenCL")
 
 
 class CallFailed(DeviceError):

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import os
-import pickle
 import queue
-import subprocess
-import sys
 import threading
 from collections import deque
 from collections.abc import Collection, Generator
-from pathlib import Path
-from typing import Any, NamedTuple
 
-from ferrule_opencl.driver import cl
+from ferrule.plugin import Child, ChildFailed
+from ferrule_opencl.driver import build_child
 from ferrule_opencl.driver.context import Context
+from ferrule_opencl.driver.programs import Source
 
 #: Each child has a context, which takes device memory while it lives, and the driver makes them one after another.
 MAX_CHILDREN = 5
@@ -23,12 +21,6 @@ MAX_CHILDREN = 5
 CHARACTERS_PER_CHILD = 40_000
 #: After this long with no answer from any child, this process builds what is left.
 PATIENCE_SECONDS = 60
-
-
-class Source(NamedTuple):
-    text: str
-    options: str
-
 
 #: A source with its binary, or with None if this process is to build it.
 Share = tuple[Source, bytes | None]
@@ -43,9 +35,9 @@ def share_out(sources: Collection[Source], context: Context) -> Generator[Share,
     starting = threading.Lock()
     try:
         for _ in range(_children_for(sources)):
-            with contextlib.suppress(OSError, RuntimeError):  # no more processes, or no more threads
-                children.append(_start_child())
-                serving = (children[-1], _driver_of(context), starting, waiting, finished)
+            with contextlib.suppress(ChildFailed, RuntimeError):  # no more processes, or no more threads
+                children.append(Child(build_child.serve))
+                serving = (children[-1], _place_of(context), starting, waiting, finished)
                 threading.Thread(target=_keep_busy, args=serving, daemon=True).start()
         while unfinished and (share := _next_share(waiting, finished)):
             unfinished.remove(share[0])
@@ -53,7 +45,7 @@ def share_out(sources: Collection[Source], context: Context) -> Generator[Share,
     finally:
         waiting.clear()
         for child in children:
-            child.kill()
+            child.close()
     for source in unfinished:
         yield source, None
 
@@ -67,48 +59,34 @@ def _next_share(waiting: deque[Source], finished: queue.SimpleQueue[Share]) -> S
 
 
 def _children_for(sources: Collection[Source]) -> int:
-    # In an app or a frozen program, `sys.executable` would start the application again.
-    if not Path(sys.executable or "").name.lower().startswith("python") or getattr(sys, "frozen", False):
-        return 0
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     worth_starting = sum(len(source.text) for source in sources) // CHARACTERS_PER_CHILD - 1
     return min(MAX_CHILDREN, cores - 1, len(sources) - 1, worth_starting)
 
 
-def _driver_of(context: Context) -> tuple[Any, ...]:
-    """The arguments of `build_child.Driver`."""
-    library, slots = context.library, {name: slot for name, (slot, _) in cl.REQUIRED.items()}
+def _place_of(context: Context) -> tuple[str, int, int]:
+    """Where another process finds the device: its library, and the numbers of its platform and of itself."""
+    library = context.library
     platform_index = library.platforms().index(context.platform)
-    return library.path, platform_index, library.devices(context.platform).index(context.device), slots
-
-
-def _start_child() -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("build_child.py"))]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    return library.path, platform_index, library.devices(context.platform).index(context.device)
 
 
 def _keep_busy(
-    child: subprocess.Popen[bytes],
-    driver: tuple[Any, ...],
+    child: Child,
+    place: tuple[str, int, int],
     starting: threading.Lock,
     waiting: deque[Source],
     finished: queue.SimpleQueue[Share],
 ) -> None:
     """Hand a child one source after another, until there are none left or the child has ended."""
-
-    def ask(request: tuple[Any, ...]) -> Any:
-        assert child.stdin
-        assert child.stdout
-        pickle.dump(request, child.stdin)
-        child.stdin.flush()
-        return pickle.load(child.stdout)
-
-    with contextlib.suppress(IndexError, OSError, EOFError, pickle.UnpicklingError), child:
+    with contextlib.suppress(IndexError, ChildFailed):
         with starting:
-            ask(driver)
+            child.send(place)
+            child.receive()
         while True:
             source, binary = waiting.popleft(), None
             try:
-                binary = ask(tuple(source))
+                child.send(source)
+                binary = base64.b64decode(child.receive())
             finally:
                 finished.put((source, binary))

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ferrule.plugin import Settings
-from ferrule_opencl.driver import cl, fork, hints
-from ferrule_opencl.driver.binding import NULL, Handle, Library, as_integer, ffi
+from ferrule_opencl.driver import cl, hints
+from ferrule_opencl.driver.binding import NULL, Handle, Library, as_integer, ffi, fork_guard
 
 NAP_SECONDS = 0.0005
 
@@ -27,7 +27,7 @@ class Owned:
 
 
 def _release(library: Library, function: str, handle: Handle) -> None:
-    if not fork.inherited():
+    if not fork_guard.inherited:
         library.function(function)(handle)
 
 
@@ -141,7 +141,7 @@ class Context:
         return sum(owned.nbytes for owned in list(self.owned) if isinstance(owned, Buffer) and owned.release.alive)
 
     def close(self) -> None:
-        if self._release.alive and not fork.inherited():
+        if self._release.alive and not fork_guard.inherited:
             self.library.function("clFinish")(self.queue)
         for owned in list(self.owned):
             owned.release()

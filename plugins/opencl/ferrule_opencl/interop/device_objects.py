@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ferrule.plugin import InputError, TensorInfo
-from ferrule_opencl.driver import fork
+from ferrule_opencl.driver.binding import fork_guard
 
 if TYPE_CHECKING:
     from ferrule_opencl.interop.exchange import Exchange
@@ -25,7 +25,7 @@ class DeviceObjects:
         self.exchange = exchange
 
     def describe(self, given: Any, declared: TensorInfo) -> tuple[np.dtype, tuple[int, ...]] | None:
-        fork.check()
+        fork_guard.check()
         if is_from("ferrule_opencl", given):
             from ferrule_opencl.interop import texture
 

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from ferrule.plugin import DeviceError
 from ferrule_opencl.compiler.codegen.kernel import Kernel
 from ferrule_opencl.compiler.target import Target
-from ferrule_opencl.driver import cl
-from ferrule_opencl.driver.binding import NULL, CallFailed, ffi
-from ferrule_opencl.driver.build_pool import Source, share_out
+from ferrule_opencl.driver import cl, programs
+from ferrule_opencl.driver.binding import CallFailed
+from ferrule_opencl.driver.build_pool import share_out
 from ferrule_opencl.driver.context import Context, Owned
-from ferrule_opencl.runtime.cache import DiskCache
+from ferrule_opencl.driver.programs import Source
+from ferrule_opencl.runtime.caches import DeviceCache
 
 #: How many built kernels a session remembers. A plan keeps its own alive regardless.
 REMEMBERED_KERNELS = 1024
@@ -34,7 +35,7 @@ class BuildFailed(DeviceError):
 class Builder:
     """With `in_parallel`, child processes may help to build. They must be able to find the context's library."""
 
-    def __init__(self, context: Context, target: Target, cache: DiskCache | None, in_parallel: bool) -> None:
+    def __init__(self, context: Context, target: Target, cache: DeviceCache | None, in_parallel: bool) -> None:
         self._context, self._library, self._target, self._cache = context, context.library, target, cache
         self._in_parallel = in_parallel
         self._built: OrderedDict[str, Built] = OrderedDict()
@@ -51,7 +52,7 @@ class Builder:
         missing = {}
         for batch in self._batches(kernel for name, kernel in wanted.items() if name not in self._built):
             source = self._source_of(batch)
-            binary = self._cache.get("program", _key(source)) if self._cache else None
+            binary = self._cache.read(_key(source)) if self._cache else None
             if program := self._from_binary(binary, source):
                 self._remember(program, batch)
                 self.programs_from_cache += 1
@@ -99,13 +100,11 @@ class Builder:
                 program = self._from_binary(binary, source)
                 if program is None:
                     program = self._from_source(source, batches[source])
-                    binary = self._binary_of(program) if self._cache else None
+                    binary = programs.binary_of(self._library, program.handle) if self._cache else None
                 if self._cache and binary:
-                    self._cache.put("program", _key(source), binary)
+                    self._cache.write(_key(source), binary)
                 self._remember(program, batches[source])
                 self.programs_built += 1
-        if self._cache:
-            self._cache.trim("program")
 
     def _remember(self, program: Owned, kernels: Sequence[Kernel]) -> None:
         self._built |= {kernel.name: Built(program, self._max_group(program, kernel)) for kernel in kernels}
@@ -116,8 +115,7 @@ class Builder:
         return self._library.number("size_t", "clGetKernelWorkGroupInfo", *about)
 
     def _from_source(self, source: Source, kernels: Sequence[Kernel]) -> Owned:
-        text = ffi.new("char[]", source.text.encode())
-        handle = self._library.create("clCreateProgramWithSource", self._context.handle, 1, [text], NULL)
+        handle = programs.from_text(self._library, self._context.handle, source.text)
         program = Owned(self._context, handle, "clReleaseProgram")
         try:
             self._build(program, source.options)
@@ -129,10 +127,8 @@ class Builder:
         """None if there is no binary, or the driver refuses it, having changed in a way that its version hides."""
         if not binary:
             return None
-        contents = ffi.from_buffer(binary)
-        arguments = (self._context.handle, 1, [self._context.device], [len(binary)], [contents], NULL)
         try:
-            handle = self._library.create("clCreateProgramWithBinary", *arguments)
+            handle = programs.from_binary(self._library, self._context.handle, self._context.device, binary)
             program = Owned(self._context, handle, "clReleaseProgram")
             self._build(program, source.options)
         except CallFailed:
@@ -140,15 +136,7 @@ class Builder:
         return program
 
     def _build(self, program: Owned, options: str) -> None:
-        self._library.call("clBuildProgram", program.handle, 1, [self._context.device], options.encode(), NULL, NULL)
-
-    def _binary_of(self, program: Owned) -> bytes:
-        """A program has a binary for each device of its context, and only ours was built."""
-        sizes = self._library.numbers("size_t", "clGetProgramInfo", program.handle, cl.PROGRAM_BINARY_SIZES)
-        binaries = [ffi.new("char[]", max(size, 1)) for size in sizes]
-        table = ffi.new("char *[]", binaries)
-        self._library.call("clGetProgramInfo", program.handle, cl.PROGRAM_BINARIES, ffi.sizeof(table), table, NULL)
-        return max((ffi.buffer(binary, size)[:] for binary, size in zip(binaries, sizes)), key=len)
+        programs.build(self._library, program.handle, self._context.device, options)
 
     def _failure(self, program: Owned, kernels: Sequence[Kernel], error: CallFailed) -> BuildFailed:
         if len(kernels) > 1:

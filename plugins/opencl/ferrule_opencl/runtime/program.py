@@ -14,7 +14,7 @@ from ferrule_opencl.compiler.codegen.kernel import Tensor
 from ferrule_opencl.compiler.codegen.sizes import Sizes
 from ferrule_opencl.compiler.schedules import Schedule
 from ferrule_opencl.compiler.steps import indexed_size
-from ferrule_opencl.driver import fork
+from ferrule_opencl.driver.binding import fork_guard
 from ferrule_opencl.driver.context import Context
 from ferrule_opencl.interop.device_objects import DeviceObjects
 from ferrule_opencl.runtime.builder import Builder
@@ -62,7 +62,7 @@ class OpenCLProgram(Program):
         self._run(inputs, outputs, self._launches.run_one_by_one if in_steps else self._launches.replay)
 
     def profile(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[StepTime]:
-        fork.check()
+        fork_guard.check()
         # The stages of a chain have no events, so here each kernel is launched by itself.
         launches = Launches(self._context, self._builder, self._schedule.kernels, self._sizes, self._launches.buffers)
         seconds: list[float] = []
@@ -70,7 +70,7 @@ class OpenCLProgram(Program):
         return list(map(_step_time, launches.launches, seconds))
 
     def _run(self, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]) -> None:
-        fork.check()
+        fork_guard.check()
         started = time.perf_counter()
         objects = [given for given in (*inputs, *outputs) if not isinstance(given, np.ndarray)]
         if not objects:

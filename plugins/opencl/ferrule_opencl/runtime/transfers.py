@@ -9,8 +9,8 @@ import numpy as np
 
 from ferrule.plugin import Value
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, ceil_power_of_two
-from ferrule_opencl.driver import cl, fork
-from ferrule_opencl.driver.binding import NULL, CallFailed, Handle, ffi
+from ferrule_opencl.driver import cl
+from ferrule_opencl.driver.binding import NULL, CallFailed, Handle, ffi, fork_guard
 from ferrule_opencl.driver.context import Buffer, Context, address_of
 
 #: A large input goes in pieces, so that the device fetches one while the host copies the next.
@@ -30,7 +30,7 @@ class Pinned:
 
 
 def _unmap(context: Context, buffer: Buffer, address: Handle) -> None:
-    if buffer.release.alive and not fork.inherited():
+    if buffer.release.alive and not fork_guard.inherited:
         context.library.function("clEnqueueUnmapMemObject")(context.queue, buffer.handle, address, 0, NULL, NULL)
 
 

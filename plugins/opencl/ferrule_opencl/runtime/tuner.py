@@ -18,7 +18,7 @@ from ferrule_opencl.compiler.steps import Step
 from ferrule_opencl.compiler.target import Target
 from ferrule_opencl.driver.context import Buffer, Context
 from ferrule_opencl.runtime.builder import Builder
-from ferrule_opencl.runtime.cache import DiskCache
+from ferrule_opencl.runtime.caches import DeviceCache
 from ferrule_opencl.runtime.launches import Launches
 from ferrule_opencl.runtime.memory import Memory
 
@@ -32,7 +32,7 @@ TOLERANCE, HALF_TOLERANCE = 1e-4, 4e-3
 
 
 class Tuner:
-    def __init__(self, context: Context, target: Target, builder: Builder, cache: DiskCache, effort: str) -> None:
+    def __init__(self, context: Context, target: Target, builder: Builder, cache: DeviceCache, effort: str) -> None:
         self._builder = builder
         self._context, self._target, self._cache, self._effort = context, target, cache, effort
         self._chosen: dict[str, Tile] = {}
@@ -47,9 +47,7 @@ class Tuner:
             tiles = self._tiles(step)[: CANDIDATES[self._effort]]
             seconds = dict(self.measure(step, tiles))
             self._chosen[key] = min(seconds, key=seconds.__getitem__, default=tiles[0])
-            self._cache.put("tuning", key, self._chosen[key].label.encode())
-        if unknown:
-            self._cache.trim("tuning")
+            self._cache.write(key, self._chosen[key].label.encode())
         return {step: self._chosen[key] for step, key in keys.items()}
 
     def _tiles(self, step: Step) -> list[Tile]:
@@ -61,7 +59,7 @@ class Tuner:
         return f"{self._effort} {problem_of(step)} {names}"
 
     def _recall(self, key: str, step: Step) -> bool:
-        if key not in self._chosen and (label := self._cache.get("tuning", key)):
+        if key not in self._chosen and (label := self._cache.read(key)):
             for tile in self._tiles(step):
                 if tile.label.encode() == label:
                     self._chosen[key] = tile

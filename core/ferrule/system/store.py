@@ -1,0 +1,171 @@
+"""Caches on disk. Whatever is kept here can be made again, so no failure to read or write is an error."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import mmap
+import os
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+#: Bytes, a memoryview or a contiguous array.
+Part = Any
+
+_DIGEST_NAME = "[0-9a-f]" * 64
+_DRAFT_SUFFIX = ".partial"
+# A draft this old was left by a writer that was killed.
+_ABANDONED_SECONDS = 3600
+
+
+class Store:
+    """Entries by key, as files named `*.kind` in a folder that other stores and processes may share.
+
+    An entry is `format`, a checksum and the contents. It appears whole or not at all, and is never changed in place.
+    One that is damaged, has another format or could have been written by another user is absent. Those that were
+    used longest ago go when the entries of this kind pass `max_bytes`.
+    """
+
+    def __init__(self, folder: Path, kind: str, format: str, max_bytes: int) -> None:
+        self._folder, self._kind, self._max_bytes = folder, kind, max_bytes
+        self._first_line = f"{format}\n".encode()
+        self._header_bytes = len(self._header("", ()))
+        #: What may be written before the folder is measured again.
+        self._allowance = 0
+
+    def read(self, key: str) -> bytes | None:
+        path = self._path(key)
+        try:
+            with _open_trusted(path) as file:
+                header, contents = file.read(self._header_bytes), file.read()
+        except OSError:
+            return None
+        return contents if self._accept(path, header, contents) else None
+
+    def write(self, key: str, *parts: Part) -> bool:
+        """Keep the parts, one after another. Gives whether that could be done."""
+        path = self._path(key)
+        size = self._header_bytes + sum(memoryview(part).nbytes for part in parts)
+        if size > self._max_bytes:
+            return False
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not _is_own(self._folder.stat()):
+                return False
+            self._make_room(size, replaced=path)
+            _write_atomically(path, (self._header(path.name, parts), *parts))
+        except OSError:
+            return False
+        return True
+
+    def clear(self) -> None:
+        for path, _ in self._files(f"{_DIGEST_NAME}.{self._kind}"):
+            _remove(path)
+
+    def _path(self, key: str) -> Path:
+        digest = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+        return self._folder / f"{digest}.{self._kind}"
+
+    def _header(self, name: str, parts: Iterable[Part]) -> bytes:
+        checksum = hashlib.sha256(name.encode())
+        for part in parts:
+            checksum.update(part)
+        return self._first_line + checksum.digest()
+
+    def _accept(self, path: Path, header: bytes, contents: Part) -> bool:
+        if not header.startswith(self._first_line) or header != self._header(path.name, [contents]):
+            return False
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        return True
+
+    def _make_room(self, size: int, replaced: Path) -> None:
+        if size <= self._allowance:
+            self._allowance -= size
+            return
+        for path, status in self._files(f"{_DIGEST_NAME}.*{_DRAFT_SUFFIX}"):
+            if status.st_mtime < time.time() - _ABANDONED_SECONDS:
+                _remove(path)
+        entries = dict(self._files(f"{_DIGEST_NAME}.{self._kind}"))
+        entries.pop(replaced, None)
+        room = self._max_bytes - size - sum(status.st_size for status in entries.values())
+        for path in sorted(entries, key=lambda path: entries[path].st_mtime_ns):
+            if room >= 0:
+                break
+            _remove(path)
+            room += entries[path].st_size
+        # Other processes write too, so not all of the room is taken on trust.
+        self._allowance = min(room, self._max_bytes // 16)
+
+    def _files(self, pattern: str) -> Iterator[tuple[Path, os.stat_result]]:
+        with contextlib.suppress(OSError):
+            for path in self._folder.glob(pattern):
+                with contextlib.suppress(FileNotFoundError):
+                    yield path, path.lstat()
+
+
+class MappedStore(Store):
+    """A store of large entries, which processes share by mapping them."""
+
+    #: The contents of a mapped entry start at a multiple of this.
+    ALIGNMENT = 64
+
+    def map(self, key: str) -> memoryview | None:
+        """The contents, read-only. They outlast the entry's removal or replacement."""
+        path = self._path(key)
+        try:
+            with _open_trusted(path) as file:
+                whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except (OSError, ValueError):  # the second is for an empty file
+            return None
+        header, contents = bytes(whole[: self._header_bytes]), whole[self._header_bytes :]
+        return contents if self._accept(path, header, contents) else None
+
+    def _header(self, name: str, parts: Iterable[Part]) -> bytes:
+        # SHA-256 would take longer than all the rest of a warm start.
+        import xxhash
+
+        checksum = xxhash.xxh3_128(name.encode())
+        for part in parts:
+            checksum.update(part)
+        header = self._first_line + checksum.digest()
+        return header + bytes(-len(header) % self.ALIGNMENT)
+
+
+def _is_own(status: os.stat_result) -> bool:
+    return not hasattr(os, "geteuid") or status.st_uid == os.geteuid()
+
+
+@contextlib.contextmanager
+def _open_trusted(path: Path) -> Iterator[BinaryIO]:
+    """A checksum stops accidents alone. Entries hold code, so they must also come from this user or from root."""
+
+    def without_waiting(name: str, flags: int) -> int:
+        return os.open(name, flags | getattr(os, "O_NONBLOCK", 0))  # opening a pipe would
+
+    with open(path, "rb", opener=without_waiting) as file:
+        status = os.fstat(file.fileno())
+        is_open_to_all = os.name == "posix" and status.st_mode & stat.S_IWOTH
+        if not stat.S_ISREG(status.st_mode) or is_open_to_all or not (_is_own(status) or status.st_uid == 0):
+            raise PermissionError(path)
+        yield file
+
+
+def _write_atomically(path: Path, parts: Iterable[Part]) -> None:
+    draft = path.with_suffix(f".{os.urandom(8).hex()}{_DRAFT_SUFFIX}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            for part in parts:
+                file.write(part)
+        os.replace(draft, path)
+    except BaseException:
+        _remove(draft)
+        raise
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
