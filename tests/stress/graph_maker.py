@@ -8,6 +8,7 @@ import numpy as np
 from tests.onnx_builder import OnnxBuilder
 from tests.stress.graph_blocks import BlockSteps
 from tests.stress.graph_layers import SIZES, LayerSteps
+from tests.stress.graph_masks import MaskSteps
 
 LARGEST = 60_000
 
@@ -18,7 +19,7 @@ class Made:
     shape: tuple
 
 
-class GraphMaker(LayerSteps, BlockSteps):
+class GraphMaker(LayerSteps, BlockSteps, MaskSteps):
     """Each `step_` method adds nodes that read `x`. It gives their result and its shape, or None if it cannot."""
 
     def __init__(self, seed):

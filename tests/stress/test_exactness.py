@@ -64,6 +64,10 @@ def test_erosion_by_a_mean(check, side):
     check(build, MASK[:, :1])
 
 
+def test_a_pool_that_counts(check):
+    check(lambda m, x: m.LpPool(x, p=1, kernel_shape=[7, 7]), (HOLED > 0).astype(np.float32))
+
+
 def test_a_share_of_a_long_row(check):
     """With this many weights, some processors would pair the products."""
     rows = np.tri(41, 205, 164, np.float32)

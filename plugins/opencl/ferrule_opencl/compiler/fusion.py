@@ -138,7 +138,7 @@ def _choose_halves(graph: Graph, steps: list[Step], reads: dict[Value, set[_Read
         has_activations = step.node.kind in MAKES_ACTIVATIONS or bool(sources[step])
         fits = has_activations and sources[step] <= storage.halves and not _may_widen(step)
         is_inner_float = step.result.dtype == FLOAT32 and step.result not in graph.outputs
-        if fits and is_inner_float and step.node.kind not in STANDS_ALONE:
+        if fits and is_inner_float and not step.last.exact and step.node.kind not in STANDS_ALONE:
             storage.halves.add(step.result)
 
 

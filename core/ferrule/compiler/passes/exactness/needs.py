@@ -69,7 +69,7 @@ def _own_needs(node: Node, origins: Origins) -> Needs:
     if op == "host":
         yield from ((value, Need.ZERO) for value in inputs)
     elif op in _COMPARISONS:
-        yield from ((x, _need_to_compare(op, other)) for x, other in either_way(node))
+        yield from ((x, _need_to_compare(op, other)) for x, other in either_way(node) if x is not other)
     elif op in ("sign", "atan2") or (op == "cast" and node.output.dtype.kind == "b"):
         yield from ((value, Need.ZERO) for value in inputs)
     elif op in _STEPS or (op == "cast" and not is_float(node.output.dtype)):

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from ferrule.plugin import Node, Value
-from ferrule_opencl.compiler.codegen import access, scalar
+from ferrule_opencl.compiler.codegen import access, exact, scalar
 from ferrule_opencl.compiler.codegen.kernel import Kernel, Tensor
 from ferrule_opencl.compiler.codegen.layout import Layout, around, coordinates, offset_of, row_major
 from ferrule_opencl.compiler.codegen.numbers import c_type, lanes, literal
@@ -107,6 +107,8 @@ def _scalar_function(kernel: Kernel, node: Node, operands: tuple[str, ...]) -> s
         return scalar.cast(kernel, operands[0], source, target)
     if op == "bitcast":
         return f"as_{c_type(target)}({operands[0]})"
+    if special := exact.expression(kernel, node, op, operands):
+        return special
     return scalar.apply(kernel, op, node.inputs[-1].dtype, *operands, attrs=node.attrs)
 
 

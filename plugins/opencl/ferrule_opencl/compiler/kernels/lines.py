@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ferrule_opencl.compiler.codegen import scalar
+from ferrule_opencl.compiler.codegen import exact, scalar
 from ferrule_opencl.compiler.codegen.expression import read, read_broadcast, write
 from ferrule_opencl.compiler.codegen.kernel import Kernel
 from ferrule_opencl.compiler.codegen.layout import Layout
@@ -163,7 +163,9 @@ def reduce(step: Step, target: Target) -> list[Kernel]:
         totals = lines.total(op, extreme(dtype, highest=op == "min"))
     else:
         totals = lines.total("mul", "1") if op == "prod" else lines.total("add", "0")
-    write(kernel, lines.line, [f"{total} / {lines.length}" if op == "mean" else total for total in totals], lines.leads)
+    if op == "mean":
+        totals = [exact.mean(kernel, node, total, lines.length) for total in totals]
+    write(kernel, lines.line, totals, lines.leads)
     return [kernel]
 
 

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from ferrule.plugin import Node, Value, resize_taps
-from ferrule_opencl.compiler.codegen import access, scalar
+from ferrule_opencl.compiler.codegen import access, exact, scalar
 from ferrule_opencl.compiler.codegen.expression import read, write
 from ferrule_opencl.compiler.codegen.kernel import Kernel, Tensor
 from ferrule_opencl.compiler.codegen.layout import coordinates, in_range, offset_of, row_major
@@ -117,7 +117,7 @@ def pool(step: Step, target: Target) -> list[Kernel]:
             axes = zip(places, x.layout.shape[1:-1], node.attrs["counted"])
             inside = [in_range(f"{at} + {before}", size + before + after) for at, size, (before, after) in axes]
             kernel.line(f"{counted} += {' & '.join(inside)};")
-    write(kernel, index, [f"{total} / {counted}" for total in totals] if averages else totals)
+    write(kernel, index, [exact.mean(kernel, node, total, counted) for total in totals] if averages else totals)
     return [kernel]
 
 
