@@ -67,7 +67,8 @@ def test_a_residual_network_keeps_winograd_and_its_folding(end):
 def test_a_transformer_keeps_its_norms_and_attention(bias):
     def norm(m, x):
         x = m.Sub(x, m.ReduceMean(x, [-1])) if bias else x
-        return m.Div(x, m.Sqrt(m.Add(m.ReduceMean(m.Pow(x, 2.0), [-1]), 1e-12)))
+        spread = m.Sqrt(m.Add(m.ReduceMean(m.Pow(x, 2.0), [-1]), 1e-12))
+        return m.Div(x, spread) if bias else m.Mul(x, m.Div(1.0, spread))
 
     def dense(m, x):
         y = m.MatMul(x, trained(m, WIDTH, WIDTH))
@@ -83,7 +84,7 @@ def test_a_transformer_keeps_its_norms_and_attention(bias):
     session = session_of(build, TOKENS, backend="reference")
     counts = node_counts(session, {"x": sized(TOKENS)})
     assert (counts["norm"], counts["attention"]) == (3, 2)
-    assert len(exact_layers(session, TOKENS)) == (0 if bias else 1)
+    assert exact_layers(session, TOKENS) == []
 
 
 def test_rounding_reaches_one_layer_of_a_network_without_biases():

@@ -98,8 +98,11 @@ READERS = {
     "root": lambda m, y: m.Pow(m.ReduceSum(m.Abs(y), [1]), 0.25),
     "divisor": lambda m, y: m.Reciprocal(m.Add(m.ReduceSum(m.Abs(y), [1]), 1e-6)),
     "unit length": lambda m, y: m.Div(y, m.Max(m.ReduceL2(y, [1]), 1e-12)),
+    "norm": lambda m, y: m.LayerNormalization(m.Transpose(y, perm=[0, 2, 3, 1]), BIAS),
+    "pixel norm": lambda m, y: m.Div(y, m.Sqrt(m.Add(m.ReduceMean(m.Mul(y, y), [1]), 1e-8))),
     "moved": lambda m, y: m.Equal(m.MaxPool(m.Transpose(m.Concat(y, m.Abs(y), axis=1)), kernel_shape=[2, 1]), 0.0),
     "nonzero": lambda m, y: m.NonZero(m.ReduceMax(y, [1])),
+    "next product": lambda m, y: m.Less(m.Abs(m.MatMul(y, random_floats(24, 5))), 1e-12),
     "next layer": lambda m, y: m.Equal(m.Conv(m.Relu(y), TRAINED, **SAME), 0.0),
 }
 

@@ -6,9 +6,19 @@ import math
 from collections.abc import Callable
 
 from ferrule import ops
-from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, is_near, label, scalar, unless_exact
+from ferrule.compiler.passes.rewriter import (
+    Rewriter,
+    Rules,
+    bounds_of,
+    either_way,
+    is_near,
+    label,
+    scalar,
+    unless_exact,
+)
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Node, Value
+from ferrule.kinds.attributes import HardSigmoidAttrs
 from ferrule.ops import Tensor
 from ferrule.ops.activations import GELU_TANH_CUBIC, GELU_TANH_SCALE
 
@@ -54,8 +64,9 @@ def _gated_by(graph: Rewriter, gate: Value, x: Value) -> tuple[Callable[[Tensor]
     if (node := graph.source(gate, "sigmoid")) and node.inputs[0] is x:
         return ops.silu, 1
     if (node := graph.source(gate, "hard_sigmoid")) and node.inputs[0] is x:
-        return (ops.hard_swish, 1) if is_near(node.attrs["alpha"], 1 / 6) and node.attrs["beta"] == 0.5 else None
-    if (node := graph.source(gate, "clip")) and (node.attrs["min"], node.attrs["max"]) == (0, 6):
+        line = HardSigmoidAttrs.of(node)
+        return (ops.hard_swish, 1) if is_near(line.alpha, 1 / 6) and line.beta == 0.5 else None
+    if (node := graph.source(gate, "clip")) and bounds_of(node) == (0, 6):
         return (ops.hard_swish, 6) if graph.unshifted(node.inputs[0]) == (x, 3) else None
     curve, shift = graph.unshifted(gate)
     if shift == 1 and (node := graph.source(curve, "erf")):
@@ -102,13 +113,13 @@ def bound_as_clip(graph: Rewriter, node: Node) -> Tensor | None:
 def _clip(graph: Rewriter, x: Value, low: float, high: float) -> Tensor:
     if inner := graph.source(x, "clip"):
         x = inner.inputs[0]
-        low, high = (min(max(inner.attrs[end], low), high) for end in ("min", "max"))
+        low, high = (min(max(bound, low), high) for bound in bounds_of(inner))
     return ops.clip(Tensor(x), low, high)
 
 
 def merged_clips(graph: Rewriter, node: Node) -> Tensor | None:
     if graph.source(node.inputs[0], "clip"):
-        return _clip(graph, node.inputs[0], node.attrs["min"], node.attrs["max"])
+        return _clip(graph, node.inputs[0], *bounds_of(node))
     return None
 
 

@@ -10,6 +10,7 @@ from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, label,
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Node, Value
 from ferrule.graph.symbolic import same, same_shape
+from ferrule.kinds.attributes import ConvAttrs, PadAttrs, QuantizedAttrs
 from ferrule.ops import Tensor
 from ferrule.ops.quantization import Quantized
 
@@ -78,10 +79,10 @@ def bias_into_quantized(graph: Rewriter, node: Node) -> Tensor | None:
         return None
     y, _, shift = found
     layer = graph.sole_source(y, "quantized")
-    if layer is None or layer.attrs["kind"] not in ("conv", "matmul") or len(layer.inputs) != 6:
+    if layer is None or QuantizedAttrs.of(layer).kind not in ("conv", "matmul") or len(layer.inputs) != 6:
         return None
     bias = _per_channel(shift, y, layer)  # type: ignore[arg-type]
-    if bias is None or np.isfinite(layer.attrs["clip"]).any():
+    if bias is None or np.isfinite(QuantizedAttrs.of(layer).clip).any():
         return None
     graph.name = layer.name
     operand = [ops.tensor(np.array(data, y.dtype)) for data in (bias, [1], [0])]
@@ -101,18 +102,16 @@ def pad_into_conv(graph: Rewriter, node: Node) -> Tensor | None:
     if quantized and quantized.kind != "conv":
         return None
     zero = scalar(quantized.operands[0].zero_point) if quantized else 0
-    view = graph.source(node.inputs[0], "view")  # an NCHW model's input is padded before it is transposed
-    perm = view.attrs.get("perm") if view else None
-    pad = graph.source(view.inputs[0] if view and perm else node.inputs[0], "pad")
-    if pad is None or pad.attrs["mode"] != "constant" or pad.attrs["value"] != zero:
+    padded = graph.before_transpose(node.inputs[0])  # an NCHW model's input is padded before it is transposed
+    if (source := graph.source(padded.stored, "pad")) is None:
         return None
-    x = Tensor(pad.inputs[0], perm)
-    batch, *spatial, channels = (pad.attrs["pads"][axis] for axis in x.order)
-    if not all(same(size, 0) for size in (*batch, *channels)):
+    x, pad = Tensor(source.inputs[0], padded.order), PadAttrs.of(source)
+    batch, *spatial, channels = (pad.pads[axis] for axis in x.order)
+    if pad.mode != "constant" or pad.value != zero or not all(same(size, 0) for size in (*batch, *channels)):
         return None
-    attrs = quantized.attrs if quantized else node.attrs
-    attrs = {**attrs, "pads": tuple((a + c, b + d) for (a, b), (c, d) in zip(attrs["pads"], spatial))}
-    attrs = {**node.attrs, "attrs": attrs} if quantized else attrs
+    conv = ConvAttrs.of(quantized or node)
+    conv = conv.replace(pads=tuple((a + c, b + d) for (a, b), (c, d) in zip(conv.pads, spatial)))
+    attrs = QuantizedAttrs.of(node).replace(attrs=conv) if quantized else conv
     return Tensor(graph.emit(node.kind, [x.value, *node.inputs[1:]], attrs)[0])
 
 

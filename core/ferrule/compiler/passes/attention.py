@@ -10,6 +10,7 @@ from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, label,
 from ferrule.graph.dtypes import FLOAT32
 from ferrule.graph.ir import Node, Value
 from ferrule.graph.symbolic import same
+from ferrule.kinds.attributes import AttentionAttrs, SoftmaxAttrs, ViewAttrs
 from ferrule.kinds.base import with_size
 from ferrule.ops import Tensor
 
@@ -59,7 +60,8 @@ def attention(graph: Rewriter, node: Node) -> Tensor | None:
     rank = len(weights.shape)
     if bias or softmax is None or rank not in (3, 4) or weights.dtype != FLOAT32:
         return None
-    scores = _scores(graph, softmax.inputs[0]) if softmax.attrs == {"axis": rank - 1, "log": False} else None
+    attrs = SoftmaxAttrs.of(softmax)
+    scores = _scores(graph, softmax.inputs[0]) if attrs.axis == rank - 1 and not attrs.log else None
     if scores is None or any(
         len(x.shape) != rank or x.shape[:-2] != weights.shape[:-2] for x in (scores.q, scores.k, v)
     ):
@@ -81,13 +83,13 @@ def attention(graph: Rewriter, node: Node) -> Tensor | None:
 
 def softmax_before_flattening(graph: Rewriter, node: Node) -> Tensor | None:
     """MNN's converter flattens scores to a matrix around their softmax, which would hide attention."""
-    (rows,) = node.inputs
+    (rows,), attrs = node.inputs, SoftmaxAttrs.of(node)
     x = graph.before_reshape(rows)
-    if len(x.shape) <= len(rows.shape) or node.attrs["axis"] != len(rows.shape) - 1:
+    if len(x.shape) <= len(rows.shape) or attrs.axis != len(rows.shape) - 1:
         return None
     if not same(x.shape[-1], rows.shape[-1]):
         return None
-    return ops.softmax(Tensor(x), log=node.attrs["log"]).reshape(rows.shape)
+    return ops.softmax(Tensor(x), log=attrs.log).reshape(rows.shape)
 
 
 def _unscaled_behind_views(graph: Rewriter, value: Value, depth: int = 3) -> tuple[Value, float]:
@@ -105,18 +107,18 @@ def factors_into_scale(graph: Rewriter, node: Node) -> Tensor | None:
     (q, of_q), (k, of_k) = (_unscaled_behind_views(graph, value) for value in node.inputs[:2])
     if (q, k) == node.inputs[:2]:
         return None
-    return ops.node(node.kind, *map(Tensor, (q, k, *node.inputs[2:])), scale=node.attrs["scale"] * of_q * of_k)
+    scale = AttentionAttrs.of(node).scale * of_q * of_k
+    return ops.node(node.kind, *map(Tensor, (q, k, *node.inputs[2:])), scale=scale)
 
 
 def _view(graph: Rewriter, value: Value, op: str) -> Node | None:
     node = graph.source(value, "view")
-    return node if node and node.attrs["op"] == op else None
+    return node if node and ViewAttrs.of(node).op == op else None
 
 
 def _unrepeated(graph: Rewriter, value: Value) -> Tensor | None:
     """The heads that a value holds several times in a row, each once."""
-    transpose = _view(graph, value, "transpose")
-    repeated = Tensor(transpose.inputs[0], transpose.attrs["perm"]) if transpose else Tensor(value)
+    repeated = graph.before_transpose(value)
     stored, head_axis = repeated.stored, repeated.order[_HEADS]
     reshape = _view(graph, stored, "reshape")
     broadcast = _view(graph, reshape.inputs[0] if reshape else stored, "broadcast")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from ferrule.compiler.passes.rewriter import label
 from ferrule.graph.dtypes import FLOAT32, is_half
 from ferrule.graph.ir import Graph, Node, Value, needed_nodes
 from ferrule.ops.builder import Builder
 
 
 def _needs_true_dtypes(node: Node) -> bool:
-    return node.kind == "host" or node.attrs.get("op") == "bitcast"
+    return label(node) in ("host", "bitcast")
 
 
 def widen_halves(graph: Graph) -> Graph:
@@ -33,7 +34,7 @@ def widen_halves(graph: Graph) -> Graph:
 
     for node in graph.nodes:
         builder.name = node.name
-        is_cast = node.attrs.get("op") == "cast"
+        is_cast = label(node) == "cast"
         node.inputs = tuple(map(true if _needs_true_dtypes(node) else widened, node.inputs))
         if not is_cast and not _needs_true_dtypes(node):
             for value in node.outputs:

@@ -6,18 +6,19 @@ from ferrule import ops
 from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, scalar, unless_exact
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Node, Value
+from ferrule.kinds.attributes import ReduceAttrs
 from ferrule.ops import Tensor
 
 
 def _mean(graph: Rewriter, value: Value) -> Node | None:
     node = graph.source(value, "reduce")
-    return node if node and node.attrs["op"] == "mean" else None
+    return node if node and ReduceAttrs.of(node).op == "mean" else None
 
 
 def _centered(graph: Rewriter, value: Value, axes: tuple[int, ...]) -> Value | None:
     """The x of `x - mean(x)`."""
     if (node := graph.source(value, "sub")) and (mean := _mean(graph, node.inputs[1])):
-        return node.inputs[0] if mean.inputs[0] is node.inputs[0] and mean.attrs["axes"] == axes else None
+        return node.inputs[0] if mean.inputs[0] is node.inputs[0] and ReduceAttrs.of(mean).axes == axes else None
     return None
 
 
@@ -27,7 +28,7 @@ def _normalised(graph: Rewriter, deviation: Value, padded_variance: Value) -> Te
     square = mean and graph.source(mean.inputs[0], "mul")
     if mean is None or square is None or square.inputs[0] is not square.inputs[1] or not is_float(deviation.dtype):
         return None
-    axes = mean.attrs["axes"]
+    axes = ReduceAttrs.of(mean).axes
     x = _centered(graph, deviation, axes)
     if x is not None and x is _centered(graph, square.inputs[0], axes):
         return ops.norm(Tensor(x), axes, epsilon=epsilon)

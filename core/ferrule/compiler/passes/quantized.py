@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from ferrule import ops
 from ferrule.compiler.passes.exactness.weights import only_counts
-from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, label, scalar
+from ferrule.compiler.passes.rewriter import Rewriter, Rules, bounds_of, either_way, label, scalar
 from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.graph.ir import Node, Shape, Value
 from ferrule.graph.symbolic import same, same_shape
+from ferrule.kinds.attributes import ConcatAttrs, PadAttrs, QuantizedAttrs, TransposeAttrs, ViewAttrs
 from ferrule.kinds.base import with_size
 from ferrule.ops import Tensor
 from ferrule.ops.quantization import Operand
@@ -54,21 +55,22 @@ def _moved(node: Node, operands: Sequence[Integers]) -> Integers | None:
     """A movement node, done on the integers instead."""
     first, attrs = operands[0], node.attrs
     pieces = (first.tensor, first.scale, first.zero_point)
-    if node.kind == "view" and attrs["op"] == "transpose":
-        return Operand(*(piece.transpose(attrs["perm"]) for piece in pieces))
-    if node.kind == "view" and attrs["op"] == "reshape":
-        scale, zero_point = (_reshaped_parameter(piece, first.tensor.shape, attrs["shape"]) for piece in pieces[1:])
+    view = ViewAttrs.of(node) if node.kind == "view" else None
+    if isinstance(view, TransposeAttrs):
+        return Operand(*(piece.transpose(view.perm) for piece in pieces))
+    if view is not None and view.op == "reshape":
+        scale, zero_point = (_reshaped_parameter(piece, first.tensor.shape, view.shape) for piece in pieces[1:])
         return (
             None
             if scale is None or zero_point is None
-            else Operand(first.tensor.reshape(attrs["shape"]), scale, zero_point)
+            else Operand(first.tensor.reshape(view.shape), scale, zero_point)
         )
     if not _is_per_tensor(first) or not all(_same_grid(other, *pieces[1:]) for other in operands[1:]):
         return None
-    if node.kind == "pad" and attrs["mode"] == "constant":
-        if attrs["value"] != 0 or first.zero_point.data is None:
+    if node.kind == "pad" and (pad := PadAttrs.of(node)).mode == "constant":
+        if pad.value != 0 or first.zero_point.data is None:
             return None
-        attrs = {**attrs, "value": first.zero_point.data.item()}
+        attrs = pad.replace(value=first.zero_point.data.item())
     inputs = [operand.tensor for operand in operands] + [*map(Tensor, node.inputs[len(operands) :])]
     return _with_tensor(first, ops.node(node.kind, *inputs, **attrs))
 
@@ -118,7 +120,8 @@ def _fuse(
 ) -> Tensor:
     inputs = [piece.value for o in operands for piece in (o.tensor, o.scale, o.zero_point)] + [x.value for x in output]
     graph.name = node.name
-    return Tensor(graph.emit("quantized", inputs, {"kind": node.kind, "attrs": node.attrs, "clip": clip})[0])
+    attrs = QuantizedAttrs.parse({"kind": node.kind, "attrs": node.attrs, "clip": clip})
+    return Tensor(graph.emit("quantized", inputs, attrs)[0])
 
 
 def _quantized(graph: Rewriter, x: Value, scale: Tensor, zero_point: Tensor) -> Tensor | None:
@@ -129,10 +132,10 @@ def _quantized(graph: Rewriter, x: Value, scale: Tensor, zero_point: Tensor) -> 
         pieces = [_integers(graph, value) for value in join.inputs]
         if all(pieces):
             graph.name = join.name
-            return ops.concat([_requantized(p, scale, zero_point) for p in pieces if p], join.attrs["axis"])
+            return ops.concat([_requantized(p, scale, zero_point) for p in pieces if p], ConcatAttrs.of(join).axis)
     clip, inner = _UNBOUNDED, graph.before_reshape(x)
     if (bound := graph.sole_source(inner, "clip")) and not _integers(graph, bound.inputs[0]):
-        clip, inner = (bound.attrs["min"], bound.attrs["max"]), graph.before_reshape(bound.inputs[0])
+        clip, inner = bounds_of(bound), graph.before_reshape(bound.inputs[0])
     node = graph.producers.get(inner)
     if node is None or node.kind not in _FUSED_KINDS or not graph.sole_source(inner, label(node)):
         return None

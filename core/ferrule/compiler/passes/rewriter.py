@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.graph.ir import Graph, Node, Value, needed_nodes
+from ferrule.kinds.attributes import ClipAttrs, MapAttrs, TransposeAttrs, ViewAttrs
 from ferrule.ops import Tensor, views
 from ferrule.ops.builder import Builder
 
@@ -24,12 +25,17 @@ def unless_exact(rule: Rule) -> Rule:
 
 
 def label(node: Node) -> str:
-    return node.attrs["op"] if node.kind == "map" else node.kind
+    return MapAttrs.of(node).op if node.kind == "map" else node.kind
 
 
 def scalar(value: Value) -> float | None:
     """The number that a constant of one element holds."""
     return float(value.data.item()) if value.data is not None and value.data.size == 1 else None
+
+
+def bounds_of(clip: Node) -> tuple[float, float]:
+    attrs = ClipAttrs.of(clip)
+    return attrs.min, attrs.max
 
 
 def is_near(number: float | None, expected: float) -> bool:
@@ -64,7 +70,14 @@ class Rewriter(Builder):
 
     def before_reshape(self, value: Value) -> Value:
         view = self.sole_source(value, "view")
-        return view.inputs[0] if view and view.attrs["op"] == "reshape" else value
+        return view.inputs[0] if view and ViewAttrs.of(view).op == "reshape" else value
+
+    def before_transpose(self, value: Value) -> Tensor:
+        """A value as the tensor that holds its elements, and the order of that one's axes."""
+        view = self.source(value, "view")
+        if view and isinstance(attrs := ViewAttrs.of(view), TransposeAttrs):
+            return Tensor(view.inputs[0], attrs.perm)
+        return Tensor(value)
 
     def unscaled(self, value: Value, depth: int = 8) -> tuple[Value, float]:
         """A value as another times a finite number."""
@@ -89,10 +102,11 @@ class Rewriter(Builder):
         changed, node.inputs = inputs != node.inputs, inputs
         if node.kind != "host" and all(value.data is not None for value in inputs):
             return self._replace(node, self.emit(node.kind, inputs, node.attrs))
-        if changed and node.kind == "view" and node.attrs["op"] == "transpose":
-            return self._replace(node, [views.transpose(inputs[0], node.attrs["perm"])])
-        if changed and node.kind == "view" and node.attrs["op"] == "reshape":
-            return self._replace(node, [views.reshape(inputs[0], node.attrs["shape"])])
+        view = ViewAttrs.of(node) if changed and node.kind == "view" else None
+        if isinstance(view, TransposeAttrs):
+            return self._replace(node, [views.transpose(inputs[0], view.perm)])
+        if view is not None and view.op == "reshape":
+            return self._replace(node, [views.reshape(inputs[0], view.shape)])
         self.append(node)
         first_new = len(self.nodes)
         for rule in rules.get(label(node), ()):

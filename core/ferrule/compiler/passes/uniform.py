@@ -9,16 +9,17 @@ from ferrule import ops
 from ferrule.compiler.passes.rewriter import Rewriter, Rules, unless_exact
 from ferrule.graph.ir import Node, Value
 from ferrule.graph.symbolic import same
+from ferrule.kinds.attributes import ConcatAttrs, ConvAttrs, ResizeAttrs, ViewAttrs
 from ferrule.ops import Tensor
 
 
 def _one_pixel(graph: Rewriter, value: Value) -> Value | None:
     """The single pixel that a value repeats, if it does."""
     node = graph.source(value, "resize", "view")
-    if node is None or node.attrs.get("op", "broadcast") != "broadcast":
+    if node is None or (node.kind == "view" and ViewAttrs.of(node).op != "broadcast"):
         return None
-    if node.attrs.get("coordinates") == "tf_crop_and_resize":  # it may fill in another value
-        return None
+    if node.kind == "resize" and ResizeAttrs.of(node).coordinates == "tf_crop_and_resize":
+        return None  # it may fill in another value
     pixel, *_ = node.inputs
     expected = (value.shape[0], *[1] * (len(value.shape) - 2), value.shape[-1])
     return pixel if all(map(same, pixel.shape, expected)) else None
@@ -26,11 +27,11 @@ def _one_pixel(graph: Rewriter, value: Value) -> Value | None:
 
 @unless_exact
 def as_bias(graph: Rewriter, node: Node) -> Tensor | None:
-    (x, w, *bias), attrs = node.inputs, node.attrs
+    (x, w, *bias), attrs = node.inputs, ConvAttrs.of(node)
     concat = graph.sole_source(x, "concat")
-    if concat is None or concat.attrs["axis"] != len(x.shape) - 1 or w.data is None or attrs["groups"] != 1:
+    if concat is None or ConcatAttrs.of(concat).axis != len(x.shape) - 1 or w.data is None or attrs.groups != 1:
         return None
-    if set(w.shape[:-2]) != {1} or not all(same(size, 0) for pair in attrs["pads"] for size in pair):
+    if set(w.shape[:-2]) != {1} or not all(same(size, 0) for pair in attrs.pads for size in pair):
         return None
     pixels = [_one_pixel(graph, part) for part in concat.inputs]
     if all(pixels) or not any(pixels) or any(type(part.shape[-1]) is not int for part in concat.inputs):

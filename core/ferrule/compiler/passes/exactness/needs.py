@@ -8,11 +8,12 @@ from enum import IntEnum
 
 import numpy as np
 
-from ferrule.compiler.passes.exactness.origins import CHEAP, LAYERS, ROUNDINGS, Origins, has_weights
+from ferrule.compiler.passes.exactness.origins import CHEAP, CLEAR_OF_ZERO, LAYERS, ROUNDINGS, Origins, has_weights
 from ferrule.compiler.passes.rewriter import either_way, label, scalar
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Graph, Node, Value
 from ferrule.graph.symbolic import same
+from ferrule.kinds.attributes import NormAttrs, ReduceAttrs
 
 
 class Need(IntEnum):
@@ -21,7 +22,7 @@ class Need(IntEnum):
     NONE = 0
     #: It is rounded, ranked or held to a threshold. This reaches the nearest trained layers.
     STEP = 1
-    #: Zero is special. This also passes through convolutions without a bias, which keep an area of zeros.
+    #: Zero is special. This also passes through layers without a bias, which keep an area of zeros.
     ZERO = 2
     #: It is tested for equality. This also reaches values that lie on a trained offset.
     EQUAL = 3
@@ -82,8 +83,21 @@ def _own_needs(node: Node, origins: Origins) -> Needs:
             yield inputs[1], Need.ZERO
         if origins.magnifies(node):
             yield inputs[0], Need.ZERO
+    elif _normalises_pixels(node, origins):
+        yield inputs[0], Need.STEP
     elif op == "mul":
         yield from ((x, Need.ZERO) for x, factor in either_way(node) if factor in origins.magnified)
+
+
+def _normalises_pixels(node: Node, origins: Origins) -> bool:
+    """A norm over channels divides a pixel of zeros by the root of its epsilon. One over an image has no such poles."""
+    if node.kind == "norm":
+        axes = NormAttrs.of(node).axes
+    elif node.kind == "reduce" and origins.is_variance(node.output):
+        axes = ReduceAttrs.of(node).axes
+    else:
+        return False
+    return len(axes) == 1 and len(node.output.shape) == 4
 
 
 def _need_to_compare(op: str, other: Value) -> Need:
@@ -94,7 +108,7 @@ def _need_to_compare(op: str, other: Value) -> Need:
         return Need.NONE
     if op == "eq":
         return Need.EQUAL
-    return Need.STEP if threshold else Need.ZERO
+    return Need.ZERO if abs(threshold) < CLEAR_OF_ZERO else Need.STEP
 
 
 def _is_polynomial(power: Node) -> bool:
@@ -106,7 +120,7 @@ def _passed_on(node: Node, need: Need, origins: Origins) -> Needs:
     """What a node must ask of its inputs, so that its result meets a need."""
     op = label(node)
     if has_weights(node) and node not in origins.handmade:
-        keeps_zeros = node.kind != "matmul" and node.output not in origins.inexact
+        keeps_zeros = node.output not in origins.inexact
         need = Need.ZERO if keeps_zeros and need >= Need.ZERO else Need.NONE
     elif op in ROUNDINGS or (node.kind not in CHEAP and node.kind not in LAYERS):
         need = Need.NONE

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 from ferrule.compiler.passes.exactness.weights import is_handmade, is_round, is_trained_offset
-from ferrule.compiler.passes.rewriter import either_way, label, scalar
+from ferrule.compiler.passes.rewriter import bounds_of, either_way, label, scalar
 from ferrule.graph.dtypes import BOOL, is_float
 from ferrule.graph.ir import Graph, Node, Value
 from ferrule.graph.symbolic import same
+from ferrule.kinds.attributes import ReduceAttrs
 
 LAYERS = frozenset({"conv", "conv_transpose", "matmul"})
 #: Kinds whose results are some of their inputs' elements, or lie between those.
@@ -18,7 +19,7 @@ CHEAP = _KEEPING | {"map", "reduce", "scan", "sort", "scatter", "softmax"}
 ROUNDINGS = frozenset({"floor", "ceil", "round", "sign"})
 _NEVER_NEGATIVE = frozenset({"abs", "exp", "sqrt", "sigmoid", "hard_sigmoid", "softplus"})
 #: A value that is never below this is too far from zero for a root, a logarithm or a division to magnify its error.
-_CLEAR_OF_ZERO = 0.01
+CLEAR_OF_ZERO = 0.01
 
 
 def has_weights(node: Node) -> bool:
@@ -40,6 +41,8 @@ class Origins:
         self.masked: set[Value] = set()
         #: Quotients whose divisor may be all but zero.
         self.magnified: set[Value] = set()
+        #: The variances of norms with their epsilon, and roots and reciprocals of those.
+        self._spreads: set[Value] = set()
         self._least: dict[Value, float] = {}
         for node in graph.nodes:
             if node.kind != "host" and is_float(node.output.dtype):
@@ -47,7 +50,7 @@ class Origins:
 
     def may_vanish(self, value: Value) -> bool:
         """Whether a computed value may be exactly zero, or an epsilon away from it."""
-        return value.data is None and value not in self.inexact and self._least_of(value) < _CLEAR_OF_ZERO
+        return value.data is None and value not in self.inexact and self._least_of(value) < CLEAR_OF_ZERO
 
     def magnifies(self, node: Node) -> bool:
         """Whether a node divides some of its elements by all but zero. One divisor for all changes no proportions."""
@@ -60,17 +63,25 @@ class Origins:
             return False
         return self.may_vanish(divisor) and not all(same(size, 1) for size in divisor.shape)
 
+    def is_variance(self, value: Value) -> bool:
+        mean = self._producers.get(value)
+        if mean is None or mean.kind != "reduce" or ReduceAttrs.of(mean).op != "mean":
+            return False
+        return _is_square(self._producers.get(mean.inputs[0]))
+
     def _visit(self, node: Node) -> None:
         op, y = label(node), node.output
         weights = node.inputs[1].data if node.kind in LAYERS else None
         if weights is not None and is_handmade(weights):
             self.handmade.add(node)
+        if self._is_masked(node, op):
+            self.masked.add(y)
+        if self._is_spread(node, op):
+            self._spreads.add(y)
         if self._is_inexact(node, op):
             self.inexact.add(y)
         if node.kind not in CHEAP:
             return
-        if self._is_masked(node, op):
-            self.masked.add(y)
         if self.magnifies(node) or not self.magnified.isdisjoint(node.inputs):
             self.magnified.add(y)
         if (least := self._lower_bound(node, op)) >= 0:
@@ -81,12 +92,12 @@ class Origins:
             return self._is_layer_inexact(node)
         if node.kind not in CHEAP:
             return True
-        if op in ROUNDINGS:
+        if node.output in self._spreads or (op in ("mul", "div") and not self._spreads.isdisjoint(node.inputs)):
+            return True
+        if op in ROUNDINGS or (op in ("mul", "where") and node.output in self.masked and not _is_square(node)):
             return False
         if op in ("add", "sub"):
             return self._is_sum_inexact(node, op)
-        if op == "div" and node.inputs[1] in self.inexact:
-            return True
         if op == "gather" and (table := node.inputs[0].data) is not None:
             return is_trained_offset(table)
         # One exact operand is enough for an exact zero in a product, or for exact elements in a concat.
@@ -97,9 +108,9 @@ class Origins:
         x, weights, *biases = node.inputs
         if any(map(self._is_offset, biases)):
             return True
-        if weights.data is None or node in self.handmade:
-            return x in self.inexact or weights in self.inexact
-        return False  # a window of zeros gives zero
+        if node.kind != "matmul" and weights.data is not None and node not in self.handmade:
+            return False  # a ReLU may leave a window of zeros, and that gives zero
+        return x in self.inexact or weights in self.inexact
 
     def _is_offset(self, value: Value) -> bool:
         return value in self.inexact if value.data is None else is_trained_offset(value.data)
@@ -110,8 +121,6 @@ class Origins:
                 continue
             if self._takes_bias_back(x, term.data.flat[0] if op == "sub" else -term.data.flat[0]):
                 return False
-            if op == "add" and (scalar(term) or 0) > 0 and self._is_variance(x):
-                return True  # the epsilon of a norm, which is there to make its divisor safe
         return not self.inexact.isdisjoint(node.inputs) or any(map(self._is_offset, node.inputs))
 
     def _takes_bias_back(self, value: Value, subtracted: float) -> bool:
@@ -124,11 +133,13 @@ class Origins:
         bias = node.inputs[-1].data
         return bias is not None and bias.size > 1 and bias.flat[0] == subtracted
 
-    def _is_variance(self, value: Value) -> bool:
-        mean = self._producers.get(value)
-        if mean is None or mean.kind != "reduce" or mean.attrs["op"] != "mean":
-            return False
-        return _is_square(self._producers.get(mean.inputs[0]))
+    def _is_spread(self, node: Node, op: str) -> bool:
+        """A norm's epsilon is there to make its divisor safe."""
+        if op == "add":
+            return any((scalar(term) or 0) > 0 and self.is_variance(x) for x, term in either_way(node))
+        if op in ("sqrt", "pow", "div", "cast", "view"):
+            return all(value in self._spreads or value.data is not None for value in node.inputs)
+        return False
 
     def _is_masked(self, node: Node, op: str) -> bool:
         if op == "cast" and node.inputs[0].dtype == BOOL:
@@ -156,7 +167,8 @@ class Origins:
         if op in _NEVER_NEGATIVE or _is_square(node):
             return 0
         if op == "clip":
-            return min(max(node.attrs["min"], self._least_of(node.inputs[0])), node.attrs["max"])
+            low, high = bounds_of(node)
+            return min(max(low, self._least_of(node.inputs[0])), high)
         if op == "max":
             return max(map(self._least_of, node.inputs))
         if self._least.keys().isdisjoint(node.inputs):

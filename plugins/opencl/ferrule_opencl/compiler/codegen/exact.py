@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ferrule.plugin import Node
 from ferrule_opencl.compiler.codegen.kernel import Kernel
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32, c_type
@@ -35,7 +33,7 @@ def expression(kernel: Kernel, node: Node, op: str, operands: tuple[str, ...]) -
     dtype = node.output.dtype
     if op == "mul" and node.exact and dtype.kind == "f":
         # Compilers fuse a product with the sum that reads it. This one takes up a zero that they cannot see instead.
-        zero = kernel.scalar(("negative zero", c_type(dtype)), np.array(-0.0, dtype)[()])
+        zero = kernel.scalar(("negative zero", c_type(dtype)), dtype.type(-0.0))
         return f"{operands[0]} * {operands[1]} + {zero}"
     if op in ("div", "sqrt") and _needs_correction(kernel, node):
         kernel.need(_CORRECTED)
