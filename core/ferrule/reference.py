@@ -28,7 +28,8 @@ class ReferenceProgram(Program):
         targets = dict(zip(graph.outputs, outputs))
         for node in graph.nodes:
             started = time.perf_counter()
-            results = evaluate(node, [arrays[value] if value.data is None else value.data for value in node.inputs])
+            operands = [arrays[value] if value.data is None else value.data for value in node.inputs]
+            results = evaluate(node, operands)
             for value, result in zip(node.outputs, results):
                 arrays[value] = result
                 if value in targets:

@@ -117,15 +117,15 @@ class _HasOutputs(Protocol):
     def outputs(self) -> Iterable[Hashable]: ...
 
 
-Step = TypeVar("Step", bound=_HasOutputs)
+NodeT = TypeVar("NodeT", bound=_HasOutputs)
 
 
 def needed_nodes(
-    nodes: Sequence[Step],
+    nodes: Sequence[NodeT],
     outputs: Iterable[Hashable],
-    reads: Callable[[Step], Iterable[Hashable]] = attrgetter("inputs"),
-    effects: Container[Step] = (),
-) -> list[Step]:
+    reads: Callable[[NodeT], Iterable[Hashable]] = attrgetter("inputs"),
+    effects: Container[NodeT] = (),
+) -> list[NodeT]:
     """The nodes that `outputs` or those in `effects` depend on, in order. A format's own nodes serve too."""
     live, kept = set(outputs), []
     for node in reversed(nodes):

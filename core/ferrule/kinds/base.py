@@ -13,7 +13,7 @@ from ferrule.graph.symbolic import same
 from ferrule.graph.typed_attrs import TypedAttrs
 
 Result = tuple[np.dtype, Shape]
-Arrays = Sequence[np.ndarray]
+NodeArrays = Sequence[np.ndarray]
 Values = Sequence[Value]
 
 AttrsT = TypeVar("AttrsT", bound=TypedAttrs)
@@ -50,11 +50,11 @@ class Kind(Generic[AttrsT]):
         """The shapes that it works through besides its outputs'. The limit on tensors bounds these too."""
         return []
 
-    def evaluate(self, inputs: Arrays, attrs: AttrsT) -> Arrays:
+    def evaluate(self, inputs: NodeArrays, attrs: AttrsT) -> NodeArrays:
         raise NotImplementedError
 
     def expansion(self, attrs: Attrs) -> Callable[..., Any] | None:
-        """For a composite, the function that builds it from other kinds, given tensors and attributes."""
+        """For a composite, the function that builds it from other kinds, given a tensor for each input."""
         return None
 
 
@@ -120,9 +120,8 @@ def broadcast(*shapes: Shape) -> Shape:
 
 def check_broadcasts_to(shape: Shape, *values: Value) -> None:
     for value in values:
-        fits = len(value.shape) == len(shape) and all(
-            same(a, 1) or a == b or a == 1 for a, b in zip(value.shape, shape)
-        )
+        axes = zip(value.shape, shape)
+        fits = len(value.shape) == len(shape) and all(same(a, 1) or a == b or a == 1 for a, b in axes)
         check_sizes(fits, "shape {} does not broadcast to {}", value.shape, shape)
 
 

@@ -12,7 +12,7 @@ from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Shape
 from ferrule.graph.symbolic import hint
 from ferrule.kinds.attributes import ConvAttrs, NoAttrs, PoolAttrs, WindowAttrs
-from ferrule.kinds.base import Arrays, Kind, Result, Values, broadcast, check, check_sizes, common_dtype
+from ferrule.kinds.base import Kind, NodeArrays, Result, Values, broadcast, check, check_sizes, common_dtype
 from ferrule.kinds.general import extremes
 
 WindowAttrsT = TypeVar("WindowAttrsT", bound=WindowAttrs)
@@ -32,9 +32,8 @@ def _geometry(x: Shape, window: Shape, attrs: WindowAttrs) -> Iterator[tuple[Any
     check(len(ranks) == 1 and len(window) >= 2, "window {} and its attributes do not fit shape {}", window, x)
     check(all(n >= 1 for n in (*window, *strides, *dilations)), "windows, strides and dilations must be positive")
     for reach in (*strides, *dilations, *(n for pair in pads for n in pair)):
-        check(
-            -_LONGEST_REACH <= reach <= _LONGEST_REACH, "a stride, dilation or pad of {} is past the most, 2**24", reach
-        )
+        is_within = -_LONGEST_REACH <= reach <= _LONGEST_REACH
+        check(is_within, "a stride, dilation or pad of {} is past the most, 2**24", reach)
     return zip(x[1:-1], map(span, window, dilations), strides, map(sum, pads))
 
 
@@ -50,8 +49,11 @@ def _windowed_sizes(x: Shape, window: Shape, attrs: WindowAttrs) -> Shape:
 def _taps(window: Shape, sizes: Shape, attrs: WindowAttrs) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
     """Each tap of a window, and the positions that it touches as the window makes `sizes` steps."""
     for tap in np.ndindex(*window):
-        axes = zip(tap, attrs.dilations, attrs.strides, sizes)
-        yield tap, (slice(None), *(slice(k * d, k * d + span(n, s), s) for k, d, s, n in axes))
+        touched = [slice(None)]
+        for index, dilation, stride, steps in zip(tap, attrs.dilations, attrs.strides, sizes):
+            first = index * dilation
+            touched.append(slice(first, first + span(steps, stride), stride))
+        yield tap, tuple(touched)
 
 
 def _padded(x: np.ndarray, pads: Sequence[tuple[int, int]], value: Any = 0) -> np.ndarray:
@@ -74,7 +76,8 @@ def _check_bias(bias: Values, channels: Any) -> None:
 class _Windowed(Kind[WindowAttrsT]):
     def scratch(self, inputs: Values, attrs: WindowAttrsT) -> list[Shape]:
         batch, *sizes, channels = inputs[0].shape
-        return [(batch, *(size + abs(hint(a)) + abs(hint(b)) for size, (a, b) in zip(sizes, attrs.pads)), channels)]
+        margins = [abs(hint(before)) + abs(hint(after)) for before, after in attrs.pads]
+        return [(batch, *(size + margin for size, margin in zip(sizes, margins)), channels)]
 
 
 class Conv(_Windowed[ConvAttrs]):
@@ -92,7 +95,7 @@ class Conv(_Windowed[ConvAttrs]):
         _check_bias(bias, w.shape[-1])
         return [(common_dtype(inputs), (x.shape[0], *sizes, w.shape[-1]))]
 
-    def evaluate(self, inputs: Arrays, attrs: ConvAttrs) -> Arrays:
+    def evaluate(self, inputs: NodeArrays, attrs: ConvAttrs) -> NodeArrays:
         x, w, *bias = inputs
         sizes = self.sizes(x.shape, w.shape[:-2], attrs)
         padded = _padded(x, attrs.pads)
@@ -111,14 +114,16 @@ class ConvTranspose(Conv):
         check_sizes(all(size > 0 for size in sizes), "pads {} leave nothing of input {}", attrs.pads, x)
         return sizes
 
-    def evaluate(self, inputs: Arrays, attrs: ConvAttrs) -> Arrays:
+    def evaluate(self, inputs: NodeArrays, attrs: ConvAttrs) -> NodeArrays:
         (x, w, *bias), pads = inputs, attrs.pads
         sizes = self.sizes(x.shape, w.shape[:-2], attrs)
-        y = np.zeros((len(x), *(size + sum(pair) for size, pair in zip(sizes, pads)), w.shape[-1]), x.dtype)
+        uncropped = [size + sum(pair) for size, pair in zip(sizes, pads)]
+        y = np.zeros((len(x), *uncropped, w.shape[-1]), x.dtype)
         for tap, touched in _taps(w.shape[:-2], x.shape[1:-1], attrs) if x.size else ():
             y[touched] += _mix_channels(x, w[tap], attrs.groups)
         y = _padded(y, [(max(-before, 0), max(-after, 0)) for before, after in pads])
-        y = y[(slice(None), *(slice(max(before, 0), max(before, 0) + n) for (before, _), n in zip(pads, sizes)))]
+        starts = [max(before, 0) for before, _ in pads]
+        y = y[:, *(slice(start, start + size) for start, size in zip(starts, sizes))]
         return [y + bias[0] if bias else y]
 
 
@@ -134,7 +139,7 @@ class MatMul(Kind[NoAttrs]):
         batch = a.shape[:-2] if len(b.shape) == 2 else broadcast(a.shape[:-2], b.shape[:-2])
         return [(common_dtype(inputs), (*batch, a.shape[-2], b.shape[-1]))]
 
-    def evaluate(self, inputs: Arrays, attrs: NoAttrs) -> Arrays:
+    def evaluate(self, inputs: NodeArrays, attrs: NoAttrs) -> NodeArrays:
         a, b, *bias = inputs
         y = (a @ b).astype(a.dtype, copy=False)
         return [y + bias[0] if bias else y]
@@ -146,10 +151,11 @@ class Pool(_Windowed[PoolAttrs]):
 
     def results(self, inputs: Values, attrs: PoolAttrs) -> list[Result]:
         (x,) = inputs
+        check(len(attrs.counted) == len(attrs.pads), "counted pads {} do not fit pads {}", attrs.counted, attrs.pads)
         check(attrs.op == "max" or is_float(x.dtype), "an average is not defined on {}", x.dtype)
         return [(x.dtype, (x.shape[0], *_windowed_sizes(x.shape, attrs.window, attrs), x.shape[-1]))]
 
-    def evaluate(self, inputs: Arrays, attrs: PoolAttrs) -> Arrays:
+    def evaluate(self, inputs: NodeArrays, attrs: PoolAttrs) -> NodeArrays:
         (x,), pads = inputs, attrs.pads
         sizes = _windowed_sizes(x.shape, attrs.window, attrs)
 
@@ -164,4 +170,5 @@ class Pool(_Windowed[PoolAttrs]):
             return [slide(np.maximum, _padded(x, pads, lowest), lowest)]
         counted = _padded(np.ones((1, *x.shape[1:-1], 1)), attrs.counted, 1)
         counts = slide(np.add, _padded(counted, np.subtract(pads, attrs.counted)), 0)
-        return [(slide(np.add, _padded(x.astype(np.float64), pads), 0) / counts).astype(x.dtype)]
+        sums = slide(np.add, _padded(x.astype(np.float64), pads), 0)
+        return [(sums / counts).astype(x.dtype)]

@@ -19,8 +19,8 @@ from ferrule.kinds.attributes import (
     ViewAttrs,
 )
 from ferrule.kinds.base import (
-    Arrays,
     Kind,
+    NodeArrays,
     Result,
     Values,
     check,
@@ -43,13 +43,16 @@ class View(Kind[ViewAttrs]):
             check_sizes(math.prod(shape) == x.size, "cannot reshape {} to {}", x.shape, shape)
         elif op == "broadcast":
             check_broadcasts_to(shape, x)
+        elif isinstance(attrs, TransposeAttrs):
+            fits = len(shape) == len(x.shape) and shape == tuple(x.shape[axis] for axis in attrs.perm)
+            check_sizes(fits, "shape {} in the order {} is not {}", x.shape, attrs.perm, shape)
         elif isinstance(attrs, SliceAttrs):
             for size, start, step, count in zip(x.shape, attrs.starts, attrs.steps, shape, strict=True):
                 inside = count == 0 or (0 <= start < size and 0 <= start + (count - 1) * step < size)
                 check_sizes(inside, "a slice of shape {} reaches outside {}", shape, x.shape)
         return [(x.dtype, shape)]
 
-    def evaluate(self, inputs: Arrays, attrs: ViewAttrs) -> Arrays:
+    def evaluate(self, inputs: NodeArrays, attrs: ViewAttrs) -> NodeArrays:
         (x,), op, shape = inputs, attrs.op, attrs.shape
         if op == "reshape":
             return [x.reshape(shape)]
@@ -74,7 +77,7 @@ class Concat(Kind[ConcatAttrs]):
             check_sizes(fits, "cannot join shapes {} and {} on axis {}", first.shape, x.shape, axis)
         return [(common_dtype(inputs), with_size(first.shape, axis, sum(x.shape[axis] for x in inputs)))]
 
-    def evaluate(self, inputs: Arrays, attrs: ConcatAttrs) -> Arrays:
+    def evaluate(self, inputs: NodeArrays, attrs: ConcatAttrs) -> NodeArrays:
         return [np.concatenate(inputs, attrs.axis)]
 
 
@@ -92,7 +95,7 @@ class Pad(Kind[PadAttrs]):
         check_sizes(has_source, "an empty axis of shape {} has nothing to repeat", x.shape)
         return [(x.dtype, tuple(size + before + after for size, (before, after) in zip(x.shape, pads)))]
 
-    def evaluate(self, inputs: Arrays, attrs: PadAttrs) -> Arrays:
+    def evaluate(self, inputs: NodeArrays, attrs: PadAttrs) -> NodeArrays:
         (x,), pads = inputs, attrs.pads
         if attrs.mode != "constant":
             return [np.pad(x, pads, attrs.mode)]
@@ -121,7 +124,7 @@ class Gather(Kind[GatherAttrs]):
         _check_index_dtype(indices)
         return [(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))]
 
-    def evaluate(self, inputs: Arrays, attrs: GatherAttrs) -> Arrays:
+    def evaluate(self, inputs: NodeArrays, attrs: GatherAttrs) -> NodeArrays:
         (x, indices), axis = inputs, attrs.axis
         _check_indices(indices, x.shape[axis])
         taken = x.take(indices.ravel().astype(np.intp), axis)
@@ -143,7 +146,7 @@ class Scatter(Kind[ScatterAttrs]):
         check_sizes(fits, "updates {} do not fit indices {} and data {}", updates.shape, indices.shape, x.shape)
         return [(common_dtype([x, updates]), x.shape)]
 
-    def evaluate(self, inputs: Arrays, attrs: ScatterAttrs) -> Arrays:
+    def evaluate(self, inputs: NodeArrays, attrs: ScatterAttrs) -> NodeArrays:
         x, indices, updates = inputs
         _check_indices(indices, len(x))
         result = x.copy()

@@ -9,7 +9,7 @@ import numpy as np
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Node, Shape
 from ferrule.kinds.attributes import ResizeAttrs
-from ferrule.kinds.base import Arrays, Kind, Result, Values, check, check_sizes
+from ferrule.kinds.base import Kind, NodeArrays, Result, Values, check, check_sizes
 
 AxisTaps = tuple[int, np.ndarray, np.ndarray]
 
@@ -96,7 +96,7 @@ class Resize(Kind[ResizeAttrs]):
         check_sizes(0 in shape or 0 not in x.shape, "cannot resize the empty shape {} to {}", x.shape, shape)
         return [(x.dtype, shape)]
 
-    def evaluate(self, inputs: Arrays, attrs: ResizeAttrs) -> Arrays:
+    def evaluate(self, inputs: NodeArrays, attrs: ResizeAttrs) -> NodeArrays:
         (x,) = inputs
         for axis, indices, weights in _all_taps(x.shape, attrs):
             if attrs.mode == "nearest":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from ferrule.graph.dtypes import BOOL, is_float, is_integer, is_native
 from ferrule.graph.ir import Attrs
 from ferrule.kinds.attributes import CastAttrs, MapAttrs
-from ferrule.kinds.base import Arrays, Kind, Result, Values, broadcast, check, common_dtype
+from ferrule.kinds.base import Kind, NodeArrays, Result, Values, broadcast, check, common_dtype
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -22,7 +23,8 @@ def _power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if not is_integer(a.dtype):
         return np.power(a, b)
     # A negative power truncates to 0, except of 1 and -1, where only its parity counts.
-    return np.where(b < 0, np.where(np.abs(a) == 1, np.power(a, b & 1), 0), np.power(a, np.maximum(b, 0)))
+    reciprocal = np.where(np.abs(a) == 1, np.power(a, b & 1), 0)
+    return np.where(b < 0, reciprocal, np.power(a, np.maximum(b, 0)))
 
 
 def _shift(bits: np.ndarray) -> np.ndarray:
@@ -91,7 +93,11 @@ ACTIVATIONS: dict[str, Callable[..., Any]] = {}
 
 
 def _letter(dtype: np.dtype) -> str:
-    return "f" if is_float(dtype) else "i" if is_integer(dtype) else "b" if dtype == BOOL else "?"
+    if is_float(dtype):
+        return "f"
+    if is_integer(dtype):
+        return "i"
+    return "b" if dtype == BOOL else "?"
 
 
 class Map(Kind[MapAttrs]):
@@ -113,7 +119,7 @@ class Map(Kind[MapAttrs]):
         shape = broadcast(*(value.shape for value in inputs))
         return [(BOOL if op.gives_bool else dtype, shape)]
 
-    def evaluate(self, inputs: Arrays, attrs: MapAttrs) -> Arrays:
+    def evaluate(self, inputs: NodeArrays, attrs: MapAttrs) -> NodeArrays:
         op = SCALAR_OPS[attrs.op]
         assert op.function is not None
         if isinstance(attrs, CastAttrs):
@@ -121,4 +127,8 @@ class Map(Kind[MapAttrs]):
         return [np.asarray(op.function(*inputs), BOOL if op.gives_bool else inputs[-1].dtype)]
 
     def expansion(self, attrs: Attrs) -> Callable[..., Any] | None:
-        return ACTIVATIONS.get(MapAttrs.parse(attrs).op)
+        meaning = ACTIVATIONS.get(MapAttrs.parse(attrs).op)
+        if meaning is None:
+            return None
+        parameters = {name: number for name, number in attrs.items() if name != "op"}
+        return functools.partial(meaning, **parameters)

@@ -71,7 +71,7 @@ from ferrule.ops.movement import (
     tile,
 )
 from ferrule.ops.quantization import centered, dequantize, dynamic_quantize, quantize
-from ferrule.ops.tensor import Tensor, elementwise, node, tensor
+from ferrule.ops.tensor import Tensor, elementwise, node, tensor, typed_node
 
 
 def named(name: str, operator: str) -> AbstractContextManager[None]:

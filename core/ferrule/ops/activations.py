@@ -6,9 +6,10 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from ferrule.graph.dtypes import bounds, is_float
+from ferrule.kinds.attributes import MapOp
 from ferrule.kinds.scalar import ACTIVATIONS, SCALAR_OPS, ScalarOp
 from ferrule.ops.arithmetic import erf, exp, log, maximum, minimum, tanh, where
 from ferrule.ops.tensor import Tensor, elementwise
@@ -19,7 +20,7 @@ GELU_TANH_CUBIC = 0.044715
 
 def _activation(meaning: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Positional parameters are tensors, and keyword-only ones become attributes."""
-    name = meaning.__name__.removeprefix("_")
+    name = cast(MapOp, meaning.__name__.removeprefix("_"))
     ACTIVATIONS[name] = meaning
     SCALAR_OPS[name] = ScalarOp(len(inspect.getfullargspec(meaning).args), "f")
 
@@ -35,17 +36,22 @@ def _clip(x: Tensor, *, min: float, max: float) -> Tensor:
     return minimum(maximum(x, min), max)
 
 
+def _known_bound(bound: Any) -> Any:
+    """A constant bound as a number, and one of NaN as None."""
+    if isinstance(bound, Tensor) and bound.data is not None and bound.size == 1:
+        bound = bound.data.item()
+    return None if isinstance(bound, float) and math.isnan(bound) else bound
+
+
 def clip(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
     """Bounds are numbers or tensors. One that is None or NaN does not bind."""
-    low, high = (
-        b.data.item() if isinstance(b, Tensor) and b.data is not None and b.size == 1 else b for b in (low, high)
-    )
-    low, high = (None if isinstance(bound, float) and math.isnan(bound) else bound for bound in (low, high))
+    low, high = _known_bound(low), _known_bound(high)
     if low is None and high is None:
         return x
     if is_float(x.dtype) and not isinstance(low, Tensor) and not isinstance(high, Tensor):
+        low = -math.inf if low is None else low
         high = math.inf if high is None else high
-        return _clip(x, min=min(-math.inf if low is None else low, high), max=high)
+        return _clip(x, min=min(low, high), max=high)
     for bound, limit in ((low, maximum), (high, minimum)):
         if isinstance(bound, Tensor) and is_float(x.dtype):
             x = where(elementwise("isnan", bound), x, limit(x, bound))

@@ -9,19 +9,36 @@ import numpy as np
 
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.symbolic import same
-from ferrule.kinds.attributes import ReduceOp
+from ferrule.kinds.attributes import (
+    ArgreduceAttrs,
+    ArgreduceOp,
+    MapOp,
+    ReduceAttrs,
+    ReduceOp,
+    ScanAttrs,
+    ScanOp,
+    SortAttrs,
+)
 from ferrule.kinds.base import check_op
 from ferrule.ops.builder import current
 from ferrule.ops.tensor import Tensor, dim, elementwise
 
 
-def scalar_function(op: str) -> Callable[..., Tensor]:
+def scalar_function(op: MapOp) -> Callable[..., Tensor]:
     """The function of tensors that builds a `map` of that name."""
     return lambda *operands: elementwise(op, *operands)
 
 
-exp, log, sqrt, tanh, erf, floor = map(scalar_function, ("exp", "log", "sqrt", "tanh", "erf", "floor"))
-maximum, minimum, equal, where = map(scalar_function, ("max", "min", "eq", "where"))
+exp = scalar_function("exp")
+log = scalar_function("log")
+sqrt = scalar_function("sqrt")
+tanh = scalar_function("tanh")
+erf = scalar_function("erf")
+floor = scalar_function("floor")
+maximum = scalar_function("max")
+minimum = scalar_function("min")
+equal = scalar_function("eq")
+where = scalar_function("where")
 
 
 def power(x: Tensor, exponent: Any) -> Tensor:
@@ -47,28 +64,30 @@ def floor_divide(a: Tensor, b: Tensor) -> Tensor:
     return a / b - _is_rounded_up(elementwise("rem", a, b), b).astype(a.dtype)
 
 
-def reduce(op: str, x: Tensor, axes: Sequence[int] | None = None, keepdims: bool = True) -> Tensor:
-    """`op` is sum, mean, prod, max or min. `axes` of None means all of them."""
+def reduce(op: ReduceOp, x: Tensor, axes: Sequence[int] | None = None, keepdims: bool = True) -> Tensor:
+    """`axes` of None means all of them."""
     check_op(op, ReduceOp, "reduce")
     chosen = sorted(range(x.ndim) if axes is None else {*map(x.axis, axes)})
     if op == "mean" and not is_float(x.dtype):
         return reduce("mean", x.astype(np.float64), chosen, keepdims).astype(x.dtype)
     if not all(same(x.shape[axis], 1) for axis in chosen):
-        x = x.apply("reduce", op=op, axes=tuple(sorted(x.order[axis] for axis in chosen)))
+        stored_axes = tuple(sorted(x.order[axis] for axis in chosen))
+        x = x.apply("reduce", ReduceAttrs(op=op, axes=stored_axes))
     return x if keepdims else x.squeeze(chosen)
 
 
-def argreduce(op: str, x: Tensor, axis: int, keepdims: bool = True, last: bool = False) -> Tensor:
-    found = x.apply("argreduce", op=op, axis=x.order[x.axis(axis)], last=bool(last))
+def argreduce(op: ArgreduceOp, x: Tensor, axis: int, keepdims: bool = True, last: bool = False) -> Tensor:
+    found = x.apply("argreduce", ArgreduceAttrs(op=op, axis=x.stored_axis(axis), last=bool(last)))
     return found if keepdims else found.squeeze([axis])
 
 
-def scan(op: str, x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    return x.apply("scan", op=op, axis=x.order[x.axis(axis)], exclusive=bool(exclusive), reverse=bool(reverse))
+def scan(op: ScanOp, x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    attrs = ScanAttrs(op=op, axis=x.stored_axis(axis), exclusive=bool(exclusive), reverse=bool(reverse))
+    return x.apply("scan", attrs)
 
 
 def top_k(x: Tensor, k: Any, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The values and their int64 indices, in order."""
-    attrs = {"axis": x.order[x.axis(axis)], "descending": bool(largest), "k": dim(k)}
+    attrs = SortAttrs(axis=x.stored_axis(axis), descending=bool(largest), k=dim(k))
     values, indices = current().emit("sort", [x.stored], attrs)
     return Tensor(values, x.order), Tensor(indices, x.order)

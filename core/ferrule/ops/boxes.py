@@ -44,7 +44,7 @@ def suppress(boxes: np.ndarray, scores: np.ndarray, eligible: np.ndarray, most: 
     return np.array(chosen, np.int64)
 
 
-def padded(array: np.ndarray, length: int, dtype: np.dtype) -> np.ndarray:
+def zero_filled(array: np.ndarray, length: int, dtype: np.dtype) -> np.ndarray:
     """Filled up with rows of zeros, for operators whose results have a fixed size."""
     rows = np.zeros((length, *array.shape[1:]), dtype)
     rows[: len(array)] = array

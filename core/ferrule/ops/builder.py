@@ -171,7 +171,8 @@ class Builder:
     def _fold(self, kind: str, inputs: Sequence[Value], attrs: TypedAttrs, dtype: np.dtype) -> tuple[Value, ...] | None:
         arrays = [value.data for value in inputs if value.data is not None]
         if len(arrays) == len(inputs):
-            if (kind == "dequantize" and not self.folds_dequantize) or attrs.get("varies"):
+            varies = isinstance(attrs, HostAttrs) and attrs.varies
+            if varies or (kind == "dequantize" and not self.folds_dequantize):
                 return None
             try:
                 return tuple(map(self.constant, evaluate_kind(kind, arrays, attrs)))
@@ -188,7 +189,9 @@ class Builder:
             else:
                 return None
         contents = fold_symbols(kind, known, attrs, dtype)
-        return None if contents is None or contents.size > MAX_SHAPE_TENSOR else (self.symbols(contents, dtype),)
+        if contents is None or contents.size > MAX_SHAPE_TENSOR:
+            return None
+        return (self.symbols(contents, dtype),)
 
 
 def check_tensor_bytes(dtype: np.dtype, shape: tuple[int, ...], limit: float) -> None:
@@ -203,11 +206,9 @@ def expand(kind: str, inputs: Sequence[Value], attrs: Attrs) -> list[Value]:
     """Add the parts of a composite to the current builder."""
     from ferrule.ops.tensor import Tensor
 
-    attrs = typed_attrs(kind, attrs)
     expansion = KINDS[kind].expansion(attrs)
     assert expansion is not None
-    parameters = {key: item for key, item in attrs.items() if (kind, key) != ("map", "op")}
-    built = expansion(*map(Tensor, inputs), **parameters)
+    built = expansion(*map(Tensor, inputs))
     return [tensor.value for tensor in (built if isinstance(built, tuple) else [built])]
 
 
@@ -218,7 +219,8 @@ def evaluate_kind(kind: str, arrays: Sequence[np.ndarray], attrs: Attrs) -> list
         with np.errstate(all="ignore"):
             return [np.asarray(result) for result in KINDS[kind].evaluate(arrays, attrs)]
     with Builder() as builder:
-        return [builder.observe(value, True) for value in expand(kind, [*map(builder.constant, arrays)], attrs)]
+        outputs = expand(kind, [*map(builder.constant, arrays)], attrs)
+        return [builder.observe(value, exactly=True) for value in outputs]
 
 
 def evaluate(node: Node, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

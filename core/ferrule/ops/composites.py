@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferrule.graph.dtypes import BOOL, is_float
 from ferrule.graph.ir import Attrs
-from ferrule.kinds.attributes import AttentionAttrs, NormAttrs, RnnAttrs, SoftmaxAttrs
+from ferrule.kinds.attributes import AttentionAttrs, Cell, NormAttrs, RnnAttrs, SoftmaxAttrs
 from ferrule.kinds.base import (
     AttrsT,
     Kind,
@@ -25,14 +26,15 @@ from ferrule.ops.arithmetic import exp, reduce, sqrt, tanh
 from ferrule.ops.builder import current
 from ferrule.ops.layers import matmul
 from ferrule.ops.movement import concat, split, stack, tile
-from ferrule.ops.tensor import Tensor, node, tensor
+from ferrule.ops.tensor import Tensor, tensor, typed_node
 
 
 class Composite(Kind[AttrsT]):
-    expand: Callable[..., Any]
+    #: Takes the attributes and a tensor for each input, and gives the output, or a tuple of several.
+    expand: Callable[..., Tensor | tuple[Tensor, ...]]
 
     def expansion(self, attrs: Attrs) -> Callable[..., Any]:
-        return self.expand
+        return functools.partial(self.expand, self.attrs_type.parse(attrs))
 
     def float_dtype(self, inputs: Values) -> Any:
         dtype = common_dtype(inputs)
@@ -48,15 +50,15 @@ class Softmax(Composite[SoftmaxAttrs]):
         check_axis(attrs.axis, inputs[0])
         return [(self.float_dtype(inputs), inputs[0].shape)]
 
-    def expand(self, x: Tensor, *, axis: int, log: bool) -> Tensor:
-        shifted = x - reduce("max", x, [axis])
+    def expand(self, attrs: SoftmaxAttrs, x: Tensor) -> Tensor:
+        shifted = x - reduce("max", x, [attrs.axis])
         powers = exp(shifted)
-        total = reduce("sum", powers, [axis])
-        return shifted - arithmetic.log(total) if log else powers / total
+        total = reduce("sum", powers, [attrs.axis])
+        return shifted - arithmetic.log(total) if attrs.log else powers / total
 
 
 def softmax(x: Tensor, axis: int = -1, log: bool = False) -> Tensor:
-    return x.apply("softmax", axis=x.order[x.axis(axis)], log=bool(log))
+    return x.apply("softmax", SoftmaxAttrs(axis=x.stored_axis(axis), log=bool(log)))
 
 
 class Norm(Composite[NormAttrs]):
@@ -66,13 +68,16 @@ class Norm(Composite[NormAttrs]):
     def results(self, inputs: Values, attrs: NormAttrs) -> list[Result]:
         x, scale, bias = inputs
         check(attrs.axes, "there are no axes to normalise over")
+        for axis in attrs.axes:
+            check_axis(axis, x)
         check_broadcasts_to(x.shape, scale, bias)
         return [(self.float_dtype(inputs), x.shape)]
 
-    def expand(self, x: Tensor, scale: Tensor, bias: Tensor, *, axes: Any, epsilon: float, center: bool) -> Tensor:
-        if center:
-            x = x - reduce("mean", x, axes)
-        return x / sqrt(reduce("mean", x * x, axes) + epsilon) * scale + bias
+    def expand(self, attrs: NormAttrs, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+        if attrs.center:
+            x = x - reduce("mean", x, attrs.axes)
+        variance = reduce("mean", x * x, attrs.axes)
+        return x / sqrt(variance + attrs.epsilon) * scale + bias
 
 
 def norm(
@@ -85,13 +90,12 @@ def norm(
     center: bool = True,
 ) -> Tensor:
     """Layer, instance or group normalisation, or RMS without `center`. Scale and bias broadcast to x."""
-    affine = [tensor(1, x.dtype) if scale is None else scale, tensor(0, x.dtype) if bias is None else bias]
-    attrs = {
-        "axes": tuple(sorted({x.order[x.axis(a)] for a in axes})),
-        "epsilon": float(epsilon),
-        "center": bool(center),
-    }
-    return Tensor(current().emit("norm", [x.stored, *(t.stored_like(x.order) for t in affine)], attrs)[0], x.order)
+    scale = tensor(1, x.dtype) if scale is None else scale
+    bias = tensor(0, x.dtype) if bias is None else bias
+    stored_axes = tuple(sorted({*map(x.stored_axis, axes)}))
+    attrs = NormAttrs(axes=stored_axes, epsilon=float(epsilon), center=bool(center))
+    (y,) = current().emit("norm", [x.stored, scale.stored_like(x.order), bias.stored_like(x.order)], attrs)
+    return Tensor(y, x.order)
 
 
 def _for_each_head(x: Tensor, heads: int) -> Tensor:
@@ -101,7 +105,9 @@ def _for_each_head(x: Tensor, heads: int) -> Tensor:
 
 def attention_scores(q: Tensor, k: Tensor, scale: float) -> Tensor:
     """The first half of attention: [B, H, S, T] from q [B, S, H, D] and k [B, T, G, D]."""
-    return matmul(q.transpose([0, 2, 1, 3]), _for_each_head(k, q.shape[2]).transpose([0, 2, 3, 1])) * scale
+    queries = q.transpose([0, 2, 1, 3])
+    keys = _for_each_head(k, q.shape[2]).transpose([0, 2, 3, 1])
+    return matmul(queries, keys) * scale
 
 
 def weighted_values(weights: Tensor, v: Tensor) -> Tensor:
@@ -125,9 +131,15 @@ class Attention(Composite[AttentionAttrs]):
         return [(self.float_dtype(inputs), (batch, queries, heads, v.shape[3]))]
 
     def expand(
-        self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, seen: Tensor | None = None, *, scale: float
+        self,
+        attrs: AttentionAttrs,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Tensor | None = None,
+        seen: Tensor | None = None,
     ) -> Tensor:
-        scores = attention_scores(q, k, scale)
+        scores = attention_scores(q, k, attrs.scale)
         scores = scores if seen is None else arithmetic.where(seen, scores, 0)
         return weighted_values(softmax(scores if mask is None else scores + mask), v)
 
@@ -148,12 +160,13 @@ def attention(
 
     Where `seen` is false, the mask takes the score's place instead, even that of a NaN.
     """
+    attrs = AttentionAttrs(scale=float(scale))
     if mask is None:
-        return node("attention", q, k, v, scale=float(scale))
+        return typed_node("attention", [q, k, v], attrs)
     mask = mask.reshape((1,) * (4 - mask.ndim) + mask.shape)
     if seen is None:
-        return node("attention", q, k, v, mask, scale=float(scale))
-    return node("masked_attention", q, k, v, mask, seen.broadcast_to(mask.shape), scale=float(scale))
+        return typed_node("attention", [q, k, v, mask], attrs)
+    return typed_node("masked_attention", [q, k, v, mask, seen.broadcast_to(mask.shape)], attrs)
 
 
 _GATES = {"lstm": 4, "gru": 3, "tanh": 1}
@@ -165,28 +178,20 @@ class Rnn(Composite[RnnAttrs]):
 
     def results(self, inputs: Values, attrs: RnnAttrs) -> list[Result]:
         (gates, r, h, *extra), cell = inputs, attrs.cell
-        check_sizes(
-            len(gates.shape) == 3 and len(h.shape) == 2, "gates {} or state {} has the wrong rank", gates.shape, h.shape
-        )
+        has_ranks = len(gates.shape) == 3 and len(h.shape) == 2
+        check_sizes(has_ranks, "gates {} or state {} has the wrong rank", gates.shape, h.shape)
         (steps, batch, width), hidden = gates.shape, h.shape[1]
-        expected = [(hidden, width), (batch, hidden), *{"lstm": [h.shape], "gru": [(hidden,)], "tanh": []}[cell]]
+        extra_shapes = {"lstm": [h.shape], "gru": [(hidden,)], "tanh": []}[cell]
+        expected = [(hidden, width), (batch, hidden), *extra_shapes]
         given = [value.shape for value in (r, h, *extra)]
         check_sizes(width == _GATES[cell] * hidden and given == expected, "{} do not fit gates {}", given, gates.shape)
         check_sizes(steps != 0, "the sequence is empty")
         dtype = self.float_dtype(inputs)
-        return [(dtype, (steps, batch, hidden)), *([(dtype, h.shape)] if cell == "lstm" else [])]
+        every = (dtype, (steps, batch, hidden))
+        return [every, (dtype, h.shape)] if cell == "lstm" else [every]
 
-    def expand(
-        self,
-        gates: Tensor,
-        r: Tensor,
-        h: Tensor,
-        extra: Any = None,
-        *,
-        cell: str,
-        reverse: bool,
-        linear_before_reset: bool,
-    ) -> Any:
+    def expand(self, attrs: RnnAttrs, gates: Tensor, r: Tensor, h: Tensor, extra: Any = None) -> Any:
+        cell, reverse = attrs.cell, attrs.reverse
         states = []
         for step in range(gates.shape[0])[:: -1 if reverse else 1]:
             if cell == "lstm":
@@ -194,7 +199,7 @@ class Rnn(Composite[RnnAttrs]):
                 extra = sigmoid(f) * extra + sigmoid(i) * tanh(g)
                 h = sigmoid(o) * tanh(extra)
             elif cell == "gru":
-                h = _gru_step(gates[step], r, h, extra, linear_before_reset)
+                h = _gru_step(gates[step], r, h, extra, attrs.linear_before_reset)
             else:
                 h = tanh(gates[step] + matmul(h, r))
             states.append(h)
@@ -205,7 +210,10 @@ class Rnn(Composite[RnnAttrs]):
 def _gru_step(gates: Tensor, r: Tensor, h: Tensor, bias: Tensor, linear_before_reset: bool) -> Tensor:
     at = 2 * h.shape[1]
     update, reset = split(sigmoid(gates[:, :at] + matmul(h, r[:, :at])), 2, 1)
-    recurrent = reset * matmul(h, r[:, at:], bias) if linear_before_reset else matmul(reset * h, r[:, at:], bias)
+    if linear_before_reset:
+        recurrent = reset * matmul(h, r[:, at:], bias)
+    else:
+        recurrent = matmul(reset * h, r[:, at:], bias)
     return (1 - update) * tanh(gates[:, at:] + recurrent) + update * h
 
 
@@ -216,7 +224,7 @@ def reorder_lstm_gates(x: Tensor, axis: int) -> Tensor:
 
 
 def rnn(
-    cell: str,
+    cell: Cell,
     gates: Tensor,
     r: Tensor,
     h: Tensor,
@@ -226,5 +234,6 @@ def rnn(
     linear_before_reset: bool = False,
 ) -> list[Tensor]:
     """One direction of a recurrent layer, as docs/graph.md has it: every h, and for an LSTM the last c."""
-    attrs = {"cell": cell, "reverse": bool(reverse), "linear_before_reset": bool(linear_before_reset)}
-    return [*map(Tensor, current().emit("rnn", [x.value for x in (gates, r, h, extra) if x is not None], attrs))]
+    attrs = RnnAttrs(cell=cell, reverse=bool(reverse), linear_before_reset=bool(linear_before_reset))
+    inputs = [x.value for x in (gates, r, h, extra) if x is not None]
+    return [*map(Tensor, current().emit("rnn", inputs, attrs))]

@@ -10,7 +10,7 @@ import numpy as np
 from ferrule.graph.dtypes import FLOAT32
 from ferrule.kinds.base import check, check_sizes
 from ferrule.ops.arithmetic import exp
-from ferrule.ops.boxes import padded, suppress
+from ferrule.ops.boxes import suppress, zero_filled
 from ferrule.ops.host import host
 from ferrule.ops.movement import concat
 from ferrule.ops.tensor import Tensor, tensor
@@ -44,7 +44,7 @@ class Detector:
             scores = scores[0, :, -self.classes :]  # without the background
             found = self._by_class(boxes, scores) if self.by_class else self._by_box(boxes, scores)
             count = len(found[0]) // (1 if self.by_class else self.classes_per_box)
-            return [*(padded(array, length, FLOAT32)[None] for array in found), np.array([count], FLOAT32)]
+            return [*(zero_filled(array, length, FLOAT32)[None] for array in found), np.array([count], FLOAT32)]
 
         results = [(FLOAT32, shape) for shape in ((1, length, 4), (1, length), (1, length), (1,))]
         return host(choose, [self._corners(codes[0], anchors), scores], results)

@@ -11,8 +11,8 @@ from ferrule.ops.layers import matmul
 from ferrule.ops.tensor import Tensor
 
 # A letter names an axis. The axes of an ellipsis are numbered from its end: -1, -2 and so on.
-Labels = list[str | int]
-Term = tuple[Tensor, Labels]
+AxisLabels = list[str | int]
+Term = tuple[Tensor, AxisLabels]
 
 
 def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
@@ -22,16 +22,19 @@ def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
     terms = [_diagonal(x, _labels(text, x.ndim)) for x, text in zip(operands, texts)]
     unnamed = len({label for _, labels in terms for label in labels if isinstance(label, int)})
     if not arrow:
-        right = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
-    wanted = _labels(right, len(right.replace("...", "")) + (unnamed if "..." in right else 0))
+        singles = [letter for letter in left if letter.isalpha() and left.count(letter) == 1]
+        right = "..." + "".join(sorted(singles))
+    named = len(right.replace("...", ""))
+    wanted = _labels(right, named + unnamed if "..." in right else named)
     result, *rest = terms
     while rest:
         term, *rest = rest
-        result = _contract(result, term, {*wanted, *(label for _, labels in rest for label in labels)})
+        needed_later = {label for _, labels in rest for label in labels}
+        result = _contract(result, term, {*wanted, *needed_later})
     return _arranged(_summed(result, wanted), wanted)
 
 
-def _labels(text: str, rank: int) -> Labels:
+def _labels(text: str, rank: int) -> AxisLabels:
     before, ellipsis, after = text.partition("...")
     unnamed = rank - len(before + after)
     fits = all(map(str.isalpha, before + after)) and (unnamed >= 0 if ellipsis else unnamed == 0)
@@ -39,12 +42,12 @@ def _labels(text: str, rank: int) -> Labels:
     return [*before, *range(-unnamed, 0), *after]
 
 
-def _arranged(term: Term, order: Labels) -> Tensor:
+def _arranged(term: Term, order: AxisLabels) -> Tensor:
     x, labels = term
     return x.transpose([*map(labels.index, order)])
 
 
-def _diagonal(x: Tensor, labels: Labels) -> Term:
+def _diagonal(x: Tensor, labels: AxisLabels) -> Term:
     """A label that occurs twice in one operand picks its diagonal."""
     for first, label in enumerate(labels):
         if label in labels[first + 1 :]:
@@ -63,12 +66,14 @@ def _summed(term: Term, kept: Collection[str | int]) -> Term:
 
 
 def _contract(left: Term, right: Term, kept: Collection[str | int]) -> Term:
-    (a, a_labels), (b, b_labels) = _summed(left, {*kept, *right[1]}), _summed(right, {*kept, *left[1]})
+    a, a_labels = _summed(left, {*kept, *right[1]})
+    b, b_labels = _summed(right, {*kept, *left[1]})
     batch = [label for label in a_labels if label in b_labels and label in kept]
     inner = [label for label in a_labels if label in b_labels and label not in kept]
     rows = [label for label in a_labels if label not in b_labels]
     columns = [label for label in b_labels if label not in a_labels]
-    a, b = _arranged((a, a_labels), batch + rows + inner), _arranged((b, b_labels), batch + columns + inner)
+    a = _arranged((a, a_labels), batch + rows + inner)
+    b = _arranged((b, b_labels), batch + columns + inner)
     a_end, b_end = a.ndim - len(inner), b.ndim - len(inner)
     a, b = a.broadcast_to(b.shape[b_end:]), b.broadcast_to(a.shape[a_end:])
     row_sizes, column_sizes = a.shape[len(batch) : a_end], b.shape[len(batch) : b_end]

@@ -11,7 +11,7 @@ from ferrule.errors import InputError
 from ferrule.graph.limits import Limits
 from ferrule.interruptions import is_interruption
 from ferrule.kinds.attributes import HostAttrs
-from ferrule.kinds.base import Arrays, Kind, Result, Values, check
+from ferrule.kinds.base import Kind, NodeArrays, Result, Values, check
 from ferrule.ops.builder import current
 from ferrule.ops.tensor import Tensor, dim
 
@@ -30,7 +30,7 @@ class Host(Kind[HostAttrs]):
         assert attrs.results is not None
         return list(attrs.results)
 
-    def evaluate(self, inputs: Arrays, attrs: HostAttrs) -> Arrays:
+    def evaluate(self, inputs: NodeArrays, attrs: HostAttrs) -> NodeArrays:
         try:
             outputs = [np.asarray(output) for output in attrs.function(*inputs)]
         except _MISFITS as error:

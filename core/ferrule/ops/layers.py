@@ -7,12 +7,22 @@ from typing import Any
 
 from ferrule.graph.dtypes import FLOAT32, is_float
 from ferrule.graph.symbolic import same, same_shape
-from ferrule.kinds.attributes import PoolOp
+from ferrule.kinds.attributes import (
+    ConvAttrs,
+    Coordinates,
+    NoAttrs,
+    PoolAttrs,
+    PoolOp,
+    ResizeAttrs,
+    ResizeMode,
+    Rounding,
+    WindowAttrs,
+)
 from ferrule.kinds.base import check, check_op
 from ferrule.kinds.heavy import span
 from ferrule.ops.arithmetic import reduce
 from ferrule.ops.builder import current
-from ferrule.ops.tensor import Tensor, dim, elementwise, node
+from ferrule.ops.tensor import Tensor, dim, elementwise, typed_node
 
 #: A (before, after) pair for each spatial axis, or "valid", "same_upper" (the odd one after) or "same_lower".
 Padding = Sequence[Sequence[Any]] | str
@@ -34,24 +44,35 @@ def split_padding(total: Any, padding: str) -> tuple[Any, Any]:
 
 def window_attrs(
     x: Tensor, window: Sequence[Any], strides: Sequence[int] | None, dilations: Sequence[int] | None, pads: Padding
-) -> dict[str, Any]:
+) -> WindowAttrs:
     """Strides, dilations and explicit pads, with the defaults filled in."""
-    strides, dilations = (tuple(map(int, given or [1] * len(window))) for given in (strides, dilations))
+    strides = tuple(map(int, strides or [1] * len(window)))
+    dilations = tuple(map(int, dilations or [1] * len(window)))
     if isinstance(pads, str):
         axes = zip(x.shape[1:-1], map(span, window, dilations), strides, strict=True)
-        pads = [
-            (0, 0) if pads == "valid" else split_padding(max((size - 1) // s * s + covered - size, 0), pads)
-            for size, covered, s in axes
-        ]
-    return {"strides": strides, "dilations": dilations, "pads": tuple(tuple(map(dim, pair)) for pair in pads)}
+        pads = [_named_pads(pads, *axis) for axis in axes]
+    pairs = tuple((dim(before), dim(after)) for before, after in pads)
+    return WindowAttrs(strides=strides, dilations=dilations, pads=pairs)
 
 
-def _windowed(kind: str, x: Tensor, weights: Tensor | None, bias: Tensor | None, attrs: dict[str, Any]) -> Tensor:
+def _named_pads(padding: str, size: Any, covered: Any, stride: int) -> tuple[Any, Any]:
+    if padding == "valid":
+        return 0, 0
+    last_start = (size - 1) // stride * stride
+    return split_padding(max(last_start + covered - size, 0), padding)
+
+
+#: For each attribute with an entry for each spatial axis, the entry of an axis that is only added.
+_UNIT_AXIS = {"strides": 1, "dilations": 1, "window": 1, "pads": (0, 0), "counted": (0, 0)}
+
+
+def _windowed(kind: str, x: Tensor, weights: Tensor | None, bias: Tensor | None, attrs: WindowAttrs) -> Tensor:
     if x.ndim != 3:
-        return node(kind, x, weights, bias, **attrs)
-    first = {"strides": 1, "dilations": 1, "window": 1, "pads": (0, 0), "counted": (0, 0)}
-    attrs = {key: (first[key], *item) if key in first else item for key, item in attrs.items()}
-    return node(kind, x[:, None], None if weights is None else weights[None], bias, **attrs).squeeze([1])
+        return typed_node(kind, [x, weights, bias], attrs)
+    # The graph has no windows of one axis, so this one gets a height of 1.
+    taller = attrs.replace(**{name: (entry, *attrs[name]) for name, entry in _UNIT_AXIS.items() if name in attrs})
+    inputs = [x[:, None], None if weights is None else weights[None], bias]
+    return typed_node(kind, inputs, taller).squeeze([1])
 
 
 def conv(
@@ -65,9 +86,8 @@ def conv(
     groups: int = 1,
 ) -> Tensor:
     """x is [N, *spatial, C] and w is [*window, C/groups, O]."""
-    return _windowed(
-        "conv", x, w, bias, {**window_attrs(x, w.shape[:-2], strides, dilations, pads), "groups": int(groups)}
-    )
+    geometry = window_attrs(x, w.shape[:-2], strides, dilations, pads)
+    return _windowed("conv", x, w, bias, ConvAttrs(**geometry, groups=int(groups)))
 
 
 def conv_transpose(
@@ -81,12 +101,12 @@ def conv_transpose(
     groups: int = 1,
 ) -> Tensor:
     """Shapes as for `conv`. `pads` crop the full result, and a negative one extends it."""
-    attrs = window_attrs(x, w.shape[:-2], strides, dilations, pads or "valid")
-    return _windowed("conv_transpose", x, w, bias, {**attrs, "groups": int(groups)})
+    geometry = window_attrs(x, w.shape[:-2], strides, dilations, pads or "valid")
+    return _windowed("conv_transpose", x, w, bias, ConvAttrs(**geometry, groups=int(groups)))
 
 
 def pool(
-    op: str,
+    op: PoolOp,
     x: Tensor,
     window: Sequence[Any],
     *,
@@ -96,18 +116,18 @@ def pool(
     ceil_mode: bool = False,
     count_pads: bool = False,
 ) -> Tensor:
-    """`op` is max or average. With `ceil_mode`, a last partial window counts if it starts before the trailing pad."""
+    """With `ceil_mode`, a last partial window counts if it starts before the trailing pad."""
     check_op(op, PoolOp, "pool")
     window = tuple(map(dim, window))
     attrs = window_attrs(x, window, strides, dilations, pads)
-    unpadded = all(same(n, 0) for pair in attrs["pads"] for n in pair)
-    if unpadded and same_shape(window, x.shape[1:-1]) and set(attrs["dilations"]) == {1}:
+    unpadded = all(same(n, 0) for pair in attrs.pads for n in pair)
+    if unpadded and same_shape(window, x.shape[1:-1]) and set(attrs.dilations) == {1}:
         return reduce("max" if op == "max" else "mean", x, range(1, x.ndim - 1))
-    counted = attrs["pads"] if count_pads else ((0, 0),) * len(window)
+    counted = attrs.pads if count_pads else ((0, 0),) * len(window)
     if ceil_mode:
-        axes = zip(x.shape[1:-1], map(span, window, attrs["dilations"]), attrs["strides"], attrs["pads"])
-        attrs["pads"] = tuple(_ceil_pads(*axis) for axis in axes)
-    return _windowed("pool", x, None, None, {"op": op, "window": window, "counted": counted, **attrs})
+        axes = zip(x.shape[1:-1], map(span, window, attrs.dilations), attrs.strides, attrs.pads)
+        attrs = attrs.replace(pads=[_ceil_pads(*axis) for axis in axes])
+    return _windowed("pool", x, None, None, PoolAttrs(**attrs, op=op, window=window, counted=counted))
 
 
 def _ceil_pads(size: Any, covered: Any, stride: int, pads: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -131,17 +151,17 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     b = b.reshape(b.shape[-2:] if shared else (1,) * (rank - b.ndim) + b.shape)
     if shared and a.order[-1] == rank - 1:  # rows are independent, so their order does not matter
         inputs = [a.stored, b.value, *([] if bias is None else [bias.value])]
-        return Tensor(current().emit("matmul", inputs, {})[0], a.order)
-    return node("matmul", a, b, bias)
+        return Tensor(current().emit("matmul", inputs, NoAttrs())[0], a.order)
+    return typed_node("matmul", [a, b, bias], NoAttrs())
 
 
 def resize(
     x: Tensor,
     shape: Sequence[Any],
-    mode: str = "nearest",
+    mode: ResizeMode = "nearest",
     *,
-    coordinates: str = "half_pixel",
-    rounding: str = "round_prefer_floor",
+    coordinates: Coordinates = "half_pixel",
+    rounding: Rounding = "round_prefer_floor",
     scales: Sequence[float | None] | None = None,
     roi: Sequence[tuple[float, float]] | None = None,
     cubic_a: float = -0.75,
@@ -155,8 +175,7 @@ def resize(
     source = x.astype(FLOAT32) if mode != "nearest" and not is_float(x.dtype) else x
     if roi is None and same_shape(tuple(shape), x.shape) and all(scale in (None, 1) for scale in scales or ()):
         return x
-    y = source.apply(
-        "resize",
+    attrs = ResizeAttrs(
         shape=x.by_stored_axis([*map(dim, shape)]),
         mode=mode,
         coordinates=coordinates,
@@ -167,4 +186,5 @@ def resize(
         exclude_outside=bool(exclude_outside),
         antialias=bool(antialias),
     )
+    y = source.apply("resize", attrs)
     return y if source is x else elementwise("round", y).astype(x.dtype)

@@ -11,10 +11,11 @@ import numpy as np
 
 from ferrule.graph.dtypes import INT32, INT64, is_integer
 from ferrule.graph.symbolic import same
+from ferrule.kinds.attributes import ConcatAttrs, GatherAttrs, PadAttrs, PadMode, ScatterAttrs, ScatterOp
 from ferrule.kinds.base import check, check_sizes, with_size
 from ferrule.ops.arithmetic import reduce, where
 from ferrule.ops.builder import current
-from ferrule.ops.tensor import Tensor, dim, leading_order, node, tensor
+from ferrule.ops.tensor import Tensor, dim, leading_order, tensor, typed_node
 
 
 def full(shape: Sequence[Any], value: Any, dtype: Any = None) -> Tensor:
@@ -39,7 +40,9 @@ def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
     if len(tensors) == 1:
         return tensors[0]
     order = leading_order(tensors)
-    return Tensor(current().emit("concat", [x.stored_like(order) for x in tensors], {"axis": order[axis]})[0], order)
+    pieces = [x.stored_like(order) for x in tensors]
+    (joined,) = current().emit("concat", pieces, ConcatAttrs(axis=order[axis]))
+    return Tensor(joined, order)
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -69,22 +72,31 @@ def tile(x: Tensor, repeats: Sequence[Any]) -> Tensor:
     return x
 
 
-def pad(x: Tensor, pads: Sequence[Sequence[Any]], mode: str = "constant", value: Any = 0) -> Tensor:
+def _uncropped(before: Any, after: Any, size: Any) -> slice:
+    return slice(max(-before, 0), max(size + min(after, 0), 0))
+
+
+def _left_to_pad(before: Any, after: Any, size: Any) -> tuple[Any, Any]:
+    """A crop that passes the far end of an axis goes on into the padding there."""
+    return max(before + min(size + after, 0), 0), max(after + min(size + before, 0), 0)
+
+
+def pad(x: Tensor, pads: Sequence[Sequence[Any]], mode: PadMode = "constant", value: Any = 0) -> Tensor:
     """`pads` is a (before, after) pair for each axis, and a negative one crops. `value` may be a tensor."""
     check(len(pads) == x.ndim, "{} pairs of pads do not fit shape {}", len(pads), x.shape)
     axes = [(dim(before), dim(after), size) for (before, after), size in zip(pads, x.shape)]
     check_sizes(all(sum(axis) >= 0 for axis in axes), "pads {} crop more than shape {} has", pads, x.shape)
-    x = x[tuple(slice(max(-before, 0), max(size + min(after, 0), 0)) for before, after, size in axes)]
-    # A crop that passes the far end of an axis goes on into the padding there.
-    pads = [
-        (max(before + min(size + after, 0), 0), max(after + min(size + before, 0), 0)) for before, after, size in axes
-    ]
+    x = x[tuple(_uncropped(*axis) for axis in axes)]
+    pads = [_left_to_pad(*axis) for axis in axes]
     if not any(before or after for before, after in pads):
         return x
     if isinstance(value, Tensor) and value.data is None and mode == "constant":
         return where(pad(full(x.shape, True), pads, value=False), pad(x, pads), value.reshape(()))
-    number = 0 if mode != "constant" else value.numpy().item() if isinstance(value, Tensor) else value
-    return x.apply("pad", pads=x.by_stored_axis(pads), mode=mode, value=number)
+    if mode != "constant":
+        value = 0
+    elif isinstance(value, Tensor):
+        value = value.numpy().item()
+    return x.apply("pad", PadAttrs(pads=x.by_stored_axis(pads), mode=mode, value=value))
 
 
 def _as_indices(indices: Tensor) -> Tensor:
@@ -99,8 +111,9 @@ def take(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     if indices.data is not None and indices.size == 1:
         return x[(*[slice(None)] * axis, indices.data.item())].reshape(shape)
     if indices.ndim == 1:
-        return Tensor(current().emit("gather", [x.stored, indices.value], {"axis": x.order[axis]})[0], x.order)
-    return node("gather", x, indices, axis=axis)
+        (taken,) = current().emit("gather", [x.stored, indices.value], GatherAttrs(axis=x.order[axis]))
+        return Tensor(taken, x.order)
+    return typed_node("gather", [x, indices], GatherAttrs(axis=axis))
 
 
 def _flat_indices(coordinates: Sequence[Tensor], sizes: Sequence[Any], trusted: Sequence[int] = ()) -> Tensor:
@@ -148,19 +161,20 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     return take(*_as_rows(x, indices, batch_dims))
 
 
-def scatter(x: Tensor, rows: Tensor, updates: Tensor, op: str = "set") -> Tensor:
-    """A copy of `x` with `x[rows]` updated. `op` is set, add, mul, max or min."""
+def scatter(x: Tensor, rows: Tensor, updates: Tensor, op: ScatterOp = "set") -> Tensor:
+    """A copy of `x` with `x[rows]` updated."""
     if 0 in rows.shape:
         return x
     flat = _as_indices(rows).reshape([rows.size])
-    return node("scatter", x, flat, updates.reshape([rows.size, *x.shape[1:]]), op=op)
+    updates = updates.reshape([rows.size, *x.shape[1:]])
+    return typed_node("scatter", [x, flat, updates], ScatterAttrs(op=op))
 
 
-def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, op: str = "set") -> Tensor:
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, op: ScatterOp = "set") -> Tensor:
     return scatter(*_as_rows(x, indices, 0), updates, op).reshape(x.shape)
 
 
-def scatter_along_axis(x: Tensor, indices: Tensor, updates: Tensor, axis: int, op: str = "set") -> Tensor:
+def scatter_along_axis(x: Tensor, indices: Tensor, updates: Tensor, axis: int, op: ScatterOp = "set") -> Tensor:
     return scatter(x.reshape([x.size]), _element_indices(x, indices, axis), updates, op).reshape(x.shape)
 
 

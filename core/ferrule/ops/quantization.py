@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from ferrule.graph.dtypes import FLOAT32, INT32, bounds, is_float
 from ferrule.graph.ir import Attrs, Node, Value
 from ferrule.kinds.attributes import NoAttrs, QuantizedAttrs
-from ferrule.kinds.base import KINDS, Result, Values, check, check_broadcasts_to, common_dtype, with_size
+from ferrule.kinds.base import KINDS, Result, Values, check, check_broadcasts_to, common_dtype, typed_attrs, with_size
 from ferrule.ops.activations import clip as clip_to
 from ferrule.ops.arithmetic import equal, maximum, minimum, reduce, where
 from ferrule.ops.builder import current
 from ferrule.ops.composites import Composite
-from ferrule.ops.tensor import Tensor, elementwise, node, tensor
+from ferrule.ops.tensor import Tensor, elementwise, tensor, typed_node
 
 T = TypeVar("T")
 UINT8 = np.dtype(np.uint8)
@@ -33,13 +33,14 @@ class Quantize(Composite[NoAttrs]):
         check_broadcasts_to(x.shape, scale, zero_point)
         return [(zero_point.dtype, x.shape)]
 
-    def expand(self, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+    def expand(self, attrs: NoAttrs, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
         steps = x / scale
         if not is_float(zero_point.dtype):
             steps = elementwise("round", steps)
         if zero_point.dtype.itemsize > 2:  # float32 cannot hold the bounds of int32
             steps = steps.astype(np.float64)
-        return clip_to(steps + zero_point.astype(steps.dtype), *bounds(zero_point.dtype)).astype(zero_point.dtype)
+        shifted = steps + zero_point.astype(steps.dtype)
+        return clip_to(shifted, *bounds(zero_point.dtype)).astype(zero_point.dtype)
 
 
 class Dequantize(Composite[NoAttrs]):
@@ -52,7 +53,7 @@ class Dequantize(Composite[NoAttrs]):
         check_broadcasts_to(q.shape, scale, zero_point)
         return [(self.float_dtype([scale]), q.shape)]
 
-    def expand(self, q: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+    def expand(self, attrs: NoAttrs, q: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
         steps = q.astype(scale.dtype)
         if zero_point.data is None or zero_point.data.any():
             steps = steps - zero_point.astype(scale.dtype)
@@ -66,7 +67,7 @@ class DynamicQuantize(Composite[NoAttrs]):
     def results(self, inputs: Values, attrs: NoAttrs) -> list[Result]:
         return [(UINT8, inputs[0].shape), (self.float_dtype(inputs), ()), (UINT8, ())]
 
-    def expand(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def expand(self, attrs: NoAttrs, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         low = minimum(reduce("min", x, keepdims=False), 0)
         high = maximum(reduce("max", x, keepdims=False), 0)
         scale = where(equal(low, high), 1, (high - low) / 255)
@@ -76,7 +77,7 @@ class DynamicQuantize(Composite[NoAttrs]):
 
 def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """To uint8, on the grid that spans x and 0. Gives the integers, the scale and the zero point."""
-    q, scale, zero_point = current().emit("dynamic_quantize", [x.stored], {})
+    q, scale, zero_point = current().emit("dynamic_quantize", [x.stored], NoAttrs())
     return Tensor(q, x.order), Tensor(scale), Tensor(zero_point)
 
 
@@ -88,7 +89,8 @@ def _convert(kind: str, x: Tensor, scale: Tensor, zero_point: Tensor, axis: int 
             parameter = parameter.reshape(with_size((1,) * x.ndim, x.axis(axis), -1))
         return parameter.stored_like(x.order)
 
-    return Tensor(current().emit(kind, [x.stored, laid_out(scale), laid_out(zero_point)], {})[0], x.order)
+    (y,) = current().emit(kind, [x.stored, laid_out(scale), laid_out(zero_point)], NoAttrs())
+    return Tensor(y, x.order)
 
 
 def quantize(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int | None = None) -> Tensor:
@@ -132,9 +134,10 @@ class Quantized:
 
     @classmethod
     def of(cls, node: Node) -> Quantized:
-        operands, output = _operands(node.inputs)
         attrs = QuantizedAttrs.of(node)
-        return cls(attrs.kind, attrs.attrs, operands, Operand(node.output, *output) if output else None, attrs.clip)
+        operands, grid = _operands(node.inputs)
+        output = Operand(node.output, *grid) if grid else None
+        return cls(attrs.kind, attrs.attrs, operands, output, attrs.clip)
 
 
 class QuantizedKind(Composite[QuantizedAttrs]):
@@ -143,14 +146,18 @@ class QuantizedKind(Composite[QuantizedAttrs]):
 
     def results(self, inputs: Values, attrs: QuantizedAttrs) -> list[Result]:
         operands, output = _operands(inputs)
-        reals = [Value(*KINDS["dequantize"].infer([o.tensor, o.scale, o.zero_point], {})[0]) for o in operands]
+        reals = []
+        for each in operands:
+            (real,) = KINDS["dequantize"].infer([each.tensor, each.scale, each.zero_point], NoAttrs())
+            reals.append(Value(*real))
         (result,) = KINDS[attrs.kind].infer(reals, attrs.attrs)
         check(result[0] == FLOAT32, "a quantised operator cannot give {}", result[0])
-        return KINDS["quantize"].infer([Value(*result), *output], {}) if output else [result]
+        return KINDS["quantize"].infer([Value(*result), *output], NoAttrs()) if output else [result]
 
-    def expand(self, *inputs: Tensor, kind: str, attrs: Any, clip: tuple[float, float]) -> Tensor:
+    def expand(self, attrs: QuantizedAttrs, *inputs: Tensor) -> Tensor:
         operands, output = _operands(inputs)
-        y = node(kind, *(dequantize(o.tensor, o.scale, o.zero_point) for o in operands), **attrs)
-        if clip != (-math.inf, math.inf):
-            y = clip_to(y, *clip)
+        reals = [dequantize(each.tensor, each.scale, each.zero_point) for each in operands]
+        y = typed_node(attrs.kind, reals, typed_attrs(attrs.kind, attrs.attrs))
+        if attrs.clip != (-math.inf, math.inf):
+            y = clip_to(y, *attrs.clip)
         return quantize(y, output[0], output[1]) if output else y

@@ -30,7 +30,8 @@ def _bin_taps(start: Any, extent: Any, bins: int, ratio: int, size: int) -> tupl
     samples = max(ratio if ratio > 0 else math.ceil(extent / bins), 0)
     if bins * samples > _MOST_REGION_SAMPLES:
         raise InputError(f"a region of {extent} pixels needs {bins * samples} samples along one side")
-    positions = start + (np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / max(samples, 1)) * (extent / bins)
+    within_bin = (np.arange(samples) + 0.5) / max(samples, 1)
+    positions = start + (np.arange(bins)[:, None] + within_bin) * (extent / bins)
     inside = (positions >= -1) & (positions <= size)
     positions = positions.clip(0, size - 1)
     low = positions.astype(INT64)
@@ -51,9 +52,11 @@ def _align(
 ) -> list[np.ndarray]:
     result = np.zeros((len(regions), *bins, images.shape[-1]), images.dtype)
     for pooled, corners, owner in zip(result, regions.reshape(-1, 2, 2)[..., ::-1], owners, strict=True):
-        image, (start, end) = _image_of(images, owner), corners.astype(FLOAT32) * scale - (0.5 if shifted else 0)
+        image = _image_of(images, owner)
+        start, end = corners.astype(FLOAT32) * scale - (0.5 if shifted else 0)
         extent = end - start if shifted else np.maximum(end - start, 1)
-        (rows, down), (columns, across) = map(_bin_taps, start, extent, bins, (ratio, ratio), image.shape)
+        rows, down = _bin_taps(start[0], extent[0], bins[0], ratio, image.shape[0])
+        columns, across = _bin_taps(start[1], extent[1], bins[1], ratio, image.shape[1])
         if not (rows.size and columns.size):
             continue
         if mode == "avg":

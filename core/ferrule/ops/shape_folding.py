@@ -13,10 +13,14 @@ from ferrule.graph.dtypes import BOOL, INT32, INT64, bounds
 from ferrule.graph.symbolic import Sym
 from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.kinds import KINDS
+from ferrule.kinds.attributes import MapAttrs, ReduceAttrs
 
 
 def _truncated_quotient(a: Any, b: Any) -> Any:
-    return 0 if b == 0 else abs(a) // abs(b) * (1 if (a >= 0) == (b >= 0) else -1)
+    if b == 0:
+        return 0
+    magnitude = abs(a) // abs(b)
+    return magnitude if (a >= 0) == (b >= 0) else -magnitude
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -40,9 +44,9 @@ def fold_symbols(kind: str, inputs: Sequence[np.ndarray], attrs: TypedAttrs, dty
         return KINDS[kind].evaluate(inputs, attrs)[0]
     if kind == "gather" and not any(isinstance(index, Sym) for index in inputs[1].flat):
         return KINDS[kind].evaluate([inputs[0], inputs[1].astype(INT64)], attrs)[0]
-    function = _FUNCTIONS.get(attrs.get("op", ""))
-    if function is None or kind not in ("map", "reduce"):
+    if not isinstance(attrs, MapAttrs | ReduceAttrs) or attrs.op not in _FUNCTIONS:
         return None
+    function = _FUNCTIONS[attrs.op]
     if kind == "reduce":
         (x,) = inputs
         return _as_dtype([functools.reduce(function, x.flat)], (1,), dtype) if x.ndim == 1 else None

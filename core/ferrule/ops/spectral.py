@@ -21,8 +21,10 @@ def dft(x: Tensor, length: Any, *, inverse: bool = False, onesided: bool = False
     *batch, samples, parts = x.shape
     check_sizes(parts in (1, 2) and length > 0, "cannot take a transform of {} points of shape {}", length, x.shape)
     half = length // 2 + 1
-    taken = half if onesided and inverse else length
-    given = (length, 1) if onesided and inverse else (half if onesided else length, 2)
+    if onesided and inverse:
+        taken, given = half, (length, 1)
+    else:
+        taken, given = length, (half if onesided else length, 2)
     x = pad(x, [*[(0, 0)] * len(batch), (0, taken - samples), (0, 0)])
     if length > _LONGEST_PRODUCT:
         points, result = int(length), (x.dtype, (*batch, *given))
@@ -50,5 +52,6 @@ def _transform(x: np.ndarray, length: int, inverse: bool, onesided: bool) -> np.
     signal = x.astype(np.float64) @ np.array([1, 1j])[: x.shape[-1]]
     if inverse and onesided:
         return np.fft.irfft(signal, length)[..., None].astype(x.dtype)
-    spectrum = (np.fft.ifft if inverse else np.fft.fft)(signal)[..., : length // 2 + 1 if onesided else length]
+    spectrum = np.fft.ifft(signal) if inverse else np.fft.fft(signal)
+    spectrum = spectrum[..., : length // 2 + 1 if onesided else length]
     return np.stack([spectrum.real, spectrum.imag], -1).astype(x.dtype)

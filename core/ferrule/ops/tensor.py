@@ -12,13 +12,16 @@ from ferrule.errors import ModelError
 from ferrule.graph.dtypes import INT64, is_integer
 from ferrule.graph.ir import Shape, Value
 from ferrule.graph.symbolic import Sym, hint, same, same_shape
+from ferrule.graph.typed_attrs import TypedAttrs
+from ferrule.kinds import typed_attrs
+from ferrule.kinds.attributes import MapAttrs, MapOp, SliceAttrs, ViewAttrs
 from ferrule.kinds.base import broadcast, check, check_sizes
 from ferrule.ops import views
 from ferrule.ops.builder import current
 from ferrule.ops.shape_folding import object_array
 
 
-def _operator(op: str, swapped: bool = False) -> Callable[[Tensor, Any], Tensor]:
+def _operator(op: MapOp, swapped: bool = False) -> Callable[[Tensor, Any], Tensor]:
     return lambda self, other: elementwise(op, other, self) if swapped else elementwise(op, self, other)
 
 
@@ -83,15 +86,19 @@ class Tensor:
         check(-self.ndim <= axis < self.ndim, "axis {} is out of range for shape {}", axis, self.shape)
         return int(axis) % self.ndim
 
+    def stored_axis(self, axis: Any) -> int:
+        """Where an axis lies in `stored`."""
+        return self.order[self.axis(axis)]
+
     def stored_like(self, order: tuple[int, ...]) -> Value:
         """The value, laid out as that of a tensor with the given `order`, with leading axes added to match."""
         x = self if self.ndim == len(order) else self.reshape((1,) * (len(order) - self.ndim) + self.shape)
-        return x.stored if x.order == order else x.transpose(views.inverse(order)).value
+        return x.stored if x.order == order else x.transpose(views.inverse_order(order)).value
 
     def by_stored_axis(self, items: Sequence[Any]) -> tuple[Any, ...]:
         """One item for each axis, rearranged for the stored layout."""
         check(len(items) == self.ndim, "{} does not have one entry for each axis of {}", items, self.shape)
-        return tuple(items[axis] for axis in views.inverse(self.order))
+        return tuple(items[axis] for axis in views.inverse_order(self.order))
 
     def transpose(self, perm: Sequence[int]) -> Tensor:
         axes = [self.axis(axis) for axis in perm]
@@ -118,7 +125,9 @@ class Tensor:
         return Tensor(*views.reshape_in_place(self.stored, self.order, sizes))
 
     def squeeze(self, axes: Sequence[int] | None = None) -> Tensor:
-        gone = {axis for axis, size in enumerate(self.shape) if size == 1} if axes is None else {*map(self.axis, axes)}
+        if axes is None:
+            axes = [axis for axis, size in enumerate(self.shape) if size == 1]
+        gone = {*map(self.axis, axes)}
         check_sizes(all(self.shape[axis] == 1 for axis in gone), "cannot squeeze axes {} of {}", axes, self.shape)
         return self.reshape([size for axis, size in enumerate(self.shape) if axis not in gone])
 
@@ -136,23 +145,18 @@ class Tensor:
         sizes = broadcast(x.shape, (1,) * (rank - len(shape)) + tuple(map(dim, shape)))
         if same_shape(sizes, x.shape):
             return x
-        return x.apply("view", op="broadcast", shape=x.by_stored_axis(sizes))
+        return x.apply("view", ViewAttrs(op="broadcast", shape=x.by_stored_axis(sizes)))
 
     def astype(self, dtype: Any) -> Tensor:
         return self if self.dtype == dtype else elementwise("cast", self, dtype=np.dtype(dtype))
 
-    def apply(self, kind: str, /, **attrs: Any) -> Tensor:
+    def apply(self, kind: str, attrs: TypedAttrs) -> Tensor:
         """A node of one input that keeps the rank. `attrs` speak of the stored layout."""
         return Tensor(current().emit(kind, [self.stored], attrs)[0], self.order)
 
     def __getitem__(self, index: Any) -> Tensor:
         """numpy's basic indexing: ints, slices, None and `...`. Symbols serve as ints."""
-        items = list(index) if isinstance(index, tuple) else [index]
-        missing = self.ndim - sum(item is not None and item is not ... for item in items)
-        check(missing >= 0, "too many indices for shape {}", self.shape)
-        check(sum(item is ... for item in items) <= 1, "an index has more than one ellipsis")
-        at = next((i for i, item in enumerate(items) if item is ...), len(items))
-        items[at : at + 1] = [slice(None)] * missing
+        items = self._index_of_each_axis(index)
         ranges, shape = [], []
         sizes = iter(self.shape)
         for item in items:
@@ -165,7 +169,17 @@ class Tensor:
         if all(same(count, size) and step == 1 for (_, step, count), size in zip(ranges, self.shape)):
             return self.reshape(shape)
         starts, steps, counts = map(self.by_stored_axis, zip(*ranges))
-        return self.apply("view", op="slice", shape=counts, starts=starts, steps=steps).reshape(shape)
+        return self.apply("view", SliceAttrs(shape=counts, starts=starts, steps=steps)).reshape(shape)
+
+    def _index_of_each_axis(self, index: Any) -> list[Any]:
+        """An index with whole slices in place of its ellipsis, or else at its end."""
+        items = list(index) if isinstance(index, tuple) else [index]
+        missing = self.ndim - sum(item is not None and item is not ... for item in items)
+        check(missing >= 0, "too many indices for shape {}", self.shape)
+        ellipses = [at for at, item in enumerate(items) if item is ...]
+        check(len(ellipses) <= 1, "an index has more than one ellipsis")
+        at = ellipses[0] if ellipses else len(items)
+        return [*items[:at], *[slice(None)] * missing, *items[at + 1 :]]
 
     def __neg__(self) -> Tensor:
         return elementwise("neg", self)
@@ -224,14 +238,23 @@ def leading_order(tensors: Sequence[Tensor]) -> tuple[int, ...]:
     return (*range(added), *(axis + added for axis in leader.order))
 
 
-def elementwise(op: str, *operands: Any, **parameters: Any) -> Tensor:
+def elementwise(op: MapOp, *operands: Any, **parameters: Any) -> Tensor:
     """A `map` node, with numpy's broadcasting. Operands that are not tensors take the dtype of those that are."""
-    dtype = next((x.dtype for x in operands[op == "where" :] if isinstance(x, Tensor)), None)
+    numbers = operands[1:] if op == "where" else operands
+    dtype = next((x.dtype for x in numbers if isinstance(x, Tensor)), None)
     tensors = [x if isinstance(x, Tensor) else tensor(x, dtype) for x in operands]
     order = leading_order(tensors)
-    return Tensor(current().emit("map", [x.stored_like(order) for x in tensors], {"op": op, **parameters})[0], order)
+    inputs = [x.stored_like(order) for x in tensors]
+    (result,) = current().emit("map", inputs, MapAttrs.parse({"op": op, **parameters}))
+    return Tensor(result, order)
 
 
 def node(kind: str, /, *inputs: Tensor | None, **attrs: Any) -> Tensor:
     """A node of one output, on inputs in their own order. An input of None is left out."""
-    return Tensor(current().emit(kind, [x.value for x in inputs if x is not None], attrs)[0])
+    return typed_node(kind, inputs, typed_attrs(kind, attrs))
+
+
+def typed_node(kind: str, inputs: Sequence[Tensor | None], attrs: TypedAttrs) -> Tensor:
+    """As `node`, with attributes that mypy has checked."""
+    values = [x.value for x in inputs if x is not None]
+    return Tensor(current().emit(kind, values, attrs)[0])

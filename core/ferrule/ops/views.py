@@ -6,45 +6,46 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ferrule.graph.ir import Shape, Value
+from ferrule.graph.ir import Node, Shape, Value
 from ferrule.graph.symbolic import Sym, hint, same, same_shape
+from ferrule.kinds.attributes import TransposeAttrs, ViewAttrs
 from ferrule.kinds.base import check, check_sizes
 from ferrule.ops.builder import current
 
 
-def inverse(order: Sequence[int]) -> tuple[int, ...]:
+def inverse_order(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
-def _source(value: Value, op: str) -> tuple[Value, Any] | None:
+def _source(value: Value, op: str) -> Node | None:
+    """The node that writes a value, if it is a view of that `op`."""
     producer = current().producers.get(value)
-    if producer is not None and producer.kind == "view" and producer.attrs["op"] == op:
-        return producer.inputs[0], producer.attrs.get("perm")
-    return None
+    return producer if producer and producer.kind == "view" and ViewAttrs.of(producer).op == op else None
 
 
 def transpose(value: Value, perm: tuple[int, ...]) -> Value:
     if perm == tuple(range(len(perm))):
         return value
     if earlier := _source(value, "transpose"):
-        return transpose(earlier[0], tuple(earlier[1][axis] for axis in perm))
+        first = TransposeAttrs.of(earlier).perm
+        return transpose(earlier.inputs[0], tuple(first[axis] for axis in perm))
     shape = tuple(value.shape[axis] for axis in perm)
     moved = [axis for axis in perm if not same(value.shape[axis], 1)]
     if moved == sorted(moved):
         return reshape(value, shape)
-    return current().emit("view", [value], {"op": "transpose", "shape": shape, "perm": perm})[0]
+    return current().emit("view", [value], TransposeAttrs(shape=shape, perm=perm))[0]
 
 
 def before_reshape(value: Value) -> Value:
     earlier = _source(value, "reshape")
-    return earlier[0] if earlier else value
+    return earlier.inputs[0] if earlier else value
 
 
 def reshape(value: Value, shape: Shape) -> Value:
     value = before_reshape(value)
     if same_shape(value.shape, shape):
         return value
-    return current().emit("view", [value], {"op": "reshape", "shape": shape})[0]
+    return current().emit("view", [value], ViewAttrs(op="reshape", shape=shape))[0]
 
 
 def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
@@ -76,7 +77,8 @@ def reshape_in_place(stored: Value, order: tuple[int, ...], shape: Shape) -> tup
     perm = [order[axis] for old_axes, _ in runs for axis in old_axes]
     perm[:0] = [axis for axis in range(len(order)) if axis not in perm]
     new_axes = [axis for _, axes in runs for axis in axes]
-    return reshape(transpose(stored, tuple(perm)), tuple(shape[axis] for axis in new_axes)), inverse(new_axes)
+    stored_shape = tuple(shape[axis] for axis in new_axes)
+    return reshape(transpose(stored, tuple(perm)), stored_shape), inverse_order(new_axes)
 
 
 def index_range(index: Any, size: Any) -> tuple[Any, int, Any]:
@@ -101,5 +103,6 @@ def index_range(index: Any, size: Any) -> tuple[Any, int, Any]:
 
     start = clamped(index.start, low if step > 0 else high)
     stop = clamped(index.stop, high if step > 0 else low)
-    count = max(((stop - start) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step), 0)
+    distance = stop - start if step > 0 else start - stop
+    count = max((distance + abs(step) - 1) // abs(step), 0)
     return start, 1 if same(count, 1) else step, count

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ferrule.kinds.attributes import WindowAttrs
 from ferrule.kinds.base import check, with_size
 from ferrule.kinds.heavy import span
 from ferrule.ops.layers import Padding, channels_last, window_attrs
@@ -13,18 +14,19 @@ from ferrule.ops.movement import arange, full, pad, scatter, take
 from ferrule.ops.tensor import Tensor
 
 
-def window_counts(sizes: Sequence[Any], window: Sequence[Any], attrs: dict[str, Any]) -> list[Any]:
+def window_counts(sizes: Sequence[Any], window: Sequence[Any], attrs: WindowAttrs) -> list[Any]:
     """How many whole windows fit along each axis."""
-    check(min(*window, *attrs["strides"], *attrs["dilations"]) > 0, "a window, a stride or a dilation is not positive")
-    axes = zip(sizes, map(span, window, attrs["dilations"]), attrs["strides"], attrs["pads"], strict=True)
+    check(min(*window, *attrs.strides, *attrs.dilations) > 0, "a window, a stride or a dilation is not positive")
+    axes = zip(sizes, map(span, window, attrs.dilations), attrs.strides, attrs.pads, strict=True)
     return [(size + sum(pads) - covered) // stride + 1 for size, covered, stride, pads in axes]
 
 
-def window_taps(x: Tensor, window: Sequence[int], sizes: Sequence[Any], attrs: dict[str, Any], filler: Any) -> Tensor:
+def window_taps(x: Tensor, window: Sequence[int], sizes: Sequence[Any], attrs: WindowAttrs, filler: Any) -> Tensor:
     """Every window of x [N, C, *spatial], as [N, C, *sizes, taps]."""
-    for axis, (taps, count) in enumerate(zip(window, sizes), 2):
-        stride, dilation, (before, _) = (attrs[key][axis - 2] for key in ("strides", "dilations", "pads"))
-        after = max(span(count, stride) + span(taps, dilation) - 1 - before - x.shape[axis], 0)
+    axes = zip(window, sizes, attrs.strides, attrs.dilations, attrs.pads, strict=True)
+    for axis, (taps, count, stride, dilation, (before, _)) in enumerate(axes, 2):
+        reached = span(count, stride) + span(taps, dilation) - 1
+        after = max(reached - before - x.shape[axis], 0)
         x = pad(x, with_size(((0, 0),) * x.ndim, axis, (before, after)), value=filler)
         positions = arange(count)[:, None] * stride + arange(taps) * dilation
         x = take(x, positions, axis).moveaxis(axis + 1, -1)

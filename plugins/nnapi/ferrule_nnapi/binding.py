@@ -67,7 +67,7 @@ ffi.cdef(
 )
 
 
-class Library:
+class NnapiLibrary:
     """An opened NNAPI runtime. Raises `LibraryError` if it lacks a call of level 29."""
 
     def __init__(self, path: str) -> None:

@@ -13,8 +13,8 @@ from ferrule_nnapi import drivers
 from ferrule_nnapi.binding import fork_guard
 from ferrule_nnapi.codes import Preference
 from ferrule_nnapi.lowering import lower
-from ferrule_nnapi.memory import Weights
-from ferrule_nnapi.model import BYTES, Operation
+from ferrule_nnapi.memory import SharedWeights
+from ferrule_nnapi.model import BYTES, NnapiOperation
 from ferrule_nnapi.program import Buffers, NnapiProgram
 from ferrule_nnapi.runtime import FinishedModel
 
@@ -35,7 +35,7 @@ class NnapiDevice(Device):
         self._settings = settings
         self._level = min(self._library.level, max(driver.level for driver in self._drivers))
         self._relaxed = settings.precision == "fp16"
-        self._weights = Weights(self._library)
+        self._weights = SharedWeights(self._library)
         self._programs: weakref.WeakSet[NnapiProgram] = weakref.WeakSet()
         self._built = 0
 
@@ -80,7 +80,7 @@ class NnapiDevice(Device):
         _hand_back(self._explain(model.refused(self._drivers)))
         return self._drivers
 
-    def _explain(self, refused: Sequence[Operation]) -> dict[int, str]:
+    def _explain(self, refused: Sequence[NnapiOperation]) -> dict[int, str]:
         names = " and ".join(driver.name for driver in self._drivers)
         return {node.id: f"{names} refused {op.name} on {inputs[0].dtype}" for op, inputs, _, node in reversed(refused)}
 

@@ -18,9 +18,9 @@ from ferrule.plugin import (
     find_libraries,
     is_android,
 )
-from ferrule_nnapi.binding import Library, ffi, fork_guard
+from ferrule_nnapi.binding import NnapiLibrary, ffi, fork_guard
 from ferrule_nnapi.codes import DeviceType, Op
-from ferrule_nnapi.model import BYTES, INT8, Operation
+from ferrule_nnapi.model import BYTES, INT8, NnapiOperation
 
 LIBRARY = "libneuralnetworks.so"
 _LIB = "lib64" if sys.maxsize > 2**32 else "lib"
@@ -47,7 +47,7 @@ class Driver(NamedTuple):
     def info(self) -> DeviceInfo:
         return DeviceInfo(self.name, self.kind, self.name == REFERENCE, f"{self.version}, feature level {self.level}")
 
-    def gets_wrong(self, operation: Operation) -> bool:
+    def gets_wrong(self, operation: NnapiOperation) -> bool:
         """Whether this is one of the known faults of Android's CPU code, which claims to support them."""
         op, inputs, output, _ = operation
         if self.name != REFERENCE or output.dtype not in BYTES:
@@ -59,13 +59,13 @@ class Driver(NamedTuple):
 
 
 class Found(NamedTuple):
-    library: Library
+    library: NnapiLibrary
     chosen: list[Driver]
     listed: list[Driver]
     tried: list[Attempt]
 
 
-def list_drivers(library: Library) -> list[Driver]:
+def list_drivers(library: NnapiLibrary) -> list[Driver]:
     def text(name: str, handle: Any) -> str:
         return ffi.string(library.get("const char *", name, handle)).decode(errors="replace")
 
@@ -80,7 +80,7 @@ def list_drivers(library: Library) -> list[Driver]:
 
 def probe(path: str, stage: Callable[[str], None]) -> dict[str, Any]:
     """Runs in a child process, so that a library that crashes or hangs takes only the child with it."""
-    library = Library(path)
+    library = NnapiLibrary(path)
     stage("listing devices")
     try:
         return {"level": library.level, "devices": [driver.name for driver in list_drivers(library)]}
@@ -117,7 +117,7 @@ def find(settings: Settings) -> Found:
             continue
         fork_guard.claim()
         try:
-            library = Library(candidate.path)
+            library = NnapiLibrary(candidate.path)
             seen = list_drivers(library)
         except (LibraryError, DeviceError) as error:
             tried.append(Attempt(candidate.path, str(error)))

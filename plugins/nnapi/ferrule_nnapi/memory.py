@@ -11,8 +11,8 @@ from contextlib import ExitStack
 import numpy as np
 
 from ferrule.plugin import DeviceError, LibraryError, Node, is_android, open_library
-from ferrule_nnapi.binding import Library, ffi
-from ferrule_nnapi.model import Operand
+from ferrule_nnapi.binding import NnapiLibrary, ffi
+from ferrule_nnapi.model import NnapiOperand
 
 ALIGNMENT = 64  # what the runtime prefers unless a driver says otherwise
 LIBANDROID = "libandroid.so"
@@ -21,7 +21,7 @@ LIBANDROID = "libandroid.so"
 class SharedMemory:
     """One `ANeuralNetworksMemory` with room for some operands, each seen here as an array."""
 
-    def __init__(self, library: Library, operands: Sequence[Operand], nodes: Sequence[Node]) -> None:
+    def __init__(self, library: NnapiLibrary, operands: Sequence[NnapiOperand], nodes: Sequence[Node]) -> None:
         self.offsets = []
         self.size = 0
         for operand in operands:
@@ -60,10 +60,10 @@ def _open_region(owner: ExitStack, size: int) -> int:
     return descriptor
 
 
-class Weights:
+class SharedWeights:
     """The large constants of a device's models. Models that differ in their input sizes alone share one copy."""
 
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: NnapiLibrary) -> None:
         self._library = library
         self._memories: dict[tuple[str, ...], SharedMemory] = {}
         self._users: Counter[tuple[str, ...]] = Counter()
@@ -72,7 +72,7 @@ class Weights:
     def nbytes(self) -> int:
         return sum(memory.size for memory in self._memories.values())
 
-    def borrow(self, owner: ExitStack, constants: Sequence[Operand], nodes: Sequence[Node]) -> SharedMemory:
+    def borrow(self, owner: ExitStack, constants: Sequence[NnapiOperand], nodes: Sequence[Node]) -> SharedMemory:
         """Memory that holds `constants`, in order, until `owner` closes."""
         key = tuple(constant.description for constant in constants)
         is_new = key not in self._memories

@@ -45,7 +45,7 @@ PLAIN_BYTES = Quant(1.0, 0)
 
 
 @dataclass(frozen=True, eq=False)
-class Operand:
+class NnapiOperand:
     """A constant (`data`), an input of the model (`source`) or a result. The shape `()` is an NNAPI scalar."""
 
     dtype: np.dtype
@@ -54,7 +54,7 @@ class Operand:
     data: np.ndarray | None = None
     source: Value | None = None
     #: Set for a result that is seen in another shape. It gets its RESHAPE when an operation reads it.
-    base: Operand | None = None
+    base: NnapiOperand | None = None
     #: The axis and the scales of a filter that is quantised per channel.
     channel_scales: tuple[int, tuple[float, ...]] | None = None
     #: Set for indices, which lie in `range(bound)`. For an input, the host sees to that on each run.
@@ -90,25 +90,25 @@ class Operand:
         return self if self.computed else (self.description, self.source, self.bound)
 
 
-class Operation(NamedTuple):
+class NnapiOperation(NamedTuple):
     op: Op
-    inputs: Sequence[Operand]
-    output: Operand
+    inputs: Sequence[NnapiOperand]
+    output: NnapiOperand
     node: Node
 
 
-class Model:
+class NnapiModel:
     """Operations in running order, with their operands numbered.
 
     `results` has an operand for each output of the graph. Two may be the same, which `outputs` lists once.
     """
 
-    def __init__(self, operations: Sequence[Operation], results: Sequence[Operand]) -> None:
+    def __init__(self, operations: Sequence[NnapiOperation], results: Sequence[NnapiOperand]) -> None:
         self.operations = operations
         self.results = results
         self.outputs = list(dict.fromkeys(results))
         self.nodes = list(dict.fromkeys(operation.node for operation in operations))
-        self.operands: list[Operand] = []
+        self.operands: list[NnapiOperand] = []
         #: For each operand, the first node that uses it.
         self.users: list[Node] = []
         self._numbers: dict[object, int] = {}
@@ -119,7 +119,7 @@ class Model:
                     self.users.append(operation.node)
         self.inputs = [operand for operand in self.operands if operand.source is not None]
 
-    def numbers(self, operands: Iterable[Operand]) -> list[int]:
+    def numbers(self, operands: Iterable[NnapiOperand]) -> list[int]:
         return [self._numbers[operand.identity] for operand in operands]
 
     def token(self, context: object) -> bytes:

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ferrule.plugin import Graph, InputError, Program, StepTime
-from ferrule_nnapi.binding import Library, ffi, fork_guard
+from ferrule_nnapi.binding import NnapiLibrary, ffi, fork_guard
 from ferrule_nnapi.codes import ANDROID_12, DURATION_UNAVAILABLE, Duration
 from ferrule_nnapi.drivers import Driver
 from ferrule_nnapi.memory import SharedMemory
-from ferrule_nnapi.model import Model
+from ferrule_nnapi.model import NnapiModel
 
 
 class Buffers:
@@ -24,7 +24,7 @@ class Buffers:
     into shared memory anyway.
     """
 
-    def __init__(self, library: Library, owner: ExitStack, graph: Graph, model: Model) -> None:
+    def __init__(self, library: NnapiLibrary, owner: ExitStack, graph: Graph, model: NnapiModel) -> None:
         edges = [*model.inputs, *model.outputs]
         memory = owner.enter_context(closing(SharedMemory(library, edges, model.nodes)))
         self.memory = memory
@@ -57,7 +57,7 @@ class NnapiProgram(Program):
 
     def __init__(
         self,
-        library: Library,
+        library: NnapiLibrary,
         owner: ExitStack,
         compilation: Any,
         buffers: Buffers,

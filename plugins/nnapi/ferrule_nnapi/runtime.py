@@ -11,17 +11,19 @@ from typing import Any
 import numpy as np
 
 from ferrule.plugin import Node
-from ferrule_nnapi.binding import Library, ffi
+from ferrule_nnapi.binding import NnapiLibrary, ffi
 from ferrule_nnapi.codes import MAX_COPIED_BYTES, Preference
 from ferrule_nnapi.drivers import Driver
-from ferrule_nnapi.memory import Weights
-from ferrule_nnapi.model import Model, Operand, Operation
+from ferrule_nnapi.memory import SharedWeights
+from ferrule_nnapi.model import NnapiModel, NnapiOperand, NnapiOperation
 
 
 class FinishedModel:
     """An `ANeuralNetworksModel` that lives until `owner` closes."""
 
-    def __init__(self, library: Library, owner: ExitStack, model: Model, weights: Weights, relaxed: bool) -> None:
+    def __init__(
+        self, library: NnapiLibrary, owner: ExitStack, model: NnapiModel, weights: SharedWeights, relaxed: bool
+    ) -> None:
         self._library = library
         self._model = model
         self._relaxed = relaxed
@@ -41,7 +43,7 @@ class FinishedModel:
             self._call("Model_relaxComputationFloat32toFloat16", nodes, True)
         self._call("Model_finish", nodes)
 
-    def refused(self, drivers: Sequence[Driver]) -> list[Operation]:
+    def refused(self, drivers: Sequence[Driver]) -> list[NnapiOperation]:
         """The operations that none of `drivers` supports, or that one of them is known to get wrong."""
         operations = self._model.operations
         flags = ffi.new("bool[]", len(operations))
@@ -66,7 +68,7 @@ class FinishedModel:
         library.call("Compilation_finish", made, nodes=nodes)
         return made
 
-    def _add_operand(self, number: int, operand: Operand, place: tuple[Any, int] | None, node: Node) -> None:
+    def _add_operand(self, number: int, operand: NnapiOperand, place: tuple[Any, int] | None, node: Node) -> None:
         dimensions = ffi.new("uint32_t[]", operand.shape) if operand.shape else ffi.NULL
         declared = ffi.new("OperandType *", (operand.type, len(operand.shape), dimensions, *operand.quant))
         self._call("Model_addOperand", [node], declared)
@@ -81,7 +83,7 @@ class FinishedModel:
             copied = ffi.from_buffer(np.ascontiguousarray(operand.data))
             self._call("Model_setOperandValue", [node], number, copied, operand.nbytes)
 
-    def _listed(self, operands: Sequence[Operand]) -> tuple[int, list[int]]:
+    def _listed(self, operands: Sequence[NnapiOperand]) -> tuple[int, list[int]]:
         return len(operands), self._model.numbers(operands)
 
     def _call(self, name: str, nodes: Sequence[Node], *arguments: Any) -> None:

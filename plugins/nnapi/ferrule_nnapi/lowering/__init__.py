@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from ferrule.plugin import Graph, Node, Quantized, Value, evaluate
+from ferrule.plugin import ClipAttrs, Graph, MapAttrs, Node, Quantized, Value, evaluate
 from ferrule_nnapi.lowering import convolution, elementwise, matmul, movement, quantized, reduction, sampling
-from ferrule_nnapi.lowering.builder import Builder, Step, Unsupported, constant, default_quant, reshape
+from ferrule_nnapi.lowering.builder import ModelBuilder, Request, Unsupported, constant, default_quant, reshape
 from ferrule_nnapi.lowering.infinities import saturating_nodes
-from ferrule_nnapi.model import BYTES, INT64, Model, Operand, Quant
+from ferrule_nnapi.model import BYTES, INT64, NnapiModel, NnapiOperand, Quant
 
-RULES: dict[str, Callable[[Builder, Step], Operand]] = {
+RULES: dict[str, Callable[[ModelBuilder, Request], NnapiOperand]] = {
     "argreduce": reduction.argreduce,
     "concat": movement.concat,
     "conv": convolution.conv,
     "conv_transpose": convolution.conv_transpose,
     "dequantize": quantized.dequantize,
     "gather": movement.gather,
-    "map": elementwise.apply,
+    "map": elementwise.scalar_map,
     "matmul": matmul.matmul,
     "pad": movement.pad,
     "pool": sampling.pool,
@@ -30,7 +30,7 @@ RULES: dict[str, Callable[[Builder, Step], Operand]] = {
 }
 
 
-def lower(graph: Graph, level: int, relaxed: bool) -> tuple[Model, dict[int, str]]:
+def lower(graph: Graph, level: int, relaxed: bool) -> tuple[NnapiModel, dict[int, str]]:
     """The model of the nodes that NNAPI can express at a feature level, and for each other node the reason."""
     reasons = saturating_nodes(graph, relaxed)
     while True:
@@ -43,10 +43,10 @@ class _Lowering:
     def __init__(self, graph: Graph, level: int, reasons: dict[int, str]) -> None:
         self._graph = graph
         self._reasons = reasons
-        self._builder = Builder(level)
-        self._operands: dict[Value, Operand] = {}
+        self._builder = ModelBuilder(level)
+        self._operands: dict[Value, NnapiOperand] = {}
 
-    def run(self) -> Model | None:
+    def run(self) -> NnapiModel | None:
         builder, graph = self._builder, self._graph
         for node in graph.nodes:
             if node.id in self._reasons:
@@ -68,9 +68,9 @@ class _Lowering:
                     results.append(self._as_output(self._operands[value]))
                 except Unsupported as why:
                     self._reasons[builder.node.id] = str(why)
-        return Model(builder.operations, results) if len(self._reasons) == declined else None
+        return NnapiModel(builder.operations, results) if len(self._reasons) == declined else None
 
-    def _lower(self, node: Node) -> Operand:
+    def _lower(self, node: Node) -> NnapiOperand:
         if node.kind != "quantized" and node.kind not in RULES:
             raise Unsupported(f"NNAPI has no operation for {node.kind}")
         inputs = [self._read(value, node) for value in node.inputs]
@@ -81,23 +81,25 @@ class _Lowering:
             pieces = Quantized.of(node)
             if pieces.kind not in RULES:
                 raise Unsupported(f"NNAPI has no quantised {pieces.kind}")
-            step = quantized.inner_step(self._builder, pieces, dict(zip(node.inputs, inputs)))
-            return elementwise.clip(self._builder, RULES[pieces.kind](self._builder, step), pieces.clip, writer=node)
+            request = quantized.inner_request(self._builder, pieces, dict(zip(node.inputs, inputs)))
+            unclipped = RULES[pieces.kind](self._builder, request)
+            return elementwise.clip(self._builder, unclipped, pieces.clip, writer=node)
         if node.kind == "map":
+            attrs = MapAttrs.of(node)
             # An int64 result of NNAPI's is held as an int32, whose arithmetic would wrap too early.
-            if node.attrs["op"] != "cast" and any(value.dtype == INT64 for value in node.inputs):
+            if attrs.op != "cast" and any(value.dtype == INT64 for value in node.inputs):
                 raise Unsupported("NNAPI has no int64 tensors")
-            if node.attrs["op"] == "clip" and self._graph.sole_consumer(node.inputs[0]):
+            if isinstance(attrs, ClipAttrs) and self._graph.sole_consumer(node.inputs[0]):
                 writer = self._graph.producers.get(node.inputs[0])
-                return elementwise.clip(self._builder, inputs[0], (node.attrs["min"], node.attrs["max"]), writer)
+                return elementwise.clip(self._builder, inputs[0], (attrs.min, attrs.max), writer)
         output = node.output
-        result = Operand(output.dtype, output.shape or (1,), default_quant(output.dtype))
-        return RULES[node.kind](self._builder, Step(node.attrs, inputs, result))
+        result = NnapiOperand(output.dtype, output.shape or (1,), default_quant(output.dtype))
+        return RULES[node.kind](self._builder, Request(node.attrs, inputs, result))
 
-    def _read(self, value: Value, reader: Node) -> Operand:
+    def _read(self, value: Value, reader: Node) -> NnapiOperand:
         if value.data is not None:
             return constant(value.data)
-        x = self._operands.get(value) or Operand(value.dtype, value.shape or (1,), source=value)
+        x = self._operands.get(value) or NnapiOperand(value.dtype, value.shape or (1,), source=value)
         if x.source is not None and x.dtype in BYTES:
             return replace(x, quant=self._scale_ahead(reader))
         return x
@@ -116,7 +118,7 @@ class _Lowering:
                         waiting.append(follower)
         return default_quant(BYTES[0])
 
-    def _as_output(self, x: Operand) -> Operand:
+    def _as_output(self, x: NnapiOperand) -> NnapiOperand:
         if x.data is not None:
             raise Unsupported("its result is a constant, which cannot be an output of an NNAPI model")
         if x.source is not None:  # no operand may be both an input and an output

@@ -22,8 +22,8 @@ from ferrule_nnapi.model import (
     TENSOR_TYPES,
     UINT8,
     UNQUANTIZED,
-    Operand,
-    Operation,
+    NnapiOperand,
+    NnapiOperation,
     Quant,
     Shape,
 )
@@ -52,7 +52,7 @@ _LEVELS: dict[np.dtype, dict[Op, int]] = {
     },
 }
 
-Argument = Operand | bool | int | float | Sequence[Any]
+OpArgument = NnapiOperand | bool | int | float | Sequence[Any]
 
 
 class Unsupported(Exception):
@@ -60,26 +60,27 @@ class Unsupported(Exception):
 
 
 @dataclass(frozen=True)
-class Step:
+class Request:
     """What a rule lowers: a plain node, or the operator inside a `quantized` one."""
 
+    #: Read these through the kind's class, as in `ConvAttrs.of(request)`.
     attrs: Mapping[str, Any]
-    inputs: Sequence[Operand]
+    inputs: Sequence[NnapiOperand]
     #: The dtype, shape and scale that the output must have.
-    result: Operand
+    result: NnapiOperand
     quantized: bool = False
 
 
-def constant(data: Any, quant: Quant | None = None) -> Operand:
+def constant(data: Any, quant: Quant | None = None) -> NnapiOperand:
     array = np.atleast_1d(data)
-    return Operand(array.dtype, array.shape, quant or default_quant(array.dtype), array)
+    return NnapiOperand(array.dtype, array.shape, quant or default_quant(array.dtype), array)
 
 
 def default_quant(dtype: np.dtype) -> Quant:
     return PLAIN_BYTES if dtype in BYTES else UNQUANTIZED
 
 
-def reshape(x: Operand, shape: Sequence[int]) -> Operand:
+def reshape(x: NnapiOperand, shape: Sequence[int]) -> NnapiOperand:
     """`x` in another shape, of any rank. It costs an operation only if a result is then read in that shape."""
     shape = tuple(shape) or (1,)  # to NNAPI, rank 0 means "unknown"
     if x.data is not None:
@@ -99,46 +100,51 @@ def with_size(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def within_rank(x: Operand, axis: int) -> tuple[Operand, int]:
+def within_rank(x: NnapiOperand, axis: int) -> tuple[NnapiOperand, int]:
     """`x` at a rank that NNAPI takes, and where `axis` is then."""
     return (x, axis) if len(x.shape) <= MAX_RANK else (reshape(x, around(x.shape, axis)), 1)
 
 
-class Builder:
+class ModelBuilder:
     def __init__(self, level: int) -> None:
         self.level = level
-        self.operations: list[Operation] = []
+        self.operations: list[NnapiOperation] = []
         self.node: Node
-        self._fuse_slots: dict[Operand, tuple[Node, list[Operand], int]] = {}
+        self._fuse_slots: dict[NnapiOperand, tuple[Node, list[NnapiOperand], int]] = {}
 
     def supports(self, op: Op, dtype: np.dtype) -> bool:
         return self._needed_level(op, dtype) <= self.level
 
     def emit(
-        self, op: Op, arguments: Sequence[Argument], like: Operand, shape: Shape | None = None, bound: int | None = None
-    ) -> Operand:
+        self,
+        op: Op,
+        arguments: Sequence[OpArgument],
+        like: NnapiOperand,
+        shape: Shape | None = None,
+        bound: int | None = None,
+    ) -> NnapiOperand:
         """Add an operation whose output has the dtype and scale of `like`, and its shape unless one is given.
 
         A Python number becomes a scalar, and a sequence a tensor of int32.
         """
         inputs = [self._operand(argument) for argument in arguments]
-        output = Operand(like.dtype, shape or like.shape, like.quant, bound=bound)
+        output = NnapiOperand(like.dtype, shape or like.shape, like.quant, bound=bound)
         self._check(op, inputs, output)
-        self.operations.append(Operation(op, inputs, output, self.node))
+        self.operations.append(NnapiOperation(op, inputs, output, self.node))
         for position, argument in enumerate(arguments):
             if argument is Fuse.NONE:
                 self._fuse_slots[output] = self.node, inputs, position
         return output
 
-    def each(self, op: Op, x: Operand, *scalars: float, like: Operand | None = None) -> Operand:
+    def each(self, op: Op, x: NnapiOperand, *scalars: float, like: NnapiOperand | None = None) -> NnapiOperand:
         """Apply an operation to each element of `x`, in whichever shape is at hand."""
         held = x.base or (x if len(x.shape) <= MAX_RANK else reshape(x, (x.size,)))
         return reshape(self.emit(op, [held, *scalars], like or x, held.shape), x.shape)
 
-    def copy(self, x: Operand, shape: Shape) -> Operand:
+    def copy(self, x: NnapiOperand, shape: Shape) -> NnapiOperand:
         return self.emit(Op.RESHAPE, [x, shape], x, shape, x.bound)
 
-    def fuse(self, x: Operand, writer: Node, activation: Fuse) -> bool:
+    def fuse(self, x: NnapiOperand, writer: Node, activation: Fuse) -> bool:
         """Make `activation` a part of the operation of `writer` that computes `x`, if that takes one."""
         node, inputs, position = self._fuse_slots.get(x.base or x, (None, [], 0))
         if node is not writer:
@@ -147,8 +153,8 @@ class Builder:
         del self._fuse_slots[x.base or x]
         return True
 
-    def _operand(self, argument: Argument) -> Operand:
-        if isinstance(argument, Operand):
+    def _operand(self, argument: OpArgument) -> NnapiOperand:
+        if isinstance(argument, NnapiOperand):
             return self.copy(argument.base, argument.shape) if argument.base else argument
         if isinstance(argument, Sequence):
             return constant(_int32(argument))
@@ -156,12 +162,12 @@ class Builder:
             scalar = np.array(argument, BOOL if isinstance(argument, bool) else FLOAT32)
         else:
             scalar = _int32(argument)
-        return Operand(scalar.dtype, (), data=scalar)
+        return NnapiOperand(scalar.dtype, (), data=scalar)
 
     def _needed_level(self, op: Op, dtype: np.dtype) -> float:
         return max(_LEVELS.get(dtype, {}).get(op, math.inf), _FIRST_LEVEL.get(op, 0))
 
-    def _check(self, op: Op, inputs: Sequence[Operand], output: Operand) -> None:
+    def _check(self, op: Op, inputs: Sequence[NnapiOperand], output: NnapiOperand) -> None:
         for operand in (*inputs, output):
             if operand.dtype not in TENSOR_TYPES:
                 raise Unsupported(f"NNAPI has no {operand.dtype} tensors")

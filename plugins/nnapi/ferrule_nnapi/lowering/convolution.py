@@ -7,20 +7,22 @@ from dataclasses import replace
 
 import numpy as np
 
+from ferrule.plugin import ConvAttrs
 from ferrule_nnapi.codes import Fuse, Op
-from ferrule_nnapi.lowering.builder import Argument, Builder, Step, Unsupported, constant, reshape
-from ferrule_nnapi.lowering.movement import Pads, padded, sliced, transpose
-from ferrule_nnapi.model import FLOAT32, Operand
+from ferrule_nnapi.lowering.builder import ModelBuilder, OpArgument, Request, Unsupported, constant, reshape
+from ferrule_nnapi.lowering.movement import PadPairs, padded, sliced, transpose
+from ferrule_nnapi.model import FLOAT32, NnapiOperand
 
 NHWC = False  # the value of NNAPI's layout argument
 #: How many times larger a filter may grow when its dilation is written out.
 MAX_SPREAD = 16
 
 
-def conv(builder: Builder, step: Step) -> Operand:
-    x, weights, bias = _image_operands(step)
-    strides, dilations, pads, groups = (step.attrs[key] for key in ("strides", "dilations", "pads", "groups"))
-    dilations = tuple(dilation if size > 1 else 1 for dilation, size in zip(dilations, weights.shape))
+def conv(builder: ModelBuilder, request: Request) -> NnapiOperand:
+    x, weights, bias = _image_operands(request)
+    attrs = ConvAttrs.of(request)
+    strides, pads, groups = attrs.strides, attrs.pads, attrs.groups
+    dilations = tuple(dilation if size > 1 else 1 for dilation, size in zip(attrs.dilations, weights.shape))
     if groups == 1:
         op, extra = Op.CONV_2D, []
     elif groups == x.shape[3]:
@@ -34,21 +36,24 @@ def conv(builder: Builder, step: Step) -> Operand:
     kept = [(_clamp(before, limit - 1), _clamp(after, limit - 1)) for (before, after), limit in zip(pads, reach)]
     x = _resized(builder, x, np.subtract(pads, kept).tolist())
 
-    arguments: list[Argument] = [x, _filter(builder, weights, op), bias, *geometry(kept, strides), *extra, Fuse.NONE]
+    filters = _filter(builder, weights, op)
+    arguments: list[OpArgument] = [x, filters, bias, *geometry(kept, strides), *extra, Fuse.NONE]
     if op is Op.GROUPED_CONV_2D:
         arguments.append(NHWC)
     elif dilations != (1, 1):
         arguments += [NHWC, *reversed(dilations)]
-    return builder.emit(op, arguments, step.result)
+    return builder.emit(op, arguments, request.result)
 
 
-def conv_transpose(builder: Builder, step: Step) -> Operand:
-    x, weights, bias = _image_operands(step)
-    strides, dilations, pads = (step.attrs[key] for key in ("strides", "dilations", "pads"))
-    if step.attrs["groups"] == 1 and tuple(dilations) == (1, 1) and np.min(pads) >= 0:
+def conv_transpose(builder: ModelBuilder, request: Request) -> NnapiOperand:
+    x, weights, bias = _image_operands(request)
+    attrs = ConvAttrs.of(request)
+    strides, dilations, pads = attrs.strides, attrs.dilations, attrs.pads
+    if attrs.groups == 1 and dilations == (1, 1) and np.min(pads) >= 0:
         op = Op.TRANSPOSE_CONV_2D
-        arguments: list[Argument] = [x, _filter(builder, weights, op), bias, *geometry(pads, strides), Fuse.NONE, NHWC]
-        return builder.emit(op, arguments, step.result)
+        filters = _filter(builder, weights, op)
+        arguments: list[OpArgument] = [x, filters, bias, *geometry(pads, strides), Fuse.NONE, NHWC]
+        return builder.emit(op, arguments, request.result)
 
     # The rest is a plain convolution, by the mirrored filter, of the input with zeros between its pixels.
     batch, height, width, channels = x.shape
@@ -60,39 +65,41 @@ def conv_transpose(builder: Builder, step: Step) -> Operand:
         mirrored = sliced(builder, weights, last, (-1, -1, 1, 1), weights.shape)
     else:
         mirrored = replace(weights, data=weights.data[::-1, ::-1])
-    spans = [(size - 1) * dilation for size, dilation in zip(weights.shape, dilations)]
-    pads = [(span - before, span - after - (stride - 1)) for span, (before, after), stride in zip(spans, pads, strides)]
-    plain = replace(step, inputs=[x, mirrored, bias], attrs={**step.attrs, "strides": (1, 1), "pads": pads})
-    return conv(builder, plain)
+    full_pads = []
+    for taps, dilation, stride, (before, after) in zip(weights.shape, dilations, strides, pads):
+        overhang = (taps - 1) * dilation
+        full_pads.append((overhang - before, overhang - after - (stride - 1)))
+    plain = attrs.replace(strides=(1, 1), pads=full_pads)
+    return conv(builder, replace(request, inputs=[x, mirrored, bias], attrs=plain))
 
 
-def dense(builder: Builder, step: Step, groups: int = 1) -> Operand:
+def unstrided_conv(builder: ModelBuilder, request: Request, groups: int = 1) -> NnapiOperand:
     """A convolution with no strides, dilations or pads, for rules that are best said as one."""
-    attrs = {"strides": (1, 1), "dilations": (1, 1), "pads": ((0, 0), (0, 0)), "groups": groups}
-    return conv(builder, replace(step, attrs=attrs))
+    attrs = ConvAttrs(strides=(1, 1), dilations=(1, 1), pads=((0, 0), (0, 0)), groups=groups)
+    return conv(builder, replace(request, attrs=attrs))
 
 
-def geometry(pads: Pads, strides: Sequence[int]) -> list[int]:
+def geometry(pads: PadPairs, strides: Sequence[int]) -> list[int]:
     """Pads and strides in NNAPI's order, which has the width first."""
     (top, bottom), (left, right) = pads
     return [left, right, top, bottom, strides[1], strides[0]]
 
 
-def weighted_operands(step: Step) -> tuple[Operand, Operand, Operand]:
+def weighted_operands(request: Request) -> tuple[NnapiOperand, NnapiOperand, NnapiOperand]:
     """The input, the weights and the bias, which NNAPI always wants."""
-    x, weights, *bias = step.inputs
-    if x.dtype != FLOAT32 and not step.quantized:
+    x, weights, *bias = request.inputs
+    if x.dtype != FLOAT32 and not request.quantized:
         raise Unsupported(f"NNAPI multiplies by weights in float32 or quantised, and not in plain {x.dtype}")
     return x, weights, bias[0] if bias else constant(np.zeros(weights.shape[-1], FLOAT32))
 
 
-def _image_operands(step: Step) -> tuple[Operand, Operand, Operand]:
-    if len(step.result.shape) != 4:
+def _image_operands(request: Request) -> tuple[NnapiOperand, NnapiOperand, NnapiOperand]:
+    if len(request.result.shape) != 4:
         raise Unsupported("NNAPI has no convolution over more than two axes")
-    return weighted_operands(step)
+    return weighted_operands(request)
 
 
-def _filter(builder: Builder, weights: Operand, op: Op) -> Operand:
+def _filter(builder: ModelBuilder, weights: NnapiOperand, op: Op) -> NnapiOperand:
     """Weights of `[H,W,C,O]` in the layout that `op` wants."""
     height, width, _, outputs = weights.shape
     if op is Op.DEPTHWISE_CONV_2D:
@@ -102,7 +109,7 @@ def _filter(builder: Builder, weights: Operand, op: Op) -> Operand:
     return replace(laid_out, channel_scales=(axis, weights.channel_scales[1])) if weights.channel_scales else laid_out
 
 
-def _spread(weights: Operand, dilations: Sequence[int]) -> Operand:
+def _spread(weights: NnapiOperand, dilations: Sequence[int]) -> NnapiOperand:
     """The filter with its dilation written out as zeros."""
     if tuple(dilations) == (1, 1):
         return weights
@@ -116,7 +123,7 @@ def _spread(weights: Operand, dilations: Sequence[int]) -> Operand:
     return replace(weights, shape=spread.shape, data=spread)
 
 
-def _resized(builder: Builder, x: Operand, pads: Pads) -> Operand:
+def _resized(builder: ModelBuilder, x: NnapiOperand, pads: PadPairs) -> NnapiOperand:
     """An image with zeros added at its edges, and with pixels cut off where a pad is negative."""
     pads = [(0, 0), *pads, (0, 0)]
     x = padded(builder, x, [(max(before, 0), max(after, 0)) for before, after in pads])

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ferrule.plugin import Node
+from ferrule.plugin import AlphaAttrs, ClipAttrs, MapAttrs, Node
 from ferrule_nnapi.codes import MAX_RANK, Fuse, Op
-from ferrule_nnapi.lowering.builder import Builder, Step, Unsupported, constant, reshape
-from ferrule_nnapi.lowering.movement import broadcast
+from ferrule_nnapi.lowering.builder import ModelBuilder, Request, Unsupported, constant, reshape
+from ferrule_nnapi.lowering.movement import tiled
 from ferrule_nnapi.lowering.scales import relabel, to_float
 from ferrule_nnapi.model import (
     BOOL,
@@ -22,7 +22,7 @@ from ferrule_nnapi.model import (
     INT64,
     PLAIN_BYTES,
     UINT8,
-    Operand,
+    NnapiOperand,
     Quant,
 )
 
@@ -59,59 +59,66 @@ _ACTIVATIONS = {
 }
 #: Operations whose quantised output has one allowed scale, with the zero point for uint8.
 _FIXED_OUTPUTS = {Op.LOGISTIC: Quant(1 / 256, 0), Op.SOFTMAX: Quant(1 / 256, 0), Op.TANH: Quant(1 / 128, 128)}
+#: What CAST does as the graph does. From int32 to uint8, it saturates where the graph wraps.
+_CASTS = {(INT32, FLOAT32), (FLOAT16, FLOAT32), (FLOAT32, FLOAT16), (FLOAT32, INT32), (FLOAT32, UINT8)}
 _QUANTIZED = {"add", "sub", "mul", "max", "min", "prelu", "leaky_relu", "hard_swish", "sigmoid", "tanh", "clip"}
 
 
-def apply(builder: Builder, step: Step) -> Operand:
-    name, x, result = step.attrs["op"], step.inputs[0], step.result
-    if step.quantized:
-        _check_quantized(step)
+def scalar_map(builder: ModelBuilder, request: Request) -> NnapiOperand:
+    name, x, result = MapAttrs.of(request).op, request.inputs[0], request.result
+    if request.quantized:
+        _check_quantized(request)
     elif name == "cast":
         return _cast(builder, x, result)
-    elif step.inputs[-1].dtype in BYTES:
+    elif request.inputs[-1].dtype in BYTES:
         raise Unsupported(f"NNAPI's {x.dtype} arithmetic is for quantised numbers, and saturates where this wraps")
 
     if name in _BINARY:
-        return binary(builder, _BINARY[name], x, step.inputs[1], result)
+        return binary(builder, _BINARY[name], x, request.inputs[1], result)
     if name in _UNARY:
         check_fixed_output(_UNARY[name], result)
         return builder.each(_UNARY[name], x, like=result)
     match name:
         case "clip":
-            return clip(builder, x, (step.attrs["min"], step.attrs["max"]))
+            bounds = ClipAttrs.of(request)
+            return clip(builder, x, (bounds.min, bounds.max))
         case "leaky_relu":
-            return binary(builder, Op.PRELU, x, _slope(step.attrs["alpha"], x.dtype), result)
+            return binary(builder, Op.PRELU, x, _slope(AlphaAttrs.of(request).alpha, x.dtype), result)
         case "elu":
-            return builder.each(Op.ELU, x, float(step.attrs["alpha"]))
+            return builder.each(Op.ELU, x, AlphaAttrs.of(request).alpha)
         case "ceil":
             return builder.each(Op.NEG, builder.each(Op.FLOOR, builder.each(Op.NEG, x)))
         case "isnan":
             return binary(builder, Op.NOT_EQUAL, x, x, result)
         case "xor" if x.dtype == BOOL:
-            return binary(builder, Op.NOT_EQUAL, x, step.inputs[1], result)
+            return binary(builder, Op.NOT_EQUAL, x, request.inputs[1], result)
         case "where":
-            return _select(builder, step.inputs, result)
+            return _select(builder, request.inputs, result)
     raise Unsupported(f"NNAPI has no operation for {name} on {x.dtype}")
 
 
-def binary(builder: Builder, op: Op, a: Operand, b: Operand, like: Operand | None = None) -> Operand:
+def binary(
+    builder: ModelBuilder, op: Op, a: NnapiOperand, b: NnapiOperand, like: NnapiOperand | None = None
+) -> NnapiOperand:
     shape = np.broadcast_shapes(a.shape, b.shape)
     if len(shape) > MAX_RANK:
         a, b = _merge_axes(a, b, len(shape))
     activation = [Fuse.NONE] if op in _ARITHMETIC.values() else []
-    return reshape(builder.emit(op, [a, b, *activation], like or a, np.broadcast_shapes(a.shape, b.shape)), shape)
+    merged_shape = np.broadcast_shapes(a.shape, b.shape)
+    return reshape(builder.emit(op, [a, b, *activation], like or a, merged_shape), shape)
 
 
-def _merge_axes(a: Operand, b: Operand, rank: int) -> tuple[Operand, Operand]:
+def _merge_axes(a: NnapiOperand, b: NnapiOperand, rank: int) -> tuple[NnapiOperand, NnapiOperand]:
     """Join neighbouring axes that broadcast in the same way."""
     shapes = [(1,) * (rank - len(x.shape)) + x.shape for x in (a, b)]
     pairs = [pair for pair in zip(*shapes) if pair != (1, 1)]
     runs = [list(run) for _, run in itertools.groupby(pairs, key=lambda pair: (pair[0] == 1, pair[1] == 1))]
-    left, right = ([math.prod(pair[side] for pair in run) for run in runs] for side in (0, 1))
+    left = [math.prod(size for size, _ in run) for run in runs]
+    right = [math.prod(size for _, size in run) for run in runs]
     return reshape(a, left), reshape(b, right)
 
 
-def clip(builder: Builder, x: Operand, bounds: Sequence[float], writer: Node | None = None) -> Operand:
+def clip(builder: ModelBuilder, x: NnapiOperand, bounds: Sequence[float], writer: Node | None = None) -> NnapiOperand:
     """Keep `x` within real bounds. Given its `writer`, nothing else reads `x`, so the clip may be fused."""
     whole = _stored((-math.inf, math.inf), x)
     low, high = stored = _stored(bounds, x)
@@ -126,15 +133,16 @@ def clip(builder: Builder, x: Operand, bounds: Sequence[float], writer: Node | N
     return x
 
 
-def _stored(bounds: Sequence[float], x: Operand) -> tuple[float, ...]:
+def _stored(bounds: Sequence[float], x: NnapiOperand) -> tuple[float, ...]:
     """Real bounds as the values that `x` stores."""
     if x.dtype not in BYTES:
         return tuple(bounds)
     limits = np.iinfo(x.dtype)
-    return tuple(np.clip(np.rint(np.divide(bounds, x.quant.scale)) + x.quant.zero, limits.min, limits.max))
+    steps = np.rint(np.divide(bounds, x.quant.scale))
+    return tuple(np.clip(steps + x.quant.zero, limits.min, limits.max))
 
 
-def check_fixed_output(op: Op, result: Operand) -> None:
+def check_fixed_output(op: Op, result: NnapiOperand) -> None:
     if result.dtype in BYTES and op in _FIXED_OUTPUTS:
         scale, zero = _FIXED_OUTPUTS[op]
         zero += np.iinfo(result.dtype).min
@@ -142,43 +150,45 @@ def check_fixed_output(op: Op, result: Operand) -> None:
             raise Unsupported(f"NNAPI's quantised {op.name} needs an output of scale {scale} and zero point {zero}")
 
 
-def _check_quantized(step: Step) -> None:
-    name, output = step.attrs["op"], step.result.quant
-    scales = [x.quant.scale for x in step.inputs]
+def _check_quantized(request: Request) -> None:
+    name, output = MapAttrs.of(request).op, request.result.quant
+    scales = [x.quant.scale for x in request.inputs]
     if name not in _QUANTIZED:
         raise Unsupported(f"NNAPI has no quantised {name}")
-    if name == "clip" and step.inputs[0].quant != output:
+    if name == "clip" and request.inputs[0].quant != output:
         raise Unsupported("NNAPI's quantised clip cannot change the scale")
     # These work in fixed point, with a multiplier that must be below 1.
-    multiplier = {"mul": math.prod(scales), "add": max(scales) / 2**19, "sub": max(scales) / 2**19}.get(name, 0.0)
+    multiplier = 0.0
+    if name == "mul":
+        multiplier = math.prod(scales)
+    elif name in ("add", "sub"):
+        multiplier = max(scales) / 2**19
     if np.float32(multiplier) >= np.float32(output.scale):
         raise Unsupported(f"the output's scale is too fine for NNAPI's quantised {name}")
 
 
-def _slope(alpha: float, dtype: np.dtype) -> Operand:
+def _slope(alpha: float, dtype: np.dtype) -> NnapiOperand:
     if dtype not in BYTES:
         return constant(np.float32(alpha))
     return constant(np.array(1 + np.sign(alpha), dtype), Quant(abs(alpha) or 1.0, 1))
 
 
-def _select(builder: Builder, inputs: Sequence[Operand], result: Operand) -> Operand:
+def _select(builder: ModelBuilder, inputs: Sequence[NnapiOperand], result: NnapiOperand) -> NnapiOperand:
     held = result.shape if len(result.shape) <= MAX_RANK else (result.size,)
-    whole = [reshape(broadcast(builder, x, result.shape), held) for x in inputs]  # SELECT does not broadcast
+    whole = [reshape(tiled(builder, x, result.shape), held) for x in inputs]  # SELECT does not broadcast
     return builder.emit(Op.SELECT, whole, result, held)
 
 
-def _cast(builder: Builder, x: Operand, result: Operand) -> Operand:
+def _cast(builder: ModelBuilder, x: NnapiOperand, result: NnapiOperand) -> NnapiOperand:
     if x.dtype == result.dtype or (x.dtype, result.dtype) == (INT32, INT64):  # the host widens what leaves the model
         return x
     if x.dtype == BOOL and result.dtype in (FLOAT32, INT32):
-        return _select(builder, [x, *(constant(np.full((1,) * len(x.shape), n, result.dtype)) for n in (1, 0))], result)
+        zero = np.zeros((1,) * len(x.shape), result.dtype)
+        return _select(builder, [x, constant(zero + 1), constant(zero)], result)
     if result.dtype == BOOL and x.dtype in (FLOAT32, INT32):
         return binary(builder, Op.NOT_EQUAL, x, constant(np.zeros(1, x.dtype)), result)
     if x.dtype in BYTES and result.dtype in (FLOAT32, INT32):
         return _cast(builder, to_float(builder, relabel(builder, x, PLAIN_BYTES)), result)
-    # From int32 to uint8, CAST saturates where the graph wraps.
-    if (x.dtype, result.dtype) in ((INT32, FLOAT32), (FLOAT16, FLOAT32)) or (
-        x.dtype == FLOAT32 and result.dtype in (FLOAT16, INT32, UINT8)
-    ):
+    if (x.dtype, result.dtype) in _CASTS:
         return builder.each(Op.CAST, x, like=result)
     raise Unsupported(f"NNAPI cannot cast {x.dtype} to {result.dtype}")

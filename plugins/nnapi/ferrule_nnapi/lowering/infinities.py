@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ferrule.plugin import Graph, Value
+from ferrule.plugin import Graph, MapAttrs, Node, PadAttrs, ReduceAttrs, Value
 from ferrule_nnapi.model import FLOAT32
 
 _MOVEMENT = ("view", "concat", "pad", "gather")
@@ -24,17 +24,29 @@ def saturating_nodes(graph: Graph, relaxed: bool) -> dict[int, str]:
     infinite: set[Value] = set()
     reasons = {}
     for node in graph.nodes:
-        op = node.attrs.get("op")
-        saturates = node.kind in ("map", "reduce") and op in _SATURATING
+        op = _arithmetic_op(node)
+        saturates = op in _SATURATING
         if not (saturates or node.kind in _MOVEMENT or op in ("where", "cast", "neg")):
             continue
-        padded = node.kind == "pad" and abs(node.attrs["value"]) > largest
-        if padded or any(value in infinite or _exceeds(value, largest) for value in node.inputs):
+        if _pads_beyond(node, largest) or any(value in infinite or _exceeds(value, largest) for value in node.inputs):
             if node.output.dtype.kind == "f":
                 infinite.add(node.output)
             if saturates:
                 reasons[node.id] = reason
     return reasons
+
+
+def _arithmetic_op(node: Node) -> str | None:
+    if node.kind == "map":
+        return MapAttrs.of(node).op
+    return ReduceAttrs.of(node).op if node.kind == "reduce" else None
+
+
+def _pads_beyond(node: Node, largest: float) -> bool:
+    if node.kind != "pad":
+        return False
+    value = PadAttrs.of(node).value
+    return isinstance(value, int | float) and abs(value) > largest
 
 
 def _exceeds(value: Value, largest: float) -> bool:

@@ -8,32 +8,42 @@ from dataclasses import replace
 
 import numpy as np
 
+from ferrule.plugin import ConcatAttrs, GatherAttrs, PadAttrs, SliceAttrs, TransposeAttrs, ViewAttrs
 from ferrule_nnapi.codes import MAX_RANK, Op
-from ferrule_nnapi.lowering.builder import Builder, Step, Unsupported, around, constant, reshape, with_size, within_rank
+from ferrule_nnapi.lowering.builder import (
+    ModelBuilder,
+    Request,
+    Unsupported,
+    around,
+    constant,
+    reshape,
+    with_size,
+    within_rank,
+)
 from ferrule_nnapi.lowering.scales import relabel
-from ferrule_nnapi.model import BYTES, INT32, Operand, Shape
+from ferrule_nnapi.model import BYTES, INT32, NnapiOperand, Shape
 
-Pads = Sequence[tuple[int, int]]
+PadPairs = Sequence[tuple[int, int]]
 
 
-def view(builder: Builder, step: Step) -> Operand:
-    (x,), shape, attrs = step.inputs, step.result.shape, step.attrs
-    match attrs["op"]:
-        case "reshape":
+def view(builder: ModelBuilder, request: Request) -> NnapiOperand:
+    (x,), shape, attrs = request.inputs, request.result.shape, ViewAttrs.of(request)
+    match attrs:
+        case ViewAttrs(op="reshape"):
             # Done here where it can be, so that a device's refusal is laid to this node and not to its reader.
             if x.computed and len(shape) <= MAX_RANK and builder.supports(Op.RESHAPE, x.dtype):
                 return builder.copy(x.base or x, shape)
             return reshape(x, shape)
-        case "transpose":
-            return transpose(builder, x, attrs["perm"])
-        case "slice":
-            return sliced(builder, x, attrs["starts"], attrs["steps"], shape)
-        case "broadcast":
-            return broadcast(builder, x, shape)
-    raise Unsupported(f"NNAPI has no operation for the view {attrs['op']}")
+        case TransposeAttrs():
+            return transpose(builder, x, attrs.perm)
+        case SliceAttrs():
+            return sliced(builder, x, attrs.starts, attrs.steps, shape)
+        case ViewAttrs(op="broadcast"):
+            return tiled(builder, x, shape)
+    raise Unsupported(f"NNAPI has no operation for the view {attrs.op}")
 
 
-def transpose(builder: Builder, x: Operand, perm: Sequence[int]) -> Operand:
+def transpose(builder: ModelBuilder, x: NnapiOperand, perm: Sequence[int]) -> NnapiOperand:
     shape = tuple(x.shape[axis] for axis in perm)
     if x.data is not None:
         return replace(x, shape=shape, data=x.data.transpose(perm))
@@ -43,7 +53,8 @@ def transpose(builder: Builder, x: Operand, perm: Sequence[int]) -> Operand:
         return builder.emit(Op.TRANSPOSE, [x, perm], x, shape)
     # Bring each run of axes forward in turn: that swaps the middle two axes of a view of rank 4.
     sizes = x.shape
-    order, wanted = ([axis for axis in axes if sizes[axis] > 1] for axes in (range(len(perm)), perm))
+    wanted = [axis for axis in perm if sizes[axis] > 1]
+    order = sorted(wanted)
     for done in range(len(order)):
         start = stop = order.index(wanted[done])
         while stop < len(order) and order[stop] == wanted[done + stop - start]:
@@ -56,25 +67,29 @@ def transpose(builder: Builder, x: Operand, perm: Sequence[int]) -> Operand:
     return reshape(x, shape)
 
 
-def sliced(builder: Builder, x: Operand, starts: Sequence[int], steps: Sequence[int], shape: Shape) -> Operand:
-    steps = [step if size > 1 else 1 for step, size in zip(steps, shape)]
-    if shape == x.shape and all(step == 1 for step in steps):
+def sliced(
+    builder: ModelBuilder, x: NnapiOperand, starts: Sequence[int], steps: Sequence[int], shape: Shape
+) -> NnapiOperand:
+    steps = [stride if size > 1 else 1 for stride, size in zip(steps, shape)]
+    if shape == x.shape and all(stride == 1 for stride in steps):
         return x
     if len(shape) > MAX_RANK:
         for axis, size in enumerate(shape):
             after = with_size(x.shape, axis, size)
             flat = reshape(x, around(x.shape, axis))
-            x = reshape(sliced(builder, flat, (0, starts[axis], 0), (1, steps[axis], 1), around(after, axis)), after)
+            cut = sliced(builder, flat, (0, starts[axis], 0), (1, steps[axis], 1), around(after, axis))
+            x = reshape(cut, after)
         return x
-    if all(step == 1 for step in steps):
+    if all(stride == 1 for stride in steps):
         return builder.emit(Op.SLICE, [x, starts, shape], x, shape)
-    ends = [start + step * (size - 1) + (1 if step > 0 else -1) for start, step, size in zip(starts, steps, shape)]
+    lasts = [start + stride * (size - 1) for start, stride, size in zip(starts, steps, shape)]
+    ends = [last + 1 if stride > 0 else last - 1 for last, stride in zip(lasts, steps)]
     # An end of -1 would count from the back, so the mask says "as far as it goes".
     end_mask = sum(1 << axis for axis, end in enumerate(ends) if end < 0)
     return builder.emit(Op.STRIDED_SLICE, [x, starts, ends, steps, 0, end_mask, 0], x, shape)
 
 
-def broadcast(builder: Builder, x: Operand, shape: Shape) -> Operand:
+def tiled(builder: ModelBuilder, x: NnapiOperand, shape: Shape) -> NnapiOperand:
     if x.shape == shape:
         return x
     if x.data is not None:
@@ -83,34 +98,37 @@ def broadcast(builder: Builder, x: Operand, shape: Shape) -> Operand:
         return builder.emit(Op.TILE, [x, [new // old for new, old in zip(shape, x.shape)]], x, shape)
     for axis, size in enumerate(shape):
         after = with_size(x.shape, axis, size)
-        x = reshape(broadcast(builder, reshape(x, around(x.shape, axis)), around(after, axis)), after)
+        flat = reshape(x, around(x.shape, axis))
+        x = reshape(tiled(builder, flat, around(after, axis)), after)
     return x
 
 
-def concat(builder: Builder, step: Step) -> Operand:
-    return joined(builder, step.inputs, step.attrs["axis"])
+def concat(builder: ModelBuilder, request: Request) -> NnapiOperand:
+    return joined(builder, request.inputs, ConcatAttrs.of(request).axis)
 
 
-def joined(builder: Builder, parts: Sequence[Operand], axis: int) -> Operand:
+def joined(builder: ModelBuilder, parts: Sequence[NnapiOperand], axis: int) -> NnapiOperand:
     # The bytes must pass unchanged, and NNAPI would convert between scales that differ.
     leader = min(parts, key=lambda part: (not part.computed, part.data is not None))
     shape = with_size(leader.shape, axis, sum(part.shape[axis] for part in parts))
     pieces = [within_rank(relabel(builder, part, leader.quant), axis)[0] for part in parts]
-    output, axis = within_rank(Operand(leader.dtype, shape, leader.quant), axis)
+    output, axis = within_rank(NnapiOperand(leader.dtype, shape, leader.quant), axis)
     return reshape(builder.emit(Op.CONCATENATION, [*pieces, axis], output), shape)
 
 
-def pad(builder: Builder, step: Step) -> Operand:
-    (x,), pads, mode = step.inputs, step.attrs["pads"], step.attrs["mode"]
-    if mode == "constant":
-        return padded(builder, x, pads, step.attrs["value"])
-    for axis, pair in enumerate(pads):
+def pad(builder: ModelBuilder, request: Request) -> NnapiOperand:
+    (x,), attrs = request.inputs, PadAttrs.of(request)
+    if attrs.mode == "constant":
+        if not isinstance(attrs.value, int | float):
+            raise Unsupported(f"NNAPI has no {x.dtype} tensors")
+        return padded(builder, x, attrs.pads, attrs.value)
+    for axis, pair in enumerate(attrs.pads):
         if any(pair):
-            x = taken(builder, x, axis, np.pad(np.arange(x.shape[axis]), pair, mode))
+            x = taken(builder, x, axis, np.pad(np.arange(x.shape[axis]), pair, attrs.mode))
     return x
 
 
-def padded(builder: Builder, x: Operand, pads: Pads, value: float | None = None) -> Operand:
+def padded(builder: ModelBuilder, x: NnapiOperand, pads: PadPairs, value: float | None = None) -> NnapiOperand:
     """`x` widened with `value`, which is a stored byte if `x` holds bytes. None stands for a real zero."""
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pads))
     if not any(map(any, pads)):
@@ -125,8 +143,8 @@ def padded(builder: Builder, x: Operand, pads: Pads, value: float | None = None)
     return builder.emit(Op.PAD_V2, [x, pads, int(value) if x.dtype in BYTES else float(value)], x, shape)
 
 
-def gather(builder: Builder, step: Step) -> Operand:
-    (x, indices), axis = step.inputs, step.attrs["axis"]
+def gather(builder: ModelBuilder, request: Request) -> NnapiOperand:
+    (x, indices), axis = request.inputs, GatherAttrs.of(request).axis
     size = x.shape[axis]
     # A driver need not check indices, so NNAPI gets only those that are known to be in range.
     if indices.data is not None:
@@ -141,10 +159,11 @@ def gather(builder: Builder, step: Step) -> Operand:
     if len(flat.shape) + len(indices.shape) - 1 > MAX_RANK:
         indices = reshape(indices, (indices.size,))
     axis = axis if flat is x else 1
-    return builder.emit(Op.GATHER, [flat, axis, indices], x, flat.shape[:axis] + indices.shape + flat.shape[axis + 1 :])
+    shape = flat.shape[:axis] + indices.shape + flat.shape[axis + 1 :]
+    return builder.emit(Op.GATHER, [flat, axis, indices], x, shape)
 
 
-def taken(builder: Builder, x: Operand, axis: int, indices: np.ndarray) -> Operand:
+def taken(builder: ModelBuilder, x: NnapiOperand, axis: int, indices: np.ndarray) -> NnapiOperand:
     """`numpy.take` for a row of constant indices, none of them negative."""
     flat, flat_axis = within_rank(x, axis)
     shape = with_size(flat.shape, flat_axis, len(indices))

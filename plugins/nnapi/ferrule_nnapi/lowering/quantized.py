@@ -9,29 +9,29 @@ import numpy as np
 
 from ferrule.plugin import Node, Quantized, Value
 from ferrule_nnapi.codes import Op
-from ferrule_nnapi.lowering.builder import Builder, Step, Unsupported, constant
+from ferrule_nnapi.lowering.builder import ModelBuilder, Request, Unsupported, constant
 from ferrule_nnapi.lowering.scales import relabel, to_float
-from ferrule_nnapi.model import BYTES, FLOAT32, INT8, INT32, Operand, Quant
+from ferrule_nnapi.model import BYTES, FLOAT32, INT8, INT32, NnapiOperand, Quant
 
 _WEIGHTED = ("conv", "conv_transpose", "matmul")
 _SMALLEST_SCALE = float(np.finfo(FLOAT32).tiny)
 
 
-def quantize(builder: Builder, step: Step) -> Operand:
-    x, scale, zero = step.inputs
-    return builder.each(Op.QUANTIZE, x, like=_bytes_like(step.result, scale, zero))
+def quantize(builder: ModelBuilder, request: Request) -> NnapiOperand:
+    x, scale, zero = request.inputs
+    return builder.each(Op.QUANTIZE, x, like=_bytes_like(request.result, scale, zero))
 
 
-def dequantize(builder: Builder, step: Step) -> Operand:
-    return to_float(builder, _labelled(builder, *step.inputs))
+def dequantize(builder: ModelBuilder, request: Request) -> NnapiOperand:
+    return to_float(builder, _labelled(builder, *request.inputs))
 
 
-def inner_step(builder: Builder, pieces: Quantized, read: Mapping[Value, Operand]) -> Step:
+def inner_request(builder: ModelBuilder, pieces: Quantized, read: Mapping[Value, NnapiOperand]) -> Request:
     """The operator inside a `quantized` node, on operands that carry their scales."""
     output = pieces.output
     if output is None:
         raise Unsupported("NNAPI's quantised operations do not give floats")
-    stored = Operand(output.tensor.dtype, output.tensor.shape or (1,))
+    stored = NnapiOperand(output.tensor.dtype, output.tensor.shape or (1,))
     result = _bytes_like(stored, read[output.scale], read[output.zero_point])
     triples = [(read[each.tensor], read[each.scale], read[each.zero_point]) for each in pieces.operands]
     operands = [_labelled(builder, *triples[0])]
@@ -42,7 +42,7 @@ def inner_step(builder: Builder, pieces: Quantized, read: Mapping[Value, Operand
         operands += [_labelled(builder, *triple) for triple in triples[1:]]
     if any(x.dtype != result.dtype for x in operands[:2] if not x.channel_scales):
         raise Unsupported("NNAPI's quantised operations do not mix int8 and uint8")
-    return Step(pieces.attrs, operands, result, quantized=True)
+    return Request(pieces.attrs, operands, result, quantized=True)
 
 
 def scale_read(node: Node, value: Value) -> Quant | None:
@@ -58,7 +58,7 @@ def scale_read(node: Node, value: Value) -> Quant | None:
         return None
 
 
-def _parameters(scale: Operand, zero: Operand) -> tuple[np.ndarray, np.ndarray]:
+def _parameters(scale: NnapiOperand, zero: NnapiOperand) -> tuple[np.ndarray, np.ndarray]:
     if scale.data is None or zero.data is None:
         raise Unsupported("NNAPI needs constant scales and zero points")
     if scale.dtype != FLOAT32 or not (np.isfinite(scale.data) & (scale.data >= _SMALLEST_SCALE)).all():
@@ -66,7 +66,7 @@ def _parameters(scale: Operand, zero: Operand) -> tuple[np.ndarray, np.ndarray]:
     return scale.data, zero.data
 
 
-def _per_tensor(scale: Operand, zero: Operand) -> Quant:
+def _per_tensor(scale: NnapiOperand, zero: NnapiOperand) -> Quant:
     scales, zeros = _parameters(scale, zero)
     if _varies(scales) or _varies(zeros):
         raise Unsupported("NNAPI takes a scale for each channel only for weights")
@@ -77,17 +77,19 @@ def _varies(array: np.ndarray) -> bool:
     return bool((array != array.flat[0]).any())
 
 
-def _bytes_like(x: Operand, scale: Operand, zero: Operand) -> Operand:
+def _bytes_like(x: NnapiOperand, scale: NnapiOperand, zero: NnapiOperand) -> NnapiOperand:
     if x.dtype not in BYTES or zero.dtype != x.dtype:
         raise Unsupported(f"NNAPI's quantised tensors are int8 or uint8, not {x.dtype}")
-    return Operand(x.dtype, x.shape, _per_tensor(scale, zero))
+    return NnapiOperand(x.dtype, x.shape, _per_tensor(scale, zero))
 
 
-def _labelled(builder: Builder, x: Operand, scale: Operand, zero: Operand) -> Operand:
+def _labelled(builder: ModelBuilder, x: NnapiOperand, scale: NnapiOperand, zero: NnapiOperand) -> NnapiOperand:
     return relabel(builder, x, _bytes_like(x, scale, zero).quant)
 
 
-def _weights(builder: Builder, x: Operand, weights: Operand, scale: Operand, zero: Operand) -> Operand:
+def _weights(
+    builder: ModelBuilder, x: NnapiOperand, weights: NnapiOperand, scale: NnapiOperand, zero: NnapiOperand
+) -> NnapiOperand:
     """Weights of the input's dtype with one scale, or symmetric int8 with a scale for each output channel."""
     scales, zeros = _parameters(scale, zero)
     if weights.data is None or weights.dtype not in BYTES:
@@ -104,7 +106,9 @@ def _weights(builder: Builder, x: Operand, weights: Operand, scale: Operand, zer
     return replace(constant(centered.astype(INT8), Quant(0.0, 0)), channel_scales=(last, tuple(each.tolist())))
 
 
-def _bias(x: Operand, weights: Operand, result: Operand, given: Sequence[Operand] | None) -> Operand:
+def _bias(
+    x: NnapiOperand, weights: NnapiOperand, result: NnapiOperand, given: Sequence[NnapiOperand] | None
+) -> NnapiOperand:
     """An int32 bias in steps of the input's scale times the weights'."""
     weight_scales = weights.channel_scales[1] if weights.channel_scales else [weights.quant.scale]
     steps = np.float32(x.quant.scale) * np.array(weight_scales, FLOAT32)

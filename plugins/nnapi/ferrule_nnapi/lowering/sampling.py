@@ -7,60 +7,59 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ferrule.plugin import Node, Value, resize_taps
+from ferrule.plugin import Node, PoolAttrs, Value, resize_taps
 from ferrule_nnapi.codes import ANDROID_11, Fuse, Op
-from ferrule_nnapi.lowering.builder import Argument, Builder, Step, Unsupported, constant, with_size
+from ferrule_nnapi.lowering.builder import ModelBuilder, OpArgument, Request, Unsupported, constant, with_size
 from ferrule_nnapi.lowering.convolution import NHWC, geometry
 from ferrule_nnapi.lowering.elementwise import binary
 from ferrule_nnapi.lowering.movement import padded, taken
-from ferrule_nnapi.model import FLOAT32, Operand
+from ferrule_nnapi.model import FLOAT32, NnapiOperand
 
 #: A resize that NNAPI has no operation for takes three operations for each tap.
 MAX_TAPS = 16
 #: How far apart two sampling positions may be and still count as one, in pixels.
 _SAME_PLACE = 1e-4
 
-Taps = tuple[np.ndarray, np.ndarray]
+TapTable = tuple[np.ndarray, np.ndarray]
 
 
-def pool(builder: Builder, step: Step) -> Operand:
-    x, attrs = _same_scale(step), step.attrs
-    window, pads = attrs["window"], np.array(attrs["pads"])
+def pool(builder: ModelBuilder, request: Request) -> NnapiOperand:
+    x, attrs = _same_scale(request), PoolAttrs.of(request)
+    window, pads = attrs.window, np.array(attrs.pads)
     if len(x.shape) != 4:
         raise Unsupported("NNAPI pools over two axes only")
-    if any(dilation > 1 and size > 1 for dilation, size in zip(attrs["dilations"], window)):
+    if any(dilation > 1 and size > 1 for dilation, size in zip(attrs.dilations, window)):
         raise Unsupported("NNAPI has no dilated pooling")
-    if attrs["op"] == "average":
+    if attrs.op == "average":
         # NNAPI leaves padding out of the count, so what should count is made a part of the input.
-        counted = np.minimum(attrs["counted"], pads)
+        counted = np.minimum(attrs.counted, pads)
         x, pads = padded(builder, x, [(0, 0), *counted.tolist(), (0, 0)]), pads - counted
     if (pads.max(axis=1) >= window).any():
         raise Unsupported("NNAPI wants a pool's pads to be smaller than its window")
-    op = Op.MAX_POOL_2D if attrs["op"] == "max" else Op.AVERAGE_POOL_2D
-    arguments: list[Argument] = [x, *geometry(pads.tolist(), attrs["strides"]), *reversed(window), Fuse.NONE]
-    return builder.emit(op, arguments, x, step.result.shape)
+    op = Op.MAX_POOL_2D if attrs.op == "max" else Op.AVERAGE_POOL_2D
+    arguments: list[OpArgument] = [x, *geometry(pads.tolist(), attrs.strides), *reversed(window), Fuse.NONE]
+    return builder.emit(op, arguments, x, request.result.shape)
 
 
-def resize(builder: Builder, step: Step) -> Operand:
-    x, shape = _same_scale(step), step.result.shape
-    node = Node("resize", (Value(FLOAT32, x.shape),), (Value(FLOAT32, shape),), step.attrs, "")
+def resize(builder: ModelBuilder, request: Request) -> NnapiOperand:
+    x, shape = _same_scale(request), request.result.shape
+    node = Node("resize", (Value(FLOAT32, x.shape),), (Value(FLOAT32, shape),), request.attrs, "")
     tables = {axis: (indices, weights) for axis, indices, weights in resize_taps(node)}
     # Formats have many ways to say where a resize samples. The tables show whether it is one of NNAPI's.
     if len(shape) == 4 and tables and set(tables) <= {1, 2}:
         for op, corners, centers in _variants(builder.level):
             native = {axis: _native_taps(op, corners, centers, x.shape[axis], shape[axis]) for axis in tables}
             if all(_same_taps(native[axis], tables[axis]) for axis in tables):
-                flags = [NHWC, corners, centers] if corners or centers else [NHWC] * (op is not Op.RESIZE_BILINEAR)
-                return builder.emit(op, [x, shape[2], shape[1], *flags], x, shape)
+                return builder.emit(op, [x, shape[2], shape[1], *_flags(op, corners, centers)], x, shape)
     for axis, (indices, weights) in tables.items():
         x = _resample(builder, x, axis, indices, weights)
     return x
 
 
-def _same_scale(step: Step) -> Operand:
-    if step.quantized and step.inputs[0].quant != step.result.quant:
+def _same_scale(request: Request) -> NnapiOperand:
+    if request.quantized and request.inputs[0].quant != request.result.quant:
         raise Unsupported("NNAPI's quantised pools and resizes cannot change the scale")
-    return step.inputs[0]
+    return request.inputs[0]
 
 
 def _variants(level: int) -> Iterator[tuple[Op, bool, bool]]:
@@ -72,7 +71,14 @@ def _variants(level: int) -> Iterator[tuple[Op, bool, bool]]:
             yield op, False, True
 
 
-def _native_taps(op: Op, corners: bool, centers: bool, old: int, new: int) -> Taps:
+def _flags(op: Op, corners: bool, centers: bool) -> list[bool]:
+    """The fewest optional arguments that say it, since older devices know fewer."""
+    if corners or centers:
+        return [NHWC, corners, centers]
+    return [] if op is Op.RESIZE_BILINEAR else [NHWC]
+
+
+def _native_taps(op: Op, corners: bool, centers: bool, old: int, new: int) -> TapTable:
     """Where NNAPI samples along one axis. It works in float32, which decides the nearest pixel at a tie."""
     scale = np.float32(old - 1) / np.float32(new - 1) if corners and new > 1 else np.float32(old) / np.float32(new)
     places = (np.arange(new, dtype=FLOAT32) + np.float32(0.5 * centers)) * scale
@@ -85,7 +91,7 @@ def _native_taps(op: Op, corners: bool, centers: bool, old: int, new: int) -> Ta
     return indices, np.stack([1 - fraction, fraction], axis=1)
 
 
-def _same_taps(first: Taps, second: Taps) -> bool:
+def _same_taps(first: TapTable, second: TapTable) -> bool:
     """Whether each output gives each input the same weight, however the two tables list them."""
     if second[0].shape[1] > MAX_TAPS:
         return False
@@ -94,7 +100,9 @@ def _same_taps(first: Taps, second: Taps) -> bool:
     return bool(np.abs((same_input * weights[:, None, :]).sum(axis=2)).max() <= _SAME_PLACE)
 
 
-def _resample(builder: Builder, x: Operand, axis: int, indices: np.ndarray, weights: np.ndarray) -> Operand:
+def _resample(
+    builder: ModelBuilder, x: NnapiOperand, axis: int, indices: np.ndarray, weights: np.ndarray
+) -> NnapiOperand:
     taps = indices.shape[1]
     if taps == 1 and (weights == 1).all():
         return taken(builder, x, axis, indices[:, 0])

@@ -10,15 +10,15 @@ from dataclasses import replace
 import numpy as np
 
 from ferrule_nnapi.codes import Fuse, Op
-from ferrule_nnapi.lowering.builder import Builder, constant, reshape
-from ferrule_nnapi.model import FLOAT32, Operand, Quant
+from ferrule_nnapi.lowering.builder import ModelBuilder, constant, reshape
+from ferrule_nnapi.model import FLOAT32, NnapiOperand, Quant
 
 
-def to_float(builder: Builder, x: Operand) -> Operand:
-    return builder.each(Op.DEQUANTIZE, x, like=Operand(FLOAT32, x.shape))
+def to_float(builder: ModelBuilder, x: NnapiOperand) -> NnapiOperand:
+    return builder.each(Op.DEQUANTIZE, x, like=NnapiOperand(FLOAT32, x.shape))
 
 
-def relabel(builder: Builder, x: Operand, quant: Quant) -> Operand:
+def relabel(builder: ModelBuilder, x: NnapiOperand, quant: Quant) -> NnapiOperand:
     """The same bytes, standing for other numbers."""
     if x.quant == quant:
         return x
@@ -29,4 +29,4 @@ def relabel(builder: Builder, x: Operand, quant: Quant) -> Operand:
     ratio, shift = np.float32(quant.scale / x.quant.scale), np.float32((x.quant.zero - quant.zero) * quant.scale)
     real = builder.emit(Op.MUL, [real, constant(ratio), Fuse.NONE], real)
     real = builder.emit(Op.ADD, [real, constant(shift), Fuse.NONE], real)
-    return reshape(builder.emit(Op.QUANTIZE, [real], Operand(x.dtype, real.shape, quant)), x.shape)
+    return reshape(builder.emit(Op.QUANTIZE, [real], NnapiOperand(x.dtype, real.shape, quant)), x.shape)

@@ -183,11 +183,12 @@ def lp_pool(
     # A mean times the window's size would round a count, so this convolves. Padding fills the windows of `ceil_mode`.
     sizes = ops.pool("average", powers, kernel_shape, ceil_mode=bool(ceil_mode), **geometry).shape[1:-1]
     attrs = ops.window_attrs(powers, kernel_shape, **geometry)
-    axes = zip(x.shape[2:], sizes, map(span, kernel_shape, attrs["dilations"]), attrs["strides"], attrs["pads"])
-    attrs["pads"] = [(pad[0], max((n - 1) * s + covered - size - pad[0], 0)) for size, n, covered, s, pad in axes]
+    axes = zip(x.shape[2:], sizes, map(span, kernel_shape, attrs.dilations), attrs.strides, attrs.pads)
+    whole = [(pad[0], max((n - 1) * s + covered - size - pad[0], 0)) for size, n, covered, s, pad in axes]
     channels = int(x.shape[1])
     ones = ops.tensor(1, x.dtype).broadcast_to([*kernel_shape, 1, channels])
-    return channels_first(ops.power(ops.conv(powers, ones, groups=channels, **attrs), 1 / p))
+    sums = ops.conv(powers, ones, groups=channels, **attrs.replace(pads=whole))
+    return channels_first(ops.power(sums, 1 / p))
 
 
 operator("GlobalAveragePool")(lambda x: ops.reduce("mean", x, range(2, x.ndim)))

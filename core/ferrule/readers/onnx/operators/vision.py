@@ -80,7 +80,7 @@ def deform_conv(
     counts, rank, images = window_counts(sizes, window, attrs), len(window), batch * offset_group
     offsets = offsets.reshape([images, *window, rank, *counts])
     positions, ones = [], (1,) * 2 * rank
-    for axis, (stride, dilation, (before, _)) in enumerate(zip(attrs["strides"], attrs["dilations"], attrs["pads"])):
+    for axis, (stride, dilation, (before, _)) in enumerate(zip(attrs.strides, attrs.dilations, attrs.pads)):
         taps = ops.arange(window[axis]).reshape(with_size(ones, axis, -1)) * dilation
         origins = ops.arange(counts[axis]).reshape(with_size(ones, rank + axis, -1)) * stride - before
         positions.append(ops.take(offsets, ops.tensor(axis), rank + 1) + (taps + origins).astype(x.dtype))

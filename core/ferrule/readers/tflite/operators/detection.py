@@ -9,7 +9,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.ops import Tensor, check, check_sizes
-from ferrule.ops.boxes import overlaps, padded
+from ferrule.ops.boxes import overlaps, zero_filled
 from ferrule.ops.detection import Detector
 from ferrule.readers.tflite.call import Call, operator
 
@@ -40,7 +40,11 @@ def _non_max_suppression(call: Call) -> list[Tensor]:
     def run(boxes: np.ndarray, scores: np.ndarray, most: np.ndarray, *thresholds: np.ndarray) -> list[np.ndarray]:
         max_overlap, min_score, sigma = (*(threshold.item() for threshold in thresholds), 0)[:3]
         chosen, kept = _soft_suppress(boxes, scores, most.item(), max_overlap, min_score, sigma)
-        return [padded(chosen, most.item(), INT32), padded(kept, most.item(), FLOAT32), np.array(len(chosen), INT32)]
+        return [
+            zero_filled(chosen, most.item(), INT32),
+            zero_filled(kept, most.item(), FLOAT32),
+            np.array(len(chosen), INT32),
+        ]
 
     chosen, kept, count = ops.host(run, call.reals(), [(INT32, [most]), (FLOAT32, [most]), (INT32, ())])
     return [chosen, kept, count] if call.operation.operator.endswith("V5") else [chosen, count]
