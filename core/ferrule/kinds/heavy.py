@@ -169,6 +169,6 @@ class Pool(_Windowed[PoolAttrs]):
             lowest = extremes(x.dtype)[0]
             return [slide(np.maximum, _padded(x, pads, lowest), lowest)]
         counted = _padded(np.ones((1, *x.shape[1:-1], 1)), attrs.counted, 1)
-        counts = slide(np.add, _padded(counted, np.subtract(pads, attrs.counted)), 0)
+        counts = slide(np.add, _padded(counted, np.subtract(pads, attrs.counted).tolist()), 0)
         sums = slide(np.add, _padded(x.astype(np.float64), pads), 0)
         return [(sums / counts).astype(x.dtype)]

@@ -21,7 +21,14 @@ _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def source_positions(size: int, new_size: int, axis: int, attrs: ResizeAttrs) -> np.ndarray:
+def cropped_positions(size: int, new_size: int, region: tuple[float, float]) -> np.ndarray:
+    """Where `tf_crop_and_resize` samples. The region's ends are shares of the axis."""
+    start, end = region
+    shares = np.arange(new_size) / (new_size - 1) if new_size > 1 else np.full(new_size, 0.5)
+    return (start + shares * (end - start)) * (size - 1)
+
+
+def _source_positions(size: int, new_size: int, axis: int, attrs: ResizeAttrs) -> np.ndarray:
     """Where each output position lies in the input."""
     mode, given = attrs.coordinates, attrs.scales[axis]
     # As a fraction, so that positions that lie exactly on or between two samples stay exact.
@@ -30,9 +37,7 @@ def source_positions(size: int, new_size: int, axis: int, attrs: ResizeAttrs) ->
     if mode == "align_corners":
         return steps * (size - 1) / max(new_size - 1, 1)
     if mode == "tf_crop_and_resize":
-        start, end = attrs.roi[axis]
-        shares = steps / (new_size - 1) if new_size > 1 else steps + 0.5
-        return (start + shares * (end - start)) * (size - 1)
+        return cropped_positions(size, new_size, attrs.roi[axis])
     if mode == "asymmetric":
         return steps * numerator / denominator
     centres = (steps + 0.5) * numerator / denominator
@@ -52,7 +57,7 @@ def _cubic(distance: np.ndarray, a: float) -> np.ndarray:
 
 
 def _axis_taps(size: int, new_size: int, axis: int, attrs: ResizeAttrs) -> tuple[np.ndarray, np.ndarray]:
-    positions = source_positions(size, new_size, axis, attrs)[:, None]
+    positions = _source_positions(size, new_size, axis, attrs)[:, None]
     if attrs.mode == "nearest":
         # A scale is a float32, and so is exact only to that precision.
         indices = _ROUNDINGS[attrs.rounding](positions.astype(np.float32))

@@ -6,10 +6,9 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from ferrule.graph.dtypes import bounds, is_float
-from ferrule.kinds.attributes import MapOp
 from ferrule.kinds.scalar import ACTIVATIONS, SCALAR_OPS, ScalarOp
 from ferrule.ops.arithmetic import erf, exp, log, maximum, minimum, tanh, where
 from ferrule.ops.tensor import Tensor, elementwise
@@ -20,7 +19,7 @@ GELU_TANH_CUBIC = 0.044715
 
 def _activation(meaning: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Positional parameters are tensors, and keyword-only ones become attributes."""
-    name = cast(MapOp, meaning.__name__.removeprefix("_"))
+    name = meaning.__name__.removeprefix("_")
     ACTIVATIONS[name] = meaning
     SCALAR_OPS[name] = ScalarOp(len(inspect.getfullargspec(meaning).args), "f")
 

@@ -12,7 +12,6 @@ from ferrule.graph.symbolic import same
 from ferrule.kinds.attributes import (
     ArgreduceAttrs,
     ArgreduceOp,
-    MapOp,
     ReduceAttrs,
     ReduceOp,
     ScanAttrs,
@@ -24,7 +23,7 @@ from ferrule.ops.builder import current
 from ferrule.ops.tensor import Tensor, dim, elementwise
 
 
-def scalar_function(op: MapOp) -> Callable[..., Tensor]:
+def scalar_function(op: str) -> Callable[..., Tensor]:
     """The function of tensors that builds a `map` of that name."""
     return lambda *operands: elementwise(op, *operands)
 

@@ -51,7 +51,7 @@ def window_attrs(
     if isinstance(pads, str):
         axes = zip(x.shape[1:-1], map(span, window, dilations), strides, strict=True)
         pads = [_named_pads(pads, *axis) for axis in axes]
-    pairs = tuple((dim(before), dim(after)) for before, after in pads)
+    pairs: Any = [[*map(dim, pair)] for pair in pads]  # WindowAttrs checks that they are pairs
     return WindowAttrs(strides=strides, dilations=dilations, pads=pairs)
 
 

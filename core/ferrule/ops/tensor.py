@@ -238,7 +238,7 @@ def leading_order(tensors: Sequence[Tensor]) -> tuple[int, ...]:
     return (*range(added), *(axis + added for axis in leader.order))
 
 
-def elementwise(op: MapOp, *operands: Any, **parameters: Any) -> Tensor:
+def elementwise(op: str, *operands: Any, **parameters: Any) -> Tensor:
     """A `map` node, with numpy's broadcasting. Operands that are not tensors take the dtype of those that are."""
     numbers = operands[1:] if op == "where" else operands
     dtype = next((x.dtype for x in numbers if isinstance(x, Tensor)), None)

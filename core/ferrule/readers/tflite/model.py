@@ -126,7 +126,7 @@ class TfliteModel(Model):
                     handle, assigned = operation.inputs
                     if handle in keys and assigned is not None:
                         values.setdefault(keys[handle], assigned.zeros())
-        with _Folder(limits.tensor_bytes, limits.nodes):
+        with _Folder(limits):
             state = {key: ops.tensor(array) for key, array in values.items()}
             for number in dict.fromkeys(initialisers):
                 Interpreter(self._program, state).run(number, [])

@@ -11,7 +11,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT64
 from ferrule.kinds.base import with_size
-from ferrule.kinds.resize import source_positions
+from ferrule.kinds.resize import cropped_positions
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.structure import Node
 from ferrule.readers.onnx.table import operator
@@ -82,9 +82,7 @@ def resize(
 
 
 def _inside(size: int, new_size: int, ends: tuple[float, float]) -> np.ndarray:
-    positions = source_positions(
-        size, new_size, 0, {"coordinates": "tf_crop_and_resize", "scales": [None], "roi": [ends]}
-    )
+    positions = cropped_positions(size, new_size, ends)
     return (positions >= 0) & (positions <= size - 1)
 
 
