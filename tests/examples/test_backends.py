@@ -14,6 +14,7 @@ import pytest
 import ferrule
 import ferrule.plugin
 from benchmarks import agreement, peers, zoo
+from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
 from tests.support import require
 
 ROOT = Path(__file__).parents[2]
@@ -102,6 +103,22 @@ def test_the_guides_python_backend_conforms(tmp_path):
     assert conformance_passes("acme", tmp_path, PYTHONPATH=install(package)) > 0
 
 
+def test_the_guides_settings_and_range_work(monkeypatch):
+    guide = {}
+    for block in re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL):
+        exec(block, guide)
+    guide["AcmeDevice"] = guide["AcmeRangeDevice"]
+    m = OnnxBuilder()
+    model = m.finish(m.Add(m.input("x", ["rows", 2]), 1.0))
+    with ferrule.load(model, backend=guide["AcmeBackend"](), fallback=False) as session:
+        for rows in (2, 5):
+            inputs = {"x": random_floats(rows, 2)}
+            assert_same(session.run(inputs), oracle(model)(inputs))
+    monkeypatch.setenv("FERRULE_ACME_CORES", "many")
+    with pytest.raises(ferrule.ConfigError, match="FERRULE_ACME_CORES"):
+        ferrule.load(model, backend=guide["AcmeBackend"]())
+
+
 def test_the_guides_native_backend_conforms(tmp_path):
     (tmp_path / "negate.c").write_text(snippet("c"))
     build = re.search(r"^cc .*", GUIDE, re.MULTILINE)[0]
@@ -111,7 +128,8 @@ def test_the_guides_native_backend_conforms(tmp_path):
 
 def test_the_reference_lists_exactly_the_names_of_ferrule_plugin():
     reference = GUIDE.partition("## Reference of")[2]
-    assert sorted(re.findall(r"^\| `(\w+)", reference, re.MULTILINE)) == sorted(ferrule.plugin.__all__)
+    listed = {*re.findall(r"^\| `(\w+)", reference, re.MULTILINE), *re.findall(r"`(\w+Attrs)`", reference)}
+    assert listed == set(ferrule.plugin.__all__)
 
 
 @pytest.mark.parametrize("folder", ["plugins/cpu", "plugins/opencl", "plugins/nnapi", "examples/python-backend"])

@@ -50,6 +50,7 @@ static ferrule_status declines(ferrule_device *device, const ferrule_graph *grap
         SAY(" %s[%zu]%s%s", value->dtype, ferrule_elements(value), value->is_constant ? "c" : "", value->data ? "d" : "");
     }
     say_attrs(node->attrs, node->attr_count);
+    if (ferrule_is_exact(graph, 0)) SAY(" exactly");
     reasons[0] = text;
     return FERRULE_OK;
 }

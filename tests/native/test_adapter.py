@@ -69,6 +69,12 @@ def test_a_node_crosses_with_its_attributes(echo):
     assert list(device.declines(large).values()) == ["kind naïve float32[20000] float32[20000]c"]
 
 
+def test_a_node_says_whether_it_is_exact(echo):
+    graph = graph_of(np.zeros(2, FLOAT))
+    graph.nodes[0].exact = True
+    assert echo().declines(graph)[graph.nodes[0].id].endswith(" exactly")
+
+
 def test_a_strided_constant_arrives_contiguous_and_outlives_the_graph(echo):
     device, expected = echo(), np.arange(60000, dtype=FLOAT).reshape(200, 300).T
     program = device.compile(graph_of(expected))

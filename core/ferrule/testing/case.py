@@ -40,7 +40,7 @@ def resized_case(name: str, function: Callable[..., Any], input_sets: Sequence[S
     CASES.append(Case(name, function, [*input_sets, input_sets[0]], 1e-4, 0))
 
 
-def label(*parts: Any) -> str:
+def title(*parts: Any) -> str:
     return "-".join("x".join(map(str, part)) if isinstance(part, tuple) else str(part) for part in parts)
 
 

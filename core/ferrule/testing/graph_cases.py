@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.ops import Tensor
-from ferrule.testing.case import case, constant, floats, integers, label, resized_case, weights
+from ferrule.testing.case import case, constant, floats, integers, resized_case, title, weights
 from ferrule.testing.layer_cases import SAME, conv, dense
 
 
@@ -72,9 +72,9 @@ def _shared_weights(x: Tensor) -> list[Tensor]:
 
 
 for stride in (1, 2):
-    case(label("graph-inverted-residual", stride), partial(_inverted_residual, stride=stride), floats(2, 9, 11, 8))
+    case(title("graph-inverted-residual", stride), partial(_inverted_residual, stride=stride), floats(2, 9, 11, 8))
     case(
-        label("graph-inverted-residual-large", stride),
+        title("graph-inverted-residual-large", stride),
         partial(_inverted_residual, stride=stride),
         floats(1, 97, 80, 16),
     )
@@ -107,3 +107,11 @@ resized_case("resized-residual", _residual, [[floats(*shape, 16)] for shape in _
 resized_case("resized-squeeze-excite", _squeeze_excite, [[floats(*shape, 12)] for shape in _PICTURES])
 resized_case("resized-pyramid", _pyramid, [[floats(*shape, 4)] for shape in _PICTURES])
 resized_case("resized-heads", _heads, [[floats(*shape, 3)] for shape in _PICTURES])
+
+# Single nodes, so that a backend with few kinds meets free sizes too. The last is long enough for runs to overlap.
+_ROWS = [(5, 9), (2, 16), (17, 3), (1, 8), (33, 1), (300, 257)]
+resized_case("resized-neg", lambda x: -x, [[floats(*shape)] for shape in _ROWS])
+resized_case("resized-add", lambda x, y: x + y, [[floats(*shape), floats(*shape)] for shape in _ROWS])
+resized_case("resized-matmul", lambda x: dense(x, 7), [[floats(rows, 12)] for rows, _ in _ROWS])
+resized_case("resized-softmax", ops.softmax, [[floats(*shape)] for shape in _ROWS])
+resized_case("resized-slice", lambda x: x[x.shape[0] // 2 :], [[floats(*shape)] for shape in _ROWS])

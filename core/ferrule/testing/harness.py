@@ -15,7 +15,7 @@ from ferrule.registry.devices import Devices
 from ferrule.runtime.runner import Runner
 from ferrule.testing.case import Case
 
-_FP16_TOLERANCE = 3e-2
+_HALF_TOLERANCE = 3e-2
 _MARGIN = 256  # bytes on each side of an output, which a kernel must leave alone
 _POISON = 0xA5
 _LEAST_EQUAL_STEPS = 0.93
@@ -67,9 +67,13 @@ def draw_inputs(case: Case) -> list[list[np.ndarray]]:
     return [[np.asarray(draw(random)) for draw in draws] for draws in case.input_sets]
 
 
+def tolerance_of(case: Case, devices: Devices) -> float:
+    return case.tolerance if devices.settings.precision == "fp32" else _HALF_TOLERANCE
+
+
 def check_case(case: Case, devices: Devices, oracle: Devices) -> None:
     input_sets = draw_inputs(case)
-    tolerance = _FP16_TOLERANCE if devices.settings.precision == "fp16" else case.tolerance
+    tolerance = tolerance_of(case, devices)
     with (
         closing(runner_for(case.function, input_sets, devices)) as runner,
         closing(runner_for(case.function, input_sets, oracle)) as reference,

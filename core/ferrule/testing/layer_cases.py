@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.ops import Tensor
-from ferrule.testing.case import case, constant, exactly, flags, floats, integers, label, weights
+from ferrule.testing.case import case, constant, exactly, flags, floats, integers, title, weights
 
 
 def conv(
@@ -54,7 +54,7 @@ _CONVS: dict[str, tuple[tuple[int, ...], tuple[int, ...], int, dict[str, Any]]] 
     "3d": ((1, 4, 5, 6, 4), (2, 3, 2), 6, {"strides": (1, 2, 1), "groups": 2, **SAME}),
 }
 for name, (shape, window, channels, attrs) in _CONVS.items():
-    case(label("conv", name), partial(conv, window=window, channels=channels, **attrs), floats(*shape))
+    case(title("conv", name), partial(conv, window=window, channels=channels, **attrs), floats(*shape))
 case("conv-no-bias", lambda x: ops.conv(x, weights(3, 3, 5, 9)), floats(1, 6, 6, 5))
 case("conv-computed-weights", partial(ops.conv, **SAME), floats(1, 5, 6, 3), floats(3, 3, 3, 4), floats(4))
 case("conv-computed-depthwise", partial(ops.conv, groups=5), floats(1, 5, 6, 5), floats(2, 3, 1, 5))
@@ -72,7 +72,7 @@ _TRANSPOSED: dict[str, tuple[tuple[int, ...], tuple[int, ...], int, dict[str, An
 }
 for name, (shape, window, channels, attrs) in _TRANSPOSED.items():
     layer = partial(conv, window=window, channels=channels, layer=ops.conv_transpose, **attrs)
-    case(label("conv_transpose", name), layer, floats(*shape))
+    case(title("conv_transpose", name), layer, floats(*shape))
 case("conv_transpose-computed-weights", ops.conv_transpose, floats(1, 3, 4, 2), floats(3, 3, 2, 3))
 
 
@@ -81,10 +81,10 @@ def dense(x: Tensor, columns: int, seed: int = 0) -> Tensor:
 
 
 for shape, columns in [((1, 1), 1), ((1, 67), 130), ((7, 3), 15), ((13, 33), 17), ((2, 3, 5, 16), 64), ((65, 9), 1)]:
-    case(label("matmul", shape, columns), partial(dense, columns=columns), floats(*shape))
+    case(title("matmul", shape, columns), partial(dense, columns=columns), floats(*shape))
 case("matmul-deep-large", partial(dense, columns=200), floats(70, 1100))
 for a, b in [((5, 7), (7, 3)), ((3, 9, 17), (3, 17, 19)), ((2, 1, 4, 5), (1, 3, 5, 6)), ((2, 3, 4), (4, 1))]:
-    case(label("matmul-computed", a, b), ops.matmul, floats(*a), floats(*b))
+    case(title("matmul-computed", a, b), ops.matmul, floats(*a), floats(*b))
 case("matmul-transposed", lambda a, b: ops.matmul(a.moveaxis(1, 2), b.moveaxis(1, 2)), floats(2, 7, 5), floats(2, 9, 7))
 case("matmul-constant-left", lambda b: ops.matmul(weights(6, 5), b), floats(2, 5, 9))
 case("matmul-constant-batches", lambda a: ops.matmul(a, weights(3, 5, 4)), floats(3, 2, 5))
@@ -105,7 +105,7 @@ _POOLS: dict[str, tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = {
 }
 for name, (shape, window, attrs) in _POOLS.items():
     for op in ("max", "average"):  # negative values, which a padding of zeros would beat
-        case(label("pool", op, name), partial(ops.pool, op, window=window, **attrs), floats(*shape, high=0.5))
+        case(title("pool", op, name), partial(ops.pool, op, window=window, **attrs), floats(*shape, high=0.5))
 case("pool-max-int8", partial(ops.pool, "max", window=(3, 3), **SAME), integers(1, 4, 5, 6, high=-1, dtype=np.int8))
 case("pool-max-no-strides", partial(ops.pool, "max", window=(2, 2)), exactly(np.arange(1, 10).reshape(1, 3, 3, 1)))
 
@@ -122,11 +122,11 @@ _RESIZES: dict[str, tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = {
     "antialias": ((1, 13, 11, 3), (1, 4, 3, 3), {"mode": "linear", "antialias": True}),
 }
 for name, (shape, new_shape, attrs) in _RESIZES.items():
-    case(label("resize", name), partial(ops.resize, shape=new_shape, **attrs), floats(*shape))
+    case(title("resize", name), partial(ops.resize, shape=new_shape, **attrs), floats(*shape))
 case("resize-int64", partial(ops.resize, shape=(5, 7)), integers(2, 3, dtype=np.int64))
 
 for shape, axis in [((1, 1), 1), ((3, 2), 1), ((2, 1000), 1), ((2, 5, 17), 1), ((7, 3), 0)]:
-    case(label("softmax", shape, axis), partial(ops.softmax, axis=axis), floats(*shape, low=-5, high=5))
+    case(title("softmax", shape, axis), partial(ops.softmax, axis=axis), floats(*shape, low=-5, high=5))
 case("softmax-log", partial(ops.softmax, log=True), floats(3, 33, low=-40, high=40))
 case("softmax-huge", ops.softmax, exactly([[1000, 1001, 999], [-1000, -1001, -np.inf]]))
 
@@ -143,7 +143,7 @@ for shape, axes in [
     ((2, 6, 3, 4), (1, 3)),
     ((2, 3, 9), (1, 2)),
 ]:
-    case(label("norm", shape, axes), partial(_norm, axes=axes), floats(*shape))
+    case(title("norm", shape, axes), partial(_norm, axes=axes), floats(*shape))
 case("norm-rms", partial(_norm, axes=(1,), center=False), floats(5, 33))
 case("norm-far-from-zero", partial(_norm, axes=(1,)), floats(2, 70, low=99, high=101), tolerance=1e-3)
 case("norm-computed-scale", lambda x, s, b: ops.norm(x, [1], s, b, epsilon=1e-3), floats(3, 9), floats(3, 1), floats(9))
@@ -155,7 +155,7 @@ for batch, queries, keys, heads, groups, depth, width in [
     (1, 5, 70, 4, 2, 15, 7),
 ]:
     case(
-        label("attention", (batch, queries, keys, heads, groups, depth, width)),
+        title("attention", (batch, queries, keys, heads, groups, depth, width)),
         _attention,
         floats(batch, queries, heads, depth),
         floats(batch, keys, groups, depth),
@@ -163,7 +163,7 @@ for batch, queries, keys, heads, groups, depth, width in [
     )
 _QKV = [floats(2, 6, 2, 8), floats(2, 19, 2, 8), floats(2, 19, 2, 8)]
 for shape in [(2, 1, 1, 19), (2, 2, 6, 19), (1, 1, 6, 1)]:
-    case(label("attention-mask", shape), _attention, *_QKV, floats(*shape))
+    case(title("attention-mask", shape), _attention, *_QKV, floats(*shape))
 case("attention-first-keys-masked", _attention, *_QKV, exactly(np.triu(np.full((19, 6), -np.inf), -11).T))
 case("attention-all-keys-masked", _attention, *_QKV, exactly(np.full((1, 19), np.finfo(np.float32).min)))
 
@@ -174,7 +174,7 @@ def _hidden_keys(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, seen: Tensor, sp
 
 
 for shape in [(2, 1, 1, 19), (2, 2, 6, 19), (1, 1, 6, 1)]:
-    case(label("masked-attention", shape), _attention, *_QKV, floats(*shape), flags(*shape))
+    case(title("masked-attention", shape), _attention, *_QKV, floats(*shape), flags(*shape))
 _SPOILER = exactly(np.reshape([np.nan, np.inf, -np.inf, *[0] * 16], (19, 1, 1)))
 case("masked-attention-hides-non-finite-keys", _hidden_keys, *_QKV, floats(6, 19), flags(6, 19), _SPOILER)
 case("attention-large", _attention, *[floats(1, 150, 2, 64)] * 3)
@@ -194,7 +194,7 @@ for reverse, (steps, batch, hidden) in [(False, (4, 2, 17)), (True, (3, 1, 4))]:
         ("tanh", 1, {}),
     ]:
         case(
-            label("rnn", cell, *attrs, "reverse" if reverse else "forward"),
+            title("rnn", cell, *attrs, "reverse" if reverse else "forward"),
             partial(_rnn, cell=cell, reverse=reverse, **attrs),
             floats(steps, batch, gates * hidden),
             *[floats(batch, hidden)] * (2 if cell == "lstm" else 1),

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.kinds.scalar import SCALAR_OPS
-from ferrule.testing.case import bytes_of, case, constant, exactly, flags, floats, integers, label
+from ferrule.testing.case import bytes_of, case, constant, exactly, flags, floats, integers, title
 
 _PARAMETERS: dict[str, dict[str, float]] = {
     "clip": {"min": -0.5, "max": 1.25},
@@ -36,7 +36,7 @@ for name, op in SCALAR_OPS.items():
     function = partial(ops.elementwise, name, **_PARAMETERS.get(name, {}))
     if op.takes == "*" or "f" in op.takes:
         low, high = _DOMAINS.get(name, (-4.0, 4.0))
-        case(label("map", name, "float32"), function, *[floats(3, 23, low=low, high=high)] * op.arity)
+        case(title("map", name, "float32"), function, *[floats(3, 23, low=low, high=high)] * op.arity)
     if op.takes == "*" or "i" in op.takes:
         least, most = _INTEGER_DOMAINS.get(name, (-9, 9))
         draws = [
@@ -44,9 +44,9 @@ for name, op in SCALAR_OPS.items():
             for dtype in (np.int32, np.int64, np.uint8)
             for _ in range(op.arity)
         ]
-        case(label("map", name, "integers"), partial(_each_dtype, name, op.arity), *draws)
+        case(title("map", name, "integers"), partial(_each_dtype, name, op.arity), *draws)
     if op.takes == "*" or "b" in op.takes:
-        case(label("map", name, "bool"), function, *[flags(19)] * op.arity)
+        case(title("map", name, "bool"), function, *[flags(19)] * op.arity)
 
 for a, b in [
     ((), ()),
@@ -56,7 +56,7 @@ for a, b in [
     ((5, 1), (1, 7)),
     ((2, 1, 3, 1, 2), (1, 4, 1, 5, 1)),
 ]:
-    case(label("map-broadcast", a, b), lambda x, y: [x - y, y - x], floats(*a), floats(*b))
+    case(title("map-broadcast", a, b), lambda x, y: [x - y, y - x], floats(*a), floats(*b))
 case("map-constants", lambda x: (2 - x) * constant(floats(9)) / constant(floats(4, 1, low=1)), floats(4, 9))
 case("map-float64", lambda x, y: ops.exp(x) / y + x, *[floats(9, low=1, dtype=np.float64)] * 2, tolerance=1e-12)
 case("map-where", ops.where, flags(3, 1), floats(3, 5), floats(5))
@@ -76,7 +76,7 @@ case(
 _DTYPES = (np.float32, np.float16, np.int8, np.uint8, np.int32, np.int64, np.bool_)
 for source in _DTYPES:
     case(
-        label("map-cast", np.dtype(source).name),
+        title("map-cast", np.dtype(source).name),
         lambda x: [x.astype(dtype) for dtype in _DTYPES if dtype != x.dtype],
         exactly([0, 1, 2.75, 100, 0.5, 127] * 3, source),
     )

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ferrule import ops
-from ferrule.testing.case import case, constant, exactly, flags, floats, integers, label
+from ferrule.testing.case import case, constant, exactly, flags, floats, integers, title
 
 for shape, perm in [
     ((33, 18), (1, 0)),
@@ -15,10 +15,10 @@ for shape, perm in [
     ((2, 5, 3, 17), (0, 3, 1, 2)),
     ((2, 3, 2, 4, 3), (4, 2, 0, 3, 1)),
 ]:
-    case(label("view-transpose", shape), partial(ops.Tensor.transpose, perm=perm), floats(*shape))
+    case(title("view-transpose", shape), partial(ops.Tensor.transpose, perm=perm), floats(*shape))
 for dtype in (np.uint8, np.int16, np.int64):
     case(
-        label("view", np.dtype(dtype).name),
+        title("view", np.dtype(dtype).name),
         lambda x: [x.moveaxis(0, 2), x[1:, ::2]],
         integers(3, 5, 7, low=0, dtype=dtype),
     )
@@ -33,7 +33,7 @@ case(
 for axis in range(3):
     shapes = [tuple(size if at == axis else 3 for at in range(3)) for size in (1, 17, 4)]
     case(
-        label("concat", axis), partial(lambda *xs, axis: ops.concat(xs, axis), axis=axis), *(floats(*s) for s in shapes)
+        title("concat", axis), partial(lambda *xs, axis: ops.concat(xs, axis), axis=axis), *(floats(*s) for s in shapes)
     )
 case("concat-repeats-and-constants", lambda x: ops.concat([x, constant(floats(2, 3)), x], 1), floats(2, 5))
 case("concat-int64", lambda *xs: ops.concat(xs, 0), *[integers(2, dtype=np.int64)] * 2)
@@ -41,17 +41,17 @@ case("concat-many", lambda x: ops.concat([x + number for number in range(40)], 1
 
 for mode in ("constant", "reflect", "symmetric", "edge", "wrap"):
     case(
-        label("pad", mode),
+        title("pad", mode),
         partial(ops.pad, pads=[(0, 0), (2, 1), (0, 3), (1, 0)], mode=mode, value=1.5),
         floats(2, 3, 4, 2),
     )
-    case(label("pad-past-the-size", mode), partial(ops.pad, pads=[(7, 8)], mode=mode), floats(3))
+    case(title("pad-past-the-size", mode), partial(ops.pad, pads=[(7, 8)], mode=mode), floats(3))
 case("pad-with-infinity", partial(ops.pad, pads=[(1, 1)], value=-np.inf), floats(3))
 case("pad-uint8", partial(ops.pad, pads=[(1, 0), (2, 2)], value=200), integers(2, 3, low=0, dtype=np.uint8))
 
 for axis, index_dtype in [(0, np.int64), (1, np.int32), (2, np.int64)]:
     case(
-        label("gather", axis),
+        title("gather", axis),
         partial(ops.take, axis=axis),
         floats(4, 4, 4),
         integers(2, 3, low=-4, high=3, dtype=index_dtype),
@@ -61,7 +61,7 @@ case("gather-constant-indices", lambda x: ops.take(x, ops.tensor([2, 0, 2], np.i
 case("gather-bool", ops.take, flags(9), integers(4, low=0, high=8))
 case("gather-elements", partial(ops.take_along_axis, axis=1), floats(3, 5), integers(3, 2, low=-5, high=4))
 for op in ("set", "add", "mul", "max", "min"):
-    case(label("scatter", op), partial(ops.scatter, op=op), floats(4, 3), integers(9, low=-4, high=3), floats(9, 3))
+    case(title("scatter", op), partial(ops.scatter, op=op), floats(4, 3), integers(9, low=-4, high=3), floats(9, 3))
 case("scatter-int64", ops.scatter, *[integers(5, low=0, high=4, dtype=np.int64)] * 3)
 
 for shape, axes in [
@@ -73,7 +73,7 @@ for shape, axes in [
 ]:
     for op in ("sum", "mean", "max", "min", "prod"):
         draw = floats(*shape, low=0.8, high=1.2) if op == "prod" else floats(*shape, low=-1)
-        case(label("reduce", op, shape, axes), partial(ops.reduce, op, axes=axes), draw)
+        case(title("reduce", op, shape, axes), partial(ops.reduce, op, axes=axes), draw)
 case("reduce-mean-of-many-tens", partial(ops.reduce, "mean", axes=(1, 2)), exactly(np.full((1, 112, 112, 2), 10)))
 case(
     "reduce-int64",
@@ -90,7 +90,7 @@ case(
 _TIES = integers(3, 70, 2, dtype=np.float32)
 for op in ("max", "min"):
     for last in (False, True):
-        case(label("argreduce", op, "last" if last else "first"), partial(ops.argreduce, op, axis=1, last=last), _TIES)
+        case(title("argreduce", op, "last" if last else "first"), partial(ops.argreduce, op, axis=1, last=last), _TIES)
 case(
     "argreduce-last-axis", partial(ops.argreduce, "max", axis=1), integers(4, 21, low=-999, high=999, dtype=np.float32)
 )
@@ -106,7 +106,7 @@ case("scan-prod", partial(ops.scan, "prod", axis=1, exclusive=True), floats(3, 6
 
 for k, largest in [(1, True), (5, True), (70, False)]:
     case(
-        label("sort", k, "descending" if largest else "ascending"),
+        title("sort", k, "descending" if largest else "ascending"),
         partial(ops.top_k, k=k, axis=1, largest=largest),
         _TIES,
     )

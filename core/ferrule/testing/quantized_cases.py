@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.ops import Tensor
-from ferrule.testing.case import bytes_of, case, constant, exactly, floats, integers, label
+from ferrule.testing.case import bytes_of, case, constant, exactly, floats, integers, title
 
 _INPUT_SCALE = 0.02
 
@@ -72,7 +72,7 @@ def _binary(a: Tensor, b: Tensor, op: str) -> Tensor:
 
 
 for dtype in (np.int8, np.uint8):
-    named = partial(label, "quantized", np.dtype(dtype).name)
+    named = partial(title, "quantized", np.dtype(dtype).name)
     for name, (input_shape, layer, shape) in _LAYERS.items():
         function = partial(_layer, layer=layer, shape=shape, relu6=name in ("pointwise", "depthwise"))
         case(named(name), function, bytes_of(dtype, *input_shape), steps=1)

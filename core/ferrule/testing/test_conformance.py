@@ -5,36 +5,48 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
 
-from ferrule import InputError, ops
+from ferrule import BackendUnavailable, ConfigError, InputError, ops
+from ferrule.first_party import REFERENCE_BACKEND
 from ferrule.registry.devices import Devices
 from ferrule.settings import load_settings
 from ferrule.testing import graph_cases, layer_cases, map_cases, movement_cases, quantized_cases  # noqa: F401
 from ferrule.testing.case import CASES, Case
 from ferrule.testing.harness import assert_agrees, check_case, draw_inputs, runner_for, skip_if_declined
+from ferrule.testing.optional_parts import check_lanes, check_ranges, check_saving
+
+_USAGE_ERROR = pytest.ExitCode.USAGE_ERROR
 
 
 @pytest.fixture(scope="module")
 def backend(request: pytest.FixtureRequest) -> str:
     name = request.config.getoption("--backend", None)
     if not name:
-        pytest.exit("Name the backend to test: pytest --pyargs ferrule.testing --backend NAME", returncode=4)
+        pytest.exit(
+            "Name the backend to test: pytest --pyargs ferrule.testing --backend NAME",
+            returncode=_USAGE_ERROR,
+        )
     return name
 
 
 @pytest.fixture(scope="module")
 def devices(backend: str) -> Iterator[Devices]:
-    with closing(Devices(load_settings(backend=[backend, "reference"], fallback=False))) as opened:
+    try:
+        opened = Devices(load_settings(backend=[backend, REFERENCE_BACKEND], fallback=False))
+    except (BackendUnavailable, ConfigError) as error:  # once, and not for every case
+        pytest.exit(str(error), returncode=_USAGE_ERROR)
+    with closing(opened):
         yield opened
 
 
 @pytest.fixture(scope="module")
 def oracle() -> Devices:
-    return Devices(load_settings(backend="reference"))
+    return Devices(load_settings(backend=REFERENCE_BACKEND))
 
 
 @pytest.mark.parametrize("case", CASES, ids=[case.name for case in CASES])
@@ -88,3 +100,21 @@ def test_a_name_from_the_model_stays_text(devices: Devices, backend: str) -> Non
         assert_agrees(runner.run([x], times=times)[0], np.maximum(x, 0), 0)
         assert {node for step in times for node in step.nodes} == {name}
         assert all(step.seconds >= 0 for step in times)
+
+
+def test_runs_overlap_in_lanes(devices: Devices, backend: str) -> None:
+    if not devices.opened[backend].has_lanes:
+        pytest.skip("optional: the device has no lanes")
+    check_lanes(devices)
+
+
+def test_a_range_serves_its_sizes_in_any_order(devices: Devices, backend: str) -> None:
+    if not devices.opened[backend].takes_sizes:
+        pytest.skip("optional: the device takes no sizes as arguments")
+    check_ranges(devices)
+
+
+def test_saved_programs_run_in_a_new_process(devices: Devices, backend: str, tmp_path: Path) -> None:
+    if devices.opened[backend].saved_format is None:
+        pytest.skip("optional: the device saves no programs")
+    check_saving(devices, tmp_path)

@@ -13,6 +13,13 @@ from ferrule.system.libraries import LibraryError, open_library
 
 _ENTRY = "ferrule_backend_v1"
 _REQUIRED = ("open", "declines", "compile", "run", "free_program", "close")
+#: Each optional function, with those that must come with it.
+_COMPANIONS = {
+    "compile_range": ("bind", "free_range"),
+    "bind": ("compile_range",),
+    "save_program": ("restore_program", "saved_format"),
+    "save_range": ("restore_range", "saved_format", "compile_range"),
+}
 _REBUILD = "Build it again with the ferrule.h in ferrule.get_include()."
 
 _header = Path(get_include(), "ferrule.h").read_text(encoding="utf-8")
@@ -44,7 +51,11 @@ def load_table(path: str) -> Any:
         raise LibraryError(f"is built for ABI version {given.abi_version}, and this Ferrule has {version}", _REBUILD)
     table = ffi.new("ferrule_backend *")
     ffi.memmove(table, given, min(given.size, ffi.sizeof("ferrule_backend")))
-    if missing := [name for name in _REQUIRED if getattr(table, name) == ffi.NULL]:
+    needed = [*_REQUIRED]
+    for name, companions in _COMPANIONS.items():
+        if getattr(table, name) != ffi.NULL:
+            needed += companions
+    if missing := [name for name in dict.fromkeys(needed) if getattr(table, name) == ffi.NULL]:
         raise LibraryError(
             f"has an ABI table without {', '.join(missing)}", "Fill them in, and set size to sizeof(ferrule_backend)."
         )

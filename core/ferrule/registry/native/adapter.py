@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ferrule.errors import BackendUnavailable, ConfigError, DeviceError, InputError
+from ferrule.errors import BackendUnavailable, ConfigError
 from ferrule.graph.ir import Graph, Node, Value
-from ferrule.plugin.contract import Declined, Device, Program
+from ferrule.graph.symbolic import Symbols
+from ferrule.graph.tape import Tape
+from ferrule.plugin.contract import Declined, Device, Program, ProgramRange
 from ferrule.records import Attempt, DeviceInfo
 from ferrule.registry.native.abi import STATUS, ffi, load_table, text
+from ferrule.registry.native.programs import NativeCalls, NativeProgram, NativeRange
 from ferrule.registry.native.structs import Structs, address
 from ferrule.settings import Settings, default_settings
 
 # `declines` sees the whole model, and laying out every weight for it would copy most of them.
 _LARGEST_CONSTANT_SHOWN = 64 * 1024
-_ERRORS = {STATUS["FERRULE_BAD_INPUT"]: InputError, STATUS["FERRULE_BAD_SETTING"]: ConfigError}
 
 
 def probe(path: str, stage: Callable[[str], None]) -> dict[str, Any]:
@@ -36,6 +40,7 @@ class NativeDevice(Device):
     def __init__(self, path: str, settings: Settings) -> None:
         self._table = load_table(path)
         self._name = str(text(self._table.name))
+        self._calls = NativeCalls(self._table, self._name)
         self._constants: WeakKeyDictionary[Value, np.ndarray] = WeakKeyDictionary()
         self.tried = [Attempt(path, "works")]
 
@@ -46,28 +51,48 @@ class NativeDevice(Device):
             reason = text(error.text) or f"its library failed with code {status}"
             tried = [Attempt(path, f"loads, but does not open: {reason}")]
             raise BackendUnavailable(self._name, reason, tried, text(error.fix) or None)
-        self._check(status, error)
+        self._calls.check(status, error)
         self._handle = handle[0]
         self._precision = text(info.precision) or "fp32"
         kind = text(info.kind) or "other"
         self.info = DeviceInfo(text(info.name) or self._name, kind, bool(info.emulated), text(info.version))
+        self.has_lanes = self._table.has_lanes != ffi.NULL and bool(self._table.has_lanes(self._handle))
+        self.takes_sizes = self._table.compile_range != ffi.NULL
+        if self._table.saved_format != ffi.NULL and (own := text(self._table.saved_format(self._handle))):
+            self.saved_format = f"{own} {_stamp_when_loaded(path)}"
 
     def declines(self, graph: Graph) -> Mapping[int, str]:
         structs, reasons, error = Structs(), ffi.new("const char *[]", len(graph.nodes)), ffi.new("ferrule_error *")
         shown = structs.graph(graph, lambda v: _contiguous(v) if v.nbytes <= _LARGEST_CONSTANT_SHOWN else None)
-        self._check(self._table.declines(self._handle, shown, reasons, error), error)
+        self._calls.check(self._table.declines(self._handle, shown, reasons, error), error)
         return _by_node(graph, reasons)
 
     def compile(self, graph: Graph) -> Program:
         structs, reasons, error = Structs(), ffi.new("const char *[]", len(graph.nodes)), ffi.new("ferrule_error *")
         handle = ffi.new("ferrule_program **")
         status = self._table.compile(self._handle, structs.graph(graph, self._constant), handle, reasons, error)
-        if status == STATUS["FERRULE_DECLINED"]:
-            declined = _by_node(graph, reasons)
-            reason = "; ".join(dict.fromkeys(declined.values())) or text(error.text) or "it could not compile this"
-            raise Declined(declined or [node.id for node in graph.nodes], reason)
-        self._check(status, error)
-        return _NativeProgram(self._table, handle[0], structs, self._check)
+        self._check_compiled(status, graph, reasons, error)
+        return NativeProgram(self._calls, handle[0], structs)
+
+    def compile_range(self, graph: Graph, symbols: Symbols) -> ProgramRange:
+        structs, reasons, error = Structs(), ffi.new("const char *[]", len(graph.nodes)), ffi.new("ferrule_error *")
+        handle = ffi.new("ferrule_range **")
+        shown = structs.graph(graph, self._constant)
+        sizes, meanings = structs.sizes(graph)
+        tape = Tape(symbols, meanings)
+        status = self._table.compile_range(self._handle, shown, sizes, handle, reasons, error)
+        self._check_compiled(status, graph, reasons, error)
+        return NativeRange(self._calls, handle[0], structs, tape)
+
+    def restore(self, saved: Any) -> Program | ProgramRange:
+        content, tape = saved
+        handle = ffi.new("ferrule_program **" if tape is None else "ferrule_range **")
+        restore = self._table.restore_program if tape is None else self._table.restore_range
+        error = ffi.new("ferrule_error *")
+        self._calls.check(restore(self._handle, address(content), content.nbytes, handle, error), error)
+        if tape is None:
+            return NativeProgram(self._calls, handle[0], content)
+        return NativeRange(self._calls, handle[0], content, tape)
 
     def precision(self, node: Node) -> str:
         return self._precision
@@ -87,27 +112,19 @@ class NativeDevice(Device):
             self._constants[value] = _contiguous(value)
         return self._constants[value]
 
-    def _check(self, status: int, error: Any) -> None:
-        if status != STATUS["FERRULE_OK"]:
-            fix = f" Fix: {text(error.fix)}" if text(error.fix) else ""
-            message = f"Backend {self._name!r}: {text(error.text) or 'it failed'} (code {status}).{fix}"
-            raise _ERRORS.get(status, DeviceError)(message)
+    def _check_compiled(self, status: int, graph: Graph, reasons: Any, error: Any) -> None:
+        if status == STATUS["FERRULE_DECLINED"]:
+            declined = _by_node(graph, reasons)
+            reason = "; ".join(dict.fromkeys(declined.values())) or text(error.text) or "it could not compile this"
+            raise Declined(declined or [node.id for node in graph.nodes], reason)
+        self._calls.check(status, error)
 
 
-class _NativeProgram(Program):
-    def __init__(self, table: Any, handle: Any, structs: Structs, check: Callable[[int, Any], None]) -> None:
-        self._table, self._handle, self._check = table, handle, check
-        # The library may keep pointers into the graph.
-        self._structs: Structs | None = structs
-
-    def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        error = ffi.new("ferrule_error *")
-        self._check(self._table.run(self._handle, [*map(address, inputs)], [*map(address, outputs)], error), error)
-
-    def close(self) -> None:
-        if self._structs is not None:
-            self._table.free_program(self._handle)
-            self._structs = None
+@cache
+def _stamp_when_loaded(path: str) -> tuple[int, ...]:
+    """A library that is built again saves other programs. One that is loaded stays, whatever happens to its file."""
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _contiguous(value: Value) -> np.ndarray:

@@ -6,8 +6,8 @@
  * A struct that starts with `size` only ever grows at its end: read a field only if `size` covers it. The other
  * structs never change. Text is UTF-8 and ends with a NUL.
  *
- * Calls for one device and its programs never overlap, though they may come from different threads. Calls for
- * different devices may overlap. No call may end the process or let a C++ exception out.
+ * Unless a device `has_lanes`, calls for it and its programs never overlap, though they may come from different
+ * threads. Calls for different devices may overlap. No call may end the process or let a C++ exception out.
  */
 #ifndef FERRULE_H
 #define FERRULE_H
@@ -31,7 +31,7 @@ enum ferrule_code {
     FERRULE_OK = 0,
     FERRULE_FAILED = 1,      /* DeviceError */
     FERRULE_UNAVAILABLE = 2, /* from open: BackendUnavailable */
-    FERRULE_DECLINED = 3,    /* from compile: the nodes go to another backend */
+    FERRULE_DECLINED = 3,    /* from compile: the nodes go to another backend. From bind: out of range */
     FERRULE_BAD_INPUT = 4,   /* from run, as for an index out of range: InputError */
     FERRULE_BAD_SETTING = 5  /* from open: ConfigError */
 };
@@ -84,7 +84,18 @@ typedef struct ferrule_graph {
     const size_t *inputs;      /* indices into values; constants are not among them */
     size_t output_count;
     const size_t *outputs;
+    const uint8_t *exact;      /* for each node; read it with ferrule_is_exact */
 } ferrule_graph;
+
+/* Which numbers of a graph change from run to run. Each such number is one of `count` sizes, and the two tables give
+ * its place among them, or -1 for a number that is fixed. Numbers with one place are always equal. */
+typedef struct ferrule_sizes {
+    size_t size;
+    size_t count;
+    const int64_t *present;                /* the sizes that the graph shows */
+    const int64_t *const *of_axes;         /* [value][axis] */
+    const int64_t *const *const *of_attrs; /* [node][attribute][number] */
+} ferrule_sizes;
 
 /* Valid during `open` only. */
 typedef struct ferrule_settings {
@@ -108,16 +119,17 @@ typedef struct ferrule_device_info {
     int32_t emulated;      /* backend="auto" never chooses an emulated device */
 } ferrule_device_info;
 
-/* Define these two as you like. */
+/* Define these as you like. */
 typedef struct ferrule_device ferrule_device;
 typedef struct ferrule_program ferrule_program;
+typedef struct ferrule_range ferrule_range;
 
 typedef struct ferrule_backend {
     size_t size;          /* sizeof(ferrule_backend) */
     uint32_t abi_version; /* FERRULE_ABI_VERSION */
     const char *name;     /* lower-case letters, digits, '-' and '_' */
 
-    /* Once for each session, and once in the child process that probes the library, there with no options. */
+    /* Once for each device that sessions need, and once in the child process that probes the library, there with no options. */
     ferrule_status (*open)(const ferrule_settings *settings, ferrule_device **device, ferrule_device_info *info,
                            ferrule_error *error);
 
@@ -143,6 +155,44 @@ typedef struct ferrule_backend {
 
     /* May be NULL. What the device and its programs have allocated. */
     uint64_t (*memory_bytes)(ferrule_device *device);
+
+    /* All that follows may be NULL, group by group. A Ferrule that does not know a group never calls it. */
+
+    /* Lanes. Not 0 if `run` may be called from any thread at any time, even for one program, so that each run needs
+     * scratch memory of its own. The other calls still come one at a time, but during runs, and no program is freed
+     * while it runs. */
+    int32_t (*has_lanes)(ferrule_device *device);
+
+    /* Sizes as arguments: all three or none. `compile_range` is `compile` for a graph with sizes that change. The
+     * graph and `sizes` stay valid until `free_range`. */
+    ferrule_status (*compile_range)(ferrule_device *device, const ferrule_graph *graph, const ferrule_sizes *sizes,
+                                    ferrule_range **range, const char **reasons, ferrule_error *error);
+
+    /* The program for these `count` sizes, which are valid during the call only. No tensor is empty at them, but an
+     * axis may be 1. `declines` has seen the present sizes alone, so give FERRULE_DECLINED for any that the range
+     * cannot run: Ferrule then starts again at `declines`. The present sizes are never out of range. */
+    ferrule_status (*bind)(ferrule_range *range, const int64_t *sizes, ferrule_program **program, ferrule_error *error);
+
+    /* The range's programs are freed first. */
+    void (*free_range)(ferrule_range *range);
+
+    /* Saved programs: `saved_format`, with the pair for programs, the pair for ranges, or both. The text names all
+     * that saved bytes depend on beside the library's file and the settings, such as the processor or the driver.
+     * It lasts until `close`, and NULL saves nothing. */
+    const char *(*saved_format)(ferrule_device *device);
+
+    /* Called with no `bytes`, to set `length`, and again to fill that many. A length of 0 saves nothing. The bytes are
+     * read in another process: they hold no address, and all that the program needs of the graph and its constants. */
+    ferrule_status (*save_program)(ferrule_program *program, void *bytes, size_t *length, ferrule_error *error);
+
+    /* The bytes are undamaged, read-only and aligned to 64. They stay valid until the program is freed. */
+    ferrule_status (*restore_program)(ferrule_device *device, const void *bytes, size_t length,
+                                      ferrule_program **program, ferrule_error *error);
+
+    /* The same for a range. */
+    ferrule_status (*save_range)(ferrule_range *range, void *bytes, size_t *length, ferrule_error *error);
+    ferrule_status (*restore_range)(ferrule_device *device, const void *bytes, size_t length, ferrule_range **range,
+                                    ferrule_error *error);
 } ferrule_backend;
 
 /* END DECLARATIONS */
@@ -161,6 +211,12 @@ static inline const ferrule_attr *ferrule_find(const ferrule_attr *attrs, size_t
     for (size_t i = 0; i < count; i++)
         if (strcmp(attrs[i].name, name) == 0) return &attrs[i];
     return NULL;
+}
+
+/* Whether a node must be computed as it is defined. Sums may be taken in any order, but no method may round in other
+ * places, as Winograd's does, or a reciprocal in place of a division. */
+static inline int ferrule_is_exact(const ferrule_graph *graph, size_t node) {
+    return graph->size > offsetof(ferrule_graph, exact) && graph->exact[node];
 }
 
 static inline size_t ferrule_elements(const ferrule_value *value) {
