@@ -4,6 +4,8 @@ import copy
 import dataclasses
 import json
 import pickle
+import re
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -170,3 +172,12 @@ def test_symbolic_sizes_pass_without_a_guard():
     assert (type(sized), sized.shape, sized.starts) == (SliceAttrs, (7, 2), (6, 0))
     with pytest.raises(ModelError, match="'axis' of scan"):
         ScanAttrs(**{**SCAN, "axis": n})
+
+
+@each_kind
+def test_the_manual_names_every_attribute(kind, given):
+    page = (Path(__file__).parents[2] / "docs" / "graph.md").read_text(encoding="utf-8")
+    documented = set(re.findall(r"`(\w+)`", page))
+    assert kind in documented
+    assert kind == "host" or set(typed_attrs(kind, given)) <= documented
+    assert set(get_args(attributes.MapOp)) <= documented
