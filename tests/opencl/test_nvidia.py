@@ -95,6 +95,8 @@ def assemble(kernels, architecture, folder):
     require(ptxas.exists(), "it needs ptxas, from the package nvidia-cuda-nvcc-cu12")
     source = program_source(kernels, replace(kernels[0].target, doubles=False))
     command = [clang, "-x", "cl", "-cl-std=CL1.2", "--target=nvptx64-nvidia-cuda", "-O1", "-w", "-S", "-o-", "-"]
+    # The quick declarations of clang 14 hide vloada_half4 unless the target has cl_khr_fp16. Its full header has it.
+    command += ["-cl-no-stdinc", "-Xclang", "-finclude-default-header"]
     command += [f"-march={architecture}", "-Xclang", "-target-feature", "-Xclang", "+ptx70"]
     compiled = subprocess.run(command, input=source, capture_output=True, text=True)
     assert compiled.returncode == 0, compiled.stderr[-3000:]
