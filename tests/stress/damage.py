@@ -1,4 +1,4 @@
-"""Damaged models must give a `FerruleError` or right values: python -m tests.stress.damage COUNT [FIRST]"""
+"""Damaged models must be refused, with no `Defect`, or run right: python -m tests.stress.damage COUNT [FIRST]"""
 
 import faulthandler
 import functools
@@ -13,6 +13,7 @@ import numpy as np
 
 import ferrule
 from benchmarks import sources
+from ferrule.errors import Defect
 from tests.readers.mnn.cases import CASES as MNN_CASES
 from tests.readers.tflite.cases import CASES as TFLITE_CASES
 from tests.stress.graph_maker import GraphMaker
@@ -122,6 +123,8 @@ def check_model(model):
             if (inputs := inputs_for(session)) is None:
                 return "refused"
             outputs = session.run(inputs)
+        except Defect:
+            raise
         except ferrule.FerruleError:
             return "refused"
         return "agreed" if compare_with_reference(model, session, outputs) else "ran unchecked"

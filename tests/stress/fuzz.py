@@ -52,7 +52,7 @@ def keeping_findings(folder):
         try:
             check_model(model)
         except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
+            frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
             place = [frame for frame in frames if "site-packages" not in frame.filename][-1]
             path = Path(folder, f"finding-{type(error).__name__}-{Path(place.filename).stem}-{place.lineno}")
             if not path.exists():

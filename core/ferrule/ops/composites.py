@@ -100,6 +100,7 @@ def norm(
 
 def _for_each_head(x: Tensor, heads: int) -> Tensor:
     batch, positions, groups, depth = x.shape
+    check_sizes(groups > 0, "keys or values of shape {} have no heads", x.shape)
     return tile(x, [1, 1, 1, heads // groups]).reshape([batch, positions, heads, depth])
 
 
@@ -125,7 +126,8 @@ class Attention(Composite[AttentionAttrs]):
         shapes = (q.shape, k.shape, v.shape)
         check_sizes(all(len(shape) == 4 for shape in shapes), "attention takes tensors of rank 4, not {}", shapes)
         batch, queries, heads, depth = q.shape
-        fits = k.shape[:3] == v.shape[:3] and (k.shape[0], k.shape[3]) == (batch, depth) and heads % k.shape[2] == 0
+        fits = k.shape[:3] == v.shape[:3] and (k.shape[0], k.shape[3]) == (batch, depth) and k.shape[2] > 0
+        fits = fits and heads % k.shape[2] == 0
         check_sizes(fits, "the queries, keys and values do not fit together: {}", shapes)
         check_broadcasts_to((batch, heads, queries, k.shape[1]), *mask)
         return [(self.float_dtype(inputs), (batch, queries, heads, v.shape[3]))]

@@ -33,7 +33,7 @@ class Detector:
 
     def detect(self, codes: Tensor, scores: Tensor, anchors: Tensor) -> list[Tensor]:
         """The boxes, their classes and their scores, each filled up with zeros, and how many there are."""
-        fits = codes.ndim == scores.ndim == 3 and codes.shape[:2] == scores.shape[:2] == (1, anchors.shape[0])
+        fits = codes.ndim == scores.ndim == 3 and codes.shape[:2] == scores.shape[:2] == (1, *anchors.shape[:1])
         check_sizes(fits, "boxes {} and scores {} are not one row for each anchor", codes.shape, scores.shape)
         check(scores.shape[2] - self.classes in (0, 1), "scores {} are not for {} classes", scores.shape, self.classes)
         check(1 <= self.classes_per_box <= self.classes, "it cannot give {} classes for a box", self.classes_per_box)

@@ -18,7 +18,7 @@ from ferrule.kinds.attributes import (
     Rounding,
     WindowAttrs,
 )
-from ferrule.kinds.base import check, check_op
+from ferrule.kinds.base import check, check_op, check_sizes
 from ferrule.kinds.heavy import span
 from ferrule.ops.arithmetic import reduce
 from ferrule.ops.builder import current
@@ -48,8 +48,13 @@ def window_attrs(
     """Strides, dilations and explicit pads, with the defaults filled in."""
     strides = tuple(map(int, strides or [1] * len(window)))
     dilations = tuple(map(int, dilations or [1] * len(window)))
+    fits = 0 < len(window) == len(strides) == len(dilations) == x.ndim - 2
+    problem = "window {}, strides {} and dilations {} do not fit shape {}"
+    check_sizes(fits, problem, window, strides, dilations, x.shape)
+    check(min(*strides, *dilations) > 0, "strides {} and dilations {} are not all positive", strides, dilations)
+    check(isinstance(pads, str) or len(pads) == len(window), "pads {} do not fit window {}", pads, window)
     if isinstance(pads, str):
-        axes = zip(x.shape[1:-1], map(span, window, dilations), strides, strict=True)
+        axes = zip(x.shape[1:-1], map(span, window, dilations), strides)
         pads = [_named_pads(pads, *axis) for axis in axes]
     pairs: Any = [[*map(dim, pair)] for pair in pads]  # WindowAttrs checks that they are pairs
     return WindowAttrs(strides=strides, dilations=dilations, pads=pairs)

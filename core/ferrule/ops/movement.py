@@ -57,8 +57,11 @@ def split(x: Tensor, sizes: Sequence[Any] | int, axis: int) -> list[Tensor]:
     """Pieces of the given sizes, or that many equal ones."""
     length = x.shape[x.axis(axis)]
     if isinstance(sizes, int):
+        check(sizes > 0, "it cannot split into {} pieces", sizes)
         sizes = [length // sizes] * sizes
-    check_sizes(sum(sizes) == length and min(sizes) >= 0, "pieces {} do not make up an axis of {}", sizes, length)
+    check_sizes(
+        sum(sizes) == length and min(sizes, default=0) >= 0, "pieces {} do not make up an axis of {}", sizes, length
+    )
     return [slice_axis(x, axis, *ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
 
@@ -148,6 +151,7 @@ def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 def _as_rows(x: Tensor, indices: Tensor, batch_dims: int) -> tuple[Tensor, Tensor]:
     """`x` with its indexed axes made one, and the row for each tuple of indices."""
+    check(0 <= batch_dims < indices.ndim, "indices {} have no axis after {} batch axes", indices.shape, batch_dims)
     depth = batch_dims + int(indices.shape[-1])
     fits = depth <= x.ndim and indices.shape[:batch_dims] == x.shape[:batch_dims]
     check_sizes(fits, "indices {} do not fit data {}", indices.shape, x.shape)

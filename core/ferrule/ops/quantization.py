@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ferrule.graph.dtypes import FLOAT32, INT32, bounds, is_float
+from ferrule.graph.dtypes import FLOAT32, INT32, bounds, is_float, is_integer
 from ferrule.graph.ir import Attrs, Node, Value
 from ferrule.kinds.attributes import NoAttrs, QuantizedAttrs
 from ferrule.kinds.base import KINDS, Result, Values, check, check_broadcasts_to, common_dtype, typed_attrs, with_size
@@ -29,6 +29,7 @@ class Quantize(Composite[NoAttrs]):
 
     def results(self, inputs: Values, attrs: NoAttrs) -> list[Result]:
         x, scale, zero_point = inputs
+        check(is_float(zero_point.dtype) or is_integer(zero_point.dtype), "cannot quantise to {}", zero_point.dtype)
         self.float_dtype([x, scale])
         check_broadcasts_to(x.shape, scale, zero_point)
         return [(zero_point.dtype, x.shape)]

@@ -15,6 +15,7 @@ from ferrule.graph.dtypes import FLOAT32, INT64
 from ferrule.kinds.base import check
 from ferrule.ops.host import host
 from ferrule.ops.tensor import Tensor
+from ferrule.ops.validation import with_axes
 
 _MOST_REGION_SAMPLES = 2**13  # along one side
 
@@ -84,7 +85,7 @@ def align_regions(
     check(mode in ("avg", "max") and x.ndim == 4, "it cannot pool shape {} by {!r}", x.shape, mode)
     check(min(bins) > 0, "it cannot pool to {}", bins)
     align = functools.partial(_align, bins=bins, ratio=ratio, scale=scale, shifted=shifted, mode=mode)
-    return host(align, [x, regions, owners], [(x.dtype, (regions.shape[0], *bins, x.shape[-1]))])[0]
+    return host(align, [x, regions, owners], [(x.dtype, (with_axes(regions, 1).shape[0], *bins, x.shape[-1]))])[0]
 
 
 def _bin_slices(start: int, end: int, bins: int) -> list[slice]:
@@ -95,8 +96,9 @@ def _bin_slices(start: int, end: int, bins: int) -> list[slice]:
 
 def max_pool_regions(x: Tensor, regions: Tensor, bins: Sequence[int], scale: float) -> Tensor:
     """Channels come first. A region is the number of its image, then (x, y, x, y)."""
+    check(len(bins) == 2 and min(bins) > 0, "it cannot pool to {}", bins)
+    check(x.ndim == 4 and regions.ndim > 0, "it cannot pool regions {} of shape {}", regions.shape, x.shape)
     height, width = bins
-    check(height > 0 and width > 0, "it cannot pool to {}", bins)
 
     def pool(images: np.ndarray, regions: np.ndarray) -> list[np.ndarray]:
         result = np.zeros((len(regions), images.shape[1], height, width), images.dtype)

@@ -23,7 +23,7 @@ _CUBIC_A = -0.75
 
 def grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, align_corners: bool) -> Tensor:
     """The grid's last axis holds positions from -1 to 1, the innermost spatial axis first."""
-    check(grid.shape[-1] == x.ndim - 2, "grid {} does not fit image {}", grid.shape, x.shape)
+    check(x.ndim > 2 and grid.shape[-1:] == (x.ndim - 2,), "grid {} does not fit image {}", grid.shape, x.shape)
     grid = grid if grid.dtype.itemsize >= 4 else grid.astype(FLOAT32)
     positions = []
     for axis, size in enumerate(x.shape[1:-1]):

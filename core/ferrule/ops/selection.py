@@ -14,6 +14,7 @@ from ferrule.ops.arithmetic import equal, where
 from ferrule.ops.host import host
 from ferrule.ops.movement import arange, gather_nd, take, take_along_axis
 from ferrule.ops.tensor import Tensor
+from ferrule.ops.validation import integer, paired
 
 
 def one_hot(indices: Tensor, depth: Any, on: Tensor, off: Tensor, axis: int = -1) -> Tensor:
@@ -58,7 +59,7 @@ def strided_slice(
 ) -> Tensor:
     """TensorFlow's encoding of a Python index. Bit `i` of each mask speaks of entry `i`."""
     index: list[Any] = []
-    for at, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
+    for at, (start, stop, step) in enumerate(paired("starts, ends and strides", begin, end, strides)):
         bit = 1 << at
         if ellipsis_mask & bit:
             index.append(...)
@@ -74,7 +75,7 @@ def strided_slice(
 def block_at(x: Tensor, begin: Sequence[Any], sizes: Sequence[Any]) -> Tensor:
     """The block that starts at `begin`. A size of -1 reaches the end of its axis."""
     index = []
-    for start, size, length in zip(begin, sizes, x.shape, strict=True):
+    for start, size, length in paired("starts, sizes and axes", begin, sizes, x.shape):
         stop = length if size == -1 else start + size
         check_sizes(0 <= start <= stop <= length, "a block of {} at {} reaches outside {}", sizes, begin, x.shape)
         index.append(slice(start, stop))
@@ -108,7 +109,9 @@ def steps_between(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
     start, limit, step = (x.reshape(()) for x in (start, limit, step))
     check(step.item() != 0, "the step is 0")
     if is_float(start.dtype):
-        count = math.ceil(((limit - start) / step).item())
+        steps = ((limit - start) / step).item()
+        check_sizes(math.isfinite(steps), "its bounds or its step do not give a finite range")
+        count = math.ceil(steps)
     else:
-        count = -((start.item() - limit.item()) // step.item())
+        count = -((integer(start) - integer(limit)) // integer(step))
     return arange(max(count, 0), start.dtype) * step + start

@@ -11,6 +11,7 @@ from ferrule.ops.host import host
 from ferrule.ops.layers import matmul
 from ferrule.ops.movement import arange, derived, pad, take
 from ferrule.ops.tensor import Tensor
+from ferrule.ops.validation import with_axes, with_rank
 
 # Up to this length one matrix product is quick and stays on the device. A longer transform is numpy's FFT.
 _LONGEST_PRODUCT = 1024
@@ -18,7 +19,7 @@ _LONGEST_PRODUCT = 1024
 
 def dft(x: Tensor, length: Any, *, inverse: bool = False, onesided: bool = False) -> Tensor:
     """A transform of `length` points, to which x is cut or padded. A one-sided inverse gives a real signal."""
-    *batch, samples, parts = x.shape
+    *batch, samples, parts = with_axes(x, 2).shape
     check_sizes(parts in (1, 2) and length > 0, "cannot take a transform of {} points of shape {}", length, x.shape)
     half = length // 2 + 1
     if onesided and inverse:
@@ -36,6 +37,7 @@ def dft(x: Tensor, length: Any, *, inverse: bool = False, onesided: bool = False
 
 def stft(x: Tensor, points: Any, hop: Any, window: Tensor | None, *, onesided: bool) -> Tensor:
     """The transform of each frame of a batch of signals."""
+    with_rank(x, 3)
     check_sizes(hop > 0 and 0 < points <= x.shape[1], "frames of {} by {} do not fit {}", points, hop, x.shape)
     starts = arange((x.shape[1] - points) // hop + 1) * hop
     frames = take(x, starts[:, None] + arange(points), 1)

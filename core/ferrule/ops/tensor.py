@@ -13,6 +13,7 @@ from ferrule.graph.dtypes import INT64, is_integer
 from ferrule.graph.ir import Shape, Value
 from ferrule.graph.symbolic import Sym, hint, same, same_shape
 from ferrule.graph.typed_attrs import TypedAttrs
+from ferrule.interruptions import is_interruption
 from ferrule.kinds import typed_attrs
 from ferrule.kinds.attributes import MapAttrs, MapOp, SliceAttrs, ViewAttrs
 from ferrule.kinds.base import broadcast, check, check_sizes
@@ -221,7 +222,9 @@ def tensor(contents: Any, dtype: Any = None) -> Tensor:
     try:
         with np.errstate(over="ignore"):
             return Tensor(current().constant(np.asarray(contents, dtype)))
-    except OverflowError as error:
+    except (OverflowError, ValueError) as error:  # a number that the dtype cannot hold
+        if is_interruption(error):
+            raise
         raise ModelError(str(error)) from None
 
 

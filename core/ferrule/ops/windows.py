@@ -12,6 +12,7 @@ from ferrule.kinds.heavy import span
 from ferrule.ops.layers import Padding, channels_last, window_attrs
 from ferrule.ops.movement import arange, full, pad, scatter, take
 from ferrule.ops.tensor import Tensor
+from ferrule.ops.validation import with_rank
 
 
 def window_counts(sizes: Sequence[Any], window: Sequence[Any], attrs: WindowAttrs) -> list[Any]:
@@ -42,7 +43,7 @@ def fold_columns(
     pads: Padding,
 ) -> Tensor:
     """The image [N, C, *sizes] in which the windows [N, C * taps, windows] add up."""
-    pixels, taps, batch = math.prod(sizes), math.prod(window), columns.shape[0]
+    pixels, taps, batch = math.prod(sizes), math.prod(window), with_rank(columns, 3).shape[0]
     numbers = arange(pixels).reshape([1, 1, *sizes])
     attrs = window_attrs(channels_last(numbers), window, strides, dilations, pads)
     # Taps in the padding go to one extra pixel, which is dropped.

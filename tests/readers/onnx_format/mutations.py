@@ -1,7 +1,7 @@
 """Changes attributes, shapes and small inputs of ONNX's node tests, which between them reach every operator.
 
-`python -m tests.readers.onnx_format.mutations COUNT` runs that many, and fails unless each gives results or a
-`FerruleError`, within a cap on memory and time.
+`python -m tests.readers.onnx_format.mutations COUNT` runs that many, and fails unless each gives results or is
+refused, with no `Defect` and within a cap on memory and time.
 """
 
 import collections
@@ -17,6 +17,7 @@ import onnx
 from onnx import helper
 
 import ferrule
+from ferrule.errors import Defect
 from tests.readers.onnx_format.node_cases import cases
 
 NUMBERS = [0, 1, -1, 2, 3, -2, 7, 100, 2**31 - 1, -(2**31), 2**40, 2**63 - 1, -(2**63)]
@@ -96,11 +97,11 @@ def main(count, first=0):
             with ferrule.load(model.SerializeToString(), threads=1, config={"limits": LIMITS}) as session:
                 session.run(feeds)
             tally["ran"] += 1
-        except ferrule.FerruleError:
-            tally["refused"] += 1
-        except Exception:
-            tally["escaped"] += 1
-            print(seed, name, traceback.format_exc(-1), flush=True)
+        except Exception as error:
+            is_refusal = isinstance(error, ferrule.FerruleError) and not isinstance(error, Defect)
+            tally["refused" if is_refusal else "escaped"] += 1
+            if not is_refusal:
+                print(seed, name, traceback.format_exc(-1), flush=True)
     print(dict(tally))
     return bool(tally["escaped"])
 

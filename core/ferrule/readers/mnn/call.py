@@ -70,9 +70,12 @@ class Call:
     def ints(self, index: int) -> list[Any]:
         return self[index].ints()
 
+    def integer(self, index: int) -> Any:
+        return ops.integer(self[index])
+
     def pairs(self, index: int) -> list[tuple[Any, Any]]:
         numbers = self.ints(index)
-        return list(zip(numbers[::2], numbers[1::2], strict=True))
+        return ops.paired("leading and trailing sizes", numbers[::2], numbers[1::2])
 
     def image(self, index: int = 0) -> Tensor:
         """An input with its channels last."""

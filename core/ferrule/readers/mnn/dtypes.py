@@ -43,10 +43,11 @@ def output_dtypes(main: Subgraph) -> list[np.dtype]:
     """What comes from a subgraph or a list has the type `void` until the model is traced."""
     dtypes: dict[str | None, np.dtype] = {None: FLOAT32}
     for operation in main.operations:
-        first = _UNKNOWN if operation.callees else _first(operation, [dtypes[n] for n in operation.inputs])
+        inputs = [dtypes[name] for name in operation.inputs]
+        first = _UNKNOWN if operation.callees else _first(operation, inputs)
         for position, name in enumerate(operation.outputs):
             later = _LATER.get(operation.operator, first)
             if operation.operator == "Identity" and position < len(operation.inputs):
-                later = dtypes[operation.inputs[position]]
+                later = inputs[position]
             dtypes[name] = later if position else first
     return [dtypes[name] for name in main.outputs]

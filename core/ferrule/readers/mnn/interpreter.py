@@ -27,6 +27,11 @@ def _on_steps(value: Tagged, steps: Steps) -> Tagged:
     return Tagged(ops.dequantize(ops.quantize(x, scale, zero), scale, zero), value.layout, on_steps=True)
 
 
+def _value(values: Mapping[str, Tagged], name: str) -> Tagged:
+    check(name in values, "nothing gives tensor {!r}", name)
+    return values[name]
+
+
 class Interpreter:
     def __init__(self, subgraphs: Mapping[str, Subgraph], limits: Limits) -> None:
         self.subgraphs = subgraphs
@@ -45,11 +50,12 @@ class Interpreter:
         for operation in needed_nodes(pending, wanted):
             with ops.named(operation.name, operation.operator):
                 values.update(zip(operation.outputs, self._build(operation, values, subgraph.steps)))
-        return [values[name] for name in wanted]
+        return [_value(values, name) for name in wanted]
 
     def _build(self, operation: Operation, values: dict[str, Tagged], steps: dict[str, Steps]) -> list[Tagged]:
         def read(name: str) -> Tagged:
-            return _on_steps(values[name], steps[name]) if operation.on_integers else values[name]
+            value = _value(values, name)
+            return _on_steps(value, steps[name]) if operation.on_integers else value
 
         call = Call(operation, [None if name is None else read(name) for name in operation.inputs], self)
         built = OPERATORS[operation.operator](call)

@@ -96,6 +96,7 @@ def _operation(table: Table, names: Sequence[str], steps: dict[str, Steps], read
     operation = Operation(operator, name, inputs, outputs, options, table.layout, on_integers)
     try:
         operation.weights = reader.read(operator, table, options, on_integers)
+        check(operator != "Input" or not inputs, "it reads other tensors")
         if operator == "Input":
             check(len(outputs) == 1 and len(options.dims) <= MAX_RANK, "it is not one tensor")
             dtype_of(options.dtype)

@@ -48,6 +48,11 @@ def _as(raw: np.ndarray, dtype: str) -> np.ndarray:
     return np.require(raw.view(dtype), requirements="A")
 
 
+def _padded(parts: list[np.ndarray], count: int) -> list[np.ndarray]:
+    """The first parts of an operator's external data. One that is absent is empty."""
+    return [parts[index] if index < len(parts) else _NOTHING for index in range(count)]
+
+
 def _present(array: np.ndarray) -> np.ndarray | None:
     return np.require(array, requirements="A") if len(array) else None
 
@@ -102,7 +107,8 @@ class WeightReader:
         if blob.dtype == schema.HALF:
             flat = self._widened(_as(parts[0] if parts else blob.uint8, "<f2"))
         elif blob.dtype == schema.BFLOAT16:
-            flat = (self._widened(_as(parts[0] if parts else blob.uint8, "<u2"), INT32) << 16).view(FLOAT32)
+            high_halves = self._widened(_as(parts[0] if parts else blob.uint8, "<u2"), INT32)
+            flat = (high_halves << 16).view(FLOAT32)
         elif parts:
             flat = _as(parts[0], dtype.str)
         elif dtype == INT32 and len(blob.int64):
@@ -117,7 +123,7 @@ class WeightReader:
 
     def _floats(self, values: np.ndarray, bias: np.ndarray, parts: list[np.ndarray]) -> Weights:
         if parts:
-            values, bias = (_as(part, "<f4") for part in [*parts, _NOTHING][:2])
+            values, bias = (_as(part, "<f4") for part in _padded(parts, 2))
         return Weights(np.require(values, requirements="A"), _present(bias))
 
     def _convolution(self, options: Table, parts: list[np.ndarray], on_integers: bool) -> Weights:
@@ -126,7 +132,7 @@ class WeightReader:
             return Weights(quantized.weight, _present(quantized.bias), _present(quantized.scale))
         if not packed or len(options.weight):
             return self._floats(options.weight, options.bias, parts)
-        raw, raw_scales, raw_bias, raw_positions = [*parts, *[_NOTHING] * 4][:4]
+        raw, raw_scales, raw_bias, raw_positions = _padded(parts, 4)
         bias = _present(options.bias if len(options.bias) else _as(raw_bias, "<f4"))
         raw = raw if len(raw) else packed.buffer
         if packed.scales_are_half:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ferrule.errors import ModelError
 from ferrule.kinds.base import check
+from ferrule.readers.dtypes import narrow_dtype
 
 _NUMPY = {
     1: "float32",
@@ -47,13 +47,7 @@ def dtype_of(code: int) -> np.dtype:
     if code in _NUMPY:
         return np.dtype(_NUMPY[code])
     check(code in _ML_DTYPES, "{!r} is not an element type that Ferrule knows", code)
-    name = _ML_DTYPES[code]
-    try:
-        import ml_dtypes
-
-        return np.dtype(getattr(ml_dtypes, name))
-    except (ImportError, AttributeError):
-        raise ModelError(f"{name} tensors need a recent ml_dtypes. Run `pip install -U ml_dtypes`") from None
+    return narrow_dtype(_ML_DTYPES[code])
 
 
 def code_of(dtype: np.dtype) -> int:

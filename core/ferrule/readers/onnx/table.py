@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from ferrule.kinds.base import check
 from ferrule.readers.onnx.signature import Signature
 from ferrule.readers.onnx.structure import Node
 
@@ -105,6 +106,13 @@ def find(name: str) -> Operator | None:
             break
         importlib.import_module(f"ferrule.readers.onnx.operators.{module}")
     return _OPERATORS.get(name)
+
+
+def delegate(name: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+    """Build another operator from inputs and attributes that have not been checked yet."""
+    find(name)
+    check(not _OPERATORS[name].unknown(attributes), "it has attributes that {} lacks", name)
+    return _OPERATORS[name].call(inputs, attributes)
 
 
 def all_operators() -> dict[str, Operator]:

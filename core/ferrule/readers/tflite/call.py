@@ -45,6 +45,7 @@ def to_real(x: Tensor, spec: TensorSpec, perm: Sequence[int] | None = None) -> T
         return x.astype(FLOAT32) if is_half(x.dtype) else x
     scale, zero_point, axis = spec.quantization.scale, spec.quantization.zero_point, spec.quantization.axis
     if perm is not None and len(scale) > 1:
+        check(axis in perm, "tensor {!r} does not have the rank that it declares", spec.name)
         axis = list(perm).index(axis)
     return ops.dequantize(x, ops.tensor(scale), ops.tensor(zero_point), axis)
 
@@ -70,6 +71,7 @@ class Call:
 
     @property
     def output(self) -> TensorSpec:
+        check(self.operation.outputs, "it has no output")
         return self.operation.outputs[0]
 
     def has(self, index: int) -> bool:
@@ -89,7 +91,9 @@ class Call:
     def real(self, index: int, perm: Sequence[int] | None = None) -> Tensor:
         return to_real(self.raw(index), self.spec(index), perm)
 
-    def reals(self) -> list[Tensor]:
+    def reals(self, count: int | None = None) -> list[Tensor]:
+        """Every input, of which there must be `count` if that is given."""
+        check(count in (None, len(self.values)), "it takes {} inputs, not {}", count, len(self.values))
         return [self.real(index) for index in range(len(self.values))]
 
     def ints(self, index: int) -> list[Any]:
@@ -98,9 +102,12 @@ class Call:
     def item(self, index: int) -> Any:
         return self.raw(index).item()
 
+    def integer(self, index: int) -> Any:
+        return ops.integer(self.raw(index))
+
     def pairs(self, index: int) -> list[tuple[Any, Any]]:
         numbers = self.ints(index)
-        return list(zip(numbers[::2], numbers[1::2], strict=True))
+        return ops.paired("leading and trailing sizes", numbers[::2], numbers[1::2])
 
     def zero(self, index: int) -> Any:
         """The stored value of an input that stands for 0."""
@@ -115,6 +122,7 @@ class Call:
         bias = bias.reshape([bias.size])
         if not is_integer(bias.dtype) or of_x is None or of_weights is None:
             return self.real(index).reshape(bias.shape)
+        check(len(of_x.scale) == 1, "its input has a scale for each channel")
         with np.errstate(over="ignore"):
             scale = ops.tensor(of_x.scale * of_weights.scale)
         return ops.dequantize(bias, scale, axis=0) if bias.dtype == INT32 else bias.astype(FLOAT32) * scale

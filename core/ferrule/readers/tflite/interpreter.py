@@ -58,6 +58,7 @@ class Interpreter:
         check(len(arguments) == len(subgraph.inputs), "subgraph {} takes {} inputs", number, len(subgraph.inputs))
         values = dict(zip(subgraph.inputs, arguments))
         for spec, argument in values.items():
+            check(argument is not None, "input {!r} of subgraph {} is missing", spec.name, number)
             fits = spec.is_resource if isinstance(argument, str) else argument.dtype == spec.dtype
             check(fits, "input {!r} of subgraph {} is given another type", spec.name, number)
 

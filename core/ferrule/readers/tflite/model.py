@@ -101,8 +101,11 @@ class TfliteModel(Model):
         self._tensors = {spec.name: spec for spec in subgraph.tensors if not spec.is_resource} | self._inputs | outputs
         self.inputs = [TensorInfo(name, spec.dtype, spec.free_shape) for name, spec in self._inputs.items()]
         # Converters leave the shapes of a custom operator's outputs blank.
-        blank = {s for o in subgraph.operations if o.operator not in schema.BUILTINS for s in o.outputs if not s.shape}
-        self.outputs = [TensorInfo(name, s.dtype, None if s in blank else s.free_shape) for name, s in outputs.items()]
+        custom = [operation for operation in subgraph.operations if operation.operator not in schema.BUILTINS]
+        blank = {spec for operation in custom for spec in operation.outputs if not spec.shape}
+        self.outputs = [
+            TensorInfo(name, spec.dtype, None if spec in blank else spec.free_shape) for name, spec in outputs.items()
+        ]
         specs = (spec for each in program.subgraphs.values() for spec in each.tensors)
         self.weight_bytes = sum(spec.data.nbytes for spec in specs if spec.data is not None)
         self._fixed: dict[str, np.ndarray] = {}
@@ -118,11 +121,13 @@ class TfliteModel(Model):
         changed = set(values)
         initialisers = [operation.callees[0] for operation in self._operations() if operation.operator == "CALL_ONCE"]
         for number, subgraph in self._program.subgraphs.items():
-            keys = {o.outputs[0]: variable_key(o) for o in subgraph.operations if o.operator == "VAR_HANDLE"}
+            keys: dict[TensorSpec | None, str] = {}
             for operation in subgraph.operations:
                 if operation.operator == "VAR_HANDLE":
+                    keys |= dict.fromkeys(operation.outputs, variable_key(operation))
                     changed.add(variable_key(operation))
                 elif operation.operator == "ASSIGN_VARIABLE" and number not in initialisers:
+                    check(len(operation.inputs) == 2, "node {!r} does not have two inputs", operation.name)
                     handle, assigned = operation.inputs
                     if handle in keys and assigned is not None:
                         values.setdefault(keys[handle], assigned.zeros())
@@ -172,6 +177,7 @@ def read(origin: Origin, limits: Limits, signature: str | None = None) -> Model:
     chosen = _choose_signature(root.signatures, signature)
     main = chosen.subgraph if chosen else 0
     program = _Loader(root, TensorReader(buffer, root, origin, limits), limits).load(main)
-    model = TfliteModel(program, main, chosen if signature is not None or len(root.signatures) > 1 else None, limits)
+    uses_its_names = signature is not None or len(root.signatures) > 1
+    model = TfliteModel(program, main, chosen if uses_its_names else None, limits)
     model.metadata = {"description": root.description} if root.description else {}
     return model

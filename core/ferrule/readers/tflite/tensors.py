@@ -12,6 +12,7 @@ from ferrule.errors import ModelError
 from ferrule.graph.dtypes import FLOAT32, OBJECT, is_integer
 from ferrule.kinds.base import check
 from ferrule.ops.builder import check_tensor_bytes
+from ferrule.readers.dtypes import narrow_dtype
 from ferrule.readers.flatbuffer import Buffer, Table
 from ferrule.readers.limits import Allowance, check_declared_shape
 from ferrule.readers.origin import Origin
@@ -64,9 +65,7 @@ def _dtype(type_name: str) -> np.dtype:
     if type_name in ("string", "resource", "variant"):
         return OBJECT
     if type_name.startswith(("bfloat", "float8")):
-        import ml_dtypes
-
-        return np.dtype(getattr(ml_dtypes, type_name))
+        return narrow_dtype(type_name)
     return np.dtype(type_name)
 
 
@@ -133,7 +132,7 @@ class TensorReader:
         return specs
 
     def _spec(self, table: Table, name: str) -> TensorSpec:
-        check(table.type < len(schema.TYPES), "it has the unknown type {}", table.type)
+        check(0 <= table.type < len(schema.TYPES), "it has the unknown type {}", table.type)
         type_name, shape = schema.TYPES[table.type], table.shape
         dtype = _dtype(type_name)
         check_declared_shape(shape)
@@ -189,10 +188,19 @@ class TensorReader:
         fits = size > 0 and spec.shape and spec.shape[-1] % size == 0 and math.prod(blocks.block_shape[:-1]) == 1
         check(fits, "blocks of {} do not fit shape {}", blocks.block_shape or size, spec.shape)
 
+        check(is_integer(spec.dtype), "its blocks hold {}, not integers", spec.dtype)
+        count = spec.data.size // size
+
         def per_block(index: int) -> np.ndarray:
             data = self._spec(tensors[index], "").data if 0 <= index < len(tensors) else None
             if data is None:
                 raise ModelError("its blocks have no scales or zero points")
+            check(
+                data.dtype.kind not in "Oc" and data.size in (1, count),
+                "it has {} blocks, and {} scales or zero points",
+                count,
+                data.size,
+            )
             return data.astype(FLOAT32).reshape(-1, 1)
 
         self._unpacked.spend(spec.data.size * FLOAT32.itemsize)

@@ -21,6 +21,8 @@ Items = list[np.ndarray | None]
 def _on_items(call: Call, function: Callable[..., np.ndarray], *result: object) -> Tensor:
     """Run `function(items, *other inputs)`. Without the result's dtype and shape, they depend on the data."""
 
+    ops.check(len(call.values) > 1, "it is given no list")
+
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
         return [function(list(arrays[-1].item()), *arrays[:-1])]
 

@@ -21,6 +21,11 @@ def _by_alias(call: Call) -> dict[str, Tagged]:
     return {name: call.tagged(index) for index, aliases in enumerate(call.options.inputs) for name in aliases.names}
 
 
+def _callee(call: Call, name: str) -> Subgraph:
+    check(name in call.interpreter.subgraphs, "it lacks a subgraph")
+    return call.interpreter.subgraphs[name]
+
+
 def _given(subgraph: Subgraph, values: Mapping[str, Tagged]) -> dict[str, Tagged]:
     return {name: values[name] for name in subgraph.inputs if name in values}
 
@@ -32,7 +37,8 @@ def _holds(value: Tagged) -> Tensor:
 @operator("If")
 def _if(call: Call) -> list[Tagged]:
     taken = _holds(call.tagged(0)).item()
-    branch = call.interpreter.subgraphs[call.options.then if taken else call.options.otherwise]
+    branch = _callee(call, call.options.then if taken else call.options.otherwise)
+    check(all(len(aliases.names) >= 2 for aliases in call.options.outputs), "an output lacks a name in a branch")
     wanted = [aliases.names[0 if taken else 1] for aliases in call.options.outputs] or branch.outputs
     return call.interpreter.run(branch, _given(branch, _by_alias(call)), wanted)
 
@@ -43,8 +49,10 @@ def _while(call: Call) -> list[Tagged]:
 
 
 def _loop_by_names(call: Call) -> list[Tagged]:
-    options, subgraphs = call.options, call.interpreter.subgraphs
-    test, step, initial = subgraphs[options.condition], subgraphs[options.body], _by_alias(call)
+    options, initial = call.options, _by_alias(call)
+    test, step = _callee(call, options.condition), _callee(call, options.body)
+    check(test.outputs, "its condition has no output")
+    check(all(len(pair.names) == 2 for pair in options.updates), "its updates are not pairs of names")
     updates = {target: source for source, target in (pair.names for pair in options.updates)}
 
     def tagged(tensors: Sequence[Tensor]) -> dict[str, Tagged]:
@@ -68,13 +76,13 @@ def _loop_by_names(call: Call) -> list[Tagged]:
 
 def _counted_loop(call: Call) -> list[Tagged]:
     """ONNX's Loop. It takes the most trips, a condition and what it carries, and stacks the body's other outputs."""
-    step = call.interpreter.subgraphs[call.options.body]
+    step = _callee(call, call.options.body)
     initial = [*map(call.tagged, range(1, len(call.values)))]
-    check(len(step.inputs) == len(call.values) and len(step.outputs) >= len(initial), "its body does not fit it")
+    check(len(step.inputs) == len(call.values) and len(step.outputs) >= len(initial) > 0, "its body does not fit it")
     if _always_continues(call, step):
         if results_of_layer := as_recurrent_layer(call, step):
             return results_of_layer
-        if call[0].data is not None and 0 < call[0].item() <= _MOST_UNROLLED_TRIPS:
+        if call[0].data is not None and 0 < call.integer(0) <= _MOST_UNROLLED_TRIPS:
             return _unrolled(call, step, initial)
     layouts = [value.layout for value in initial] + [NCHW] * (len(step.outputs) - len(initial))
 
@@ -102,9 +110,10 @@ def _always_continues(call: Call, step: Subgraph) -> bool:
 
 def _unrolled(call: Call, step: Subgraph, carried: list[Tagged]) -> list[Tagged]:
     trips = []
-    for trip in range(call[0].item()):
+    for trip in range(call.integer(0)):
         given = dict(zip(step.inputs, [Tagged(ops.tensor(trip, INT32), NCHW), *carried]))
         results = call.interpreter.run(step, given, step.outputs)
         trips.append(results[len(carried) :])
         carried = results[: len(carried)]
-    return [*carried[1:], *(Tagged(ops.stack([v.tensor for v in each]), each[0].layout) for each in zip(*trips))]
+    stacked = [Tagged(ops.stack([value.tensor for value in each]), each[0].layout) for each in zip(*trips)]
+    return [*carried[1:], *stacked]

@@ -40,20 +40,27 @@ class Window:
             strides, dilations = (given.stride_y, given.stride_x), (given.dilation_y, given.dilation_x)
         if call.operation.weights is None and call.operation.operator not in ("Im2Col", "Col2Im"):
             kernel = (*call[1].shape[2:], 1)[: len(kernel)]
-        return cls(kernel, strides, dilations, pads * 2 if len(pads) == len(kernel) else pads, given)
+        pads = pads * 2 if len(pads) == len(kernel) else pads
+        rank = 3 if call.operation.operator.endswith("3D") else 2
+        fits = len(kernel) == len(strides) == len(dilations) == rank and len(pads) == 2 * rank
+        check(fits, "window {}, strides {}, dilations {} and pads {} do not fit", kernel, strides, dilations, pads)
+        return cls(kernel, strides, dilations, pads, given)
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
-        return list(zip(self.pads[: len(self.kernel)], self.pads[len(self.kernel) :], strict=True))
+        return list(zip(self.pads[: len(self.kernel)], self.pads[len(self.kernel) :]))
 
     def activated(self, y: Tensor) -> Tensor:
-        return ops.clip(y, 0, 6) if self.options.relu6 else ops.relu(y) if self.options.relu else y
+        if self.options.relu6:
+            return ops.clip(y, 0, 6)
+        return ops.relu(y) if self.options.relu else y
 
 
 def _input(call: Call) -> Tensor:
     """A matrix is a batch of single pixels, and a 1-D signal has a width of 1."""
-    x, rank = call.image(), 5 if call.operation.operator.endswith("3D") else 4
-    return x.unsqueeze(range(x.ndim - 1, rank - 1)) if x.ndim < rank else x
+    x = ops.with_axes(call.image(), 1)
+    rank = 5 if call.operation.operator.endswith("3D") else 4
+    return ops.with_rank(x.unsqueeze(range(x.ndim - 1, rank - 1)), rank)
 
 
 def _output(call: Call, y: Tensor) -> Tensor:
@@ -69,15 +76,17 @@ def _weights_and_bias(call: Call, shape: Sequence[Any]) -> tuple[Tensor, Tensor 
     weights = call.operation.weights
     if weights is None:
         has_bias = len(call.values) > 2 + (call[0].ndim < 5 and call.options.window.has_output_shape)
-        return call[1].reshape([call[1].shape[0], *shape[1:]]), call[2].reshape([-1]) if has_bias else None
+        w = call[1].reshape([call[1].shape[0], *shape[1:]])
+        return w, call[2].reshape([-1]) if has_bias else None
     bias = None if weights.bias is None else ops.tensor(weights.bias[: call.options.window.outputs])
     return ops.tensor(weights.values).reshape(shape), bias
 
 
 def _convolve(x: Tensor, window: Window, w: Tensor, bias: Tensor | None, scales: Any = None) -> Tensor:
     w = Tensor(w.transpose([*range(2, w.ndim), 1, 0]).value)
+    check(w.shape[-2] > 0, "its weights {} have no channels", w.shape)
     groups, padding = x.shape[-1] // w.shape[-2], window.options.padding
-    pads: Any = window.pairs if padding == EXPLICIT else "same_upper" if padding == SAME else "valid"
+    pads: Any = {EXPLICIT: window.pairs, SAME: "same_upper"}.get(padding, "valid")
     # The converter writes every matrix product with constant weights as a convolution of single pixels.
     single = all(same(size, 1) for size in (*x.shape[1:-1], *w.shape[:-2], groups))
     is_product = single and (padding != EXPLICIT or not any(window.pads))
@@ -98,7 +107,8 @@ def _convolution(call: Call) -> Tensor:
 @operator("ConvInt8", "DepthwiseConvInt8")
 def _integer_convolution(call: Call) -> Tensor:
     """Old files give an int32 bias and the scale from sums to output steps. Newer ones give real values."""
-    window, quantized, packed, weights = Window.of(call), call.options.quantized, call.options.packed, call.weights
+    window, weights = Window.of(call), call.weights
+    quantized, packed = call.options.quantized, call.options.packed
     w, bias = _weights_and_bias(call, [window.options.outputs, -1, *window.kernel])
     has_scales = packed.input_scale and packed.output_scale
     input_scale, output_scale = (packed.input_scale, packed.output_scale) if has_scales else (1, 1)
@@ -107,16 +117,20 @@ def _integer_convolution(call: Call) -> Tensor:
     lowest = 0 if window.options.relu or window.options.relu6 else None
     if weights.bias is not None and weights.scales is not None and weights.bias.dtype == INT32:
         # Both zero points are folded into this bias.
+        fits = weights.values.size % len(weights.scales) == 0 and len(weights.bias) >= len(weights.scales)
+        check(fits, "its weights and its bias do not fit its {} scales", len(weights.scales))
         sums = weights.values.reshape(len(weights.scales), -1).sum(1, INT32)
         steps = ops.tensor(weights.bias[: len(sums)] + sums * quantized.zero_point)
         bias = ops.dequantize(steps, ops.tensor(weights.scales * np.float32(input_scale)), axis=0)
-        lowest, output_zero = None if lowest is None else output_zero * output_scale, 0
+        lowest = None if lowest is None else output_zero * output_scale
+        output_zero = 0
     y = _convolve(x, window, w, bias, weights.scales)
     if quantized.output_dtype == FLOAT:
         return _output(call, window.activated(y))
     if lowest is None and quantized.lowest > -128:
         lowest = (quantized.lowest - output_zero) * output_scale
-    y = ops.clip(y, lowest, (quantized.highest - output_zero) * output_scale if quantized.highest < 127 else None)
+    highest = (quantized.highest - output_zero) * output_scale if quantized.highest < 127 else None
+    y = ops.clip(y, lowest, highest)
     return _output(call, ops.quantize(y, ops.tensor(output_scale, FLOAT32), ops.tensor(output_zero, np.int8)))
 
 
@@ -132,7 +146,8 @@ def _image_to_columns(call: Call) -> Tensor:
 
 @operator("Col2Im")
 def _columns_to_image(call: Call) -> Tensor:
-    window, columns = Window.of(call), call[0][None] if call[0].ndim == 2 else call[0]
+    window = Window.of(call)
+    columns = call[0][None] if call[0].ndim == 2 else call[0]
     return fold_columns(columns, call.ints(1), window.kernel, window.strides, window.dilations, window.pairs)
 
 

@@ -42,6 +42,9 @@ def _detection_postprocess(call: Call) -> list[Tensor]:
 def _anchor_sizes(options: Table) -> list[tuple[float, float]]:
     """The width and height of each anchor of a cell."""
     check(len(options.ratios) * len(options.small_sizes) <= _MOST_ANCHORS, "it has too many anchors for a cell")
+    given = (*options.ratios, *options.small_sizes, *options.large_sizes)
+    check(all(number > 0 for number in given), "its sizes and ratios are not all positive")
+    check(not 0 < len(options.large_sizes) < len(options.small_sizes), "it has fewer large sizes than small ones")
     ratios = [1.0]
     for ratio in options.ratios:
         if all(abs(ratio - other) >= 1e-6 for other in ratios):
@@ -57,8 +60,12 @@ def _anchor_sizes(options: Table) -> list[tuple[float, float]]:
 @operator("PriorBox")
 def _prior_box(call: Call) -> Tagged:
     """The corners of Caffe's anchors, as shares of the image, and then their variances."""
-    options, (rows, columns) = call.options, call.image().shape[1:3]
-    height, width = (size or call.image(1).shape[axis] for axis, size in ((1, options.height), (2, options.width)))
+    options = call.options
+    rows, columns = ops.with_rank(call.image(), 4).shape[1:3]
+    height = options.height or ops.with_rank(call.image(1), 4).shape[1]
+    width = options.width or ops.with_rank(call.image(1), 4).shape[2]
+    check(len(options.variances) in (1, 4), "it has {} variances for 4 corners", len(options.variances))
+    check_sizes(rows > 0 and columns > 0, "it has no cells to place anchors in")
     halves = np.array(_anchor_sizes(options)).reshape(-1, 2) / 2
 
     def anchors(rows: int, columns: int, height: int, width: int) -> np.ndarray:

@@ -30,29 +30,49 @@ def _inverse_erf(x: Tensor) -> Tensor:
     """Winitzki's approximation, then Newton's method."""
     logarithm = ops.log((1 - x) * (1 + x))
     middle = 2 / (math.pi * 0.147) + logarithm * 0.5
-    y = ops.elementwise("sign", x) * ops.sqrt(ops.maximum(ops.sqrt(middle * middle - logarithm / 0.147) - middle, 0))
+    square = ops.sqrt(middle * middle - logarithm / 0.147) - middle
+    y = ops.elementwise("sign", x) * ops.sqrt(ops.maximum(square, 0))
     for _ in range(2):
         y = ops.where(abs(x) < 1, y - (ops.erf(y) - x) * ops.exp(y * y) * (math.sqrt(math.pi) / 2), y)
     return y
 
 
 _UNARY: Functions = {
-    **dict(enumerate(map(scalar_function, ("abs", "neg", "floor", "ceil")))),
+    0: scalar_function("abs"),
+    1: scalar_function("neg"),
+    2: scalar_function("floor"),
+    3: scalar_function("ceil"),
     4: lambda x: x * x,
     5: ops.sqrt,
     6: lambda x: 1 / ops.sqrt(x),
-    **dict(enumerate(map(scalar_function, ("exp", "log", "sin", "cos", "tan", "asin", "acos", "atan")), 7)),
+    7: scalar_function("exp"),
+    8: scalar_function("log"),
+    9: scalar_function("sin"),
+    10: scalar_function("cos"),
+    11: scalar_function("tan"),
+    12: scalar_function("asin"),
+    13: scalar_function("acos"),
+    14: scalar_function("atan"),
     15: lambda x: 1 / x,
     16: lambda x: ops.log(1 + x),
     17: ops.softplus,
-    **dict(enumerate(map(scalar_function, ("acosh", "sinh", "asinh", "atanh", "sign")), 18)),
+    18: scalar_function("acosh"),
+    19: scalar_function("sinh"),
+    20: scalar_function("asinh"),
+    21: scalar_function("atanh"),
+    22: scalar_function("sign"),
     23: _round_away,
     24: scalar_function("cosh"),
     25: ops.erf,
     26: lambda x: 1 - ops.erf(x),
     27: _inverse_erf,
     28: lambda x: ops.exp(x) - 1,
-    **dict(enumerate((ops.sigmoid, ops.tanh, ops.hard_swish, ops.gelu_tanh, ops.gelu, ops.silu), 29)),
+    29: ops.sigmoid,
+    30: ops.tanh,
+    31: ops.hard_swish,
+    32: ops.gelu_tanh,
+    33: ops.gelu,
+    34: ops.silu,
 }
 
 COMPARISONS: Functions = {
@@ -67,16 +87,25 @@ COMPARISONS: Functions = {
 }
 
 _BINARY: Functions = {
-    **dict(enumerate(map(scalar_function, ("add", "sub", "mul", "div", "max", "min")))),
+    0: scalar_function("add"),
+    1: scalar_function("sub"),
+    2: scalar_function("mul"),
+    3: scalar_function("div"),
+    4: scalar_function("max"),
+    5: scalar_function("min"),
     6: ops.power,
-    **dict(enumerate(map(scalar_function, ("div", "min", "max")), 7)),
+    7: scalar_function("div"),
+    8: scalar_function("min"),
+    9: scalar_function("max"),
     13: ops.floor_divide,
     14: lambda a, b: ops.power(a - b, 2),
     # Of the two remainders, each floors one kind of number and truncates the other.
     17: lambda a, b: ops.floor_mod(a, b) if is_float(a.dtype) else ops.elementwise("rem", a, b),
     19: lambda a, b: ops.elementwise("rem", a, b) if is_float(a.dtype) else ops.floor_mod(a, b),
     20: scalar_function("atan2"),
-    **dict(enumerate(map(scalar_function, ("and", "or", "xor")), 23)),
+    23: scalar_function("and"),
+    24: scalar_function("or"),
+    25: scalar_function("xor"),
     27: scalar_function("shl"),
     28: scalar_function("shr"),
     29: lambda a, b: a * ops.silu(b),
@@ -107,8 +136,10 @@ def _binary(call: Call) -> Tagged:
 @operator("Eltwise")
 def _eltwise(call: Call) -> Tensor:
     operands, factors = call.all(), call.options.factors
+    check(operands, "it has no inputs")
     if factors:
-        operands = [x if factor == 1 else x * factor for x, factor in zip(operands, factors, strict=True)]
+        weighted = ops.paired("inputs and factors", operands, factors)
+        operands = [x if factor == 1 else x * factor for x, factor in weighted]
     return functools.reduce(_chosen(_ELTWISE, call), operands)
 
 

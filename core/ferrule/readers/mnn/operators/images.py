@@ -33,12 +33,14 @@ def _pool(
     call: Call, kernel: Sequence[int], strides: Sequence[int], pads: Sequence[Any], ceil: bool, count_pads: bool
 ) -> Tensor:
     """`pads` are those before each axis, then those after. A window is cut down to an input that is smaller."""
-    x, padding, count = call.image(), call.options.padding, len(kernel)
+    x, padding, count = ops.with_axes(call.image(), 2), call.options.padding, len(kernel)
     added = range(x.ndim - 1, count + 1)
     x = x.unsqueeze(added)
     pairs: Any = "same_upper"
     if padding != SAME:
-        pairs = list(zip(pads[:count], pads[count:], strict=True)) if padding == EXPLICIT else [(0, 0)] * count
+        pairs = [(0, 0)] * count
+        if padding == EXPLICIT:
+            pairs = ops.paired("leading and trailing pads", pads[:count], pads[count:])
         kernel = [min(taps, size + sum(pair)) for taps, size, pair in zip(kernel, x.shape[1:], pairs)]
     op = "average" if call.options.average else "max"
     ceil = ceil and padding == EXPLICIT
@@ -77,6 +79,7 @@ def _pooling_3d(call: Call) -> Tensor:
 
 def _scaled(size: Any, scale: float) -> Any:
     """MNN multiplies in float32, which whole scales do not need."""
+    check(0 < scale < np.inf, "a scale of {} is not positive and finite", scale)
     return size * int(scale) if float(scale).is_integer() else int(np.float32(int(size)) * np.float32(scale))
 
 
@@ -91,13 +94,15 @@ def _interp_shape(call: Call) -> tuple[list[Any], list[float] | None]:
     x, options = call[0], call.options
     pixels = call.image().shape[1:-1]
     if not call.has(1):
-        sizes = (options.depth, options.height, options.width)[-max(len(pixels), 2) :][: len(pixels)]
-        scales = (options.scale_z, options.scale_y, options.scale_x)[-max(len(pixels), 2) :]
+        first = 0 if len(pixels) > 2 else 1  # a 1-D signal has a height alone
+        sizes = (options.depth, options.height, options.width)[first:][: len(pixels)]
+        scales = (options.scale_z, options.scale_y, options.scale_x)[first:]
         return _with_pixels(call, sizes if all(sizes) else [*map(_scaled, pixels, scales)]), None
     if not is_float(call[1].dtype):
         return call.ints(1) if call[1].size == x.ndim else _with_pixels(call, call.ints(1)), None
     numbers = call[1].numpy().ravel().tolist()
     if len(numbers) != x.ndim:
+        check(np.isfinite(numbers).all(), "its sizes {} are not finite", numbers)
         return _with_pixels(call, [*map(int, numbers)]), None
     return [*map(_scaled, x.shape, numbers)], numbers
 
@@ -106,7 +111,8 @@ def _interp_shape(call: Call) -> tuple[list[Any], list[float] | None]:
 def _interp(call: Call) -> Tensor:
     options = call.options
     check(options.mode in _MODES, "{} is not a way to resize", options.mode)
-    (mode, rounding), (shape, scales) = _MODES[options.mode], _interp_shape(call)
+    mode, rounding = _MODES[options.mode]
+    shape, scales = _interp_shape(call)
     if options.coordinates:
         check(options.coordinates in _COORDINATES, "{} is not a way to map coordinates", options.coordinates)
         coordinates = _COORDINATES[options.coordinates]
@@ -127,14 +133,15 @@ def _resize(call: Call) -> Tensor:
 def _grid_sample(call: Call) -> Tensor:
     options = call.options
     check(options.mode < 2 and options.border < 3 and not options.backward, "it has a mode that Ferrule lacks")
-    mode, border = ("linear", "nearest")[options.mode], ("zeros", "border", "reflection")[options.border]
+    mode = ("linear", "nearest")[options.mode]
+    border = ("zeros", "border", "reflection")[options.border]
     return call.from_image(sampling.grid_sample(call.image(), call[1], mode, border, bool(options.align_corners)))
 
 
 @operator("ROIAlign")
 def _roi_align(call: Call) -> Tensor:
     """Without a third input, each region starts with the number of its image."""
-    options, boxes = call.options, call[1].reshape([call[1].shape[0], -1])
+    options, boxes = call.options, call[1].reshape([*call[1].shape[:1], -1])
     boxes, owners = (boxes, call[2]) if call.has(2) else (boxes[:, 1:], boxes[:, 0])
     settings = {"ratio": options.samples, "scale": options.scale, "shifted": options.aligned}
     mode, bins = "avg" if options.average else "max", (options.height, options.width)
@@ -143,7 +150,8 @@ def _roi_align(call: Call) -> Tensor:
 
 @operator("ROIPooling")
 def _roi_pooling(call: Call) -> Tensor:
-    x, boxes, options = ops.channels_first(call.image()), call[1].reshape([call[1].shape[0], 5]), call.options
+    x, options = ops.channels_first(call.image()), call.options
+    boxes = call[1].reshape([*call[1].shape[:1], 5])
     pooled = regions.max_pool_regions(x, boxes, (options.height, options.width), options.scale)
     return call.from_image(ops.channels_last(pooled))
 
@@ -174,5 +182,6 @@ def _move_batches(call: Call) -> Tensor:
     move = blocks.space_to_batch if call.operation.operator == "SpaceToBatchND" else blocks.batch_to_space
     if call.has(1):
         return call.from_image(move(call.image(), call.ints(1), call.pairs(2)))
-    sizes, pads = call.options.blocks.int32.tolist(), call.options.pads.int32.reshape(-1, 2).tolist()
+    sizes, numbers = call.options.blocks.int32.tolist(), call.options.pads.int32.tolist()
+    pads = ops.paired("leading and trailing pads", numbers[::2], numbers[1::2])
     return call.from_image(move(call.image(), sizes, pads))

@@ -14,7 +14,7 @@ _COMBINATIONS = {-1: "set", 0: "add", 2: "mul", 8: "min", 9: "max"}
 
 
 def _axis(call: Call, index: int) -> int:
-    return call[index].item() if call.has(index) else 0
+    return call.integer(index) if call.has(index) else 0
 
 
 @operator("Gather", "GatherV2")
@@ -53,7 +53,7 @@ def _scatter_elements(call: Call) -> Tensor:
 
 @operator("OneHot")
 def _one_hot(call: Call) -> Tensor:
-    depth, indices = int(call[1].item()), call[0].astype(INT32)
+    depth, indices = int(call[1].astype(INT32).item()), call[0].astype(INT32)
     indices = ops.where(indices < 0, indices + depth, indices)
     return selection.one_hot(indices, depth, call[2], call[3], call.options.axis)
 
@@ -65,7 +65,7 @@ def _reverse_sequence(call: Call) -> Tensor:
 
 @operator("MatrixBandPart")
 def _band_part(call: Call) -> Tensor:
-    x, below, above = call[0], call[1].reshape(()), call[2].reshape(())
+    x, below, above = ops.with_axes(call[0], 2), call[1].reshape(()), call[2].reshape(())
     distance = ops.arange(x.shape[-2], INT32)[:, None] - ops.arange(x.shape[-1], INT32)
     return ops.where(((below < 0) | (distance <= below)) & ((above < 0) | (-distance <= above)), x, 0)
 
@@ -73,7 +73,8 @@ def _band_part(call: Call) -> Tensor:
 @operator("UnravelIndex")
 def _unravel_index(call: Call) -> Tensor:
     flat, sizes = call[0], [*map(int, call.ints(1))]
-    return ops.stack([ops.elementwise("rem", flat / math.prod(sizes[a + 1 :]), size) for a, size in enumerate(sizes)])
+    strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    return ops.stack([ops.elementwise("rem", flat / stride, size) for stride, size in zip(strides, sizes)])
 
 
 @operator("Where")

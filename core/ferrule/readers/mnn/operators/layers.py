@@ -36,13 +36,14 @@ def _determinant(call: Call) -> Tensor:
 
 @operator("Stft")
 def _stft(call: Call) -> Tensor:
-    x, window = call[0][..., None] if call[0].ndim == 2 else call[0], call[2]
-    return spectral.stft(x, window.shape[0], call[1].item(), window, onesided=bool(call.options.onesided))
+    x = call[0][..., None] if call[0].ndim == 2 else call[0]
+    window = ops.with_rank(call[2], 1)
+    return spectral.stft(x, window.shape[0], call.integer(1), window, onesided=bool(call.options.onesided))
 
 
 @operator("InnerProduct")
 def _inner_product(call: Call) -> Tensor:
-    x, outputs = call[0], call.options.outputs
+    x, outputs = ops.with_axes(call[0], 1), call.options.outputs
     w = ops.tensor(call.weights.values).reshape([outputs, -1]).transpose([1, 0])
     y = ops.matmul(x.reshape([x.shape[0], -1]), w, _optional(call.weights.bias))
     return y.unsqueeze(range(2, x.ndim))
@@ -68,7 +69,8 @@ def _instance_norm(call: Call) -> Tensor:
 
 
 def _in_groups(x: Tensor, groups: int, epsilon: float, center: bool = True) -> Tensor:
-    return ops.norm(x.reshape([x.shape[0], groups, -1]), [2], epsilon=epsilon, center=center).reshape(x.shape)
+    grouped = x.reshape([ops.with_axes(x, 1).shape[0], groups, -1])
+    return ops.norm(grouped, [2], epsilon=epsilon, center=center).reshape(x.shape)
 
 
 @operator("LayerNorm")
@@ -102,6 +104,7 @@ def _group_norm(call: Call) -> Tensor:
 @operator("LRN")
 def _local_response_norm(call: Call) -> Tensor:
     x, options = call.image(), call.options
+    check(options.size > 0, "its size is {}", options.size)
     before, after = options.size // 2, (options.size - 1) // 2
     if not options.within_channel:
         alpha = options.alpha / options.size
@@ -126,7 +129,8 @@ def _cosine_similarity(call: Call) -> Tensor:
 
 def _directions(sequences: list[Tensor]) -> list[Tensor]:
     """Every step of both directions, and each direction's last."""
-    return [ops.stack(sequences, 1), ops.stack([y[0 if backward else -1] for backward, y in enumerate(sequences)])]
+    last = [y[0 if backward else -1] for backward, y in enumerate(sequences)]
+    return [ops.stack(sequences, 1), ops.stack(last)]
 
 
 def _first_state(call: Call, index: int, direction: int, hidden: int) -> Tensor:
@@ -136,7 +140,7 @@ def _first_state(call: Call, index: int, direction: int, hidden: int) -> Tensor:
 @operator("RNNSequenceGRU")
 def _gru(call: Call) -> list[Tensor]:
     """Each direction has five inputs. Its weights have the rows for the input, then those for the state."""
-    x, options, hidden = call[0], call.options, call.options.hidden
+    x, options, hidden = ops.with_rank(call[0], 3), call.options, call.options.hidden
     count, sequences = 1 + options.both_ways, []
     for direction in range(count):
         gate_w, gate_bias, new_w, new_bias, state_bias = (call[5 * direction + index] for index in range(1, 6))
@@ -158,14 +162,16 @@ def _gru(call: Call) -> list[Tensor]:
 def _recurrent(call: Call) -> list[Tensor]:
     """As in ONNX, with the two biases added up: inputs, weights, recurrent weights, bias and the first states."""
     check(call.has(3), "it is the LSTM of Caffe, which Ferrule lacks")
-    x, hidden, is_lstm = call[0], call[2].shape[2], call.operation.operator == "LSTM"
+    x, weights, recurrent = (ops.with_rank(call[index], 3) for index in range(3))
+    hidden, is_lstm = recurrent.shape[2], call.operation.operator == "LSTM"
     sequences, cells = [], []
-    for direction in range(call[1].shape[0]):
+    for direction in range(weights.shape[0]):
         w, r, bias = (call[index][direction] for index in (1, 2, 3))
         if is_lstm:
             w, r, bias = (reorder_lstm_gates(part, 0) for part in (w, r, bias))
-        states = [_first_state(call, index, direction, hidden) for index in (4, 5)[: 1 + is_lstm]]
-        gates, cell = ops.matmul(x, w.transpose([1, 0]), bias), "lstm" if is_lstm else "tanh"
+        cell, state_inputs = ("lstm", (4, 5)) if is_lstm else ("tanh", (4,))
+        states = [_first_state(call, index, direction, hidden) for index in state_inputs]
+        gates = ops.matmul(x, w.transpose([1, 0]), bias)
         sequence, *last = ops.rnn(cell, gates, r.transpose([1, 0]), *states, reverse=bool(direction))
         sequences.append(sequence)
         cells += last

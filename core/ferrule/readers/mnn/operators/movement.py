@@ -34,7 +34,7 @@ def _reshape(call: Call) -> Tensor:
     if as_image and call.has(1) and len(dims) > 2:
         dims.insert(1, dims.pop())
     if not (call.has(1) and call.layout(1) == NHWC):  # outside TensorFlow, 0 keeps a size
-        dims = [x.shape[axis] if size == 0 else size for axis, size in enumerate(dims)]
+        dims = [x.shape[x.axis(axis)] if size == 0 else size for axis, size in enumerate(dims)]
     if not as_image:
         return x.reshape(dims)
     return call.from_image(call.image().reshape([dims[0], *dims[2:], dims[1]] if len(dims) > 2 else dims))
@@ -65,7 +65,7 @@ def _unsqueeze(call: Call) -> Tensor:
 
 @operator("ExpandDims")
 def _expand_dims(call: Call) -> Tensor:
-    return call[0].unsqueeze([call[1].item() if call.has(1) else call.options.axis])
+    return call[0].unsqueeze([call.integer(1) if call.has(1) else call.options.axis])
 
 
 @operator("Permute")
@@ -102,8 +102,11 @@ def _piece_sizes(call: Call, length: Any) -> list[Any]:
     elif call.options.source == CAFFE:
         return [end - start for start, end in itertools.pairwise([0, *points, length])]
     elif len(points) <= 1:  # PyTorch gives the size of a piece, and the others their number
-        size = points[0] if points and call.options.source == TORCH else length // (points or [count])[0]
-        return [size] * count
+        if points and call.options.source == TORCH:
+            return points * count
+        pieces = points[0] if points else count
+        check(pieces > 0, "it cannot split into {} pieces", pieces)
+        return [length // pieces] * count
     return [length - sum(points) - 1 if size == -1 else size for size in points]
 
 
@@ -127,7 +130,8 @@ def _strided_slice(call: Call) -> Tensor:
     x, masks, begin, end = call[0], call.options, call.ints(1), call.ints(2)
     if masks.by_axes:
         axes = call.ints(3) if call.has(3) else range(len(begin))
-        for axis, *bounds in zip(axes, begin, end, call.ints(4) if call.has(4) else [1] * len(begin), strict=True):
+        steps = call.ints(4) if call.has(4) else [1] * len(begin)
+        for axis, *bounds in ops.paired("axes, starts, ends and steps", axes, begin, end, steps):
             x = ops.slice_axis(x, axis, *bounds)
         return x
 
@@ -153,7 +157,7 @@ def _strided_slice(call: Call) -> Tensor:
 @operator("Padding")
 def _padding(call: Call) -> Tensor:
     x = call[0]
-    check(call.options.mode < len(_PAD_MODES), "{} is not a way to pad", call.options.mode)
+    check(0 <= call.options.mode < len(_PAD_MODES), "{} is not a way to pad", call.options.mode)
     value = call[2].astype(x.dtype) if call.has(2) and call[2].size else 0
     return ops.pad(x, call.pairs(1)[: x.ndim], _PAD_MODES[call.options.mode], value)
 

@@ -107,7 +107,8 @@ def _match(step: Subgraph, results: list[Pattern]) -> tuple[_Matcher, bool] | No
 
 def as_recurrent_layer(call: Call, step: Subgraph) -> list[Tagged] | None:
     """The results of a loop that never ends early, or None if it is not such a layer."""
-    fixed, states = [*map(call.tagged, range(1, len(call.values)))][:3], call.all()[4:]
+    carried = [*map(call.tagged, range(1, len(call.values)))]
+    fixed, states = carried[:3], call.all()[4:]
     if len(states) not in _CELLS or len(step.outputs) != len(step.inputs) or not call[0].is_known:
         return None
     cell, gates, results = _CELLS[len(states)]
@@ -120,12 +121,14 @@ def as_recurrent_layer(call: Call, step: Subgraph) -> list[Tagged] | None:
         return call.interpreter.run(step, dict(zip(step.inputs, given)), names)
 
     # A first state may be one row for the whole batch, so it takes a trip to find the shapes that the loop keeps.
-    *kept, output = on_first_trip(map(call.tagged, range(4, len(call.values))), step.outputs[3:])
+    *kept, output = on_first_trip(carried[3:], step.outputs[3:])
     names = [matcher.found[key] for key in ("rows", "product", "batch", "last" if reverse else "batch")]
-    rows, product, stride, last, *again = (value.tensor for value in on_first_trip(kept, [*names, *step.outputs[3:]]))
+    second_try = on_first_trip(kept, [*names, *step.outputs[3:]])
+    rows, product, stride, last, *again = (value.tensor for value in second_try)
     if rows.ndim != 4 or not (stride.is_known and last.is_known):
         return None
-    steps, (batch, width, _, _) = call[0].item(), rows.shape
+    steps = call.integer(0)
+    batch, width = rows.shape[:2]
     hidden = width // gates
     fits = (
         steps > 0
@@ -147,7 +150,8 @@ def as_recurrent_layer(call: Call, step: Subgraph) -> list[Tagged] | None:
 def _layer(cell: str, projection: Tensor, r: Tensor, bias: Tensor, states: list[Tensor], reverse: bool) -> list[Tensor]:
     """Every h in the order of the trips, then the last states."""
     if cell == "lstm":
-        gates, r, extra = reorder_lstm_gates(projection + bias, 2), reorder_lstm_gates(r, 1), states[1]
+        gates = reorder_lstm_gates(projection + bias, 2)
+        r, extra = reorder_lstm_gates(r, 1), states[1]
     else:  # the reset gate scales the last third of the bias
         hidden = r.shape[0]
         gates, extra = projection + ops.pad(bias[:-hidden], [(0, hidden)]), bias[-hidden:]

@@ -47,13 +47,13 @@ def _extreme(call: Call) -> Tensor:
 
 @operator("TopKV2")
 def _top_k(call: Call) -> list[Tensor]:
-    values, indices = ops.top_k(call[0], call[1].item(), call[2].item() if call.has(2) else -1, call.options.largest)
+    values, indices = ops.top_k(call[0], call.integer(1), call.integer(2) if call.has(2) else -1, call.options.largest)
     return [values, indices.astype(INT32)]
 
 
 @operator("CumSum")
 def _running_sum(call: Call) -> Tensor:
-    return ops.scan("sum", call[0], call[1].item(), call.options.exclusive, call.options.reverse)
+    return ops.scan("sum", call[0], call.integer(1), call.options.exclusive, call.options.reverse)
 
 
 @operator("CumProd")

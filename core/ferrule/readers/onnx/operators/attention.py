@@ -24,7 +24,10 @@ def swap_heads(x: Tensor) -> Tensor:
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
     """From [batch, position, width] or from [batch, head, position, depth]."""
-    return swap_heads(x) if x.ndim == 4 else x.reshape([*x.shape[:2], heads, x.shape[2] // heads])
+    if ops.with_rank(x, 3, 4).ndim == 4:
+        return swap_heads(x)
+    ops.check(heads > 0, "it has {} heads", heads)
+    return x.reshape([*x.shape[:2], heads, x.shape[2] // heads])
 
 
 def merge_heads(x: Tensor) -> Tensor:
@@ -55,6 +58,7 @@ def soft_capped(x: Tensor, cap: float) -> Tensor:
 
 
 def usual_scale(q: Tensor) -> float:
+    ops.check_sizes(q.shape[-1] > 0, "queries of shape {} are empty", q.shape)
     return 1 / math.sqrt(int(q.shape[-1]))
 
 
@@ -82,9 +86,14 @@ def attention(
     q = split_heads(query, q_num_heads)
     k = after_past(past_key, split_heads(key, kv_num_heads))
     v = after_past(past_value, split_heads(value, kv_num_heads))
-    queries, keys, scale = q.shape[1], k.shape[1], usual_scale(q) if scale is None else scale
+    queries, keys = q.shape[1], k.shape[1]
+    scale = usual_scale(q) if scale is None else scale
 
-    offset = past_key.shape[2] if past_key is not None else 0 if lengths is None else lengths - queries
+    offset: Any = 0
+    if past_key is not None:
+        offset = past_key.shape[2]
+    elif lengths is not None:
+        offset = lengths - queries
     rules = []
     if is_causal or right_window_size >= 0:
         rules.append(distances(queries, keys, offset) >= (0 if is_causal else -right_window_size))
@@ -94,7 +103,8 @@ def attention(
         rules.append(ops.arange(keys) < lengths.reshape([-1, 1, 1, 1]))
     if mask is not None:
         mask = as_bias(mask, q.dtype) if mask.dtype == BOOL else mask.astype(q.dtype)
-        mask = ops.pad(mask, [*[(0, 0)] * (mask.ndim - 1), (0, max(keys - mask.shape[-1], 0))], value=-math.inf)
+        missing = max(keys - ops.with_axes(mask, 1).shape[-1], 0)
+        mask = ops.pad(mask, [*[(0, 0)] * (mask.ndim - 1), (0, missing)], value=-math.inf)
     bias = total([mask, *(as_bias(rule, q.dtype) for rule in rules)])
     # A query that may see no key gives zeros. Under the causal rule alone, each sees the first key.
     may_be_blind = mask is not None or lengths is not None or left_window_size >= 0
@@ -126,7 +136,8 @@ def flex_attention(
     score_mod: Body | None = None,
     softmax_precision: int = 0,
 ) -> Tensor:
-    real = dtype_of(softmax_precision) if softmax_precision else query.dtype if query.dtype.itemsize > 4 else FLOAT32
+    usual = query.dtype if query.dtype.itemsize > 4 else FLOAT32
+    real = dtype_of(softmax_precision) if softmax_precision else usual
     q, k, v = (swap_heads(x).astype(real) for x in (query, key, value))
     logits: Any = attention_scores(q, k, usual_scale(q) if scale is None else scale)
     weights: Any = ops.softmax(logits if score_mod is None else ops.tensor(score_mod(logits)[0]))
@@ -136,7 +147,7 @@ def flex_attention(
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
     """Turn pairs of the first channels of each head by angles of shape [batch, position, pairs]."""
-    half = cos.shape[-1]
+    half = ops.with_axes(cos, 1).shape[-1]
     cos, sin = cos.unsqueeze([-2]), sin.unsqueeze([-2])
     pairs = x[..., : 2 * half]
     a, b = (pairs[..., ::2], pairs[..., 1::2]) if interleaved else (pairs[..., :half], pairs[..., half:])
@@ -157,7 +168,7 @@ def rotary_embedding(
 ) -> Tensor:
     heads = split_heads(x, num_heads)
     half = (rotary_embedding_dim or heads.shape[-1]) // 2
-    ops.check_sizes(cos.shape[-1] >= half, "angles {} do not fit heads {}", cos.shape, heads.shape)
+    ops.check_sizes(cos.ndim and cos.shape[-1] >= half, "angles {} do not fit heads {}", cos.shape, heads.shape)
     if positions is not None:
         cos, sin = ops.take(cos, positions), ops.take(sin, positions)
     y = rotate(heads, cos[..., :half], sin[..., :half], interleaved)

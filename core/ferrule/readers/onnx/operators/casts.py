@@ -36,7 +36,7 @@ def _convert_text(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
 def _power_of_two(x: Tensor, saturate: int, round_mode: str) -> Tensor:
     """The magnitude of x, rounded to a power of two by carrying into the exponent and clearing the fraction."""
     fraction = 2**23 - 1
-    carry = {"up": fraction, "nearest": 2**22, "down": 0}[round_mode]
+    carry = ops.choice({"up": fraction, "nearest": 2**22, "down": 0}, round_mode, "round_mode")
     bits = ops.elementwise("bitcast", abs(x), dtype=np.dtype(np.uint32))
     rounded = ops.elementwise("bitcast", (bits + carry) & (2**31 - 1 - fraction), dtype=FLOAT32)
     if saturate:

@@ -24,7 +24,7 @@ def _binary(op: str) -> Any:
 
 
 def _variadic(op: str) -> Any:
-    return lambda *inputs: functools.reduce(_binary(op), inputs)
+    return lambda first, *others: functools.reduce(_binary(op), others, first)
 
 
 for _name in ("Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Sqrt", "Exp", "Log", "Erf", "Not", "IsNaN"):
@@ -46,7 +46,7 @@ operator("Where")(lambda condition, a, b: ops.where(condition, a, b))
 operator("Max")(_variadic("max"))
 operator("Min")(_variadic("min"))
 operator("Sum")(_variadic("add"))
-operator("Mean")(lambda *inputs: _variadic("add")(*inputs) / len(inputs))
+operator("Mean")(lambda first, *others: sum(others, first) / (1 + len(others)))
 operator("Reciprocal")(lambda x: 1 / x)
 
 operator("Relu")(ops.relu)
@@ -79,7 +79,7 @@ def prelu(x: Tensor, slope: Tensor) -> Tensor:
 
 @operator("Gelu")
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    return {"none": ops.gelu, "tanh": ops.gelu_tanh}[approximate](x)
+    return ops.choice({"none": ops.gelu, "tanh": ops.gelu_tanh}, approximate, "approximation")(x)
 
 
 @operator("Swish")
@@ -92,7 +92,14 @@ operator("SwiGLU")(lambda a, b, *, alpha=1.0: swish(a, alpha=alpha) * b)
 
 
 @operator("Clip")
-def clip(x: Tensor, low: Any = None, high: Any = None, *, min: float | None = None, max: float | None = None) -> Tensor:
+def clip(
+    x: Tensor,
+    low: Tensor | None = None,
+    high: Tensor | None = None,
+    *,
+    min: float | None = None,
+    max: float | None = None,
+) -> Tensor:
     return ops.clip(x, min if low is None else low, max if high is None else high)
 
 
@@ -116,7 +123,7 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 
 @operator("BitShift")
 def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
-    return ops.elementwise({"LEFT": "shl", "RIGHT": "shr"}[direction], x, amount)
+    return ops.elementwise(ops.choice({"LEFT": "shl", "RIGHT": "shr"}, direction, "direction"), x, amount)
 
 
 @operator("IsInf")

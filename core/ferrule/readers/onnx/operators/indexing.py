@@ -30,11 +30,11 @@ def slice_(
 ) -> Tensor:
     ends_given = ends is not None if given_starts is None else given_ends is not None
     ops.check(ends_given and (starts is not None or given_starts is not None), "it needs starts and ends")
-    firsts, lasts = (
-        ops.tensor(old if new is None else new, INT64) for new, old in ((given_starts, starts), (given_ends, ends))
-    )
+    firsts = ops.tensor(starts if given_starts is None else given_starts, INT64)
+    lasts = ops.tensor(ends if given_ends is None else given_ends, INT64)
     count = int(firsts.size)
-    chosen, steps = listed(given_axes, axes) or range(count), listed(given_steps, None) or [1] * count
+    chosen = listed(given_axes, axes) or range(count)
+    steps = listed(given_steps, None) or [1] * count
     ops.check(len(chosen) == len(steps) == count == lasts.size, "its starts, ends, axes and steps differ in number")
     if not firsts.is_known and min(steps, default=1) > 0:
         for at, (axis, step) in enumerate(zip(chosen, steps)):
@@ -64,7 +64,7 @@ operator("GatherND", "com.microsoft.GatherND")(
 
 def _scattered(scatter: Callable[[Tensor, Tensor, str], Tensor], x: Tensor, updates: Tensor, reduction: str) -> Tensor:
     if reduction != "mean":
-        return scatter(x, updates, _REDUCTIONS[reduction])
+        return scatter(x, updates, ops.choice(_REDUCTIONS, reduction, "reduction"))
     wide = np.float64 if is_float(x.dtype) else np.uint64 if x.dtype.kind == "u" else np.int64  # so that sums fit
     totals = scatter(x.astype(wide), updates.astype(wide), "add")
     counts = scatter(ops.full(x.shape, 1, wide), ops.full(updates.shape, 1, wide), "add")

@@ -23,7 +23,7 @@ Ints = Sequence[int]
 def pairs(pads: Sequence[Any]) -> list[tuple[Any, Any]]:
     """ONNX lists every axis's leading pad, then every trailing one."""
     half = len(pads) // 2
-    return list(zip(pads[:half], pads[half:], strict=True))
+    return ops.paired("leading and trailing pads", pads[:half], pads[half:])
 
 
 def padding(auto_pad: str, pads: Ints) -> Padding:
@@ -42,7 +42,7 @@ def filters_last(w: Tensor) -> Tensor:
 
 
 def _check_window(kernel_shape: Ints, w: Tensor) -> None:
-    fits = not kernel_shape or tuple(kernel_shape) == w.shape[2:]
+    fits = w.ndim > 2 and (not kernel_shape or tuple(kernel_shape) == w.shape[2:])
     ops.check(fits, "kernel_shape {} does not fit weights {}", kernel_shape, w.shape)
 
 
@@ -82,17 +82,21 @@ def conv_transpose(
     _check_window(kernel_shape, w)
     channels, per_group, *window = w.shape
     rank = len(window)
-    strides, dilations, extra = strides or (1,) * rank, dilations or (1,) * rank, output_padding or (0,) * rank
+    strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
+    extra = output_padding or (0,) * rank
     crops: list[tuple[Any, Any]] = pairs(pads) if pads and auto_pad != "VALID" else [(0, 0)] * rank
+    ops.paired("axes, strides, dilations and pads", window, x.shape[2:], strides, dilations, extra, crops)
+    ops.check(not output_shape or len(output_shape) >= rank, "output_shape {} has too few axes", output_shape)
+    ops.check(group >= 1, "it has {} groups", group)
     if output_shape or auto_pad.startswith("SAME"):
         crops = []
-        for axis, (size, stride) in enumerate(zip(x.shape[2:], strides, strict=True)):
+        for axis, (size, stride) in enumerate(zip(x.shape[2:], strides)):
             whole = (size - 1) * stride + span(window[axis], dilations[axis]) + extra[axis]
             wanted = output_shape[axis - rank] if output_shape else min(size * stride, whole)
             side = "same_upper" if auto_pad == "SAME_UPPER" else "same_lower"
             before, after = ops.split_padding(max(whole - wanted, 0), side)
             crops.append((before, after + min(whole - wanted, 0)))
-    crops = [(before, after - added) for (before, after), added in zip(crops, extra, strict=True)]
+    crops = [(before, after - added) for (before, after), added in zip(crops, extra)]
     grouped = w.reshape([group, channels // group, per_group, *window]).transpose([*range(3, rank + 3), 1, 0, 2])
     w = grouped.reshape([*window, channels // group, group * per_group])
     y = ops.conv_transpose(channels_last(x), w, bias, strides=strides, dilations=dilations, pads=crops, groups=group)
@@ -160,7 +164,8 @@ def max_unpool(
     strides: Ints = (),
 ) -> Tensor:
     rank = len(kernel_shape)
-    axes = zip(x.shape[2:], kernel_shape, strides or (1,) * rank, pairs(pads or (0, 0) * rank), strict=True)
+    strides, pads = strides or (1,) * rank, pads or (0, 0) * rank
+    axes = ops.paired("axes, taps, strides and pads", x.shape[2:], kernel_shape, strides, pairs(pads))
     sizes = [*x.shape[:2], *((size - 1) * stride + taps - sum(pair) for size, taps, stride, pair in axes)]
     sizes = sizes if shape is None else shape.ints()
     return ops.scatter(ops.full([math.prod(sizes)], 0, x.dtype), positions, x).reshape(sizes)
@@ -183,17 +188,28 @@ def lp_pool(
     # A mean times the window's size would round a count, so this convolves. Padding fills the windows of `ceil_mode`.
     sizes = ops.pool("average", powers, kernel_shape, ceil_mode=bool(ceil_mode), **geometry).shape[1:-1]
     attrs = ops.window_attrs(powers, kernel_shape, **geometry)
-    axes = zip(x.shape[2:], sizes, map(span, kernel_shape, attrs.dilations), attrs.strides, attrs.pads)
-    whole = [(pad[0], max((n - 1) * s + covered - size - pad[0], 0)) for size, n, covered, s, pad in axes]
+    whole = []
+    for axis, (before, _) in enumerate(attrs.pads):
+        end = (sizes[axis] - 1) * attrs.strides[axis] + span(kernel_shape[axis], attrs.dilations[axis])
+        whole.append((before, max(end - before - x.shape[axis + 2], 0)))
     channels = int(x.shape[1])
     ones = ops.tensor(1, x.dtype).broadcast_to([*kernel_shape, 1, channels])
     sums = ops.conv(powers, ones, groups=channels, **attrs.replace(pads=whole))
-    return channels_first(ops.power(sums, 1 / p))
+    return channels_first(_root(sums, p))
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: float = 2) -> Tensor:
+    return _root(ops.reduce("sum", ops.power(abs(x), p), range(2, x.ndim)), p)
+
+
+def _root(x: Tensor, p: float) -> Tensor:
+    ops.check(p != 0, "its p is 0")
+    return ops.power(x, 1 / p)
 
 
 operator("GlobalAveragePool")(lambda x: ops.reduce("mean", x, range(2, x.ndim)))
 operator("GlobalMaxPool")(lambda x: ops.reduce("max", x, range(2, x.ndim)))
-operator("GlobalLpPool")(lambda x, *, p=2: ops.power(ops.reduce("sum", ops.power(abs(x), p), range(2, x.ndim)), 1 / p))
 operator("MatMul")(lambda a, b: ops.matmul(a, b))
 
 
@@ -215,7 +231,8 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     ops.check(b.ndim == 2, "its weights must be a matrix, not shape {}", b.shape)
-    a, b = a.moveaxis(-1, -2) if transA and a.ndim > 1 else a, b.transpose([1, 0]) if transB else b
+    a = a.moveaxis(-1, -2) if transA and a.ndim > 1 else a
+    b = b.transpose([1, 0]) if transB else b
     if c is None or beta == 0:
         return scaled(ops.matmul(a, b), alpha)
     c = scaled(c, beta)

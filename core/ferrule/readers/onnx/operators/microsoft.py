@@ -65,14 +65,17 @@ def fused_conv(
 
 @operator("com.microsoft.FusedGemm", forwards_to=gemm)
 def fused_gemm(
-    *inputs: Any,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
     activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
     activation_gamma: float | None = None,
     **attributes: Any,
 ) -> Tensor:
-    y = gemm(*inputs, **attributes)
+    y = gemm(a, b, c, **attributes)
     return _activate(y, activation, alpha=activation_alpha, beta=activation_beta, gamma=activation_gamma)
 
 
@@ -165,7 +168,7 @@ def embed_layer_norm(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> tuple[Tensor, ...]:
-    batch, length = tokens.shape
+    batch, length = ops.with_rank(tokens, 2).shape
     positions = ops.arange(length) if positions is None else positions
     total = ops.take(token_table, tokens) + ops.take(position_table, positions)
     if segments is not None and segment_table is not None:

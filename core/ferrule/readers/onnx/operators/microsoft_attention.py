@@ -50,7 +50,8 @@ def _visible_keys(mask: Tensor, batch: Any, keys: Any) -> Tensor:
 def _attend(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None, causal: int, penalty: float, scale: float
 ) -> Tensor:
-    (batch, queries, *_), keys = q.shape, k.shape[1]
+    batch, queries = q.shape[:2]
+    keys = k.shape[1]
     padding = None if mask is None else as_bias(_visible_keys(mask, batch, keys), q.dtype, penalty)
     future = as_bias(distances(queries, keys, keys - queries) >= 0, q.dtype) if causal else None
     return merge_heads(ops.attention(q, k, v, total([padding, future, bias]), scale=scale or usual_scale(q)))
@@ -130,9 +131,10 @@ def multi_head_attention(
 ) -> tuple[Tensor, ...]:
     _refuse(past_sequence_length=past_length, cache_indirection=cache_indirection)
     if key is None:
-        q, k, v = (query[:, :, :, index] for index in range(3))
+        q, k, v = (ops.with_rank(query, 5)[:, :, :, index] for index in range(3))
     elif value is None:
-        q, k, v = split_heads(query, num_heads), key[:, :, :, 0], key[:, :, :, 1]
+        q = split_heads(query, num_heads)
+        k, v = (ops.with_rank(key, 5)[:, :, :, index] for index in range(2))
     else:
         q, k, v = (split_heads(x, num_heads) for x in (query, key, value))
     if bias is not None:
@@ -147,12 +149,11 @@ def multi_head_attention(
 
 def _written(past: Tensor | None, x: Tensor, starts: Sequence[Any], length: Any) -> Tensor:
     """The cache, grown to `length` if it is shorter, with each sequence's new entries from its start."""
-    held = 0 if past is None else past.shape[2]
+    held = 0 if past is None else ops.with_rank(past, 4).shape[2]
     if held + x.shape[1] == length and all(start == held for start in starts):
         return after_past(past, x)
-    cache = ops.pad(
-        x[:, :0] if past is None else swap_heads(past), [(0, 0), (0, max(length - held, 0)), (0, 0), (0, 0)]
-    )
+    cache = x[:, :0] if past is None else swap_heads(past)
+    cache = ops.pad(cache, [(0, 0), (0, max(length - held, 0)), (0, 0), (0, 0)])
     return swap_heads(tensor_scatter(swap_heads(cache), swap_heads(x), ops.tensor(list(starts), INT64)))
 
 
@@ -187,10 +188,10 @@ def group_query_attention(
         q, k, v = ops.split(split_heads(query, sum(counts)), counts, 2)
     else:
         q, k, v = map(split_heads, (query, key, value), counts)
-    queries, length = q.shape[1], total_length.item()
+    queries, length = q.shape[1], ops.integer(total_length)
     # A first prompt is padded on the right. Later steps follow each sequence's own last position.
     starts = [0 if queries == length else last + 1 - queries for last in last_positions.ints()]
-    ops.check_sizes(min(starts) >= 0, "{} new positions do not fit the lengths of the sequences", queries)
+    ops.check_sizes(min(starts, default=0) >= 0, "{} new positions do not fit the lengths of the sequences", queries)
     offset = ops.tensor(starts, INT64)
     if do_rotary:
         ops.check(cos is not None and sin is not None, "it has no angles to rotate by")
@@ -201,8 +202,11 @@ def group_query_attention(
     k, v = _written(past_key, k, starts, length), _written(past_value, v, starts, length)
     behind = distances(queries, length, offset)
     visible = (behind >= 0) & (behind < local_window_size) if local_window_size > 0 else behind >= 0
-    bias = as_bias(visible, q.dtype) if score_bias is None else as_bias(visible, q.dtype) + score_bias[..., :length]
-    scale, seen_k, seen_v = scale or usual_scale(q), k[:, :length], v[:, :length]
+    bias = as_bias(visible, q.dtype)
+    if score_bias is not None:
+        bias = bias + score_bias[..., :length]
+    scale = scale or usual_scale(q)
+    seen_k, seen_v = k[:, :length], v[:, :length]
     if sinks is None and smooth_softmax == 1:
         sinks = ops.full([num_heads], 0, q.dtype)
     if softcap <= 0 and sinks is None:
@@ -219,7 +223,8 @@ def _distance_buckets(queries: int, keys: int, buckets: int, farthest: int, both
     """T5's: one bucket for each near distance, and buckets that widen geometrically for the far ones."""
     ahead = np.arange(keys) - np.arange(queries)[:, None]
     buckets //= 1 + both_ways
-    distance, near = abs(ahead) if both_ways else np.maximum(-ahead, 0), buckets // 2
+    distance = abs(ahead) if both_ways else np.maximum(-ahead, 0)
+    near = buckets // 2
     growth = np.log(np.maximum(distance, 1).astype(FLOAT32) / near) / math.log(farthest / near)
     far = np.minimum(near + (growth * (buckets - near)).astype(INT64), buckets - 1)
     return np.where(distance < near, distance, far) + (ahead > 0) * both_ways * buckets
@@ -229,7 +234,8 @@ def _distance_buckets(queries: int, keys: int, buckets: int, farthest: int, both
 def relative_position_bias(
     table: Tensor, queries: Tensor, keys: Tensor, *, max_distance: int, is_bidirectional: int = 0
 ) -> Tensor:
-    (buckets, heads), sizes = table.shape, (queries.item(), keys.item())
+    buckets, heads = ops.with_rank(table, 2).shape
+    sizes = ops.integer(queries), ops.integer(keys)
     ops.check(4 <= buckets < 2 * max_distance, "{} buckets cannot cover a distance of {}", buckets, max_distance)
     chosen = ops.derived(INT64, sizes, _distance_buckets, *sizes, buckets, max_distance, bool(is_bidirectional))
     return ops.take(table.reshape([heads, buckets]), chosen, 1)[None]  # it is stored by head, whatever its shape says
@@ -249,6 +255,8 @@ def rotary(
     scale: float = 1.0,
 ) -> Tensor:
     _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
+    fits = x.ndim > 2 and cos.ndim > 0 and cos.shape[-1] > 0
+    ops.check_sizes(fits, "angles {} do not fit shape {}", cos.shape, x.shape)
     if positions.ndim < 2:  # only the first position is given
         positions = positions.reshape([1, 1]) + ops.arange(x.shape[-2])
     heads = num_heads if rotary_embedding_dim else x.shape[-1] // (2 * cos.shape[-1])

@@ -11,7 +11,7 @@ from ferrule.readers.onnx.operators.layers import conv_transpose
 from ferrule.readers.onnx.operators.shapes import arange
 from ferrule.readers.onnx.table import operator
 
-operator("com.microsoft.ExpandDims")(lambda x, axis: x.unsqueeze([axis.item()]))
+operator("com.microsoft.ExpandDims")(lambda x, axis: x.unsqueeze([ops.integer(axis)]))
 operator("com.microsoft.Inverse")(matrices.inverse)
 operator("com.microsoft.MatMulInteger16")(lambda a, b: ops.matmul(a.astype(INT32), b.astype(INT32)))
 
@@ -25,7 +25,8 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor | None = None) -> Tensor:
 def conv_transpose_with_pads(
     x: Tensor, w: Tensor, pads: Tensor, bias: Tensor | None = None, **attributes: Any
 ) -> Tensor:
-    return conv_transpose(x, w, bias, pads=pads.ints(), **attributes)
+    attributes["pads"] = pads.ints()
+    return conv_transpose(x, w, bias, **attributes)
 
 
 @operator("com.microsoft.CDist")

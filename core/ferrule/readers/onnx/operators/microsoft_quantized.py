@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,12 @@ import numpy as np
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT32, is_float
 from ferrule.ops import Tensor
-from ferrule.readers.onnx.operators.layers import average_pool, conv, gemm, max_pool
-from ferrule.readers.onnx.operators.microsoft import embed_layer_norm
+from ferrule.readers.onnx.operators.layers import conv, gemm, max_pool
 from ferrule.readers.onnx.operators.normalization import flattened
-from ferrule.readers.onnx.operators.quantization import dynamic_quantize_linear, per_row, qlinear_conv
+from ferrule.readers.onnx.operators.quantization import dynamic_quantize_linear, per_row
 from ferrule.readers.onnx.operators.recurrent import recurrent_layer
 from ferrule.readers.onnx.structure import Node
-from ferrule.readers.onnx.table import operator
+from ferrule.readers.onnx.table import delegate, operator
 
 # The values that bitsandbytes' 4-bit codes stand for: FP4, and the normal quantiles of NF4.
 _FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
@@ -24,26 +23,36 @@ _NF4 = (
     *(-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0),
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
 )
+_BNB4_VALUES = {0: (*_FP4, *(-value for value in _FP4)), 1: _NF4}
 
 
 def _requantized(y: Tensor, dtype: np.dtype, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     return ops.quantize(y, scale, ops.tensor(0, dtype) if zero is None else zero)
 
 
+def _reals(inputs: Sequence[Any]) -> list[Tensor]:
+    """From triples of tensor, scale and zero point. A zero point may be left out."""
+    triples = [inputs[at : at + 3] for at in range(0, len(inputs), 3)]
+    ops.check(all(len(triple) > 1 and None not in triple[:2] for triple in triples), "an input lacks data or a scale")
+    return [ops.dequantize(*triple) for triple in triples]
+
+
 def _through_floats(function: Callable[..., Tensor], operands: int = 1) -> Callable[..., Tensor]:
     """An operator on `operands` triples of tensor, scale and zero point, then the output's scale and zero point."""
 
-    def build(*inputs: Any, **attributes: Any) -> Tensor:
-        reals = [ops.dequantize(*inputs[at : at + 3]) for at in range(0, 3 * operands, 3)]
-        return _requantized(function(*reals, **attributes), inputs[0].dtype, *inputs[3 * operands :])
+    def build(first: Tensor, *others: Tensor | None, **attributes: Any) -> Tensor:
+        inputs: list[Any] = [first, *others]
+        ops.check(len(inputs) - 3 * operands in (1, 2), "it cannot have {} inputs", len(inputs))
+        ops.check(inputs[3 * operands] is not None, "its output has no scale")
+        reals = _reals(inputs[: 3 * operands])
+        return _requantized(function(*reals, **attributes), first.dtype, *inputs[3 * operands :])
 
     return build
 
 
 def _pool(x: Tensor, *, channels_last: int = 0, **attributes: Any) -> Tensor:
-    if channels_last:
-        return ops.channels_last(average_pool(ops.channels_first(x), **attributes))
-    return average_pool(x, **attributes)
+    y = delegate("AveragePool", [ops.channels_first(x) if channels_last else x], attributes)
+    return ops.channels_last(y) if channels_last else y
 
 
 def _global_pool(x: Tensor, *, channels_last: int = 0) -> Tensor:
@@ -68,9 +77,8 @@ for _name, _function, _operands in (
 
 @operator("com.microsoft.QLinearConv", forwards_to=conv)
 def qlinear_conv_in_any_layout(x: Tensor, *inputs: Any, channels_last: int = 0, **attributes: Any) -> Tensor:
-    if channels_last:
-        return ops.channels_last(qlinear_conv(ops.channels_first(x), *inputs, **attributes))
-    return qlinear_conv(x, *inputs, **attributes)
+    y = delegate("QLinearConv", [ops.channels_first(x) if channels_last else x, *inputs], attributes)
+    return ops.channels_last(y) if channels_last else y
 
 
 @operator("com.microsoft.NhwcMaxPool", forwards_to=max_pool)
@@ -79,14 +87,13 @@ def nhwc_max_pool(x: Tensor, *, node: Node, **attributes: Any) -> Tensor:
 
 
 @operator("com.microsoft.QLinearWhere")
-def qlinear_where(condition: Tensor, *inputs: Tensor) -> Tensor:
-    return _through_floats(lambda a, b: ops.where(condition, a, b), 2)(*inputs)
+def qlinear_where(condition: Tensor, first: Tensor, *others: Tensor) -> Tensor:
+    return _through_floats(lambda a, b: ops.where(condition, a, b), 2)(first, *others)
 
 
 @operator("com.microsoft.QLinearConcat")
-def qlinear_concat(scale: Tensor, zero: Tensor, *inputs: Any, axis: int) -> Tensor:
-    parts = [ops.quantize(ops.dequantize(*inputs[at : at + 3]), scale, zero) for at in range(0, len(inputs), 3)]
-    return ops.concat(parts, axis)
+def qlinear_concat(scale: Tensor, zero: Tensor, *inputs: Tensor | None, axis: int) -> Tensor:
+    return ops.concat([ops.quantize(x, scale, zero) for x in _reals(inputs)], axis)
 
 
 @operator("com.microsoft.QGemm")
@@ -136,30 +143,34 @@ def dynamic_quantize_matmul(
 
 @operator("com.microsoft.QEmbedLayerNormalization")
 def quantized_embed_layer_norm(
-    tokens: Tensor, segments: Tensor | None, *inputs: Any, epsilon: float = 1e-12
+    tokens: Tensor, segments: Tensor | None, *inputs: Tensor | None, epsilon: float = 1e-12
 ) -> tuple[Tensor, ...]:
     """After the three tables and the norm's two parameters come the mask, their five scales and their zero points."""
-    triples = zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
-    reals = [None if q is None else ops.dequantize(q, scale, zero) for q, scale, zero in triples]
-    arguments: list[Any] = [tokens, segments, *reals, inputs[5]]
-    return embed_layer_norm(*arguments, epsilon=epsilon)[:2]
+    ops.check(len(inputs) == 16, "it needs 18 inputs, and has {}", 2 + len(inputs))
+    triples = zip(inputs[:5], inputs[6:11], inputs[11:])
+    reals = [None if triple[0] is None else _reals(triple)[0] for triple in triples]
+    arguments = [tokens, segments, *reals, inputs[5]]
+    return delegate("com.microsoft.EmbedLayerNormalization", arguments, {"epsilon": epsilon})[:2]
 
 
 @operator("com.microsoft.DynamicQuantizeLSTM", forwards_to=recurrent_layer)
 def dynamic_quantize_lstm(x: Tensor, w: Tensor, r: Tensor, *inputs: Any, **attributes: Any) -> tuple[Tensor, ...]:
     """Only the weights are quantised here, which is closer to the float layer than quantising each step's state."""
+    has_scales = len(inputs) >= 4 and all(isinstance(each, Tensor) for each in inputs[-4:])
+    ops.check(has_scales, "it lacks the scales and zero points of its weights")
     *optional, w_scale, w_zero, r_scale, r_zero = inputs
 
     def real(q: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-        scale, zero = (parameter.reshape([q.shape[0], 1, -1]) for parameter in (scale, zero))
+        scale, zero = (parameter.reshape([ops.with_rank(q, 3).shape[0], 1, -1]) for parameter in (scale, zero))
         return (ops.centered(q, zero).astype(FLOAT32) * scale).transpose([0, 2, 1])
 
-    return recurrent_layer("lstm", x, real(w, w_scale, w_zero), real(r, r_scale, r_zero), *optional, **attributes)
+    return delegate("LSTM", [x, real(w, w_scale, w_zero), real(r, r_scale, r_zero), *optional], attributes)
 
 
 def _unpacked(packed: Tensor, bits: int) -> Tensor:
     """Each byte of the last axis as `8 / bits` bytes, lowest bits first."""
     ops.check(bits in (2, 4, 8) and packed.dtype == np.uint8, "it cannot unpack {} bits from {}", bits, packed.dtype)
+    ops.with_axes(packed, 1)
     if bits == 8:
         return packed
     parts = ops.elementwise("shr", packed[..., None], np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
@@ -181,15 +192,18 @@ def matmul_nbits(
     accuracy_level: int = 0,
     bits: int = 4,
 ) -> Tensor:
+    ops.check(block_size > 0, "its blocks have a size of {}", block_size)
     blocks = (K + block_size - 1) // block_size
-    steps, scales = _unpacked(packed.reshape([N, -1]), bits).astype(a.dtype), scales.reshape([N, blocks])
+    steps = _unpacked(packed.reshape([N, -1]), bits).astype(a.dtype)
+    scales = scales.reshape([N, blocks])
     if zeros is None:
         zeros = ops.full([1, blocks], 2 ** (bits - 1), a.dtype)
     else:
         zeros = zeros.reshape([N, -1])
         zeros = zeros if is_float(zeros.dtype) else _unpacked(zeros, bits)[:, :blocks].astype(a.dtype)
     if groups is None:
-        w = ((steps.reshape([N, blocks, block_size]) - zeros[..., None]) * scales[..., None]).reshape([N, -1])[:, :K]
+        centred = steps.reshape([N, blocks, block_size]) - zeros[..., None]
+        w = (centred * scales[..., None]).reshape([N, -1])[:, :K]
     else:
         w = (steps[:, :K] - ops.take(zeros, groups[:K], 1)) * ops.take(scales, groups[:K], 1)
     return ops.matmul(a, w.transpose([1, 0]), bias)
@@ -208,10 +222,11 @@ def matmul_bnb4(
     training_mode: int = 0,
     transB: int = 1,
 ) -> Tensor:
-    values = ops.tensor({0: (*_FP4, *(-value for value in _FP4)), 1: _NF4}[quant_type], a.dtype)
+    values = ops.tensor(ops.choice(_BNB4_VALUES, quant_type, "quant_type"), a.dtype)
     codes = _unpacked(packed.reshape([-1, 1]), 4)[:, ::-1].reshape([-1])  # the high half of each byte comes first
     codes = ops.pad(codes, [(0, scales.size * block_size - codes.size)]).reshape([scales.size, block_size])
-    w = (ops.take(values, codes.astype(INT32)) * scales.reshape([-1, 1])).reshape([-1])[: N * K].reshape([N, K])
+    blocks = ops.take(values, codes.astype(INT32)) * scales.reshape([-1, 1])
+    w = blocks.reshape([-1])[: N * K].reshape([N, K])
     return ops.matmul(a, w.transpose([1, 0]) if transB else w)
 
 

@@ -32,7 +32,7 @@ def _along_one_axis(function: Callable[[Tensor, int], Tensor]) -> Callable[..., 
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
-    positions = ops.arange(x.shape[axis]).reshape(with_size((1,) * x.ndim, x.axis(axis), -1))
+    positions = ops.arange(x.shape[x.axis(axis)]).reshape(with_size((1,) * x.ndim, x.axis(axis), -1))
     return ops.equal(ops.argreduce("max", x, axis), positions).astype(x.dtype)
 
 
@@ -89,6 +89,8 @@ def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e
 def group_norm(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
+    ops.check(num_groups > 0, "it has {} groups", num_groups)
+    ops.with_axes(x, 2)
     grouped = x.reshape([x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]])
     # Opset 18 has a scale and a bias for each group, and later ones for each channel.
     scale, bias = (per_channel(parameter.reshape([num_groups, -1]), grouped) for parameter in (scale, bias))

@@ -18,8 +18,9 @@ from ferrule.readers.onnx.table import operator
 def _spread_blocks(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     """One entry for each element along `axis`, from one for each block."""
     axis = x.axis(axis)
+    ops.check(block_size > 0, "its blocks have a size of {}", block_size)
     blocks = (x.shape[axis] + block_size - 1) // block_size
-    fits = block_size > 0 and parameter.shape == with_size(x.shape, axis, blocks)
+    fits = parameter.shape == with_size(x.shape, axis, blocks)
     ops.check_sizes(fits, "shape {} does not fit {} in blocks of {}", parameter.shape, x.shape, block_size)
     return ops.take(parameter, ops.arange(x.shape[axis]) / block_size, axis)
 

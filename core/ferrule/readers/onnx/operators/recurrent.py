@@ -33,6 +33,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
 }
 #: Its sigmoid is exactly 0 or 1 whatever the state adds to it, and float16 holds it.
 _SATURATING = 30_000
+_REVERSALS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _USUAL_ACTIVATIONS = {"lstm": ["sigmoid", "tanh", "tanh"], "gru": ["sigmoid", "tanh"], "tanh": ["tanh"]}
 
 
@@ -79,7 +80,7 @@ def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[
     """The alphas and betas are used up in order by the activations that take one."""
     supplies = {"alpha": iter(alphas), "beta": iter(betas)}
     functions: list[Activation] = []
-    for function, defaults in map(_ACTIVATIONS.__getitem__, names):
+    for function, defaults in (ops.choice(_ACTIVATIONS, name, "activation") for name in names):
         parameters = {key: next(supplies[key], default) for key, default in zip(supplies, defaults)}
         functions.append(functools.partial(function, **parameters))
     return functions
@@ -166,16 +167,22 @@ def recurrent_layer(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> tuple[Tensor, ...]:
-    reversals = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+    reversals = ops.choice(_REVERSALS, direction, "direction")
     initial = [initial_h, initial_c] if kind == "lstm" else [initial_h]
     if layout:
-        x, initial = x.moveaxis(0, 1), [None if part is None else part.moveaxis(0, 1) for part in initial]
-    (steps, batch, _), hidden, usual = x.shape, r.shape[2], _USUAL_ACTIVATIONS[kind]
+        x = x.moveaxis(0, 1)
+        initial = [None if part is None else part.moveaxis(0, 1) for part in initial]
+    for given in (x, w, r, *initial):
+        if given is not None:
+            ops.with_rank(given, 3)
+    steps, batch, _ = x.shape
+    hidden, usual = r.shape[2], _USUAL_ACTIVATIONS[kind]
     ops.check(hidden_size in (None, hidden), "hidden_size {} does not fit weights {}", hidden_size, r.shape)
     ops.check(w.shape[0] == len(reversals), "weights {} do not fit a {} layer", w.shape, direction)
     if lengths is not None and lengths.is_known and all(length == steps for length in lengths.ints()):
         lengths = None
     names = [name.lower() for name in activations] or usual * len(reversals)
+    ops.check(len(names) >= len(usual) * len(reversals), "it has too few activations: {}", names)
     functions = _activations(names, activation_alpha, activation_beta)
     plain = peepholes is None and clip is None and not input_forget
     results = []

@@ -62,7 +62,7 @@ def _arg_reduction(op: str) -> Callable[..., Tensor]:
 
 
 def _running_total(op: str) -> Callable[..., Tensor]:
-    return lambda x, axis, *, exclusive=0, reverse=0: ops.scan(op, x, axis.item(), exclusive, reverse)
+    return lambda x, axis, *, exclusive=0, reverse=0: ops.scan(op, x, ops.integer(axis), exclusive, reverse)
 
 
 operator("ArgMax")(_arg_reduction("max"))
@@ -75,4 +75,5 @@ operator("CumProd")(_running_total("prod"))
 def top_k(
     x: Tensor, count: Tensor | None = None, *, axis: int = -1, k: int | None = None, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    return ops.top_k(x, k if count is None else count.item(), axis, bool(largest))
+    ops.check(k is not None or count is not None, "it does not say how many to take")
+    return ops.top_k(x, k if count is None else ops.integer(count), axis, bool(largest))

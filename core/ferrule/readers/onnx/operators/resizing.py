@@ -13,6 +13,7 @@ from ferrule.graph.dtypes import FLOAT32, INT64
 from ferrule.kinds.base import with_size
 from ferrule.kinds.resize import cropped_positions
 from ferrule.ops import Tensor
+from ferrule.readers.onnx.operators.layers import pairs
 from ferrule.readers.onnx.structure import Node
 from ferrule.readers.onnx.table import operator
 
@@ -25,10 +26,14 @@ def _scaled_size(size: Any, scale: float) -> Any:
     return (ops.tensor(size, FLOAT32) * scale).astype(INT64).item()
 
 
+def _numbers(x: Tensor) -> list[float]:
+    return ops.with_rank(x, 1).astype(np.float64).numpy().tolist()
+
+
 @operator("Upsample")
 def upsample(x: Tensor, given: Tensor | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()) -> Tensor:
-    factors = list(scales) if given is None else given.numpy().tolist()
-    shape = [_scaled_size(size, factor) for size, factor in zip(x.shape, factors, strict=True)]
+    factors = list(scales) if given is None else _numbers(given)
+    shape = [_scaled_size(size, factor) for size, factor in ops.paired("axes and scales", x.shape, factors)]
     mode = mode.replace("bilinear", "linear")
     # As in onnxruntime, whose rule old models were checked against: round down when growing and up when shrinking.
     grown = [size if factor < 1 else new for size, new, factor in zip(x.shape, shape, factors)]
@@ -60,8 +65,8 @@ def resize(
     shape, factors = _target(x, chosen, scales, sizes, keep_aspect_ratio_policy)
     region = None
     if coordinate_transformation_mode == "tf_crop_and_resize" and roi is not None:
-        by_axis = dict(zip(chosen, roi.numpy().reshape(2, -1).T.tolist(), strict=True))
-        region = [tuple(by_axis.get(axis, (0.0, 1.0))) for axis in range(x.ndim)]
+        by_axis = dict(ops.paired("axes and regions", chosen, pairs(_numbers(roi.reshape([roi.size])))))
+        region = [by_axis.get(axis, (0.0, 1.0)) for axis in range(x.ndim)]
     y = ops.resize(
         x,
         shape,
@@ -94,14 +99,15 @@ def _target(
     factors: list[float | None] = [None] * x.ndim
     if sizes is None or sizes.size == 0:
         ops.check(scales is not None, "it needs scales or sizes")
-        for axis, factor in zip(axes, ops.tensor(scales).numpy().tolist(), strict=True):
+        for axis, factor in ops.paired("axes and scales", axes, _numbers(ops.tensor(scales))):
             shape[axis], factors[axis] = _scaled_size(shape[axis], factor), factor
     elif policy == "stretch":
-        for axis, size in zip(axes, sizes.ints(), strict=True):
+        for axis, size in ops.paired("axes and sizes", axes, sizes.ints()):
             shape[axis] = size
     else:
-        ratios = [int(size) / int(shape[axis]) for axis, size in zip(axes, sizes.ints(), strict=True)]
-        factor = {"not_larger": min, "not_smaller": max}[policy](ratios)
+        ops.check_sizes(0 not in shape, "an input of shape {} has no aspect ratio", x.shape)
+        ratios = [int(size) / int(shape[axis]) for axis, size in ops.paired("axes and sizes", axes, sizes.ints())]
+        factor = ops.choice({"not_larger": min, "not_smaller": max}, policy, "policy")(ratios)
         for axis in axes:
             shape[axis], factors[axis] = int(int(shape[axis]) * factor + 0.5), factor
     return shape, factors

@@ -14,7 +14,7 @@ from ferrule.readers.onnx.table import operator
 
 def _block_move(move: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def build(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-        outermost = {"DCR": False, "CRD": True}[mode]
+        outermost = ops.choice({"DCR": False, "CRD": True}, mode, "mode")
         return ops.channels_first(move(ops.channels_last(x), blocksize, channels_outermost=outermost))
 
     return build
@@ -23,7 +23,11 @@ def _block_move(move: Callable[..., Tensor]) -> Callable[..., Tensor]:
 operator("DepthToSpace")(_block_move(blocks.depth_to_space))
 operator("SpaceToDepth")(_block_move(blocks.space_to_depth))
 operator("Det")(matrices.determinant)
-operator("Einsum")(lambda *inputs, equation: einsum(equation, inputs))
+
+
+@operator("Einsum")
+def einstein_sum(*inputs: Tensor, equation: str) -> Tensor:
+    return einsum(equation, inputs)
 
 
 @operator("OneHot")
@@ -43,6 +47,7 @@ def tensor_scatter(
 ) -> Tensor:
     axis = cache.axis(axis)
     ops.check(axis > 0 and mode in ("linear", "circular"), "it cannot write along axis {} in mode {!r}", axis, mode)
+    ops.with_rank(update, cache.ndim)
     positions = ops.arange(update.shape[axis]).reshape(with_size((1,) * (axis + 1), axis, update.shape[axis]))
     if starts is not None:
         positions = positions + starts.astype(INT64).reshape(with_size((1,) * (axis + 1), 0, cache.shape[0]))

@@ -44,6 +44,8 @@ def _inserted(items: Sequence[Any], item: Any, position: Any = None) -> list[Any
 
 def _erased(items: Sequence[Any], position: Any = None) -> list[Any]:
     result = list(items)
+    if not result:
+        raise InputError("the sequence is empty")
     del result[-1 if position is None else _position(position, len(items))]
     return result
 
@@ -100,19 +102,19 @@ def concat_from_sequence(sequence: TensorSequence, *, axis: int, new_axis: int =
 def split_to_sequence(x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Tensor]:
     if split is not None and split.ndim:
         return ops.split(x, split.ints(), axis)
-    piece = 1 if split is None else split.item()
+    piece = 1 if split is None else ops.integer(split)
     ops.check(piece > 0, "it cannot split into pieces of {}", piece)
-    count = int((x.shape[axis] + piece - 1) // piece)
+    count = int((x.shape[x.axis(axis)] + piece - 1) // piece)
     check_limit(ops.limits(), "nodes", count, "the number of its pieces")
     pieces = [ops.slice_axis(x, axis, index * piece, (index + 1) * piece) for index in range(count)]
     return pieces if keepdims or split is not None else [part.squeeze([axis]) for part in pieces]
 
 
 @operator("SequenceMap")
-def sequence_map(first: TensorSequence, *others: Any, body: Body) -> tuple[list[Any], ...]:
+def sequence_map(first: TensorSequence, *others: Tensor | TensorSequence, body: Body) -> tuple[list[Any], ...]:
     elements = _opened(first)
     columns = [[other] * len(elements) if isinstance(other, Tensor) else _opened(other) for other in others]
-    rows = [body(*inputs) for inputs in zip(elements, *columns, strict=True)]
+    rows = [body(*inputs) for inputs in ops.paired("sequences' elements", elements, *columns)]
     return tuple([row[index] for row in rows] for index in range(len(body.graph.outputs)))
 
 

@@ -16,14 +16,6 @@ from ferrule.readers.onnx.operators.layers import pairs
 from ferrule.readers.onnx.structure import Node
 from ferrule.readers.onnx.table import operator
 
-_CONSTANT_DTYPES = {
-    "value": None,
-    "sparse_value": None,
-    "value_float": FLOAT32,
-    "value_int": INT64,
-    "value_string": OBJECT,
-}
-
 
 def listed(given: Tensor | None, attribute: Sequence[int] | None) -> list[Any] | None:
     """Integers that are an attribute in old opsets and an input in new ones."""
@@ -33,10 +25,26 @@ def listed(given: Tensor | None, attribute: Sequence[int] | None) -> list[Any] |
 
 
 @operator("Constant")
-def constant(**attributes: Any) -> Tensor:
-    ops.check(len(attributes) == 1, "it must have one value, not {}", list(attributes))
-    ((name, value),) = attributes.items()
-    return ops.tensor(value, _CONSTANT_DTYPES[name.removesuffix("s")])
+def constant(
+    *,
+    value: np.ndarray | None = None,
+    sparse_value: np.ndarray | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+    value_string: str | None = None,
+    value_strings: Sequence[str] | None = None,
+) -> Tensor:
+    forms = [
+        (None, (value, sparse_value)),
+        (FLOAT32, (value_float, value_floats)),
+        (INT64, (value_int, value_ints)),
+        (OBJECT, (value_string, value_strings)),
+    ]
+    given = [ops.tensor(each, dtype) for dtype, values in forms for each in values if each is not None]
+    ops.check(len(given) == 1, "it must have one value, not {}", len(given))
+    return given[0]
 
 
 @operator("ConstantOfShape")
@@ -52,15 +60,35 @@ def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
 operator("Size")(lambda x: ops.tensor(x.size, INT64))
 operator("Expand")(lambda x, shape: x.broadcast_to(shape.ints()))
 operator("Tile")(lambda x, repeats: ops.tile(x, repeats.ints()))
-operator("Concat")(lambda *inputs, axis: ops.concat(inputs, axis))
-operator("Transpose")(lambda x, *, perm=None: x.transpose(range(x.ndim)[::-1] if perm is None else perm))
-operator("Squeeze")(lambda x, given=None, *, axes=None: x.squeeze(listed(given, axes) or None))
-operator("Unsqueeze")(lambda x, given=None, *, axes=None: x.unsqueeze(listed(given, axes)))
+
+
+@operator("Concat")
+def concat(*inputs: Tensor, axis: int) -> Tensor:
+    return ops.concat(inputs, axis)
+
+
+@operator("Transpose")
+def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+    return x.transpose(range(x.ndim)[::-1] if perm is None else perm)
+
+
+@operator("Squeeze")
+def squeeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] | None = None) -> Tensor:
+    return x.squeeze(listed(given, axes) or None)
+
+
+@operator("Unsqueeze")
+def unsqueeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] | None = None) -> Tensor:
+    ops.check(given is not None or axes is not None, "it names no axes")
+    return x.unsqueeze(listed(given, axes) or ())
 
 
 @operator("Reshape")
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    return x.reshape([x.shape[axis] if not allowzero and size == 0 else size for axis, size in enumerate(shape.ints())])
+    sizes = shape.ints()
+    if not allowzero:  # 0 keeps a size
+        sizes = [x.shape[x.axis(axis)] if size == 0 else size for axis, size in enumerate(sizes)]
+    return x.reshape(sizes)
 
 
 @operator("Flatten")
@@ -100,7 +128,7 @@ def pad(
     value: float = 0,
 ) -> Tensor:
     chosen = range(x.ndim) if axes is None else map(x.axis, axes.ints())
-    by_axis = dict(zip(chosen, pairs(listed(given, pads) or []), strict=True))
+    by_axis = dict(ops.paired("axes and pairs of pads", chosen, pairs(listed(given, pads) or [])))
     default = "" if x.dtype == OBJECT else value
     amounts = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
     return ops.pad(x, amounts, mode, default if filler is None or filler.size == 0 else filler)
@@ -109,7 +137,8 @@ def pad(
 @operator("CenterCropPad")
 def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
     amounts: list[tuple[Any, Any]] = [(0, 0)] * x.ndim
-    for axis, size in zip(range(x.ndim) if axes is None else map(x.axis, axes), shape.ints(), strict=True):
+    chosen = range(x.ndim) if axes is None else map(x.axis, axes)
+    for axis, size in ops.paired("axes and sizes", chosen, shape.ints()):
         change = size - x.shape[axis]
         before = change // 2 if change >= 0 else -(-change // 2)
         amounts[axis] = (before, change - before)
@@ -120,7 +149,7 @@ def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = No
 def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     start, limit, delta = (x.reshape(()) for x in (start, limit, delta))
     if is_integer(start.dtype) and start.is_known:
-        first, last, step = start.item(), limit.item(), delta.item()
+        first, last, step = map(ops.integer, (start, limit, delta))
         ops.check(step != 0, "its step is 0")
         return ops.derived(start.dtype, [max(-((first - last) // step), 0)], np.arange, first, last, step)
     # Only the count is looked at, so that one plan serves every range of that length.

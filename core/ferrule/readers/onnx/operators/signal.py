@@ -24,11 +24,11 @@ def dft(
     onesided: int = 0,
 ) -> Tensor:
     if node.opset >= 20:
-        axis = -2 if given_axis is None else given_axis.item()
+        axis = -2 if given_axis is None else ops.integer(given_axis)
     axis = x.axis(axis)
     ops.check(axis < x.ndim - 1, "the last axis holds the real and imaginary parts")
     usual = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
-    points = usual if length is None else length.item()
+    points = usual if length is None else ops.integer(length)
     return spectral.dft(x.moveaxis(axis, -2), points, inverse=bool(inverse), onesided=bool(onesided)).moveaxis(-2, axis)
 
 
@@ -37,13 +37,16 @@ def stft(
     x: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None, *, onesided: int = 1
 ) -> Tensor:
     x = x[..., None] if x.ndim == 2 else x  # PyTorch exports real signals so
-    points = length.item() if length is not None else (x.shape[1] if window is None else window.shape[0])
-    return spectral.stft(x, points, step.item(), window, onesided=bool(onesided))
+    if length is not None:
+        points = ops.integer(length)
+    else:
+        points = ops.with_rank(x, 3).shape[1] if window is None else ops.with_rank(window, 1).shape[0]
+    return spectral.stft(x, points, ops.integer(step), window, onesided=bool(onesided))
 
 
 def _window(size: Tensor, periodic: int, output_datatype: int, *weights: float) -> Tensor:
     """A sum of cosines."""
-    (length,), factors = size.ints(), [*map(float, weights)]
+    length, factors = ops.integer(size), [*map(float, weights)]
 
     def compute(count: int) -> np.ndarray:
         angles = 2 * np.pi * np.arange(count) / max(count if periodic else count - 1, 1)
@@ -76,10 +79,11 @@ def _mel_filters(bands: int, length: int, rate: int, low: float, high: float) ->
     low, high = 2595 * np.log10(1 + np.array([low, high]) / 700)
     hertz = 700 * (10 ** (np.linspace(low, high, bands + 2, endpoint=False) / 2595) - 1)
     corners = (length + 1) * hertz // rate
-    left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(length // 2 + 1)[:, None]
-    slopes = np.where(
-        bins < peak, (bins - left) / np.maximum(peak - left, 1), (right - bins) / np.maximum(right - peak, 1)
-    )
+    left, peak, right = corners[:-2], corners[1:-1], corners[2:]
+    bins = np.arange(length // 2 + 1)[:, None]
+    rising = (bins - left) / np.maximum(peak - left, 1)
+    falling = (right - bins) / np.maximum(right - peak, 1)
+    slopes = np.where(bins < peak, rising, falling)
     return np.where(bins == peak, 1, np.maximum(slopes, 0))
 
 
@@ -87,6 +91,7 @@ def _mel_filters(bands: int, length: int, rate: int, low: float, high: float) ->
 def mel_weight_matrix(
     bands: Tensor, length: Tensor, rate: Tensor, low: Tensor, high: Tensor, *, output_datatype: int = 1
 ) -> Tensor:
-    given = [x.astype(INT64).item() for x in (bands, length, rate)] + [low.item(), high.item()]
-    ops.check(given[2] > 0, "a sample rate of {} is not positive", given[2])
-    return ops.derived(dtype_of(output_datatype), [given[1] // 2 + 1, given[0]], _mel_filters, *given)
+    count, points, hertz = (x.astype(INT64).item() for x in (bands, length, rate))
+    ops.check(hertz > 0, "a sample rate of {} is not positive", hertz)
+    arguments = count, points, hertz, low.item(), high.item()
+    return ops.derived(dtype_of(output_datatype), [points // 2 + 1, count], _mel_filters, *arguments)

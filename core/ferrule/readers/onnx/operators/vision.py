@@ -22,6 +22,7 @@ from ferrule.readers.onnx.table import operator
 
 @operator("LRN")
 def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    ops.check(size > 0, "its size is {}", size)
     y = local_response_norm(channels_last(x), (size - 1) // 2, size // 2, bias=bias, alpha=alpha / size, beta=beta)
     return channels_first(y)
 
@@ -42,7 +43,9 @@ def _base_grid(sizes: Sequence[int], align_corners: int) -> np.ndarray:
 
 @operator("AffineGrid")
 def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
-    batch, _, *sizes = size.ints()
+    shape = size.ints()
+    ops.check_sizes(len(shape) > 2 and min(shape[2:]) > 0, "it cannot make a grid of shape {}", shape)
+    batch, _, *sizes = shape
     base = ops.derived(theta.dtype, [math.prod(sizes), len(sizes) + 1], _base_grid, tuple(sizes), bool(align_corners))
     return ops.matmul(base, theta.transpose([0, 2, 1])).reshape([batch, *sizes, len(sizes)])
 
@@ -75,9 +78,12 @@ def deform_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    (batch, channels, *sizes), window = x.shape, w.shape[2:]
+    ops.check(offset_group > 0, "it has {} groups of offsets", offset_group)
+    batch, channels, *sizes = ops.with_axes(x, 3).shape
+    window = w.shape[2:]
     attrs = ops.window_attrs(channels_last(x), window, strides, dilations, pairs(pads) or "valid")
-    counts, rank, images = window_counts(sizes, window, attrs), len(window), batch * offset_group
+    counts = window_counts(sizes, window, attrs)
+    rank, images = len(window), batch * offset_group
     offsets = offsets.reshape([images, *window, rank, *counts])
     positions, ones = [], (1,) * 2 * rank
     for axis, (stride, dilation, (before, _)) in enumerate(zip(attrs.strides, attrs.dilations, attrs.pads)):
@@ -107,7 +113,8 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Tensor:
-    bins, shifted = (output_height, output_width), node.opset >= 16 and coordinate_transformation_mode == "half_pixel"
+    bins = output_height, output_width
+    shifted = node.opset >= 16 and coordinate_transformation_mode == "half_pixel"
     pooled = align_regions(
         channels_last(x), regions, owners, bins, ratio=sampling_ratio, scale=spatial_scale, shifted=shifted, mode=mode
     )
@@ -146,6 +153,8 @@ def non_max_suppression(
     if center_point_box:
         centres, halves = boxes[..., :2], boxes[..., 2:] / 2
         boxes = ops.concat([centres - halves, centres + halves], -1)
-    given = [ops.tensor(default) if x is None else x for x, default in ((most, 0), (overlap, 0.0), (lowest, -math.inf))]
-    (chosen,) = ops.host(_select_boxes, [boxes, scores, *given])
+    most = ops.tensor(0) if most is None else most
+    overlap = ops.tensor(0.0) if overlap is None else overlap
+    lowest = ops.tensor(-math.inf) if lowest is None else lowest
+    (chosen,) = ops.host(_select_boxes, [boxes, scores, most, overlap, lowest])
     return chosen.reshape([chosen.shape[0], 3])

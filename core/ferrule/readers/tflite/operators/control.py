@@ -38,8 +38,9 @@ def _while(call: Call) -> list[Any]:
 
     def condition(*carried: Tensor) -> Tensor:
         values, inner_state = unpacked(carried)
-        (holds,) = Interpreter(program, inner_state).run(call.options.condition, values)
-        return holds
+        results = Interpreter(program, inner_state).run(call.options.condition, values)
+        check(len(results) == 1 and isinstance(results[0], Tensor), "its condition does not give one tensor")
+        return results[0]
 
     def body(*carried: Tensor) -> list[Tensor]:
         values, inner_state = unpacked(carried)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
+import struct
 from typing import Any
 
 import numpy as np
 
 from ferrule import ops
+from ferrule.errors import Defect, ModelError
 from ferrule.graph.dtypes import FLOAT32, INT32
+from ferrule.interruptions import is_interruption
 from ferrule.ops import Tensor, check, check_sizes
 from ferrule.ops.boxes import overlaps, zero_filled
 from ferrule.ops.detection import Detector
@@ -34,7 +38,7 @@ def _soft_suppress(
 
 @operator("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def _non_max_suppression(call: Call) -> list[Tensor]:
-    boxes, scores, most = call.real(0), call.real(1), call.item(2)
+    boxes, scores, most = call.real(0), call.real(1), call.integer(2)
     check_sizes(boxes.shape == (scores.size, 4) and most >= 0, "{} and {} are not boxes and scores", boxes, scores)
 
     def run(boxes: np.ndarray, scores: np.ndarray, most: np.ndarray, *thresholds: np.ndarray) -> list[np.ndarray]:
@@ -50,19 +54,28 @@ def _non_max_suppression(call: Call) -> list[Tensor]:
     return [chosen, kept, count] if call.operation.operator.endswith("V5") else [chosen, count]
 
 
-@operator("TFLite_Detection_PostProcess")
-def _detection_postprocess(call: Call) -> list[Tensor]:
+def _custom_option(call: Call, name: str, default: float | None) -> Any:
+    """Scalars alone are read, so that a damaged map cannot make the reading long."""
     from flatbuffers import flexbuffers
 
-    entries = flexbuffers.GetRoot(call.operation.custom_options.tobytes()).AsMap
-
-    def option(name: str, default: float | None = None) -> Any:
-        """Scalars alone are read, so that a damaged map cannot make the reading long."""
-        try:
-            return entries[name].AsFloat if entries[name].IsFloat else entries[name].AsInt
-        except KeyError:
-            check(default is not None, "it lacks the option {}", name)
+    try:
+        entry = flexbuffers.GetRoot(call.operation.custom_options.tobytes()).AsMap[name]
+        return entry.AsFloat if entry.IsFloat else entry.AsInt
+    except (*Defect.SIGNS, struct.error) as error:  # flexbuffers checks nothing, and has no error of its own
+        if is_interruption(error):
+            raise
+        if isinstance(error, KeyError):
             return default
+        raise ModelError("its options are damaged") from None
+
+
+@operator("TFLite_Detection_PostProcess")
+def _detection_postprocess(call: Call) -> list[Tensor]:
+    def option(name: str, default: float | None = None) -> Any:
+        value = _custom_option(call, name, default)
+        check(value is not None and not math.isnan(value), "it lacks the option {}", name)
+        check(math.isfinite(value) or name.startswith("nms_"), "its option {} is {}", name, value)
+        return value
 
     detector = Detector(
         most=int(option("max_detections")),

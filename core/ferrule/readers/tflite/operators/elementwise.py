@@ -11,20 +11,32 @@ from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT32, is_float
 from ferrule.ops import Tensor, check, scalar_function
 from ferrule.ops.views import before_reshape
-from ferrule.readers.tflite.call import OPERATORS, Call, operator
+from ferrule.readers.tflite.call import Call, operator
 
-_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+_UNARY: dict[str, Callable[..., Tensor]] = {
     **{name: scalar_function(name.lower()) for name in ("ABS", "NEG", "SIGN", "FLOOR", "CEIL", "ROUND")},
-    **{name: scalar_function(name.lower()) for name in ("SQRT", "EXP", "LOG", "SIN", "COS", "TANH", "ATAN2")},
+    **{name: scalar_function(name.lower()) for name in ("SQRT", "EXP", "LOG", "SIN", "COS", "TANH")},
     "RSQRT": lambda x: 1 / ops.sqrt(x),
     "SQUARE": lambda x: x * x,
+    "LOGICAL_NOT": scalar_function("not"),
+    "LOGISTIC": ops.sigmoid,
+    "RELU": ops.relu,
+    "RELU6": lambda x: ops.clip(x, 0, 6),
+    "RELU_N1_TO_1": lambda x: ops.clip(x, -1, 1),
+    "RELU_0_TO_1": lambda x: ops.clip(x, 0, 1),
+    "ELU": lambda x: ops.elu(x, alpha=1),
+    "HARD_SWISH": ops.hard_swish,
+    "DEQUANTIZE": lambda x: x.astype(FLOAT32),
+    "QUANTIZE": lambda x: x,
+}
+_BINARY: dict[str, Callable[..., Tensor]] = {
+    "ATAN2": scalar_function("atan2"),
     "SQUARED_DIFFERENCE": lambda a, b: ops.power(a - b, 2),
     "POW": ops.power,
     "MAXIMUM": ops.maximum,
     "MINIMUM": ops.minimum,
     "FLOOR_DIV": ops.floor_divide,
     "FLOOR_MOD": ops.floor_mod,
-    "ADD_N": lambda first, *others: sum(others, first),
     "EQUAL": ops.equal,
     "NOT_EQUAL": lambda a, b: ~ops.equal(a, b),
     "LESS": lambda a, b: a < b,
@@ -33,29 +45,31 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "GREATER_EQUAL": lambda a, b: a >= b,
     "LOGICAL_AND": scalar_function("and"),
     "LOGICAL_OR": scalar_function("or"),
-    "LOGICAL_NOT": scalar_function("not"),
     "BITWISE_XOR": scalar_function("xor"),
     "RIGHT_SHIFT": lambda x, by: ops.elementwise("shr", x, ops.clip(by, 0, 8 * x.dtype.itemsize - 1)),
-    "SELECT_V2": ops.where,
-    "LOGISTIC": ops.sigmoid,
-    "RELU": ops.relu,
-    "RELU6": lambda x: ops.clip(x, 0, 6),
-    "RELU_N1_TO_1": lambda x: ops.clip(x, -1, 1),
-    "RELU_0_TO_1": lambda x: ops.clip(x, 0, 1),
     "PRELU": ops.prelu,
-    "ELU": lambda x: ops.elu(x, alpha=1),
-    "HARD_SWISH": ops.hard_swish,
-    "DEQUANTIZE": lambda x: x.astype(FLOAT32),
-    "QUANTIZE": lambda x: x,
 }
 _PARTS: dict[str, Callable[..., np.ndarray]] = {"REAL": np.real, "IMAG": np.imag, "COMPLEX_ABS": np.abs}
 
 
-def _on_reals(function: Callable[..., Tensor]) -> Callable[[Call], Tensor]:
-    return lambda call: function(*call.reals())
+@operator(*_UNARY)
+def _unary(call: Call) -> Tensor:
+    return _UNARY[call.operation.operator](*call.reals(1))
 
 
-OPERATORS.update({name: _on_reals(function) for name, function in _FUNCTIONS.items()})
+@operator(*_BINARY)
+def _binary(call: Call) -> Tensor:
+    return _BINARY[call.operation.operator](*call.reals(2))
+
+
+@operator("ADD_N")
+def _add_all(call: Call) -> Tensor:
+    return sum(call.reals()[1:], call.real(0))
+
+
+@operator("SELECT_V2")
+def _where(call: Call) -> Tensor:
+    return ops.where(*call.reals(3))
 
 
 @operator("ADD", "SUB", "MUL", "DIV")
@@ -75,7 +89,7 @@ def _gelu(call: Call) -> Tensor:
 
 @operator("SELECT")
 def _select(call: Call) -> Tensor:
-    condition, then, otherwise = call.reals()
+    condition, then, otherwise = call.reals(3)
     if condition.ndim == 1 < then.ndim:  # it chooses whole rows
         condition = condition.unsqueeze(range(1, then.ndim))
     return ops.where(condition, then, otherwise)
@@ -116,6 +130,7 @@ def _fake_quant(call: Call) -> Tensor:
     check(2 <= bits <= 16 and low < high, "{} bits cannot cover {} to {}", bits, low, high)
     steps = 2**bits - 1 - call.options.narrow
     scale = np.float32((high - low) / steps)
+    check(0 < scale < math.inf, "{} bits cannot cover {} to {}", bits, low, high)
     # The range is moved so that 0 is one of its steps.
     zero = min(max(math.floor(-low / scale + 0.5), 0), steps)
     low, high = float(-zero * scale), float((steps - zero) * scale)

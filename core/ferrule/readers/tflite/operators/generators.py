@@ -41,7 +41,7 @@ def _zeros_like(call: Call) -> Tensor:
 
 @operator("RANGE")
 def _range(call: Call) -> Tensor:
-    return selection.steps_between(*call.reals())
+    return selection.steps_between(*call.reals(3))
 
 
 def _generator(call: Call) -> np.random.Generator:

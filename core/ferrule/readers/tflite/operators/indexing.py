@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph.dtypes import FLOAT32, INT64, bounds, is_float
+from ferrule.graph.dtypes import FLOAT32, INT64, bounds, is_float, is_integer
 from ferrule.kinds.base import with_size
 from ferrule.ops import Tensor, check_sizes, selection
 from ferrule.readers.tflite.call import Call, operator, to_real
@@ -71,7 +71,7 @@ def _dynamic_update_slice(call: Call) -> Tensor:
 
 @operator("ONE_HOT")
 def _one_hot(call: Call) -> Tensor:
-    return selection.one_hot(call.raw(0), call.item(1), call.raw(2), call.raw(3), call.options.axis)
+    return selection.one_hot(call.raw(0), call.integer(1), call.raw(2), call.raw(3), call.options.axis)
 
 
 @operator("REVERSE_SEQUENCE")
@@ -80,8 +80,8 @@ def _reverse_sequence(call: Call) -> Tensor:
 
 
 def _with_diagonal(matrices: Tensor, diagonal: Tensor) -> Tensor:
-    rows, columns = matrices.shape[-2:]
-    check_sizes(diagonal.shape[-1] == min(rows, columns), "the diagonal does not fit {}", matrices.shape)
+    rows, columns = ops.with_axes(matrices, 2).shape[-2:]
+    check_sizes(diagonal.shape[-1:] == (min(rows, columns),), "the diagonal does not fit {}", matrices.shape)
     along = diagonal[..., None] if rows <= columns else diagonal[..., None, :]
     return ops.where(ops.equal(ops.arange(rows)[:, None], ops.arange(columns)), along, matrices)
 
@@ -110,6 +110,7 @@ def _unique(call: Call) -> list[Tensor]:
 
 
 def _segments(op: str, x: Tensor, ids: Tensor, count: Any) -> Tensor:
+    ops.check(is_float(x.dtype) or is_integer(x.dtype), "it cannot combine {}", x.dtype)
     lowest, highest = bounds(x.dtype)
     start = {"add": 0, "mul": 1, "max": lowest, "min": highest}[op]
     # A negative id is dropped, by sending it to a spare first row.
@@ -120,10 +121,10 @@ def _segments(op: str, x: Tensor, ids: Tensor, count: Any) -> Tensor:
 @operator("SEGMENT_SUM")
 def _segment_sum(call: Call) -> Tensor:
     ids = call.raw(1)
-    return _segments("add", call.real(0), ids, ids[-1].item() + 1)
+    return _segments("add", call.real(0), ids, ops.integer(ids[-1]) + 1)
 
 
 @operator("UNSORTED_SEGMENT_SUM", "UNSORTED_SEGMENT_PROD", "UNSORTED_SEGMENT_MAX", "UNSORTED_SEGMENT_MIN")
 def _unsorted_segments(call: Call) -> Tensor:
     op = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}[call.operation.operator.rpartition("_")[2]]
-    return _segments(op, call.real(0), call.raw(1), call.item(2))
+    return _segments(op, call.real(0), call.raw(1), call.integer(2))

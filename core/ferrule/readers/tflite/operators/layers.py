@@ -26,7 +26,8 @@ def _window(call: Call, axes: str = "hw") -> dict[str, Any]:
 
 
 def _convolve(call: Call, perm: Sequence[int] | None, axes: str) -> Tensor:
-    x, w = call.real(0), call.real(1, perm)
+    x, w = (ops.with_rank(each, len(axes) + 2) for each in (call.real(0), call.real(1, perm)))
+    check(w.shape[-2] > 0, "its weights {} have no channels", w.shape)
     attrs = {"dilations": _per_axis(call, "dilation", axes), "groups": x.shape[-1] // w.shape[-2]}
     return call.activated(ops.conv(x, w, call.bias(2, 0, 1), **_window(call, axes), **attrs))
 
@@ -57,7 +58,8 @@ def _spread(
 ) -> Tensor:
     """The transpose of the convolution that would take an input of `sizes`."""
     pads = []
-    axes = zip(x.shape[1:-1], sizes, map(span, w.shape[:-2], dilations), strides, strict=True)
+    check(min(strides) > 0, "its strides are {}", strides)
+    axes = ops.paired("axes, sizes and strides", x.shape[1:-1], sizes, map(span, w.shape[:-2], dilations), strides)
     for size, new_size, covered, stride in axes:
         before = 0 if valid else max((new_size - 1) // stride * stride + covered - new_size, 0) // 2
         pads.append((before, (size - 1) * stride + covered - before - new_size))
@@ -83,6 +85,7 @@ def _mediapipe_transpose_conv(call: Call) -> Tensor:
     padding, stride_w, stride_h = struct.unpack_from("<3i", call.operation.custom_options.data)
     x, w = call.real(0), call.real(1, _OUTPUTS_LAST)
     strides, same = (stride_h, stride_w), padding == 1
+    check(min(strides) > 0, "its strides are {}", strides)
     pads = [
         ops.split_padding(max(taps - (size - 1) % stride - 1, 0) if same else 0, "same_upper")
         for size, taps, stride in zip(x.shape[1:3], w.shape, strides)
@@ -128,15 +131,16 @@ def _l2_pool(call: Call) -> Tensor:
 
 
 def _resized_shape(call: Call) -> list[Any]:
-    batch, _, _, channels = call.raw(0).shape
-    height, width = call.ints(1)
+    batch, _, _, channels = ops.with_rank(call.raw(0), 4).shape
+    height, width = call.raw(1).reshape([2]).ints()
     return [batch, height, width, channels]
 
 
 @operator("RESIZE_BILINEAR")
 def _resize_bilinear(call: Call) -> Tensor:
     options = call.options
-    coordinates = "align_corners" if options.align_corners else "half_pixel" if options.half_pixel else "asymmetric"
+    unaligned = "half_pixel" if options.half_pixel else "asymmetric"
+    coordinates = "align_corners" if options.align_corners else unaligned
     return ops.resize(call.real(0), _resized_shape(call), "linear", coordinates=coordinates)
 
 
@@ -153,7 +157,8 @@ def _resize_nearest(call: Call) -> Tensor:
     x, shape = call.raw(0), _resized_shape(call)
     align_corners, half_pixel = bool(call.options.align_corners), bool(call.options.half_pixel)
     # Scales that are powers of two are exact.
-    if not align_corners and all(any(shape[axis] == x.shape[axis] * k for k in (1, 2, 4, 8)) for axis in (1, 2)):
+    is_exact = (any(shape[axis] == x.shape[axis] * k for k in (1, 2, 4, 8)) for axis in (1, 2))
+    if not align_corners and all(is_exact):
         return ops.resize(x, shape, coordinates="asymmetric", rounding="floor")
     for axis in (1, 2):
         sizes = x.shape[axis], shape[axis]
@@ -181,13 +186,15 @@ def _l2_normalization(call: Call) -> Tensor:
 @operator("LOCAL_RESPONSE_NORMALIZATION")
 def _local_response_normalization(call: Call) -> Tensor:
     x, options = call.real(0), call.options
-    radius = min(options.radius, x.shape[-1])
+    radius = min(options.radius, ops.with_axes(x, 1).shape[-1])
     return local_response_norm(x, radius, radius, bias=options.bias, alpha=options.alpha, beta=options.beta)
 
 
 @operator("RFFT2D")
 def _rfft2d(call: Call) -> Tensor:
-    x, (rows, columns) = call.real(0), call.raw(1).numpy().tolist()
+    x = ops.with_axes(call.real(0), 2)
+    rows, columns = map(int, call.raw(1).reshape([2]).ints())
+    check(rows > 0 and columns > 0, "it cannot transform {} by {} points", rows, columns)
     result = (np.complex64, (*x.shape[:-2], rows, columns // 2 + 1))
 
     def transform(array: np.ndarray) -> list[np.ndarray]:

@@ -28,7 +28,7 @@ def _squeeze(call: Call) -> Tensor:
 
 @operator("EXPAND_DIMS")
 def _expand_dims(call: Call) -> Tensor:
-    return call.raw(0).unsqueeze([call.item(1)])
+    return call.raw(0).unsqueeze([call.integer(1)])
 
 
 @operator("TRANSPOSE")
@@ -62,12 +62,12 @@ def _unpack(call: Call) -> list[Tensor]:
 
 @operator("SPLIT")
 def _split(call: Call) -> list[Tensor]:
-    return ops.split(call.raw(1), len(call.operation.outputs), call.item(0))
+    return ops.split(call.raw(1), len(call.operation.outputs), call.integer(0))
 
 
 @operator("SPLIT_V")
 def _split_unevenly(call: Call) -> list[Tensor]:
-    x, sizes, axis = call.raw(0), call.ints(1), call.item(2)
+    x, sizes, axis = call.raw(0), call.ints(1), call.integer(2)
     if -1 in sizes:
         sizes[sizes.index(-1)] = x.shape[x.axis(axis)] - sum(sizes) - 1
     return ops.split(x, sizes, axis)
@@ -82,7 +82,7 @@ def _slice(call: Call) -> Tensor:
 def _strided_slice(call: Call) -> Tensor:
     masks, begin, end = call.options, call.ints(1), call.ints(2)
     if masks.end_is_offset:
-        end = [start + length for start, length in zip(begin, end, strict=True)]
+        end = [start + length for start, length in ops.paired("starts and lengths", begin, end)]
     return selection.strided_slice(
         call.raw(0),
         begin,
@@ -154,7 +154,8 @@ def _dilate(call: Call) -> Tensor:
     x, dilations = call.raw(0), call.ints(1)
     check(len(dilations) == x.ndim and min(dilations, default=1) >= 1, "dilations {} do not fit", dilations)
     for axis, dilation in enumerate(dilations):
-        size, gaps = x.shape[axis], [(0, dilation - 1 if other == axis + 1 else 0) for other in range(x.ndim + 1)]
+        size = x.shape[axis]
+        gaps = [(0, dilation - 1 if other == axis + 1 else 0) for other in range(x.ndim + 1)]
         spaced = ops.pad(x.unsqueeze([axis + 1]), gaps, value=call.raw(2))
         spaced = spaced.reshape([*x.shape[:axis], size * dilation, *x.shape[axis + 1 :]])
         x = ops.slice_axis(spaced, axis, 0, (size - 1) * dilation + 1)

@@ -49,7 +49,7 @@ def _before_projection(h: Tensor, spec: TensorSpec) -> Tensor:
     """LiteRT uses this zero point with the opposite sign, which moves the values at which the state saturates."""
     if spec.quantization is None:
         return h
-    scale, zero = spec.quantization.scale.item(), spec.quantization.zero_point.item()
+    scale, zero = spec.quantization.scale[0].item(), spec.quantization.zero_point[0].item()
     return ops.clip(ops.elementwise("round", h / scale), zero - 128, zero + 127) * scale
 
 
@@ -73,8 +73,11 @@ def _lstm(call: Call, at: LstmInputs, x: Tensor, auxiliary: Tensor | None = None
     normalised = norms.get("f") is not None
     # An integer layer has steps for each gate before its normalisation, and for the state before its projection.
     kept = call.operation.intermediates if call.spec(0).quantization else []
+    check(len(kept) == 0 or len(kept) >= 5, "it has {} intermediate tensors, and needs 5", len(kept))
+    ops.with_rank(x, 3)
     recurrent = _matrix(call, at.recurrent)
-    projected = ops.matmul(x, _matrix(call, at.weights), None if normalised else ops.concat([*biases.values()], 0))
+    bias = None if normalised else ops.concat([*biases.values()], 0)
+    projected = ops.matmul(x, _matrix(call, at.weights), bias)
     if auxiliary is not None:
         projected += ops.matmul(auxiliary, _matrix(call, at.auxiliary))
     h, c = (call.real(index).reshape([x.shape[1], -1]) for index in (at.state, at.state + 1))
@@ -163,6 +166,7 @@ def _lstm_both_ways(call: Call) -> list[Tensor]:
 
 def _rnn(call: Call, first: int, x: Tensor, added: Tensor | None = None, reverse: bool = False) -> Tensor:
     """The inputs from `first` on are the weights, the recurrent weights, the bias and the state."""
+    ops.with_rank(x, 3)
     projected = ops.matmul(x, call.real(first, (1, 0)), call.real(first + 2))
     projected = projected if added is None else projected + added
     recurrent, h = call.real(first + 1, (1, 0)), call.real(first + 3)
@@ -200,11 +204,13 @@ def _rnn_both_ways(call: Call) -> list[Tensor]:
 @operator("SVDF")
 def _svdf(call: Call) -> Tensor:
     x, in_time = call.real(0), call.real(2)
-    batch, (filters, memory) = x.shape[0], in_time.shape
+    batch = ops.with_axes(x, 1).shape[0]
+    filters, memory = ops.with_rank(in_time, 2).shape
     newest = ops.matmul(x, call.real(1, (1, 0)))
     history = ops.concat([call.real(4).reshape([batch, filters, memory])[..., 1:], newest[..., None]], 2)
     call.update(4, history)
     history = _rounded(history, call.spec(4))
-    y = ops.reduce("sum", (history * in_time).reshape([batch, -1, call.options.rank * memory]), [2], keepdims=False)
+    by_unit = (history * in_time).reshape([batch, -1, call.options.rank * memory])
+    y = ops.reduce("sum", by_unit, [2], keepdims=False)
     bias = call.bias(3, 4, 2)
     return call.activated(y if bias is None else y + bias)

@@ -25,14 +25,14 @@ def _reduce(call: Call) -> Tensor:
 
 @operator("ARG_MAX", "ARG_MIN")
 def _extreme(call: Call) -> Tensor:
-    return ops.argreduce(call.operation.operator[-3:].lower(), call.raw(0), call.item(1), keepdims=False)
+    return ops.argreduce(call.operation.operator[-3:].lower(), call.raw(0), call.integer(1), keepdims=False)
 
 
 @operator("TOPK_V2")
 def _top_k(call: Call) -> list[Tensor]:
-    return list(ops.top_k(call.raw(0), call.item(1)))
+    return list(ops.top_k(call.raw(0), call.integer(1)))
 
 
 @operator("CUMSUM")
 def _cumsum(call: Call) -> Tensor:
-    return ops.scan("sum", call.real(0), call.item(1), call.options.exclusive, call.options.reverse)
+    return ops.scan("sum", call.real(0), call.integer(1), call.options.exclusive, call.options.reverse)
