@@ -16,7 +16,7 @@ from ferrule.ops import Tensor
 from ferrule.readers.model import Model
 from ferrule.readers.onnx.interpreter import Interpreter
 from ferrule.readers.onnx.items import Boxed, boxed
-from ferrule.readers.onnx.parser import Parser, opsets_of
+from ferrule.readers.onnx.parser import GraphParser, opsets_of
 from ferrule.readers.onnx.schema import ModelProto, TensorProto
 from ferrule.readers.onnx.structure import Function, Graph
 from ferrule.readers.onnx.tensors import TensorReader
@@ -83,7 +83,7 @@ def parse_model(origin: Origin, limits: Limits) -> Model:
         raise ModelError("it is not an ONNX, TFLite or MNN model, or it is cut short. Download it again") from None
     check(proto.HasField("graph"), "it is not an ONNX, TFLite or MNN model, or it is cut short before its graph")
     tensors = TensorReader(origin, limits.tensor_bytes)
-    parser, opsets = Parser(tensors, limits), opsets_of(proto)
+    parser, opsets = GraphParser(tensors, limits), opsets_of(proto)
     check(opsets, "it names no operator set, so it is cut short or older than opset 7. Download or export it again")
     graph, functions = parser.graph(proto.graph, opsets), parser.functions(proto.functions, opsets)
     validate(graph, functions, limits)

@@ -38,7 +38,7 @@ def opsets_of(proto: Any) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in proto.opset_import}
 
 
-class Parser:
+class GraphParser:
     def __init__(self, tensors: TensorReader, limits: Limits) -> None:
         self._tensors = tensors
         self._node_count = Allowance(limits, "nodes")

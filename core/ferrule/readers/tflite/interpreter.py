@@ -17,7 +17,7 @@ _WRITERS = ("ASSIGN_VARIABLE", "HASHTABLE_IMPORT")
 
 
 @dataclass(frozen=True)
-class Program:
+class Subgraphs:
     """The subgraphs that a signature can reach, by number.
 
     `variables` has the key in the state of each variable tensor, and `writers` the subgraphs that change the state.
@@ -44,7 +44,7 @@ def writes_state(operation: Operation, writers: frozenset[int] | set[int]) -> bo
 class Interpreter:
     """`state` holds each variable's latest value. The value of a resource tensor is its key there."""
 
-    def __init__(self, program: Program, state: dict[str, Tensor]) -> None:
+    def __init__(self, program: Subgraphs, state: dict[str, Tensor]) -> None:
         self.program = program
         self.state = state
 

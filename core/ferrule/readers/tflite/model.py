@@ -17,7 +17,7 @@ from ferrule.readers.limits import check_limit
 from ferrule.readers.model import Model, refuse_operators
 from ferrule.readers.origin import Origin
 from ferrule.readers.tflite import schema
-from ferrule.readers.tflite.interpreter import Interpreter, Program, state_key, writes_state
+from ferrule.readers.tflite.interpreter import Interpreter, Subgraphs, state_key, writes_state
 from ferrule.readers.tflite.operators import OPERATORS
 from ferrule.readers.tflite.operators.resources import variable_key
 from ferrule.readers.tflite.subgraph import Operation, Subgraph, operator_name, pick, read_subgraph
@@ -40,7 +40,7 @@ class _Loader:
         self._writers: set[int] = set()
         self._extents: dict[int, tuple[int, int]] = {}
 
-    def load(self, number: int) -> Program:
+    def load(self, number: int) -> Subgraphs:
         self._visit(number, ())
         variables = {
             spec: state_key(number, spec.name)
@@ -48,7 +48,7 @@ class _Loader:
             for spec in subgraph.tensors
             if spec.is_variable
         }
-        return Program(self._subgraphs, variables, frozenset(self._writers))
+        return Subgraphs(self._subgraphs, variables, frozenset(self._writers))
 
     def _visit(self, number: int, callers: tuple[int, ...]) -> tuple[int, int]:
         """How deep a subgraph's calls nest, and how many operations it has with each call written out."""
@@ -83,7 +83,7 @@ class _Folder(Builder):
 class TfliteModel(Model):
     format = "tflite"
 
-    def __init__(self, program: Program, main: int, names: Table | None, limits: Limits) -> None:
+    def __init__(self, program: Subgraphs, main: int, names: Table | None, limits: Limits) -> None:
         """`names` is the signature whose names the inputs and outputs take, if any."""
         self._program = program
         self._main = main

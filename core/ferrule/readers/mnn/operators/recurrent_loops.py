@@ -21,7 +21,7 @@ from ferrule.readers.mnn.schema import CAFFE, EXPLICIT, NCHW, TORCH
 from ferrule.readers.mnn.subgraph import Operation, Subgraph
 
 #: A tuple is an operation and what it reads. A string stands for one tensor, wherever it occurs.
-Pattern = tuple[Any, ...] | str
+Formula = tuple[Any, ...] | str
 
 _FUNCTIONS = {"BinaryOp": {0: "add", 1: "sub", 2: "mul"}, "UnaryOp": {29: "sigmoid", 30: "tanh"}}
 
@@ -34,7 +34,7 @@ _NEW = ("tanh", ("add", ("piece 2 of 3", "rows"), ("mul", _RESET, ("piece 2 of 3
 _GRU_H = ("sub", _NEW, ("mul", _UPDATE, ("sub", _NEW, "h")))
 
 #: By the number of states: the cell, its gates, and a trip's next states and its output.
-_CELLS: dict[int, tuple[str, int, list[Pattern]]] = {
+_CELLS: dict[int, tuple[str, int, list[Formula]]] = {
     2: ("lstm", 4, [_LSTM_H, _LSTM_C, _LSTM_H]),
     1: ("gru", 3, [_GRU_H, _GRU_H]),
 }
@@ -60,7 +60,7 @@ class _Matcher:
         self.producers = {name: operation for operation in step.operations for name in operation.outputs}
         self.found = found
 
-    def matches(self, pattern: Pattern, name: str) -> bool:
+    def matches(self, pattern: Formula, name: str) -> bool:
         # Each operation reads what was written before it, but a name can be written twice: hence the bound.
         for _ in self.producers:
             operation = self.producers.get(name)
@@ -73,7 +73,7 @@ class _Matcher:
             return False
         return self.all_match(pattern[1:], operation.inputs)
 
-    def all_match(self, patterns: Iterable[Pattern], names: Iterable[str | None]) -> bool:
+    def all_match(self, patterns: Iterable[Formula], names: Iterable[str | None]) -> bool:
         """Names beyond the patterns may be anything."""
         patterns, names = list(patterns), list(names)
         return len(names) >= len(patterns) and all(self.matches(p, name or "") for p, name in zip(patterns, names))
@@ -90,7 +90,7 @@ def _recurrent_weights(product: Operation, width: Any, hidden: Any) -> tuple[Ten
     return ops.tensor(weights.values).reshape([width, hidden]).transpose([1, 0]), ops.tensor(bias)
 
 
-def _match(step: Subgraph, results: list[Pattern]) -> tuple[_Matcher, bool] | None:
+def _match(step: Subgraph, results: list[Formula]) -> tuple[_Matcher, bool] | None:
     """What the names stand for, and whether the layer runs backwards."""
     trip, _, shape, projection, *states = step.inputs
     for reverse, start in _STARTS.items():

@@ -19,7 +19,7 @@ from ferrule.readers.limits import check_limit
 from ferrule.readers.onnx.dtypes import code_of
 from ferrule.readers.onnx.interpreter import Interpreter
 from ferrule.readers.onnx.items import Boxed, Item, as_tensor, boxing
-from ferrule.readers.onnx.parser import Parser
+from ferrule.readers.onnx.parser import GraphParser
 from ferrule.readers.onnx.schema import FunctionProto
 from ferrule.readers.onnx.structure import Node
 from ferrule.readers.onnx.table import operator
@@ -96,7 +96,7 @@ def expanded(*inputs: Tensor | None, node: Node, **attributes: Any) -> tuple[Ite
         raise ModelError(str(error)) from None
     ops.check(body, "ONNX does not define it for these inputs and attributes")
     limits = ops.limits()
-    parser = Parser(TensorReader(Origin(b""), limits.tensor_bytes), limits)
+    parser = GraphParser(TensorReader(Origin(b""), limits.tensor_bytes), limits)
     defaults = {
         name: parser.attribute(declared.default_value, {})
         for name, declared in schema.attributes.items()

@@ -11,7 +11,7 @@ from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT32, is_float
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.operators.layers import conv, gemm, max_pool
-from ferrule.readers.onnx.operators.normalization import flattened
+from ferrule.readers.onnx.operators.normalization import over_later_axes
 from ferrule.readers.onnx.operators.quantization import dynamic_quantize_linear, per_row
 from ferrule.readers.onnx.operators.recurrent import recurrent_layer
 from ferrule.readers.onnx.structure import Node
@@ -60,7 +60,7 @@ def _global_pool(x: Tensor, *, channels_last: int = 0) -> Tensor:
 
 
 def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
-    return ops.softmax(x, axis) if opset >= 13 else flattened(ops.softmax, x, axis)
+    return ops.softmax(x, axis) if opset >= 13 else over_later_axes(ops.softmax, x, axis)
 
 
 for _name, _function, _operands in (

@@ -10,23 +10,23 @@ from ferrule.kinds.base import with_size
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.dtypes import dtype_of
 from ferrule.readers.onnx.operators.random import draw
-from ferrule.readers.onnx.operators.shapes import flatten
+from ferrule.readers.onnx.operators.shapes import as_matrix
 from ferrule.readers.onnx.structure import Node
 from ferrule.readers.onnx.table import operator
 
 
-def flattened(function: Callable[[Tensor, int], Tensor], x: Tensor, axis: int) -> Tensor:
+def over_later_axes(function: Callable[[Tensor, int], Tensor], x: Tensor, axis: int) -> Tensor:
     """Before opset 13, the axis and all later ones count as one."""
     if axis in (-1, x.ndim - 1):
         return function(x, axis)
-    return function(flatten(x, axis=axis), 1).reshape(x.shape)
+    return function(as_matrix(x, axis=axis), 1).reshape(x.shape)
 
 
 def _along_one_axis(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
     def build(x: Tensor, *, node: Node, axis: int | None = None) -> Tensor:
         if node.opset >= 13:
             return function(x, -1 if axis is None else axis)
-        return flattened(function, x, 1 if axis is None else axis)
+        return over_later_axes(function, x, 1 if axis is None else axis)
 
     return build
 

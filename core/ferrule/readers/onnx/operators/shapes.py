@@ -92,7 +92,7 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
 
 
 @operator("Flatten")
-def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
+def as_matrix(x: Tensor, *, axis: int = 1) -> Tensor:
     ops.check(-x.ndim <= axis <= x.ndim, "axis {} is out of range for shape {}", axis, x.shape)
     return x.reshape([math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
 
