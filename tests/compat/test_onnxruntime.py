@@ -10,10 +10,8 @@ import pytest
 
 import ferrule
 import ferrule.compat.onnxruntime as ours
-from benchmarks import peers  # noqa: F401  It turns onnxruntime's telemetry off.
 from tests.models.support import require_backend, zoo_path
-
-theirs = pytest.importorskip("onnxruntime")
+from tests.onnx_builder import onnxruntime as theirs
 
 MODEL = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["": 17], producer_name: "maker", model_version: 7, metadata_props: ["key": "value"]>
@@ -147,3 +145,15 @@ def test_providers_choose_backends(monkeypatch):
         ours.InferenceSession(MODEL, None, ["OpenCLExecutionProvider"], [{"library_path": ["/absent/libOpenCL.so"]}])
     monkeypatch.setenv("FERRULE_BACKEND", "reference")
     assert backend(ours.InferenceSession(MODEL, providers=["CPUExecutionProvider"])) == "reference"
+
+
+def test_other_providers_get_the_same_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m.onnx").write_bytes(MODEL)
+    session = ours.InferenceSession("m.onnx")
+    monkeypatch.chdir(tmp_path.parent)
+    session.set_providers(["CPUExecutionProvider"])
+    (tmp_path / "m.onnx").write_bytes(MODEL.replace(b"Neg", b"Abs"))
+    with pytest.raises(ferrule.ModelError, match="has changed"):
+        session.set_providers(["CPUExecutionProvider"])
+    assert session.run(["y"], FEED)[0].tolist() == [[-1, -2]]

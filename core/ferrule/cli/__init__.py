@@ -34,7 +34,8 @@ class _Commands(click.Group):
             _complain("Error", f"Out of memory. {error}")
             ctx.exit(BAD_INPUT)
         except FerruleError as error:
-            _complain("Error", error)
+            as_option = "\nOn the command line, shapes= is --shape NAME=SIZES." if "shapes=" in str(error) else ""
+            _complain("Error", f"{error}{as_option}")
             ctx.exit(BACKEND_UNAVAILABLE if isinstance(error, BackendUnavailable) else BAD_INPUT)
 
 

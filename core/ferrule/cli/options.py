@@ -13,11 +13,13 @@ import click
 
 from ferrule.cli.inputs.feeds import Feeds
 from ferrule.cli.inputs.pictures import Preprocessing
+from ferrule.cli.inputs.shapes import Shapes
 from ferrule.first_party import FIRST_PARTY
 
 #: MNN's numbers for its forward types.
 FORWARD_TYPES = {facts.forward_type: name for name, facts in FIRST_PARTY.items() if facts.forward_type}
 PRECISIONS = click.Choice(["fp32", "fp16"])
+_SIZE_SEPARATOR = re.compile(r",|(?<=[\d?])\s*[x\N{MULTIPLICATION SIGN}](?=\s*[\d?])")
 _LEVELS = click.Choice(["low", "normal", "high"])
 
 Command = Callable[..., Any]
@@ -42,14 +44,17 @@ def _backend_names(context: click.Context, option: click.Parameter, given: Itera
     return [FORWARD_TYPES.get(name, name) for name in names] or None
 
 
-def _shapes(context: click.Context, option: click.Parameter, given: Iterable[str]) -> dict[str, tuple[int, ...]]:
+def _shapes(context: click.Context, option: click.Parameter, given: Iterable[str]) -> Shapes:
     shapes = {}
     for text in given:
         name, _, sizes = text.rpartition("=")
-        parts = re.split(r"\s*[,x×]\s*", sizes.strip("[](), "))  # noqa: RUF001
-        if not all(part.isdecimal() for part in parts):
-            raise click.BadParameter(f"{text!r} is not like input=1,3,224,224 or batch=4.")
-        shapes[name] = tuple(map(int, parts))
+        parts = [part.strip() for part in _SIZE_SEPARATOR.split(sizes.strip("[](), "))]
+        lacks_its_sizes = text.isidentifier()
+        if lacks_its_sizes or not all(part.isdecimal() or part == "?" or part.isidentifier() for part in parts):
+            raise click.BadParameter(f"{text!r} is not like input=1,3,224,224, input=1,3,?,? or batch=4.")
+        shapes[name] = tuple(
+            int(part) if part.isdecimal() else None if part in ("?", "None") else part for part in parts
+        )
     return shapes
 
 
@@ -73,7 +78,8 @@ shape = click.option(
     multiple=True,
     metavar="NAME=SIZES",
     callback=_shapes,
-    help="Fix an input's shape (x=1,3,224,224) or a named dimension (batch=4). Sizes alone apply to every input.",
+    help="Replace an input's shape (x=1,3,224,224, with ? for a free size) or a named dimension (batch=4). "
+    "Sizes alone apply to every input.",
 )
 
 
@@ -104,7 +110,7 @@ def feeding(command: Command) -> Command:
     """Options that the command gets together, as `feeds`."""
 
     @functools.wraps(command)
-    def with_feeds(files: tuple[str, ...], shapes: dict[str, tuple[int, ...]], **rest: Any) -> Any:
+    def with_feeds(files: tuple[str, ...], shapes: Shapes, **rest: Any) -> Any:
         preprocessing = Preprocessing(**{field.name: rest.pop(field.name) for field in fields(Preprocessing)})
         return command(feeds=Feeds(files, shapes, preprocessing), **rest)
 

@@ -16,7 +16,7 @@ import numpy as np
 
 import ferrule
 from ferrule.cli import display, options
-from ferrule.cli.inputs.feeds import Feeds
+from ferrule.cli.inputs.feeds import Arrays, Feeds
 from ferrule.errors import DeviceError
 from ferrule.settings import load_settings
 
@@ -78,8 +78,11 @@ def bench(
     """
     choices = [[name] for name in backend] if backend else [list(load_settings().backend)]
     schedule = Schedule(warmup, runs, seconds)
+    # Here, so that a second reading of the model adds nothing to the memory that is measured.
+    inputs, loading["shapes"] = feeds.read_ahead(model, loading["signature"], make_missing=True)
     timings = [
-        _in_new_process(model, choice, feeds, schedule, loading) for choice in display.progress(choices, "Timing")
+        _in_new_process(model, choice, feeds, inputs, schedule, loading)
+        for choice in display.progress(choices, "Timing")
     ]
     for message in (message for timing in timings for message in timing.warnings):
         warnings.warn(message, stacklevel=1)
@@ -117,12 +120,14 @@ def _in_new_process(model: str, backend: list[str], *arguments: Any) -> Timing:
             raise DeviceError(f"The process that timed {','.join(backend)} crashed or ran out of memory.") from None
 
 
-def _measure(model: str, backend: list[str], feeds: Feeds, schedule: Schedule, loading: dict[str, Any]) -> Timing:
+def _measure(
+    model: str, backend: list[str], feeds: Feeds, ready: Arrays | None, schedule: Schedule, loading: dict[str, Any]
+) -> Timing:
     with warnings.catch_warnings(record=True) as caught:
         start = time.perf_counter()
         with ferrule.load(model, backend=backend, **loading) as session:
             load_seconds = time.perf_counter() - start
-            inputs = feeds.read(session.inputs, make_missing=True)
+            inputs = feeds.read(session.inputs, make_missing=True) if ready is None else ready
 
             def timed_run() -> float:
                 before = time.perf_counter()

@@ -13,6 +13,7 @@ import numpy as np
 import ferrule
 from ferrule.cli import display, options
 from ferrule.cli.inputs.cases import Case, open_folder
+from ferrule.cli.inputs.shapes import Shapes, parsed_model, shapes_to_load
 from ferrule.cli.tensors import distance, flattened, is_numeric
 
 MNN_TOLERANCE = 0.01
@@ -60,6 +61,7 @@ class Rule:
 @click.option("--tolerance", type=_LIMIT, metavar="SHARE", help="Of the largest expected magnitude.  [default: 0.01]")
 @click.option("--rtol", type=_LIMIT, metavar="X", help="Compare element by element, as numpy.isclose does.")
 @click.option("--atol", type=_LIMIT, metavar="X", help="The same. One of the two that is left out is 0.")
+@options.shape
 @options.backend()
 @options.precision
 @options.loading
@@ -70,6 +72,7 @@ def check(
     tolerance: float | None,
     rtol: float | None,
     atol: float | None,
+    shapes: Shapes,
     as_json: bool,
     **loading: Any,
 ) -> None:
@@ -85,7 +88,11 @@ def check(
         raise click.UsageError("Give either --tolerance, or --rtol and --atol.")
     rule = Rule(MNN_TOLERANCE if tolerance is None else tolerance, rtol, atol)
     data = open_folder(folder)
-    with ferrule.load(model, outputs=data.outputs, **loading) as session:
+    if shapes or data.shapes():
+        inputs = parsed_model(model, loading["signature"]).inputs
+        stored = {info.name: data.shapes()[info.name] for info in inputs if info.name in data.shapes()}
+        shapes = {**shapes_to_load(inputs, shapes), **stored}
+    with ferrule.load(model, shapes=shapes, outputs=data.outputs, **loading) as session:
         cases = data.cases(session)
         results = [result for case in display.progress(cases, "Checking") for result in _judged(session, case, rule)]
     failures = sum(not result.passed for result in results)

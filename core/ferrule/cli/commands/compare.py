@@ -14,9 +14,9 @@ import numpy as np
 import ferrule
 from ferrule.cli import display, options
 from ferrule.cli.inputs.feeds import Arrays, Feeds
+from ferrule.cli.inputs.shapes import parsed_model
 from ferrule.cli.tensors import distance, flattened
 from ferrule.first_party import REFERENCE_BACKEND
-from ferrule.readers import read_model
 from ferrule.settings import load_settings
 
 #: Between right answers. In a quantised model a rounding that goes the other way grows from layer to layer.
@@ -123,8 +123,10 @@ def compare(
     ferrule compare model.onnx --backend opencl --precision fp16 --precision fp32
     """
     sides = _sides(backend or [], precision)
-    parsed = read_model(model, load_settings().limits, loading["signature"])
-    comparison = Comparison(model, feeds.read(parsed.inputs, make_missing=True), sides, tolerance, loading)
+    parsed = parsed_model(model, loading["signature"])
+    inputs = feeds.read(parsed.inputs, make_missing=True)
+    loading["shapes"] = feeds.shapes_for(parsed.inputs, inputs)
+    comparison = Comparison(model, inputs, sides, tolerance, loading)
     outputs = comparison.of(None)
     tolerance = comparison.tolerance
     parted = [output for output in outputs if not output.agrees]

@@ -13,13 +13,13 @@ import click
 import ferrule
 from ferrule.cli import display, options
 from ferrule.cli.arithmetic import multiply_adds
-from ferrule.cli.inputs.shapes import with_batch_of_one, with_shapes
+from ferrule.cli.inputs.shapes import Shapes, admits, parsed_model, shapes_to_load, with_batch_of_one, with_shapes
 from ferrule.compiler.partition import Partitioner
 from ferrule.first_party import REFERENCE_BACKEND
 from ferrule.graph.ir import Graph
 from ferrule.graph.symbolic import Sizes, Symbols
-from ferrule.readers import read_model
 from ferrule.readers.model import Model
+from ferrule.readers.shapes import replace_shapes
 from ferrule.records import Placement
 from ferrule.registry.devices import Devices
 from ferrule.runtime.feeding import is_fixed
@@ -45,21 +45,28 @@ class Verdict:
 @options.precision
 @click.option("--signature", metavar="NAME", help="Which of a TFLite file's signatures to describe.")
 @options.as_json
-def info(
-    model: str, shapes: dict[str, tuple[int, ...]], backend: list[str] | None, as_json: bool, **loading: Any
-) -> None:
+def info(model: str, shapes: Shapes, backend: list[str] | None, as_json: bool, **loading: Any) -> None:
     """Show MODEL's inputs, outputs, operators, weights and arithmetic, and what each backend takes or declines.
 
     \b
     ferrule info model.onnx --shape input=1,3,224,224
     """
-    parsed = read_model(model, load_settings().limits, loading["signature"])
+    parsed = parsed_model(model, loading["signature"])
     inputs = [with_batch_of_one(tensor) for tensor in with_shapes(parsed.inputs, shapes)]
+    shapes = shapes_to_load(parsed.inputs, shapes)
+    # The table is the file's own, unless --shape contradicts it.
+    contradicts = any(
+        not admits(tensor.shape, shapes[tensor.name]) for tensor in parsed.inputs if tensor.name in shapes
+    )
+    if contradicts:
+        replace_shapes(parsed, shapes)
     arithmetic, verdicts = None, []
     if all(map(is_fixed, inputs)):
         sizes: dict[str, Any] = {tensor.name: tensor.shape for tensor in inputs}
-        with ferrule.load(model, backend=REFERENCE_BACKEND, fallback=True, **loading) as session:
+        with ferrule.load(model, backend=REFERENCE_BACKEND, fallback=True, shapes=shapes, **loading) as session:
             graphs = session._graphs(sizes)
+            if contradicts:
+                parsed.outputs = session.outputs
         arithmetic = multiply_adds(graphs)
         unusable = {} if backend else {one.name: one.reason for one in ferrule.backends()}
         for name in display.progress(backend or list(unusable), "Asking the backends"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -14,14 +15,14 @@ from typing import Any
 
 import click
 
-import ferrule
 from ferrule.cli import display, options
-from ferrule.cli.files import check_target, replacing
+from ferrule.cli.files import check_spares_model, check_target, replacing
 from ferrule.cli.inputs.feeds import Feeds
 from ferrule.errors import ConfigError
 from ferrule.records import StepTime
 
 _TARGET = click.Path(dir_okay=False, path_type=Path)
+_TRACE_SUFFIXES = (".json", ".trace", "")
 _CHART_SUFFIXES = (".png", ".svg", ".pdf")
 
 
@@ -54,14 +55,15 @@ def profile(
     \b
     ferrule profile model.onnx --backend opencl --trace trace.json
     """
-    for target in (trace, chart):
-        check_target(target, [model, *feeds.paths()])
-    if chart and chart.suffix.lower() not in _CHART_SUFFIXES:
-        raise click.BadParameter(f"its name must end in {', '.join(_CHART_SUFFIXES)}.", param_hint="--chart")
+    check_target(trace, _TRACE_SUFFIXES, [model, *feeds.paths()])
+    check_target(chart, _CHART_SUFFIXES, [model, *feeds.paths()])
+    if trace and chart and os.path.realpath(trace) == os.path.realpath(chart):
+        raise click.UsageError("--trace and --chart lead to the same file.")
     if chart and not find_spec("matplotlib"):
         raise ConfigError("Drawing a chart needs Matplotlib: pip install matplotlib")
-    with ferrule.load(model, **loading) as session:
-        inputs = feeds.read(session.inputs, make_missing=True)
+    with feeds.loaded(model, make_missing=True, **loading) as (session, inputs):
+        for target in (trace, chart):
+            check_spares_model(target, session)
         session.run(inputs)
         steps = _medians([session.profile(inputs) for _ in display.progress(range(runs), "Profiling")])
     kinds = _by_kind(steps)

@@ -10,15 +10,15 @@ from typing import Any
 import click
 import numpy as np
 
-import ferrule
 from ferrule.cli import display, options
 from ferrule.cli.classes import Labels, best_classes
-from ferrule.cli.files import check_target, replacing
+from ferrule.cli.files import check_spares_model, check_target, replacing
 from ferrule.cli.inputs.feeds import Arrays, Feeds
 from ferrule.cli.tensors import flattened, is_numeric
 
 #: Outputs up to this size are printed in full.
 SMALL = 16
+_OUTPUT_SUFFIXES = (".npz", ".zip", "")
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,11 @@ def run(
     ferrule run model.onnx --input x=x.npy --output out.npz
     ferrule run mobilenet.tflite -i cat.jpg --mean 127.5 --scale 1/127.5 --labels labels.txt
     """
-    check_target(output, [model, *feeds.paths(), labels or model])
-    if output and output.suffix.lower() in (".npy", ".txt", ".csv", ".json"):
-        raise click.BadParameter(
-            "outputs are saved in numpy's .npz format, so name the file so.", param_hint="--output"
-        )
+    check_target(output, _OUTPUT_SUFFIXES, [model, *feeds.paths(), labels or model])
     names = Labels(labels) if labels else None
-    with ferrule.load(model, outputs=list(tensors) or None, **loading) as session:
-        arrays = flattened(session.run(feeds.read(session.inputs, make_missing=False)))
+    with feeds.loaded(model, make_missing=False, outputs=list(tensors) or None, **loading) as (session, inputs):
+        check_spares_model(output, session)
+        arrays = flattened(session.run(inputs))
     if output:
         _save(arrays, output)
     summaries = [_summary(name, array) for name, array in arrays.items()]

@@ -17,6 +17,7 @@ from ferrule.cli.display import shape_text
 from ferrule.cli.files import read_text
 from ferrule.cli.inputs.feeds import Arrays
 from ferrule.cli.inputs.numbers import first_misfit, read_numbers
+from ferrule.cli.inputs.shapes import Shapes
 from ferrule.errors import InputError
 from ferrule.readers.onnx import read_tensor
 from ferrule.records import TensorInfo
@@ -55,6 +56,9 @@ class OnnxFolder:
     sets: list[Path]
     outputs = None
 
+    def shapes(self) -> Shapes:
+        return {}
+
     def cases(self, session: Session) -> list[Case]:
         def expected(folder: Path, _: Arrays) -> Arrays:
             return _tensors(folder, "output", session.outputs)
@@ -82,7 +86,7 @@ class MnnFolder:
         self._folder = folder
         self._file = folder / "input.json"
         try:
-            description = json.loads(read_text(self._file))
+            description = json.loads(read_text(self._file), parse_float=_whole_if_it_is)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{self._file} is not valid JSON: {error}.") from None
         self._require(isinstance(description, dict), 'an object with "inputs" and "outputs"')
@@ -102,6 +106,11 @@ class MnnFolder:
             self._require(_is_list_of(sizes, int) and min(sizes, default=0) >= -1, '"shape" as a list of sizes')
             self._require(isinstance(entry.get("value", 0), int | float), '"value" as a number')
 
+    def shapes(self) -> Shapes:
+        """MNN's tool resizes the inputs to these."""
+        given = {name: entry["shape"] for name, entry in self._entries.items() if "shape" in entry}
+        return {name: tuple(None if size == -1 else size for size in sizes) for name, sizes in given.items()}
+
     def cases(self, session: Session) -> list[Case]:
         names = [info.name for info in session.inputs]
         if unknown := [name for name in self._entries if name not in names]:
@@ -114,7 +123,7 @@ class MnnFolder:
 
     def _input(self, info: TensorInfo) -> np.ndarray:
         entry = self._entries.get(info.name, {})
-        shape = [None if size == -1 else size for size in entry["shape"]] if "shape" in entry else info.shape
+        shape = info.shape
         if shape is None or ("value" in entry and not all(isinstance(size, int) for size in shape)):
             raise InputError(f'{info.name!r} has shape {shape_text(shape)}. Give its "shape" in {self._file}.')
         if "value" not in entry:
@@ -148,6 +157,12 @@ class MnnFolder:
     def _warn_of_others(self, entry: Mapping[str, Any], known: set[str]) -> None:
         for key in sorted(entry.keys() - known):
             warnings.warn(f"{self._file}: {key!r} is ignored. The keys here are {sorted(known)}.", stacklevel=1)
+
+
+def _whole_if_it_is(text: str) -> int | float:
+    """JSON has one kind of number, and some programs write 3 as 3.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _is_list_of(value: object, kind: type) -> bool:

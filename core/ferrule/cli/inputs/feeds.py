@@ -4,16 +4,28 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+import ferrule
 from ferrule.cli.display import shape_text
 from ferrule.cli.inputs import pictures
 from ferrule.cli.inputs.numbers import read_numbers
-from ferrule.cli.inputs.shapes import named_sizes, with_batch_of_one, with_shapes, with_sizes
+from ferrule.cli.inputs.shapes import (
+    Shapes,
+    admits,
+    named_sizes,
+    parsed_model,
+    shapes_to_load,
+    with_batch_of_one,
+    with_shapes,
+    with_sizes,
+)
 from ferrule.errors import InputError
 from ferrule.records import TensorInfo
 from ferrule.runtime.feeding import is_fixed
@@ -23,16 +35,34 @@ Arrays = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Feeds:
-    """`shapes` is keyed by an input's name, a dimension's name, or "" for every input."""
-
     files: Sequence[str] = ()
-    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    shapes: Shapes = field(default_factory=dict)
     preprocessing: pictures.Preprocessing = field(default_factory=pictures.Preprocessing)
 
     def paths(self) -> list[str]:
         """Whatever could be the name of a file that is read."""
         tails = [text.split("=", cut)[-1] for text in self.files for cut in range(text.count("=") + 1)]
         return [os.path.expanduser(tail) for tail in tails]
+
+    @contextmanager
+    def loaded(self, model: str, *, make_missing: bool, **loading: Any) -> Iterator[tuple[ferrule.Session, Arrays]]:
+        """A session of the model at these shapes, and its inputs."""
+        arrays, shapes = self.read_ahead(model, loading["signature"], make_missing=make_missing)
+        with ferrule.load(model, shapes=shapes, **loading) as session:
+            yield session, self.read(session.inputs, make_missing=make_missing) if arrays is None else arrays
+
+    def read_ahead(self, model: str, signature: str | None, *, make_missing: bool) -> tuple[Arrays | None, Shapes]:
+        """The inputs, and the shapes to load with. Without --shape, the inputs can wait until the model is loaded."""
+        if not self.shapes:
+            return None, {}
+        inputs = parsed_model(model, signature).inputs
+        arrays = self.read(inputs, make_missing=make_missing)
+        return arrays, self.shapes_for(inputs, arrays)
+
+    def shapes_for(self, inputs: Sequence[TensorInfo], arrays: Arrays) -> Shapes:
+        """The shapes to load with. A stored array keeps its own, so its input stays as the file declares it."""
+        shapes = shapes_to_load(inputs, self.shapes)
+        return {name: shape for name, shape in shapes.items() if admits(shape, arrays[name].shape)}
 
     def read(self, inputs: Sequence[TensorInfo], *, make_missing: bool) -> Arrays:
         declared = {info.name: info for info in with_shapes(inputs, self.shapes)}
@@ -57,7 +87,7 @@ class Feeds:
         if self.preprocessing != pictures.Preprocessing() and not has_picture:
             warnings.warn("--mean, --scale, --crop and --bgr are for pictures, and no input is one.", stacklevel=1)
         for name, array in arrays.items():
-            if self.shapes and name in declared and is_fixed(declared[name]) and declared[name].shape != array.shape:
+            if self.shapes and name in declared and not admits(declared[name].shape, array.shape):
                 stored = shape_text(array.shape)
                 warnings.warn(f"--shape does not change a stored array: {name!r} stays {stored}.", stacklevel=1)
 

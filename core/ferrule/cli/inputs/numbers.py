@@ -11,23 +11,21 @@ import numpy as np
 
 from ferrule.cli.display import shape_text
 from ferrule.cli.files import read_text
+from ferrule.cli.inputs.doubts import WORD, find_doubt
 from ferrule.cli.inputs.shapes import Shape
 from ferrule.errors import InputError
 
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])[^\r\n]*")  # But not a spreadsheet's #VALUE!
-_EMPTY_CELL = re.compile(r"(^|[,;]) *[,;].*\d")
-_WORD = re.compile(r"""[^\s,;|\[\]"']+""")
-_COMMA_IN_NUMBER = re.compile(r"\d,\d")
-_DECIMAL_POINT = re.compile(r"\.(?!\d{3}(?!\d))")  # Before three digits, a point could separate thousands.
-_QUOTED_THOUSANDS = re.compile(r'"-?\d{1,3}(,\d{3})+(\.\d+)?"')
+_SEPARATOR_HINT = re.compile(r'\A"?sep=.?"?(?=[\r\n])')  # Excel's
+_ROUND_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.000")
 _BINARY_ADVICE = "Save it as UTF-8, or if it is binary, as a .npy file with numpy.save."
-_COMMA_ADVICE = "Commas separate numbers here: write decimals with a point, and no thousands separators."
 
 
 def read_numbers(file: Path, dtype: np.dtype, shape: Shape, tensor: str) -> np.ndarray:
     """The numbers in row-major order, however they are laid out in lines. Their count may settle one free size."""
-    text = _COMMENT.sub("", read_text(file, _BINARY_ADVICE)).replace("\N{MINUS SIGN}", "-")
-    words = _WORD.findall(text)
+    text = _SEPARATOR_HINT.sub("", read_text(file, _BINARY_ADVICE))
+    text = _COMMENT.sub("", text).replace("\N{MINUS SIGN}", "-")
+    words = WORD.findall(text)
     try:
         numbers = np.array(words, np.float64)
     except ValueError:
@@ -35,6 +33,8 @@ def read_numbers(file: Path, dtype: np.dtype, shape: Shape, tensor: str) -> np.n
     _check_count(file, text, len(words), dtype, shape, tensor)
     if (misfit := first_misfit(numbers, dtype)) is not None:
         raise _bad_word(file, text, words[misfit], f"does not fit {tensor!r}, which is {dtype}")
+    if dtype.kind in "iu" and ".000" in text:
+        _refuse_points_for_thousands(file, text, words)
     if dtype.kind in "iu" and np.abs(numbers).max(initial=0) >= 2**53:
         numbers = _exact_integers(file, words, dtype)
     return numbers.astype(dtype).reshape([size if isinstance(size, int) else -1 for size in shape])
@@ -43,37 +43,36 @@ def read_numbers(file: Path, dtype: np.dtype, shape: Shape, tensor: str) -> np.n
 def _check_count(file: Path, text: str, count: int, dtype: np.dtype, shape: Shape, tensor: str) -> None:
     fixed = math.prod(size for size in shape if isinstance(size, int))
     free = sum(not isinstance(size, int) for size in shape)
-    decimal_commas = _may_have_commas_in_numbers(text)
     if free > 1:
         raise InputError(f"{file} does not say which shape {tensor!r} has within {shape_text(shape)}. Give --shape.")
-    if free:  # No count would show up a misreading.
-        if decimal_commas and dtype.kind == "f":
-            raise InputError(
-                f"The commas in {file} could be decimal commas, or separate thousands. {_COMMA_ADVICE} Or give --shape."
-            )
-        for number, line in enumerate(text.splitlines(), 1):
-            if _EMPTY_CELL.search(line):
-                raise InputError(f"{file}, line {number}: a cell is empty. Fill it in, or give --shape.")
-        _warn_of_misfit_rows(file, text, shape, tensor)
-        fits, needed = count > 0 and fixed > 0 and count % fixed == 0, f"a multiple of {fixed}"
-    else:
-        fits, needed = count == fixed, str(fixed)
-    if not fits:
-        advice = f" {_COMMA_ADVICE}" if decimal_commas and count > fixed else ""
-        raise InputError(
-            f"{file} holds {count} numbers, but {tensor!r} has shape {shape_text(shape)} and needs {needed}.{advice}"
-        )
+    if not free and count == fixed:
+        return
+    doubt = find_doubt(text, dtype)
+    if free and doubt:  # No count would show up a misreading.
+        raise InputError(f"{file} is ambiguous. {doubt} If it is right as it is, give --shape.")
+    if not (free and count > 0 and fixed > 0 and count % fixed == 0):
+        needed = f"a multiple of {fixed}" if free else fixed
+        lengths = set(_row_lengths(text))
+        layout = f", in rows of {min(lengths)}" if len(lengths) == 1 and 1 < min(lengths) < count else ""
+        problem = f"{file} holds {count} numbers{layout}, but {tensor!r} has shape {shape_text(shape)}"
+        raise InputError(f"{problem} and needs {needed}. {doubt or ''}".rstrip())
+    _warn_of_misfit_rows(file, text, shape, tensor)
 
 
-def _may_have_commas_in_numbers(text: str) -> bool:
-    """As spreadsheets write them: 1,5 or 1.234,5; or "1,234.5" in quotes."""
-    has_no_decimal_point = "." not in text or (";" in text and not _DECIMAL_POINT.search(text))
-    return bool((has_no_decimal_point and _COMMA_IN_NUMBER.search(text)) or _QUOTED_THOUSANDS.search(text))
+def _refuse_points_for_thousands(file: Path, text: str, words: list[str]) -> None:
+    """Among integers that have no point, 12.000 may be 12 or 12000."""
+    grouped = next(filter(_ROUND_THOUSANDS.fullmatch, words), None)
+    if grouped and not all("." in word for word in words):
+        raise _bad_word(file, text, grouped, "may have a point for thousands. Write it without one")
+
+
+def _row_lengths(text: str) -> list[int]:
+    return [length for line in text.splitlines() if (length := len(WORD.findall(line)))]
 
 
 def _warn_of_misfit_rows(file: Path, text: str, shape: Shape, tensor: str) -> None:
     """A table that is transposed or lacks a column can still have a count that fits."""
-    lengths = [length for line in text.splitlines() if (length := len(_WORD.findall(line)))]
+    lengths = _row_lengths(text)
     width = shape[-1]
     if len(lengths) < 2 or len(set(lengths)) > 1 or not isinstance(width, int) or not width:
         return
@@ -112,7 +111,7 @@ def _is_number(word: str) -> bool:
 
 
 def _bad_word(file: Path, text: str, word: str, problem: str) -> InputError:
-    lines = (_WORD.findall(line) for line in text.splitlines())
+    lines = (WORD.findall(line) for line in text.splitlines())
     number, words = next((number, words) for number, words in enumerate(lines, 1) if word in words)
     advice = "" if _is_number(words[0]) or _is_number(words[-1]) else " If the line is a heading, start it with #."
     return InputError(f"{file}, line {number}: {word[:40]!r} {problem}.{advice}")

@@ -1,4 +1,4 @@
-"""Fixes the free dimensions of a model's inputs."""
+"""From --shape to the shapes of a model's inputs."""
 
 from __future__ import annotations
 
@@ -6,16 +6,37 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ferrule.errors import InputError
+from ferrule.readers import read_model
+from ferrule.readers.model import Model
 from ferrule.records import TensorInfo
+from ferrule.settings import load_settings
 
 Shape = Sequence[int | str | None]
+#: Keyed by an input's name. Those of --shape also by a dimension's name, or by "" for every input.
+Shapes = Mapping[str, tuple[int | str | None, ...]]
 
 
-def with_shapes(inputs: Sequence[TensorInfo], shapes: Mapping[str, tuple[int, ...]]) -> list[TensorInfo]:
+def parsed_model(model: str, signature: str | None) -> Model:
+    """The model as its file declares it, with nothing compiled."""
+    return read_model(model, load_settings().limits, signature)
+
+
+def shapes_to_load(inputs: Sequence[TensorInfo], shapes: Shapes) -> Shapes:
+    """What --shape comes to as the `shapes` of `ferrule.load`."""
+    return {new.name: new.shape or () for old, new in zip(inputs, with_shapes(inputs, shapes)) if new != old}
+
+
+def admits(declared: Shape | None, shape: Shape) -> bool:
+    if declared is None:
+        return True
+    return len(declared) == len(shape) and all(not isinstance(a, int) or a == b for a, b in zip(declared, shape))
+
+
+def with_shapes(inputs: Sequence[TensorInfo], shapes: Shapes) -> list[TensorInfo]:
     """The inputs with the sizes from --shape. A dimension that has a name gets its size in the other inputs too."""
     names = [info.name for info in inputs]
     dimensions = sorted({size for info in inputs for size in info.shape or () if isinstance(size, str)})
-    known = {}
+    known: dict[str, int | str | None] = {}
     for key, sizes in shapes.items():
         if key in dimensions and key not in names and len(sizes) == 1:
             known[key] = sizes[0]
@@ -27,13 +48,13 @@ def with_shapes(inputs: Sequence[TensorInfo], shapes: Mapping[str, tuple[int, ..
     return [replace(info, shape=given[info.name]) if info.name in given else with_sizes(info, known) for info in inputs]
 
 
-def named_sizes(inputs: Iterable[TensorInfo], shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+def named_sizes(inputs: Iterable[TensorInfo], shapes: Mapping[str, Shape]) -> dict[str, int]:
     """What the shapes of some inputs say about the dimensions that have names."""
     return {
         dimension: size
         for info in inputs
         for dimension, size in zip(info.shape or (), shapes.get(info.name, ()))
-        if isinstance(dimension, str)
+        if isinstance(dimension, str) and isinstance(size, int)
     }
 
 
@@ -43,7 +64,7 @@ def with_batch_of_one(info: TensorInfo) -> TensorInfo:
     return replace(info, shape=(1, *info.shape[1:]))
 
 
-def with_sizes(info: TensorInfo, known: Mapping[str, int]) -> TensorInfo:
+def with_sizes(info: TensorInfo, known: Mapping[str, int | str | None]) -> TensorInfo:
     if info.shape is None:
         return info
     return replace(info, shape=tuple(known.get(size, size) if isinstance(size, str) else size for size in info.shape))

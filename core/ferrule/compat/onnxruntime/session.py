@@ -16,6 +16,7 @@ from ferrule.compat.onnxruntime.values import IOBinding, OrtValue, type_name
 from ferrule.errors import ConfigError, FerruleError, InputError
 from ferrule.readers import Source
 from ferrule.records import TensorInfo
+from ferrule.runtime.recipe import check_digests
 
 
 @dataclass(frozen=True)
@@ -54,20 +55,30 @@ class InferenceSession:
             raise ConfigError(f"The second argument is a SessionOptions. Write providers={sess_options!r}.")
         if sess_options and not hasattr(sess_options, "intra_op_num_threads"):
             raise ConfigError(f"sess_options is a {type(sess_options).__name__}. Set them on a SessionOptions().")
-        self._source = path_or_bytes
         self._options = sess_options or SessionOptions()
         for option in ("enable_profiling", "optimized_model_filepath"):
             if getattr(self._options, option):
                 warnings.warn(f"Ferrule writes no file for the option {option}.", stacklevel=2)
-        self.set_providers(providers, provider_options)
+        self._load(path_or_bytes, providers, provider_options)
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
+        recipe = self._session._recipe
+        self._load(recipe.source, providers, provider_options, [file.digest() for file in recipe.files])
+
+    def _load(
+        self,
+        source: Source,
+        providers: Providers | None,
+        provider_options: Sequence[Mapping[str, Any]] | None,
+        digests: Sequence[str] = (),
+    ) -> None:
         running = chosen(providers, provider_options)
         threads = self._options.intra_op_num_threads
-        self._session = ferrule.load(self._source, threads=threads if threads > 0 else None, **load_arguments(running))
-        self._providers = running
+        session = ferrule.load(source, threads=threads if threads > 0 else None, **load_arguments(running))
+        check_digests(session._model, digests)
+        self._session, self._providers = session, running
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
