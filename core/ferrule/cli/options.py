@@ -13,7 +13,7 @@ import click
 
 from ferrule.cli.inputs.feeds import Feeds
 from ferrule.cli.inputs.pictures import Preprocessing
-from ferrule.cli.inputs.shapes import Shapes
+from ferrule.cli.inputs.shapes import GivenShapes
 from ferrule.first_party import FIRST_PARTY
 
 #: MNN's numbers for its forward types.
@@ -44,7 +44,7 @@ def _backend_names(context: click.Context, option: click.Parameter, given: Itera
     return [FORWARD_TYPES.get(name, name) for name in names] or None
 
 
-def _shapes(context: click.Context, option: click.Parameter, given: Iterable[str]) -> Shapes:
+def _shapes(context: click.Context, option: click.Parameter, given: Iterable[str]) -> GivenShapes:
     shapes = {}
     for text in given:
         name, _, sizes = text.rpartition("=")
@@ -52,10 +52,14 @@ def _shapes(context: click.Context, option: click.Parameter, given: Iterable[str
         lacks_its_sizes = text.isidentifier()
         if lacks_its_sizes or not all(part.isdecimal() or part == "?" or part.isidentifier() for part in parts):
             raise click.BadParameter(f"{text!r} is not like input=1,3,224,224, input=1,3,?,? or batch=4.")
-        shapes[name] = tuple(
-            int(part) if part.isdecimal() else None if part in ("?", "None") else part for part in parts
-        )
+        shapes[name] = tuple(map(_size, parts))
     return shapes
+
+
+def _size(text: str) -> int | str | None:
+    if text.isdecimal():
+        return int(text)
+    return None if text in ("?", "None") else text
 
 
 def _per_channel(context: click.Context, option: click.Parameter, text: str) -> tuple[float, ...]:
@@ -110,7 +114,7 @@ def feeding(command: Command) -> Command:
     """Options that the command gets together, as `feeds`."""
 
     @functools.wraps(command)
-    def with_feeds(files: tuple[str, ...], shapes: Shapes, **rest: Any) -> Any:
+    def with_feeds(files: tuple[str, ...], shapes: GivenShapes, **rest: Any) -> Any:
         preprocessing = Preprocessing(**{field.name: rest.pop(field.name) for field in fields(Preprocessing)})
         return command(feeds=Feeds(files, shapes, preprocessing), **rest)
 

@@ -45,13 +45,13 @@ def is_numeric(array: np.ndarray) -> bool:
     return array.dtype.kind not in "OSU"
 
 
-def flattened(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def plain_arrays(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """Arrays alone. The members of a sequence or a map are named `output/0`, and an absent optional is left out."""
     arrays: dict[str, np.ndarray] = {}
     for name, value in outputs.items():
         if isinstance(value, list | dict):
             members = value.items() if isinstance(value, dict) else enumerate(value)
-            arrays |= flattened({f"{name}/{key}": member for key, member in members})
+            arrays |= plain_arrays({f"{name}/{key}": member for key, member in members})
         elif value is not None:
             arrays[name] = np.asarray(value)
     return arrays

@@ -16,7 +16,7 @@ import numpy as np
 
 import ferrule
 from ferrule.cli import display, options
-from ferrule.cli.inputs.feeds import Arrays, Feeds
+from ferrule.cli.inputs.feeds import Feeds, NamedArrays
 from ferrule.errors import DeviceError
 from ferrule.settings import load_settings
 
@@ -24,7 +24,7 @@ LEAST_RUNS = 3
 
 
 @dataclass(frozen=True)
-class Schedule:
+class RunCounts:
     warmup: int
     runs: int | None
     seconds: float
@@ -77,7 +77,7 @@ def bench(
     ferrule bench model.onnx --backend cpu,opencl --shape input=1,3,224,224
     """
     choices = [[name] for name in backend] if backend else [list(load_settings().backend)]
-    schedule = Schedule(warmup, runs, seconds)
+    schedule = RunCounts(warmup, runs, seconds)
     # Here, so that a second reading of the model adds nothing to the memory that is measured.
     inputs, loading["shapes"] = feeds.read_ahead(model, loading["signature"], make_missing=True)
     timings = [
@@ -121,7 +121,12 @@ def _in_new_process(model: str, backend: list[str], *arguments: Any) -> Timing:
 
 
 def _measure(
-    model: str, backend: list[str], feeds: Feeds, ready: Arrays | None, schedule: Schedule, loading: dict[str, Any]
+    model: str,
+    backend: list[str],
+    feeds: Feeds,
+    ready: NamedArrays | None,
+    schedule: RunCounts,
+    loading: dict[str, Any],
 ) -> Timing:
     with warnings.catch_warnings(record=True) as caught:
         start = time.perf_counter()

@@ -19,7 +19,7 @@ PARTS = {
 
 
 @dataclass(frozen=True)
-class Part:
+class CacheUsage:
     name: str
     files: int
     bytes: int
@@ -45,10 +45,10 @@ def cache(action: str, as_json: bool) -> None:
     display.table(f"Removed from {folder}" if action == "clear" else str(folder), ["Part", ">Files", ">Size"], rows)
 
 
-def _visit(name: str, folder: Path, pattern: str, remove: bool) -> Part:
+def _visit(name: str, folder: Path, pattern: str, remove: bool) -> CacheUsage:
     sizes = []
     for file in filter(Path.is_file, folder.glob(pattern)):
         sizes.append(file.lstat().st_size)
         if remove:
             file.unlink(missing_ok=True)
-    return Part(name, len(sizes), sum(sizes))
+    return CacheUsage(name, len(sizes), sum(sizes))

@@ -12,16 +12,16 @@ import numpy as np
 
 import ferrule
 from ferrule.cli import display, options
-from ferrule.cli.inputs.cases import Case, open_folder
-from ferrule.cli.inputs.shapes import Shapes, parsed_model, shapes_to_load
-from ferrule.cli.tensors import distance, flattened, is_numeric
+from ferrule.cli.inputs.cases import StoredCase, open_folder
+from ferrule.cli.inputs.shapes import GivenShapes, parsed_model, shapes_to_load
+from ferrule.cli.tensors import distance, is_numeric, plain_arrays
 
 MNN_TOLERANCE = 0.01
 _LIMIT = options.Number(0)
 
 
 @dataclass(frozen=True)
-class Result:
+class Judgement:
     """`relative` is the largest difference over the largest expected magnitude."""
 
     case: str
@@ -33,14 +33,14 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Rule:
+class Tolerances:
     """MNN's rule, unless `rtol` or `atol` asks for numpy's."""
 
     tolerance: float
     rtol: float | None
     atol: float | None
 
-    def judge(self, case: str, output: str, actual: np.ndarray, expected: np.ndarray) -> Result:
+    def judge(self, case: str, output: str, actual: np.ndarray, expected: np.ndarray) -> Judgement:
         apart = distance(actual, expected)
         passed, detail = apart.problem is None, str(apart)
         if passed and is_numeric(actual):
@@ -52,7 +52,7 @@ class Rule:
                 passed, detail = False, "it holds NaN or inf"
             else:
                 passed = apart.relative <= self.tolerance
-        return Result(case, output, passed, apart.difference, apart.relative, detail)
+        return Judgement(case, output, passed, apart.difference, apart.relative, detail)
 
 
 @click.command(short_help="Hold a model to a folder of inputs and expected outputs.")
@@ -72,7 +72,7 @@ def check(
     tolerance: float | None,
     rtol: float | None,
     atol: float | None,
-    shapes: Shapes,
+    shapes: GivenShapes,
     as_json: bool,
     **loading: Any,
 ) -> None:
@@ -86,7 +86,7 @@ def check(
     """
     if tolerance is not None and (rtol is not None or atol is not None):
         raise click.UsageError("Give either --tolerance, or --rtol and --atol.")
-    rule = Rule(MNN_TOLERANCE if tolerance is None else tolerance, rtol, atol)
+    rule = Tolerances(MNN_TOLERANCE if tolerance is None else tolerance, rtol, atol)
     data = open_folder(folder)
     if shapes or data.shapes():
         inputs = parsed_model(model, loading["signature"]).inputs
@@ -105,16 +105,16 @@ def check(
     raise click.exceptions.Exit(1 if failures else 0)
 
 
-def _judged(session: ferrule.Session, case: Case, rule: Rule) -> Iterator[Result]:
+def _judged(session: ferrule.Session, case: StoredCase, rule: Tolerances) -> Iterator[Judgement]:
     session.reset()
     inputs, expected = case.inputs(), None
     for number in range(1, case.repeat + 1):
         outputs = session.run(inputs)
-        expected = expected or flattened(case.expected(outputs))
-        actual = flattened(outputs)
+        expected = expected or plain_arrays(case.expected(outputs))
+        actual = plain_arrays(outputs)
         label = case.name if case.repeat == 1 else f"{case.name}, run {number}"
         for name, wanted in expected.items():
             if name in actual:
                 yield rule.judge(label, name, actual[name], wanted)
             else:
-                yield Result(label, name, False, np.inf, np.inf, "the model did not give it")
+                yield Judgement(label, name, False, np.inf, np.inf, "the model did not give it")

@@ -13,9 +13,9 @@ import numpy as np
 
 import ferrule
 from ferrule.cli import display, options
-from ferrule.cli.inputs.feeds import Arrays, Feeds
+from ferrule.cli.inputs.feeds import Feeds, NamedArrays
 from ferrule.cli.inputs.shapes import parsed_model
-from ferrule.cli.tensors import distance, flattened
+from ferrule.cli.tensors import distance, plain_arrays
 from ferrule.first_party import REFERENCE_BACKEND
 from ferrule.settings import load_settings
 
@@ -45,7 +45,7 @@ class Difference:
 
 class Comparison:
     def __init__(
-        self, model: str, inputs: Arrays, sides: Sequence[Side], tolerance: float | None, loading: dict[str, Any]
+        self, model: str, inputs: NamedArrays, sides: Sequence[Side], tolerance: float | None, loading: dict[str, Any]
     ) -> None:
         self._model, self._inputs, self._sides, self._loading = model, inputs, sides, loading
         self._asked_tolerance = tolerance
@@ -75,10 +75,10 @@ class Comparison:
         position = bisect_left(tensors, True, key=parts)
         return seen[tensors[position]] if position < len(tensors) else None
 
-    def _run(self, side: Side, tensors: Sequence[str] | None) -> Arrays:
+    def _run(self, side: Side, tensors: Sequence[str] | None) -> NamedArrays:
         chosen: dict[str, Any] = {"backend": side.backend, "precision": side.precision, "outputs": tensors}
         with ferrule.load(self._model, **chosen, **self._loading) as session:
-            outputs = flattened(session.run(self._inputs))
+            outputs = plain_arrays(session.run(self._inputs))
             placement = session.placement()
         if tensors is None:
             if side.precision == "fp16" or any(array.dtype == np.float16 for array in outputs.values()):

@@ -13,7 +13,7 @@ import click
 import ferrule
 from ferrule.cli import display, options
 from ferrule.cli.arithmetic import multiply_adds
-from ferrule.cli.inputs.shapes import Shapes, admits, parsed_model, shapes_to_load, with_batch_of_one, with_shapes
+from ferrule.cli.inputs.shapes import GivenShapes, admits, parsed_model, shapes_to_load, with_batch_of_one, with_shapes
 from ferrule.compiler.partition import Partitioner
 from ferrule.first_party import REFERENCE_BACKEND
 from ferrule.graph.ir import Graph
@@ -45,7 +45,7 @@ class Verdict:
 @options.precision
 @click.option("--signature", metavar="NAME", help="Which of a TFLite file's signatures to describe.")
 @options.as_json
-def info(model: str, shapes: Shapes, backend: list[str] | None, as_json: bool, **loading: Any) -> None:
+def info(model: str, shapes: GivenShapes, backend: list[str] | None, as_json: bool, **loading: Any) -> None:
     """Show MODEL's inputs, outputs, operators, weights and arithmetic, and what each backend takes or declines.
 
     \b

@@ -13,8 +13,8 @@ import numpy as np
 from ferrule.cli import display, options
 from ferrule.cli.classes import Labels, best_classes
 from ferrule.cli.files import check_spares_model, check_target, replacing
-from ferrule.cli.inputs.feeds import Arrays, Feeds
-from ferrule.cli.tensors import flattened, is_numeric
+from ferrule.cli.inputs.feeds import Feeds, NamedArrays
+from ferrule.cli.tensors import is_numeric, plain_arrays
 
 #: Outputs up to this size are printed in full.
 SMALL = 16
@@ -63,7 +63,7 @@ def run(
     names = Labels(labels) if labels else None
     with feeds.loaded(model, make_missing=False, outputs=list(tensors) or None, **loading) as (session, inputs):
         check_spares_model(output, session)
-        arrays = flattened(session.run(inputs))
+        arrays = plain_arrays(session.run(inputs))
     if output:
         _save(arrays, output)
     summaries = [_summary(name, array) for name, array in arrays.items()]
@@ -80,7 +80,7 @@ def run(
         display.say(f"Saved {output}")
 
 
-def _save(arrays: Arrays, target: Path) -> None:
+def _save(arrays: NamedArrays, target: Path) -> None:
     """Not `numpy.savez`, which takes an output named "file" for its own argument."""
     with replacing(target) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in arrays.items():

@@ -15,9 +15,9 @@ import numpy as np
 
 from ferrule.cli.display import shape_text
 from ferrule.cli.files import read_text
-from ferrule.cli.inputs.feeds import Arrays
+from ferrule.cli.inputs.feeds import NamedArrays
 from ferrule.cli.inputs.numbers import first_misfit, read_numbers
-from ferrule.cli.inputs.shapes import Shapes
+from ferrule.cli.inputs.shapes import GivenShapes
 from ferrule.errors import InputError
 from ferrule.readers.onnx import read_tensor
 from ferrule.records import TensorInfo
@@ -27,12 +27,12 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Case:
+class StoredCase:
     """Files are read when the case runs. `expected` sees the outputs, because a text file has no shape of its own."""
 
     name: str
-    inputs: Callable[[], Arrays]
-    expected: Callable[[Arrays], Arrays]
+    inputs: Callable[[], NamedArrays]
+    expected: Callable[[NamedArrays], NamedArrays]
     repeat: int = 1
 
 
@@ -56,20 +56,22 @@ class OnnxFolder:
     sets: list[Path]
     outputs = None
 
-    def shapes(self) -> Shapes:
+    def shapes(self) -> GivenShapes:
         return {}
 
-    def cases(self, session: Session) -> list[Case]:
-        def expected(folder: Path, _: Arrays) -> Arrays:
+    def cases(self, session: Session) -> list[StoredCase]:
+        def expected(folder: Path, _: NamedArrays) -> NamedArrays:
             return _tensors(folder, "output", session.outputs)
 
         return [
-            Case(folder.resolve().name, partial(_tensors, folder, "input", session.inputs), partial(expected, folder))
+            StoredCase(
+                folder.resolve().name, partial(_tensors, folder, "input", session.inputs), partial(expected, folder)
+            )
             for folder in self.sets
         ]
 
 
-def _tensors(folder: Path, role: str, declared: Sequence[TensorInfo]) -> Arrays:
+def _tensors(folder: Path, role: str, declared: Sequence[TensorInfo]) -> NamedArrays:
     """By the names in the files if those are the model's, and otherwise by number."""
     files = _numbered(folder, f"{role}_", ".pb")
     names = [info.name for info in declared]
@@ -106,20 +108,20 @@ class MnnFolder:
             self._require(_is_list_of(sizes, int) and min(sizes, default=0) >= -1, '"shape" as a list of sizes')
             self._require(isinstance(entry.get("value", 0), int | float), '"value" as a number')
 
-    def shapes(self) -> Shapes:
+    def shapes(self) -> GivenShapes:
         """MNN's tool resizes the inputs to these."""
         given = {name: entry["shape"] for name, entry in self._entries.items() if "shape" in entry}
         return {name: tuple(None if size == -1 else size for size in sizes) for name, sizes in given.items()}
 
-    def cases(self, session: Session) -> list[Case]:
+    def cases(self, session: Session) -> list[StoredCase]:
         names = [info.name for info in session.inputs]
         if unknown := [name for name in self._entries if name not in names]:
             raise InputError(f"{self._file} names the input {unknown[0]!r}, but the model's inputs are {names}.")
 
-        def inputs() -> Arrays:
+        def inputs() -> NamedArrays:
             return {info.name: self._input(info) for info in session.inputs}
 
-        return [Case(self._folder.resolve().name, inputs, self._expected, self._repeat)]
+        return [StoredCase(self._folder.resolve().name, inputs, self._expected, self._repeat)]
 
     def _input(self, info: TensorInfo) -> np.ndarray:
         entry = self._entries.get(info.name, {})
@@ -135,7 +137,7 @@ class MnnFolder:
             raise InputError(f"{self._file} cannot give {info.name!r}: {error}.") from None
         raise InputError(f'The "value" of {info.name!r} in {self._file} does not fit {info.dtype}.')
 
-    def _expected(self, outputs: Arrays) -> Arrays:
+    def _expected(self, outputs: NamedArrays) -> NamedArrays:
         return {
             name: read_numbers(self._text_file(name, position), np.dtype(np.float64), array.shape, name)
             for position, (name, array) in enumerate(outputs.items())

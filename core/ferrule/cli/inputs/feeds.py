@@ -17,7 +17,7 @@ from ferrule.cli.display import shape_text
 from ferrule.cli.inputs import pictures
 from ferrule.cli.inputs.numbers import read_numbers
 from ferrule.cli.inputs.shapes import (
-    Shapes,
+    GivenShapes,
     admits,
     named_sizes,
     parsed_model,
@@ -30,13 +30,13 @@ from ferrule.errors import InputError
 from ferrule.records import TensorInfo
 from ferrule.runtime.feeding import is_fixed
 
-Arrays = dict[str, np.ndarray]
+NamedArrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Feeds:
     files: Sequence[str] = ()
-    shapes: Shapes = field(default_factory=dict)
+    shapes: GivenShapes = field(default_factory=dict)
     preprocessing: pictures.Preprocessing = field(default_factory=pictures.Preprocessing)
 
     def paths(self) -> list[str]:
@@ -45,13 +45,17 @@ class Feeds:
         return [os.path.expanduser(tail) for tail in tails]
 
     @contextmanager
-    def loaded(self, model: str, *, make_missing: bool, **loading: Any) -> Iterator[tuple[ferrule.Session, Arrays]]:
+    def loaded(
+        self, model: str, *, make_missing: bool, **loading: Any
+    ) -> Iterator[tuple[ferrule.Session, NamedArrays]]:
         """A session of the model at these shapes, and its inputs."""
         arrays, shapes = self.read_ahead(model, loading["signature"], make_missing=make_missing)
         with ferrule.load(model, shapes=shapes, **loading) as session:
             yield session, self.read(session.inputs, make_missing=make_missing) if arrays is None else arrays
 
-    def read_ahead(self, model: str, signature: str | None, *, make_missing: bool) -> tuple[Arrays | None, Shapes]:
+    def read_ahead(
+        self, model: str, signature: str | None, *, make_missing: bool
+    ) -> tuple[NamedArrays | None, GivenShapes]:
         """The inputs, and the shapes to load with. Without --shape, the inputs can wait until the model is loaded."""
         if not self.shapes:
             return None, {}
@@ -59,14 +63,14 @@ class Feeds:
         arrays = self.read(inputs, make_missing=make_missing)
         return arrays, self.shapes_for(inputs, arrays)
 
-    def shapes_for(self, inputs: Sequence[TensorInfo], arrays: Arrays) -> Shapes:
+    def shapes_for(self, inputs: Sequence[TensorInfo], arrays: NamedArrays) -> GivenShapes:
         """The shapes to load with. A stored array keeps its own, so its input stays as the file declares it."""
         shapes = shapes_to_load(inputs, self.shapes)
         return {name: shape for name, shape in shapes.items() if admits(shape, arrays[name].shape)}
 
-    def read(self, inputs: Sequence[TensorInfo], *, make_missing: bool) -> Arrays:
+    def read(self, inputs: Sequence[TensorInfo], *, make_missing: bool) -> NamedArrays:
         declared = {info.name: info for info in with_shapes(inputs, self.shapes)}
-        arrays: Arrays = {}
+        arrays: NamedArrays = {}
         for text in self.files:
             for name, array in self._read_file(text, declared).items():
                 if name in arrays:
@@ -82,7 +86,7 @@ class Feeds:
         sized = [with_batch_of_one(with_sizes(info, known)) for info in missing]
         return arrays | {info.name: _made_up(info, generator) for info in sized}
 
-    def _warn_of_unused_options(self, declared: Mapping[str, TensorInfo], arrays: Arrays) -> None:
+    def _warn_of_unused_options(self, declared: Mapping[str, TensorInfo], arrays: NamedArrays) -> None:
         has_picture = any(Path(text).suffix.lower() in pictures.SUFFIXES for text in self.files)
         if self.preprocessing != pictures.Preprocessing() and not has_picture:
             warnings.warn("--mean, --scale, --crop and --bgr are for pictures, and no input is one.", stacklevel=1)
@@ -91,7 +95,7 @@ class Feeds:
                 stored = shape_text(array.shape)
                 warnings.warn(f"--shape does not change a stored array: {name!r} stays {stored}.", stacklevel=1)
 
-    def _read_file(self, text: str, declared: Mapping[str, TensorInfo]) -> Arrays:
+    def _read_file(self, text: str, declared: Mapping[str, TensorInfo]) -> NamedArrays:
         name = max((name for name in declared if text.startswith(f"{name}=")), key=len, default=None)
         if name is None and "=" in text and not Path(text).exists():
             raise InputError(f"The model has no input {text.partition('=')[0]!r}. Its inputs are {list(declared)}.")
@@ -138,7 +142,7 @@ def _made_up(info: TensorInfo, generator: np.random.Generator) -> np.ndarray:
         raise InputError(f"{info.name!r} cannot have shape {shape_text(shape)}: it is too large.") from None
 
 
-def _load_numpy(file: Path) -> np.ndarray | Arrays:
+def _load_numpy(file: Path) -> np.ndarray | NamedArrays:
     with file.open("rb") as stream:
         try:
             stored = np.load(stream, allow_pickle=False)
@@ -153,7 +157,7 @@ def _load_numpy(file: Path) -> np.ndarray | Arrays:
             raise InputError(f"Cannot read {file} as numpy's: {reason}. Write it with numpy.save or savez.") from None
 
 
-def _member(file: Path, stored: np.ndarray | Arrays, name: str) -> np.ndarray:
+def _member(file: Path, stored: np.ndarray | NamedArrays, name: str) -> np.ndarray:
     if isinstance(stored, np.ndarray):
         return stored
     if name not in stored and len(stored) != 1:

@@ -13,7 +13,7 @@ from ferrule.settings import load_settings
 
 Shape = Sequence[int | str | None]
 #: Keyed by an input's name. Those of --shape also by a dimension's name, or by "" for every input.
-Shapes = Mapping[str, tuple[int | str | None, ...]]
+GivenShapes = Mapping[str, tuple[int | str | None, ...]]
 
 
 def parsed_model(model: str, signature: str | None) -> Model:
@@ -21,9 +21,12 @@ def parsed_model(model: str, signature: str | None) -> Model:
     return read_model(model, load_settings().limits, signature)
 
 
-def shapes_to_load(inputs: Sequence[TensorInfo], shapes: Shapes) -> Shapes:
+def shapes_to_load(inputs: Sequence[TensorInfo], shapes: GivenShapes) -> GivenShapes:
     """What --shape comes to as the `shapes` of `ferrule.load`."""
-    return {new.name: new.shape or () for old, new in zip(inputs, with_shapes(inputs, shapes)) if new != old}
+    pairs = zip(inputs, with_shapes(inputs, shapes))
+    return {
+        new.name: new.shape or () for old, new in pairs if new != old or not shapes.keys().isdisjoint(("", new.name))
+    }
 
 
 def admits(declared: Shape | None, shape: Shape) -> bool:
@@ -32,7 +35,7 @@ def admits(declared: Shape | None, shape: Shape) -> bool:
     return len(declared) == len(shape) and all(not isinstance(a, int) or a == b for a, b in zip(declared, shape))
 
 
-def with_shapes(inputs: Sequence[TensorInfo], shapes: Shapes) -> list[TensorInfo]:
+def with_shapes(inputs: Sequence[TensorInfo], shapes: GivenShapes) -> list[TensorInfo]:
     """The inputs with the sizes from --shape. A dimension that has a name gets its size in the other inputs too."""
     names = [info.name for info in inputs]
     dimensions = sorted({size for info in inputs for size in info.shape or () if isinstance(size, str)})
