@@ -22,6 +22,10 @@ def test_importing_ferrule_brings_only_its_errors_and_records():
     assert "numpy" not in modules
 
 
+def test_a_plugin_is_listed_and_probed_without_numpy():
+    assert "numpy" not in imported_by("import ferrule_opencl, ferrule_nnapi; from ferrule.plugin import find_libraries")
+
+
 def test_a_run_on_the_default_backend_imports_nothing_that_it_does_not_use():
     modules = imported_by(f"import ferrule\nferrule.load({negation()!r}).run([1, 2, 3])")
     unused = {"importlib.metadata", "tomllib", "difflib", "click", "rich", "onnx", "ferrule_opencl", "ferrule_nnapi"}

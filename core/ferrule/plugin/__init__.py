@@ -7,14 +7,14 @@ import pluggy
 
 from ferrule.errors import BackendUnavailable, ConfigError, DeviceError, FerruleError, InputError
 from ferrule.graph.ir import Graph, Node, Value
-from ferrule.graph.symbolic import Sym, Symbols, factor_of, hint, is_symbolic, larger, same, smaller
-from ferrule.graph.tape import Tape
 from ferrule.plugin.arena import plan_arena
 from ferrule.plugin.contract import Backend, Declined, Device, Program, ProgramRange, decline_each
 from ferrule.records import Attempt, DeviceInfo, StepTime, TensorInfo
 from ferrule.settings import Libraries, Setting, Settings
 
 if TYPE_CHECKING:
+    from ferrule.graph.symbolic import Sym, Symbols, factor_of, hint, is_symbolic, larger, same, smaller
+    from ferrule.graph.tape import Tape
     from ferrule.kinds.attributes import (
         AlphaAttrs,
         ArgreduceAttrs,
@@ -60,7 +60,10 @@ if TYPE_CHECKING:
     )
     from ferrule.system.store import MappedStore, Store
 else:
+    _SYMBOLIC = ("Sym", "Symbols", "factor_of", "hint", "is_symbolic", "larger", "same", "smaller")
     _HOMES = {
+        **dict.fromkeys(_SYMBOLIC, "ferrule.graph.symbolic"),
+        "Tape": "ferrule.graph.tape",
         "evaluate": "ferrule.ops.builder",
         "resize_taps": "ferrule.kinds.resize",
         "Operand": "ferrule.ops.quantization",
@@ -78,7 +81,8 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         home = "ferrule.kinds.attributes" if name.endswith("Attrs") else _HOMES.get(name, "ferrule.system.libraries")
-        return getattr(importlib.import_module(home), name)
+        found = globals()[name] = getattr(importlib.import_module(home), name)
+        return found
 
 
 #: Grows when something is added here. Nothing is ever taken away.

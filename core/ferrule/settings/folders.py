@@ -5,26 +5,26 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-from collections.abc import Callable
 from pathlib import Path
-
-import platformdirs
+from typing import Literal
 
 #: No folder can be made below this, so every cache takes it as it takes a read-only one.
 _NOWHERE = Path(os.devnull, "ferrule")
 
 
 def config_folder() -> Path | None:
-    return _users_own(platformdirs.user_config_path)
+    return _users_own("user_config_path")
 
 
 def cache_folder() -> Path:
-    return _users_own(platformdirs.user_cache_path) or _private_temporary_folder() or _NOWHERE
+    return _users_own("user_cache_path") or _private_temporary_folder() or _NOWHERE
 
 
-def _users_own(find: Callable[..., Path]) -> Path | None:
+def _users_own(kind: Literal["user_config_path", "user_cache_path"]) -> Path | None:
+    from platformdirs import PlatformDirs  # slow to import, and a probe's child never needs it
+
     try:
-        folder = find("ferrule", appauthor=False)
+        folder: Path = getattr(PlatformDirs("ferrule", appauthor=False), kind)
     except (KeyError, RuntimeError):
         return None
     # "~/..." that could not be expanded would be taken from the current folder.
