@@ -41,6 +41,21 @@ def test_settings_go_in_and_the_device_comes_out(echo):
     assert device.precision(None) == "fp16"
 
 
+def declaring(*settings):
+    table = f"static const ferrule_setting own[] = {{{', '.join(settings)}}}"
+    return f"ON_ENTRY={table}; table.settings = own; table.setting_count = {len(settings)}"
+
+
+def test_a_library_declares_its_settings(echo, monkeypatch):
+    macro = declaring('{"level", "int", "1"}', '{"mode", "fast|cool", "fast"}', '{"blob", "path"}')
+    needs_defaults = 'ON_OPEN=if (!ferrule_find(settings->options, settings->option_count, "level")) abort()'
+    assert echo(macro, needs_defaults, threads=1).info.name == "1 fp32 level=1, mode=fast"
+    monkeypatch.setenv("FERRULE_ECHO_LEVEL", "7")
+    assert echo(macro, threads=1, echo={"mode": "COOL", "blob": "/a"}).info.name == "1 fp32 level=7, mode=cool blob=/a"
+    with pytest.raises(ConfigError, match="Did you mean 'level'"):
+        echo(macro, echo={"levle": 2})
+
+
 def test_sessions_share_one_library_object(echo, tmp_path):
     echo().close()
     kept_by_cffi = len(ffi._libraries)
@@ -123,6 +138,9 @@ def test_compile_hands_nodes_back(echo, statement, nodes, reason):
         ("ON_ENTRY=table.run = NULL", "ABI table without run"),
         ("ON_ENTRY=table.size = offsetof(ferrule_backend, close)", "ABI table without close"),
         ('ON_ENTRY=table.name = "../x"', "has the name '../x'"),
+        (declaring('{"level", "integer"}'), "declares the setting 'level' wrongly: its type is 'integer'"),
+        (declaring('{"level", "int", "high"}'), "expected a whole number"),
+        (declaring('{0, "int"}'), "declares the setting None wrongly"),
         ("ON_ENTRY=abort()", "crashed with SIGABRT while loading"),
         ("ON_OPEN=exit(0)", "ended the process with exit(0) while opening its device"),
     ],
@@ -149,6 +167,7 @@ def test_the_layout_of_version_1_never_changes():
         "attr": "name text count floats ints",
         "value": "id dtype rank shape is_constant data",
         "node": "kind name input_count inputs output_count outputs attr_count attrs",
+        "setting": "name type default_value help secret",
         "graph": "size value_count values node_count nodes input_count inputs output_count outputs",
         "settings": "size threads precision memory power cache_dir option_count options",
         "device_info": "size name kind version precision emulated",

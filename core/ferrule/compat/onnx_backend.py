@@ -1,6 +1,6 @@
 """ONNX's Backend API: `prepare`, `run_model`, `run_node` and `supports_device`. It needs the `onnx` package.
 
-Keyword arguments go to `ferrule.load`, so `prepare(model, backend="opencl")` chooses the backend.
+Keyword arguments go to `ferrule.load`, so `prepare(model, backend="auto")` chooses the backend.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ class Backend(base.Backend):
     def prepare(cls, model: Any, device: str = "CPU", **kwargs: Any) -> BackendRep:
         """`model` is a `ModelProto`, or whatever `ferrule.load` takes."""
         if not cls.supports_device(device):
-            raise ferrule.ConfigError(f'Ferrule has no device {device!r}. Use "CPU", and backend="opencl" for a GPU')
+            raise ferrule.ConfigError(f'Ferrule has no device {device!r}. Use "CPU", and backend="auto" for a GPU')
         options = {key: value for key, value in kwargs.items() if key not in ("rtol", "atol")}  # ONNX's test runner
         source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
         return BackendRep(ferrule.load(source, **options))

@@ -59,7 +59,7 @@ def load_native(settings: Settings, entries: Sequence[Path]) -> list[Backend]:
 
     fix = "Correct plugin_path (FERRULE_PLUGIN_PATH), or build the library there."
     return [
-        NativeBackend(name, found.path)
+        NativeBackend(name, found)
         if found.facts
         else Broken(name, f"{found.path}: {found.outcome}", [found.attempt], found.fix or fix)
         for name, found in native_libraries(settings, entries)

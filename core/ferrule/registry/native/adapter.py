@@ -18,6 +18,7 @@ from ferrule.graph.tape import Tape
 from ferrule.plugin.contract import Declined, Device, Program, ProgramRange
 from ferrule.records import Attempt, DeviceInfo
 from ferrule.registry.native.abi import STATUS, ffi, load_table, text
+from ferrule.registry.native.declared import declarations_in, settings_of
 from ferrule.registry.native.programs import NativeCalls, NativeProgram, NativeRange
 from ferrule.registry.native.structs import Structs, address
 from ferrule.settings import Settings, default_settings
@@ -27,17 +28,19 @@ _LARGEST_CONSTANT_SHOWN = 64 * 1024
 
 
 def probe(path: str, stage: Callable[[str], None]) -> dict[str, Any]:
-    """Gives the backend's name, having seen that loading and opening it leave the process alive."""
+    """Gives the backend's name and settings, having seen that loading and opening it leave the process alive."""
     table = load_table(path)
+    name, declarations = str(text(table.name)), declarations_in(table)
+    defaults = {setting.name: setting.default for setting in settings_of(name, declarations) or ()}
     stage("opening its device")
     # With the user's own settings it may open, or else will say why not.
     with contextlib.suppress(BackendUnavailable, ConfigError):
-        NativeDevice(path, default_settings()).close()
-    return {"name": text(table.name)}
+        NativeDevice(path, default_settings(), defaults).close()
+    return {"name": name, "settings": declarations}
 
 
 class NativeDevice(Device):
-    def __init__(self, path: str, settings: Settings) -> None:
+    def __init__(self, path: str, settings: Settings, options: Mapping[str, Any]) -> None:
         self._table = load_table(path)
         self._name = str(text(self._table.name))
         self._calls = NativeCalls(self._table, self._name)
@@ -46,7 +49,7 @@ class NativeDevice(Device):
 
         structs, handle, error = Structs(), ffi.new("ferrule_device **"), ffi.new("ferrule_error *")
         info = structs.device_info()
-        status = self._table.open(structs.settings(settings, settings.section(self._name)), handle, info, error)
+        status = self._table.open(structs.settings(settings, options), handle, info, error)
         if status not in (STATUS["FERRULE_OK"], STATUS["FERRULE_BAD_SETTING"]):
             reason = text(error.text) or f"its library failed with code {status}"
             tried = [Attempt(path, f"loads, but does not open: {reason}")]

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from ferrule.errors import BackendUnavailable
 from ferrule.plugin.contract import Backend, Device
 from ferrule.records import Attempt
 from ferrule.registry.native.adapter import NativeDevice, probe
+from ferrule.registry.native.declared import settings_of
 from ferrule.settings import Settings
 from ferrule.system.libraries import Candidate, LibraryError, find_libraries
 
 
-@dataclass
 class NativeBackend(Backend):
-    name: str
-    path: str
+    def __init__(self, name: str, found: Candidate) -> None:
+        self.name = name
+        self.path = found.path
+        self.declared_settings = settings_of(name, (found.facts or {}).get("settings"))
 
     def open(self, settings: Settings) -> Device:
         try:
-            return NativeDevice(self.path, settings)
+            return NativeDevice(self.path, settings, settings.section(self.name))
         except LibraryError as error:
             tried = [Attempt(self.path, error.outcome)]
             raise BackendUnavailable(self.name, f"{self.path}: {error.outcome}", tried, error.fix) from None

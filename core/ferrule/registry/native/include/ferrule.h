@@ -97,6 +97,15 @@ typedef struct ferrule_sizes {
     const int64_t *const *const *of_attrs; /* [node][attribute][number] */
 } ferrule_sizes;
 
+/* One key of the backend's section. */
+typedef struct ferrule_setting {
+    const char *name;          /* lower-case letters, digits and '_' */
+    const char *type;          /* "bool", "int", "float", "text", "words", "path", "paths", "libraries", or "a|b|c" */
+    const char *default_value; /* as a variable would spell it. With NULL, a setting that is not given is left out */
+    const char *help;
+    int32_t secret;            /* its value is never shown */
+} ferrule_setting;
+
 /* Valid during `open` only. */
 typedef struct ferrule_settings {
     size_t size;
@@ -129,7 +138,8 @@ typedef struct ferrule_backend {
     uint32_t abi_version; /* FERRULE_ABI_VERSION */
     const char *name;     /* lower-case letters, digits, '-' and '_' */
 
-    /* Once for each device that sessions need, and once in the child process that probes the library, there with no options. */
+    /* Once for each device that sessions need, and once in the child process that probes the library, there with default
+     * options. */
     ferrule_status (*open)(const ferrule_settings *settings, ferrule_device **device, ferrule_device_info *info,
                            ferrule_error *error);
 
@@ -193,6 +203,11 @@ typedef struct ferrule_backend {
     ferrule_status (*save_range)(ferrule_range *range, void *bytes, size_t *length, ferrule_error *error);
     ferrule_status (*restore_range)(ferrule_device *device, const void *bytes, size_t length, ferrule_range **range,
                                     ferrule_error *error);
+
+    /* Declared settings. `open` then gets checked options with the defaults filled in, and any other key is an error.
+     * Without them, it gets the section as it was written. */
+    size_t setting_count;
+    const ferrule_setting *settings;
 } ferrule_backend;
 
 /* END DECLARATIONS */
