@@ -2,9 +2,13 @@
 
 import copy
 import dataclasses
+import importlib.util
 import json
+import os
 import pickle
 import re
+import subprocess
+import sys
 from pathlib import Path
 from typing import get_args
 
@@ -17,6 +21,7 @@ from ferrule.kinds import KINDS, attributes, typed_attrs
 from ferrule.kinds.scalar import SCALAR_OPS
 from ferrule.ops.builder import Builder
 from ferrule.plugin import ClipAttrs, ConvAttrs, MapAttrs, Node, ScanAttrs, SliceAttrs, Value, WindowAttrs, evaluate
+from tests.support import require
 
 FLOAT = np.dtype(np.float32)
 WINDOW = {"strides": (1, 1), "dilations": (1, 1), "pads": ((0, 1), (1, 0))}
@@ -181,3 +186,33 @@ def test_the_manual_names_every_attribute(kind, given):
     assert kind in documented
     assert kind == "host" or set(typed_attrs(kind, given)) <= documented
     assert set(get_args(attributes.MapOp)) <= documented
+
+
+BACKEND_WITH_MISTAKES = """
+from ferrule.plugin import ClipAttrs, ConvAttrs, MapAttrs, Node, ScanAttrs
+
+def lower(node: Node) -> None:
+    strides: tuple[int, ...] = ConvAttrs.of(node).strides
+    attrs = MapAttrs.of(node)
+    if isinstance(attrs, ClipAttrs):
+        low: float = attrs.min
+    attrs.min  # wrong
+    ConvAttrs.of(node).stride  # wrong
+    groups: str = ConvAttrs.of(node).groups  # wrong
+    ScanAttrs(op="sum", axis=0, exclusive=False, reverse=False)
+    ScanAttrs(op="max", axis=0, exclusive=False, reverse=False)  # wrong
+    ScanAttrs(op="sum", axis=0)  # wrong
+    ClipAttrs(min=0, max=1).max = 2  # wrong
+"""
+
+
+@pytest.mark.slow
+def test_mypy_finds_mistakes_in_a_backend(tmp_path):
+    require(importlib.util.find_spec("mypy"), "mypy is not installed")
+    (tmp_path / "backend.py").write_text(BACKEND_WITH_MISTAKES)
+    environment = {**os.environ, "MYPYPATH": str(Path(ops.__file__).parents[2])}
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "backend.py"]
+    report = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True).stdout
+    found = {int(number) for number in re.findall(r"backend.py:(\d+): error", report)}
+    lines = enumerate(BACKEND_WITH_MISTAKES.splitlines(), 1)
+    assert found == {number for number, line in lines if line.endswith("# wrong")}, report
