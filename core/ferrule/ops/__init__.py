@@ -71,8 +71,8 @@ from ferrule.ops.movement import (
     tile,
 )
 from ferrule.ops.quantization import centered, dequantize, dynamic_quantize, quantize
-from ferrule.ops.tensor import Tensor, elementwise, node, tensor, typed_node
-from ferrule.ops.validation import choice, integer, paired, with_axes, with_rank
+from ferrule.ops.tensor import Tensor, elementwise, node, tensor
+from ferrule.ops.validation import choice, integer, one_of, paired, with_axes, with_rank
 
 
 def named(name: str, operator: str) -> AbstractContextManager[None]:

@@ -26,7 +26,7 @@ from ferrule.ops.arithmetic import exp, reduce, sqrt, tanh
 from ferrule.ops.builder import current
 from ferrule.ops.layers import matmul
 from ferrule.ops.movement import concat, split, stack, tile
-from ferrule.ops.tensor import Tensor, tensor, typed_node
+from ferrule.ops.tensor import Tensor, node, tensor
 
 
 class Composite(Kind[AttrsT]):
@@ -164,11 +164,11 @@ def attention(
     """
     attrs = AttentionAttrs(scale=float(scale))
     if mask is None:
-        return typed_node("attention", [q, k, v], attrs)
+        return node("attention", [q, k, v], attrs)
     mask = mask.reshape((1,) * (4 - mask.ndim) + mask.shape)
     if seen is None:
-        return typed_node("attention", [q, k, v, mask], attrs)
-    return typed_node("masked_attention", [q, k, v, mask, seen.broadcast_to(mask.shape)], attrs)
+        return node("attention", [q, k, v, mask], attrs)
+    return node("masked_attention", [q, k, v, mask, seen.broadcast_to(mask.shape)], attrs)
 
 
 _GATES = {"lstm": 4, "gru": 3, "tanh": 1}

@@ -22,7 +22,7 @@ from ferrule.kinds.base import check, check_op, check_sizes
 from ferrule.kinds.heavy import span
 from ferrule.ops.arithmetic import reduce
 from ferrule.ops.builder import current
-from ferrule.ops.tensor import Tensor, dim, elementwise, typed_node
+from ferrule.ops.tensor import Tensor, dim, elementwise, node
 
 #: A (before, after) pair for each spatial axis, or "valid", "same_upper" (the odd one after) or "same_lower".
 Padding = Sequence[Sequence[Any]] | str
@@ -73,11 +73,11 @@ _UNIT_AXIS = {"strides": 1, "dilations": 1, "window": 1, "pads": (0, 0), "counte
 
 def _windowed(kind: str, x: Tensor, weights: Tensor | None, bias: Tensor | None, attrs: WindowAttrs) -> Tensor:
     if x.ndim != 3:
-        return typed_node(kind, [x, weights, bias], attrs)
+        return node(kind, [x, weights, bias], attrs)
     # The graph has no windows of one axis, so this one gets a height of 1.
     taller = attrs.replace(**{name: (entry, *attrs[name]) for name, entry in _UNIT_AXIS.items() if name in attrs})
     inputs = [x[:, None], None if weights is None else weights[None], bias]
-    return typed_node(kind, inputs, taller).squeeze([1])
+    return node(kind, inputs, taller).squeeze([1])
 
 
 def conv(
@@ -157,7 +157,7 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     if shared and a.order[-1] == rank - 1:  # rows are independent, so their order does not matter
         inputs = [a.stored, b.value, *([] if bias is None else [bias.value])]
         return Tensor(current().emit("matmul", inputs, NoAttrs())[0], a.order)
-    return typed_node("matmul", [a, b, bias], NoAttrs())
+    return node("matmul", [a, b, bias], NoAttrs())
 
 
 def resize(

@@ -15,7 +15,7 @@ from ferrule.kinds.attributes import ConcatAttrs, GatherAttrs, PadAttrs, PadMode
 from ferrule.kinds.base import check, check_sizes, with_size
 from ferrule.ops.arithmetic import reduce, where
 from ferrule.ops.builder import current
-from ferrule.ops.tensor import Tensor, dim, leading_order, tensor, typed_node
+from ferrule.ops.tensor import Tensor, dim, leading_order, node, tensor
 
 
 def full(shape: Sequence[Any], value: Any, dtype: Any = None) -> Tensor:
@@ -116,7 +116,7 @@ def take(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     if indices.ndim == 1:
         (taken,) = current().emit("gather", [x.stored, indices.value], GatherAttrs(axis=x.order[axis]))
         return Tensor(taken, x.order)
-    return typed_node("gather", [x, indices], GatherAttrs(axis=axis))
+    return node("gather", [x, indices], GatherAttrs(axis=axis))
 
 
 def _flat_indices(coordinates: Sequence[Tensor], sizes: Sequence[Any], trusted: Sequence[int] = ()) -> Tensor:
@@ -171,7 +171,7 @@ def scatter(x: Tensor, rows: Tensor, updates: Tensor, op: ScatterOp = "set") -> 
         return x
     flat = _as_indices(rows).reshape([rows.size])
     updates = updates.reshape([rows.size, *x.shape[1:]])
-    return typed_node("scatter", [x, flat, updates], ScatterAttrs(op=op))
+    return node("scatter", [x, flat, updates], ScatterAttrs(op=op))
 
 
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, op: ScatterOp = "set") -> Tensor:

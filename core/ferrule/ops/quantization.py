@@ -12,12 +12,12 @@ import numpy as np
 from ferrule.graph.dtypes import FLOAT32, INT32, bounds, is_float, is_integer
 from ferrule.graph.ir import Attrs, Node, Value
 from ferrule.kinds.attributes import NoAttrs, QuantizedAttrs
-from ferrule.kinds.base import KINDS, Result, Values, check, check_broadcasts_to, common_dtype, typed_attrs, with_size
+from ferrule.kinds.base import KINDS, Result, Values, check, check_broadcasts_to, common_dtype, with_size
 from ferrule.ops.activations import clip as clip_to
 from ferrule.ops.arithmetic import equal, maximum, minimum, reduce, where
 from ferrule.ops.builder import current
 from ferrule.ops.composites import Composite
-from ferrule.ops.tensor import Tensor, elementwise, tensor, typed_node
+from ferrule.ops.tensor import Tensor, elementwise, node, tensor
 
 T = TypeVar("T")
 UINT8 = np.dtype(np.uint8)
@@ -158,7 +158,7 @@ class QuantizedKind(Composite[QuantizedAttrs]):
     def expand(self, attrs: QuantizedAttrs, *inputs: Tensor) -> Tensor:
         operands, output = _operands(inputs)
         reals = [dequantize(each.tensor, each.scale, each.zero_point) for each in operands]
-        y = typed_node(attrs.kind, reals, typed_attrs(attrs.kind, attrs.attrs))
+        y = node(attrs.kind, reals, attrs.attrs)
         if attrs.clip != (-math.inf, math.inf):
             y = clip_to(y, *attrs.clip)
         return quantize(y, output[0], output[1]) if output else y

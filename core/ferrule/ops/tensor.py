@@ -10,11 +10,10 @@ import numpy as np
 
 from ferrule.errors import ModelError
 from ferrule.graph.dtypes import INT64, is_integer
-from ferrule.graph.ir import Shape, Value
+from ferrule.graph.ir import Attrs, Shape, Value
 from ferrule.graph.symbolic import Sym, hint, same, same_shape
 from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.interruptions import is_interruption
-from ferrule.kinds import typed_attrs
 from ferrule.kinds.attributes import MapAttrs, MapOp, SliceAttrs, ViewAttrs
 from ferrule.kinds.base import broadcast, check, check_sizes
 from ferrule.ops import views
@@ -252,12 +251,7 @@ def elementwise(op: str, *operands: Any, **parameters: Any) -> Tensor:
     return Tensor(result, order)
 
 
-def node(kind: str, /, *inputs: Tensor | None, **attrs: Any) -> Tensor:
+def node(kind: str, inputs: Sequence[Tensor | None], attrs: Attrs) -> Tensor:
     """A node of one output, on inputs in their own order. An input of None is left out."""
-    return typed_node(kind, inputs, typed_attrs(kind, attrs))
-
-
-def typed_node(kind: str, inputs: Sequence[Tensor | None], attrs: TypedAttrs) -> Tensor:
-    """As `node`, with attributes that mypy has checked."""
     values = [x.value for x in inputs if x is not None]
     return Tensor(current().emit(kind, values, attrs)[0])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from ferrule.graph.dtypes import is_integer
 from ferrule.kinds.base import check, check_sizes
@@ -41,3 +41,8 @@ def paired(what: str, *lists: Iterable[Any]) -> list[tuple[Any, ...]]:
 def choice(options: Mapping[Any, Chosen], key: Any, what: str) -> Chosen:
     check(key in options, "its {} is {!r}, and must be one of {}", what, key, list(options))
     return options[key]
+
+
+def one_of(names: Any, name: str, what: str) -> Any:
+    """A name from a model, as a member of the `Literal` type `names`."""
+    return choice({each: each for each in get_args(names)}, name, what)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferrule import ops
+from ferrule.kinds.attributes import Cell
 from ferrule.ops import Tensor
 from ferrule.testing.case import case, constant, exactly, flags, floats, integers, title, weights
 
@@ -180,19 +181,20 @@ case("masked-attention-hides-non-finite-keys", _hidden_keys, *_QKV, floats(6, 19
 case("attention-large", _attention, *[floats(1, 150, 2, 64)] * 3)
 
 
-def _rnn(gates: Tensor, h: Tensor, *c: Tensor, cell: str, **attrs: Any) -> list[Tensor]:
+def _rnn(gates: Tensor, h: Tensor, *c: Tensor, cell: Cell, **attrs: Any) -> list[Tensor]:
     hidden = h.shape[1]
     extra = [constant(floats(hidden))] if cell == "gru" else c
     return ops.rnn(cell, gates, weights(hidden, gates.shape[2]), h, *extra, **attrs)
 
 
+_CELLS: list[tuple[Cell, int, dict[str, Any]]] = [
+    ("lstm", 4, {}),
+    ("gru", 3, {}),
+    ("gru", 3, {"linear_before_reset": True}),
+    ("tanh", 1, {}),
+]
 for reverse, (steps, batch, hidden) in [(False, (4, 2, 17)), (True, (3, 1, 4))]:
-    for cell, gates, attrs in [
-        ("lstm", 4, {}),
-        ("gru", 3, {}),
-        ("gru", 3, dict[str, Any](linear_before_reset=True)),
-        ("tanh", 1, {}),
-    ]:
+    for cell, gates, attrs in _CELLS:
         case(
             title("rnn", cell, *attrs, "reverse" if reverse else "forward"),
             partial(_rnn, cell=cell, reverse=reverse, **attrs),

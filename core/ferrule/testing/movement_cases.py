@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import get_args
 
 import numpy as np
 
 from ferrule import ops
+from ferrule.kinds.attributes import ArgreduceOp, ReduceOp
 from ferrule.testing.case import case, constant, exactly, flags, floats, integers, title
 
 for shape, perm in [
@@ -71,7 +73,7 @@ for shape, axes in [
     ((2, 3, 4, 5), (0, 2)),
     ((5, 7), (0, 1)),
 ]:
-    for op in ("sum", "mean", "max", "min", "prod"):
+    for op in get_args(ReduceOp):
         draw = floats(*shape, low=0.8, high=1.2) if op == "prod" else floats(*shape, low=-1)
         case(title("reduce", op, shape, axes), partial(ops.reduce, op, axes=axes), draw)
 case("reduce-mean-of-many-tens", partial(ops.reduce, "mean", axes=(1, 2)), exactly(np.full((1, 112, 112, 2), 10)))
@@ -88,7 +90,7 @@ case(
 )
 
 _TIES = integers(3, 70, 2, dtype=np.float32)
-for op in ("max", "min"):
+for op in get_args(ArgreduceOp):
     for last in (False, True):
         case(title("argreduce", op, "last" if last else "first"), partial(ops.argreduce, op, axis=1, last=last), _TIES)
 case(

@@ -53,7 +53,7 @@ def into_weights(graph: Rewriter, node: Node) -> Tensor | None:
     else:
         w, bias = w * change, [b * change for b in bias]
     graph.name = layer.name
-    return ops.node(layer.kind, x, w, *bias, **layer.attrs).reshape(y.shape)
+    return ops.node(layer.kind, [x, w, *bias], layer.attrs).reshape(y.shape)
 
 
 @unless_exact
@@ -70,7 +70,7 @@ def into_norm(graph: Rewriter, node: Node) -> Tensor | None:
     else:
         gain, bias = gain * ops.tensor(scale), bias * ops.tensor(scale)
     graph.name = layer.name
-    return ops.node("norm", x, gain, bias, **layer.attrs)
+    return ops.node("norm", [x, gain, bias], layer.attrs)
 
 
 @unless_exact
@@ -86,7 +86,7 @@ def bias_into_quantized(graph: Rewriter, node: Node) -> Tensor | None:
         return None
     graph.name = layer.name
     operand = [ops.tensor(np.array(data, y.dtype)) for data in (bias, [1], [0])]
-    return ops.node("quantized", *map(Tensor, layer.inputs), *operand, **layer.attrs)
+    return ops.node("quantized", [*map(Tensor, layer.inputs), *operand], layer.attrs)
 
 
 def bias_after_sums(graph: Rewriter, node: Node) -> Tensor | None:
@@ -94,7 +94,7 @@ def bias_after_sums(graph: Rewriter, node: Node) -> Tensor | None:
     x, w, *bias = map(Tensor, node.inputs)
     if not node.exact or not bias or (bias[0].data is not None and is_round(bias[0].data)):
         return None
-    return ops.node(node.kind, x, w, **node.attrs) + bias[0] if is_float(x.dtype) else None
+    return ops.node(node.kind, [x, w], node.attrs) + bias[0] if is_float(x.dtype) else None
 
 
 def pad_into_conv(graph: Rewriter, node: Node) -> Tensor | None:

@@ -108,7 +108,7 @@ def factors_into_scale(graph: Rewriter, node: Node) -> Tensor | None:
     if (q, k) == node.inputs[:2]:
         return None
     scale = AttentionAttrs.of(node).scale * of_q * of_k
-    return ops.node(node.kind, *map(Tensor, (q, k, *node.inputs[2:])), scale=scale)
+    return ops.node(node.kind, [*map(Tensor, (q, k, *node.inputs[2:]))], AttentionAttrs(scale=scale))
 
 
 def _view(graph: Rewriter, value: Value, op: str) -> Node | None:
@@ -140,7 +140,7 @@ def shared_heads(graph: Rewriter, node: Node) -> Tensor | None:
     k, v = (_unrepeated(graph, value) for value in node.inputs[1:3])
     if k is None or v is None or k.shape[_HEADS] != v.shape[_HEADS]:
         return None
-    return ops.node(node.kind, Tensor(node.inputs[0]), k, v, *map(Tensor, node.inputs[3:]), **node.attrs)
+    return ops.node(node.kind, [Tensor(node.inputs[0]), k, v, *map(Tensor, node.inputs[3:])], node.attrs)
 
 
 _KINDS = ("attention", "masked_attention")

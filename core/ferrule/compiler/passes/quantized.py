@@ -72,7 +72,7 @@ def _moved(node: Node, operands: Sequence[Integers]) -> Integers | None:
             return None
         attrs = pad.replace(value=first.zero_point.data.item())
     inputs = [operand.tensor for operand in operands] + [*map(Tensor, node.inputs[len(operands) :])]
-    return _with_tensor(first, ops.node(node.kind, *inputs, **attrs))
+    return _with_tensor(first, ops.node(node.kind, inputs, attrs))
 
 
 def _integers(graph: Rewriter, value: Value, depth: int = _DEEPEST_MOVEMENT) -> Integers | None:

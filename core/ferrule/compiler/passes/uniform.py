@@ -46,7 +46,7 @@ def as_bias(graph: Rewriter, node: Node) -> Tensor | None:
 
     def convolve(pairs: list[tuple[Tensor, Tensor]], *extra: Value) -> Tensor:
         parts, weights = zip(*pairs)
-        return ops.node("conv", ops.concat(parts, -1), ops.concat(weights, -2), *map(Tensor, extra), **attrs)
+        return ops.node("conv", [ops.concat(parts, -1), ops.concat(weights, -2), *map(Tensor, extra)], attrs)
 
     offset = convolve(uniform, *bias)
     return convolve(varying) + offset

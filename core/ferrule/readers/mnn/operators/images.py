@@ -9,13 +9,19 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import INT64, is_float
+from ferrule.kinds.attributes import Coordinates, PoolOp, ResizeMode, Rounding
 from ferrule.ops import Tensor, blocks, check, regions, sampling, selection
 from ferrule.readers.mnn.call import Call, operator
 from ferrule.readers.mnn.schema import EXPLICIT, NHWC, SAME
 
 _COUNT_AS_PADDING_SAYS, _COUNT_PADS = 0, 1
-_MODES = {1: ("nearest", "floor"), 2: ("linear", "floor"), 3: ("cubic", "floor"), 4: ("nearest", "round_prefer_floor")}
-_COORDINATES = {
+_MODES: dict[int, tuple[ResizeMode, Rounding]] = {
+    1: ("nearest", "floor"),
+    2: ("linear", "floor"),
+    3: ("cubic", "floor"),
+    4: ("nearest", "round_prefer_floor"),
+}
+_COORDINATES: dict[int, Coordinates] = {
     1: "align_corners",
     2: "half_pixel",
     3: "pytorch_half_pixel",
@@ -42,7 +48,7 @@ def _pool(
         if padding == EXPLICIT:
             pairs = ops.paired("leading and trailing pads", pads[:count], pads[count:])
         kernel = [min(taps, size + sum(pair)) for taps, size, pair in zip(kernel, x.shape[1:], pairs)]
-    op = "average" if call.options.average else "max"
+    op: PoolOp = "average" if call.options.average else "max"
     ceil = ceil and padding == EXPLICIT
     y = ops.pool(op, x, kernel, strides=strides, pads=pairs, ceil_mode=ceil, count_pads=count_pads)
     return call.from_image(y.squeeze(added))

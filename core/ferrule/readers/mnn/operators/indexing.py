@@ -6,11 +6,12 @@ import math
 
 from ferrule import ops
 from ferrule.graph.dtypes import INT32
+from ferrule.kinds.attributes import ScatterOp
 from ferrule.ops import Tensor, check, selection
 from ferrule.readers.mnn.call import Call, Tagged, operator
 
 #: By the number of the BinaryOp that combines an update with what is there.
-_COMBINATIONS = {-1: "set", 0: "add", 2: "mul", 8: "min", 9: "max"}
+_COMBINATIONS: dict[int, ScatterOp] = {-1: "set", 0: "add", 2: "mul", 8: "min", 9: "max"}
 
 
 def _axis(call: Call, index: int) -> int:
@@ -34,7 +35,7 @@ def _gather_elements(call: Call) -> Tensor:
     return ops.take_along_axis(call[0], call[1], _axis(call, 2))
 
 
-def _combination(call: Call) -> str:
+def _combination(call: Call) -> ScatterOp:
     function = call.options.function if call.options else -1
     check(function in _COMBINATIONS, "{} is not a way to combine updates", function)
     return _COMBINATIONS[function]

@@ -8,6 +8,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32
+from ferrule.kinds.attributes import Cell
 from ferrule.ops import Tensor, check, matrices, spectral
 from ferrule.ops.composites import reorder_lstm_gates
 from ferrule.ops.response_norm import local_response_norm
@@ -169,7 +170,8 @@ def _recurrent(call: Call) -> list[Tensor]:
         w, r, bias = (call[index][direction] for index in (1, 2, 3))
         if is_lstm:
             w, r, bias = (reorder_lstm_gates(part, 0) for part in (w, r, bias))
-        cell, state_inputs = ("lstm", (4, 5)) if is_lstm else ("tanh", (4,))
+        cell: Cell = "lstm" if is_lstm else "tanh"
+        state_inputs = (4, 5) if is_lstm else (4,)
         states = [_first_state(call, index, direction, hidden) for index in state_inputs]
         gates = ops.matmul(x, w.transpose([1, 0]), bias)
         sequence, *last = ops.rnn(cell, gates, r.transpose([1, 0]), *states, reverse=bool(direction))

@@ -7,11 +7,12 @@ import math
 from typing import Any
 
 from ferrule import ops
+from ferrule.kinds.attributes import PadMode
 from ferrule.ops import Tensor, check, selection
 from ferrule.readers.mnn.call import Call, Tagged, operator
 from ferrule.readers.mnn.schema import CAFFE, NC4HW4, NHWC, TORCH
 
-_PAD_MODES = ("constant", "reflect", "symmetric", "edge")
+_PAD_MODES: tuple[PadMode, ...] = ("constant", "reflect", "symmetric", "edge")
 
 
 @operator("Identity")

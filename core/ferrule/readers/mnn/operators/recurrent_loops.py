@@ -14,6 +14,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.graph.dtypes import INT32
 from ferrule.graph.ir import needed_nodes
+from ferrule.kinds.attributes import Cell
 from ferrule.ops import Tensor
 from ferrule.ops.composites import reorder_lstm_gates
 from ferrule.readers.mnn.call import Call, Tagged
@@ -34,7 +35,7 @@ _NEW = ("tanh", ("add", ("piece 2 of 3", "rows"), ("mul", _RESET, ("piece 2 of 3
 _GRU_H = ("sub", _NEW, ("mul", _UPDATE, ("sub", _NEW, "h")))
 
 #: By the number of states: the cell, its gates, and a trip's next states and its output.
-_CELLS: dict[int, tuple[str, int, list[Formula]]] = {
+_CELLS: dict[int, tuple[Cell, int, list[Formula]]] = {
     2: ("lstm", 4, [_LSTM_H, _LSTM_C, _LSTM_H]),
     1: ("gru", 3, [_GRU_H, _GRU_H]),
 }
@@ -147,7 +148,9 @@ def as_recurrent_layer(call: Call, step: Subgraph) -> list[Tagged] | None:
     return [*fixed[1:], *shaped, Tagged(every.reshape([steps, *output.tensor.shape]), output.layout)]
 
 
-def _layer(cell: str, projection: Tensor, r: Tensor, bias: Tensor, states: list[Tensor], reverse: bool) -> list[Tensor]:
+def _layer(
+    cell: Cell, projection: Tensor, r: Tensor, bias: Tensor, states: list[Tensor], reverse: bool
+) -> list[Tensor]:
     """Every h in the order of the trips, then the last states."""
     if cell == "lstm":
         gates = reorder_lstm_gates(projection + bias, 2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT32
+from ferrule.kinds.attributes import ArgreduceOp
 from ferrule.ops import Tensor, check
 from ferrule.readers.mnn.call import Call, operator
 from ferrule.readers.mnn.schema import NC4HW4
@@ -36,7 +37,8 @@ def _moments(call: Call) -> list[Tensor]:
 
 @operator("ArgMax", "ArgMin")
 def _extreme(call: Call) -> Tensor:
-    x, options, op = call[0], call.options, call.operation.operator[-3:].lower()
+    x, options = call[0], call.options
+    op: ArgreduceOp = "max" if call.operation.operator == "ArgMax" else "min"
     if call.layout() != NC4HW4:
         return ops.argreduce(op, x, options.axis, keepdims=False).astype(INT32)
     check(not options.with_values and not options.thresholded, "it has options of Caffe that Ferrule lacks")

@@ -8,12 +8,13 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import INT64, is_float
+from ferrule.kinds.attributes import ScatterOp
 from ferrule.ops import Tensor
 from ferrule.ops.selection import nonzero
 from ferrule.readers.onnx.operators.shapes import listed
 from ferrule.readers.onnx.table import operator
 
-_REDUCTIONS = {"none": "set", "add": "add", "mul": "mul", "max": "max", "min": "min"}
+_REDUCTIONS: dict[str, ScatterOp] = {"none": "set", "add": "add", "mul": "mul", "max": "max", "min": "min"}
 
 
 @operator("Slice")
@@ -62,7 +63,9 @@ operator("GatherND", "com.microsoft.GatherND")(
 )
 
 
-def _scattered(scatter: Callable[[Tensor, Tensor, str], Tensor], x: Tensor, updates: Tensor, reduction: str) -> Tensor:
+def _scattered(
+    scatter: Callable[[Tensor, Tensor, ScatterOp], Tensor], x: Tensor, updates: Tensor, reduction: str
+) -> Tensor:
     if reduction != "mean":
         return scatter(x, updates, ops.choice(_REDUCTIONS, reduction, "reduction"))
     wide = np.float64 if is_float(x.dtype) else np.uint64 if x.dtype.kind == "u" else np.int64  # so that sums fit

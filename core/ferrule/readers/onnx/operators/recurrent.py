@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import INT64
+from ferrule.kinds.attributes import Cell
 from ferrule.ops import Tensor
 from ferrule.ops.composites import reorder_lstm_gates
 from ferrule.ops.selection import reverse_sequence
@@ -41,7 +42,7 @@ _USUAL_ACTIVATIONS = {"lstm": ["sigmoid", "tanh", "tanh"], "gru": ["sigmoid", "t
 class _Cell:
     """One direction's recurrence, in the `rnn` kind's layout and gate order."""
 
-    kind: str
+    kind: Cell
     r: Tensor
     reset_bias: Tensor | None
     peepholes: Tensor | None
@@ -132,11 +133,11 @@ def _whole_with_lengths(
     return every, [ops.where(lengths[:, None] > 0, part, 0) for part in (last_h, *last_c)]
 
 
-def _in_graph_order(kind: str, parameter: Tensor) -> Tensor:
+def _in_graph_order(kind: Cell, parameter: Tensor) -> Tensor:
     return reorder_lstm_gates(parameter, 0) if kind == "lstm" else parameter
 
 
-def _biases(kind: str, bias: Tensor | None, hidden: int, dtype: np.dtype) -> tuple[Tensor | None, Tensor | None]:
+def _biases(kind: Cell, bias: Tensor | None, hidden: int, dtype: np.dtype) -> tuple[Tensor | None, Tensor | None]:
     """The bias of the input's projection, and a GRU's bias inside the reset gate."""
     if bias is None:
         return None, ops.full([hidden], 0, dtype) if kind == "gru" else None
@@ -147,7 +148,7 @@ def _biases(kind: str, bias: Tensor | None, hidden: int, dtype: np.dtype) -> tup
 
 
 def recurrent_layer(
-    kind: str,
+    kind: Cell,
     x: Tensor,
     w: Tensor,
     r: Tensor,

@@ -9,6 +9,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import is_float
+from ferrule.kinds.attributes import ArgreduceOp, ScanOp
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.operators.shapes import listed
 from ferrule.readers.onnx.table import operator
@@ -54,14 +55,14 @@ _reduction("ReduceLogSum", lambda x, axes: ops.log(_sum(x, axes)), needs_floats=
 _reduction("ReduceLogSumExp", _log_sum_exp, needs_floats=True)
 
 
-def _arg_reduction(op: str) -> Callable[..., Tensor]:
+def _arg_reduction(op: ArgreduceOp) -> Callable[..., Tensor]:
     def build(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
         return ops.argreduce(op, x, axis, bool(keepdims), bool(select_last_index))
 
     return build
 
 
-def _running_total(op: str) -> Callable[..., Tensor]:
+def _running_total(op: ScanOp) -> Callable[..., Tensor]:
     return lambda x, axis, *, exclusive=0, reverse=0: ops.scan(op, x, ops.integer(axis), exclusive, reverse)
 
 

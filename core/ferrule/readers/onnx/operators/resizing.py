@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT64
+from ferrule.kinds.attributes import Coordinates, ResizeMode, Rounding
 from ferrule.kinds.base import with_size
 from ferrule.kinds.resize import cropped_positions
 from ferrule.ops import Tensor
@@ -34,11 +35,11 @@ def _numbers(x: Tensor) -> list[float]:
 def upsample(x: Tensor, given: Tensor | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()) -> Tensor:
     factors = list(scales) if given is None else _numbers(given)
     shape = [_scaled_size(size, factor) for size, factor in ops.paired("axes and scales", x.shape, factors)]
-    mode = mode.replace("bilinear", "linear")
+    way = ops.one_of(ResizeMode, mode.replace("bilinear", "linear"), "mode")
     # As in onnxruntime, whose rule old models were checked against: round down when growing and up when shrinking.
     grown = [size if factor < 1 else new for size, new, factor in zip(x.shape, shape, factors)]
-    x = ops.resize(x, grown, mode, coordinates="asymmetric", rounding="floor", scales=[max(f, 1) for f in factors])
-    return ops.resize(x, shape, mode, coordinates="asymmetric", rounding="ceil", scales=[min(f, 1) for f in factors])
+    x = ops.resize(x, grown, way, coordinates="asymmetric", rounding="floor", scales=[max(f, 1) for f in factors])
+    return ops.resize(x, shape, way, coordinates="asymmetric", rounding="ceil", scales=[min(f, 1) for f in factors])
 
 
 @operator("Resize")
@@ -70,9 +71,9 @@ def resize(
     y = ops.resize(
         x,
         shape,
-        mode,
-        coordinates=coordinate_transformation_mode,
-        rounding=nearest_mode,
+        ops.one_of(ResizeMode, mode, "mode"),
+        coordinates=ops.one_of(Coordinates, coordinate_transformation_mode, "coordinate_transformation_mode"),
+        rounding=ops.one_of(Rounding, nearest_mode, "nearest_mode"),
         scales=factors,
         roi=region,
         cubic_a=cubic_coeff_a,

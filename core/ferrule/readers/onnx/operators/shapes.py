@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT64, OBJECT, is_integer
+from ferrule.kinds.attributes import PadMode
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.dtypes import dtype_of
 from ferrule.readers.onnx.operators.layers import pairs
@@ -131,7 +132,9 @@ def pad(
     by_axis = dict(ops.paired("axes and pairs of pads", chosen, pairs(listed(given, pads) or [])))
     default = "" if x.dtype == OBJECT else value
     amounts = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
-    return ops.pad(x, amounts, mode, default if filler is None or filler.size == 0 else filler)
+    return ops.pad(
+        x, amounts, ops.one_of(PadMode, mode, "mode"), default if filler is None or filler.size == 0 else filler
+    )
 
 
 @operator("CenterCropPad")

@@ -8,6 +8,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT64, bounds, is_float, is_integer
+from ferrule.kinds.attributes import ScatterOp
 from ferrule.kinds.base import with_size
 from ferrule.ops import Tensor, check_sizes, selection
 from ferrule.readers.tflite.call import Call, operator, to_real
@@ -40,7 +41,7 @@ def _embedding_lookup(call: Call) -> Tensor:
 @operator("SCATTER_ND")
 def _scatter_nd(call: Call) -> Tensor:
     updates = call.raw(1)
-    op = "max" if updates.dtype == np.bool_ else "add"
+    op: ScatterOp = "max" if updates.dtype == np.bool_ else "add"
     return ops.scatter_nd(ops.full(call.ints(2), 0, updates.dtype), call.raw(0), updates, op)
 
 
@@ -109,7 +110,7 @@ def _unique(call: Call) -> list[Tensor]:
     return [values, inverse]
 
 
-def _segments(op: str, x: Tensor, ids: Tensor, count: Any) -> Tensor:
+def _segments(op: ScatterOp, x: Tensor, ids: Tensor, count: Any) -> Tensor:
     ops.check(is_float(x.dtype) or is_integer(x.dtype), "it cannot combine {}", x.dtype)
     lowest, highest = bounds(x.dtype)
     start = {"add": 0, "mul": 1, "max": lowest, "min": highest}[op]
@@ -126,5 +127,6 @@ def _segment_sum(call: Call) -> Tensor:
 
 @operator("UNSORTED_SEGMENT_SUM", "UNSORTED_SEGMENT_PROD", "UNSORTED_SEGMENT_MAX", "UNSORTED_SEGMENT_MIN")
 def _unsorted_segments(call: Call) -> Tensor:
-    op = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}[call.operation.operator.rpartition("_")[2]]
+    by_suffix: dict[str, ScatterOp] = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
+    op = by_suffix[call.operation.operator.rpartition("_")[2]]
     return _segments(op, call.real(0), call.raw(1), call.integer(2))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ferrule import ops
+from ferrule.kinds.attributes import Coordinates, PoolOp
 from ferrule.kinds.heavy import span
 from ferrule.ops import Tensor, check
 from ferrule.ops.response_norm import local_response_norm
@@ -111,7 +112,7 @@ def _batch_matmul(call: Call) -> Tensor:
     return ops.matmul(operand(0, call.options.transpose_a), operand(1, call.options.transpose_b))
 
 
-def _pool(call: Call, op: str, x: Tensor) -> Tensor:
+def _pool(call: Call, op: PoolOp, x: Tensor) -> Tensor:
     return ops.pool(op, x, [call.options.height, call.options.width], **_window(call))
 
 
@@ -139,8 +140,8 @@ def _resized_shape(call: Call) -> list[Any]:
 @operator("RESIZE_BILINEAR")
 def _resize_bilinear(call: Call) -> Tensor:
     options = call.options
-    unaligned = "half_pixel" if options.half_pixel else "asymmetric"
-    coordinates = "align_corners" if options.align_corners else unaligned
+    unaligned: Coordinates = "half_pixel" if options.half_pixel else "asymmetric"
+    coordinates: Coordinates = "align_corners" if options.align_corners else unaligned
     return ops.resize(call.real(0), _resized_shape(call), "linear", coordinates=coordinates)
 
 

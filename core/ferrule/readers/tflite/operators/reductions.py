@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ferrule import ops
+from ferrule.kinds.attributes import ArgreduceOp, ReduceOp
 from ferrule.ops import Tensor
 from ferrule.readers.tflite.call import Call, operator
 
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, ReduceOp] = {
     "MEAN": "mean",
     "SUM": "sum",
     "REDUCE_PROD": "prod",
@@ -25,7 +26,8 @@ def _reduce(call: Call) -> Tensor:
 
 @operator("ARG_MAX", "ARG_MIN")
 def _extreme(call: Call) -> Tensor:
-    return ops.argreduce(call.operation.operator[-3:].lower(), call.raw(0), call.integer(1), keepdims=False)
+    op: ArgreduceOp = "max" if call.operation.operator == "ARG_MAX" else "min"
+    return ops.argreduce(op, call.raw(0), call.integer(1), keepdims=False)
 
 
 @operator("TOPK_V2")
