@@ -33,6 +33,10 @@ from ferrule.graph.ir import Attrs
 _REQUIRED = object()
 
 
+class _Misfit(Exception):
+    """An item is not of the type that its field has."""
+
+
 class _HasAttrs(Protocol):
     @property
     def attrs(self) -> Attrs: ...
@@ -66,7 +70,7 @@ class TypedAttrs(dict[str, Any]):
             item = unread.pop(name, default)
             try:
                 fields[name] = rule.convert(item)
-            except TypeError:
+            except _Misfit:
                 self._refuse_item(name, rule, item)
         if unread:
             known = ", ".join(fields) or "none"
@@ -136,7 +140,7 @@ def _unchecked(cls: type[TypedAttrs], fields: Attrs) -> Any:
 
 
 class _Rule(NamedTuple):
-    """`convert` gives an item in its plain form, or raises `TypeError`."""
+    """`convert` gives an item in its plain form, or raises `_Misfit`."""
 
     expected: str
     convert: Callable[[Any], Any]
@@ -152,32 +156,25 @@ def _integer(item: Any) -> int:
         return item
     if isinstance(item, np.integer):
         return int(item)
-    raise TypeError
+    raise _Misfit
 
 
 def _real(item: Any) -> float:
     if type(item) is float or (isinstance(item, numbers.Real) and not isinstance(item, bool)):
         return float(item)
-    raise TypeError
+    raise _Misfit
 
 
 def _flag(item: Any) -> bool:
     if isinstance(item, bool | np.bool_):
         return bool(item)
-    raise TypeError
-
-
-def _given(item: Any) -> Any:
-    if item is _REQUIRED:
-        raise TypeError
-    return item
+    raise _Misfit
 
 
 _PLAIN_RULES: dict[Any, _Rule] = {
     int: _Rule("an integer", _integer),
     float: _Rule("a number", _real),
     bool: _Rule("True or False", _flag),
-    Any: _Rule("any value", _given),
 }
 
 
@@ -210,7 +207,7 @@ def _choice_rule(choices: tuple[str, ...]) -> _Rule:
 
     def convert(item: Any) -> Any:
         if not isinstance(item, str) or item not in allowed:
-            raise TypeError
+            raise _Misfit
         return item
 
     return _Rule(f"one of {', '.join(choices)}", convert)
@@ -219,7 +216,7 @@ def _choice_rule(choices: tuple[str, ...]) -> _Rule:
 def _sequence_rule(each: _Rule) -> _Rule:
     def convert(items: Any) -> tuple[Any, ...]:
         if not isinstance(items, tuple | list):
-            raise TypeError
+            raise _Misfit
         return tuple(map(each.convert, items))
 
     return _Rule(f"a tuple in which each is {each.expected}", convert)
@@ -228,7 +225,7 @@ def _sequence_rule(each: _Rule) -> _Rule:
 def _record_rule(parts: list[_Rule]) -> _Rule:
     def convert(items: Any) -> tuple[Any, ...]:
         if not isinstance(items, tuple | list) or len(items) != len(parts):
-            raise TypeError
+            raise _Misfit
         return tuple([part.convert(item) for part, item in zip(parts, items)])
 
     return _Rule(f"({', '.join(part.expected for part in parts)})", convert)
@@ -239,9 +236,9 @@ def _union_rule(options: list[_Rule]) -> _Rule:
         for option in options:
             try:
                 return option.convert(item)
-            except TypeError:
+            except _Misfit:
                 continue
-        raise TypeError
+        raise _Misfit
 
     return _Rule(" or ".join(option.expected for option in options), convert)
 
@@ -249,7 +246,7 @@ def _union_rule(options: list[_Rule]) -> _Rule:
 def _instance_rule(cls: type) -> _Rule:
     def convert(item: Any) -> Any:
         if not isinstance(item, cls):
-            raise TypeError
+            raise _Misfit
         return item
 
     return _Rule("None" if cls is types.NoneType else f"a {cls.__name__}", convert)

@@ -110,7 +110,9 @@ class Builder:
             return value.data
         if value in self.contents:
             contents = self.contents[value]
-            return np.array([*map(int, contents.flat)], value.dtype).reshape(value.shape) if exactly else contents
+            if not exactly:
+                return contents
+            return np.array([*map(int, contents.flat)], value.dtype).reshape(value.shape)
         return self.observe_computed(value, exactly)
 
     def observe_computed(self, value: Value, exactly: bool) -> np.ndarray:

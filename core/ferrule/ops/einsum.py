@@ -54,7 +54,8 @@ def _diagonal(x: Tensor, labels: AxisLabels) -> Term:
             second, size = labels.index(label, first + 1), x.shape[first]
             check_sizes(x.shape[second] == size, "axes {!r} differ in size in shape {}", label, x.shape)
             others = [axis for axis in range(x.ndim) if axis not in (first, second)]
-            flat = x.transpose([*others, first, second]).reshape([*(x.shape[axis] for axis in others), size * size])
+            squares = x.transpose([*others, first, second])
+            flat = squares.reshape([*squares.shape[:-2], size * size])
             return _diagonal(flat[..., :: int(size) + 1], [*(labels[axis] for axis in others), label])
     return x, labels
 

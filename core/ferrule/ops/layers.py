@@ -75,9 +75,9 @@ def _windowed(kind: str, x: Tensor, weights: Tensor | None, bias: Tensor | None,
     if x.ndim != 3:
         return node(kind, [x, weights, bias], attrs)
     # The graph has no windows of one axis, so this one gets a height of 1.
-    taller = attrs.replace(**{name: (entry, *attrs[name]) for name, entry in _UNIT_AXIS.items() if name in attrs})
+    taller = {name: (entry, *attrs[name]) for name, entry in _UNIT_AXIS.items() if name in attrs}
     inputs = [x[:, None], None if weights is None else weights[None], bias]
-    return node(kind, inputs, taller).squeeze([1])
+    return node(kind, inputs, attrs.replace(**taller)).squeeze([1])
 
 
 def conv(
@@ -185,8 +185,8 @@ def resize(
         mode=mode,
         coordinates=coordinates,
         rounding=rounding,
-        scales=x.by_stored_axis([None if scale is None else float(scale) for scale in scales or [None] * x.ndim]),
-        roi=x.by_stored_axis([(float(start), float(end)) for start, end in roi or [(0, 1)] * x.ndim]),
+        scales=x.by_stored_axis(scales or [None] * x.ndim),
+        roi=x.by_stored_axis(roi or [(0, 1)] * x.ndim),
         cubic_a=float(cubic_a),
         exclude_outside=bool(exclude_outside),
         antialias=bool(antialias),

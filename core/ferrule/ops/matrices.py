@@ -12,7 +12,10 @@ from ferrule.ops.tensor import Tensor
 
 
 def _solved(function: Callable[[np.ndarray], np.ndarray], x: Tensor, shape: Shape) -> Tensor:
-    return host(lambda array: [function(array.astype(np.float64)).astype(array.dtype)], [x], [(x.dtype, shape)])[0]
+    def solve(array: np.ndarray) -> list[np.ndarray]:
+        return [function(array.astype(np.float64)).astype(array.dtype)]
+
+    return host(solve, [x], [(x.dtype, shape)])[0]
 
 
 def determinant(x: Tensor) -> Tensor:

@@ -59,9 +59,8 @@ def split(x: Tensor, sizes: Sequence[Any] | int, axis: int) -> list[Tensor]:
     if isinstance(sizes, int):
         check(sizes > 0, "it cannot split into {} pieces", sizes)
         sizes = [length // sizes] * sizes
-    check_sizes(
-        sum(sizes) == length and min(sizes, default=0) >= 0, "pieces {} do not make up an axis of {}", sizes, length
-    )
+    fits = sum(sizes) == length and min(sizes, default=0) >= 0
+    check_sizes(fits, "pieces {} do not make up an axis of {}", sizes, length)
     return [slice_axis(x, axis, *ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
 

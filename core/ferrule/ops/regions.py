@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -85,13 +84,16 @@ def align_regions(
     check(mode in ("avg", "max") and x.ndim == 4, "it cannot pool shape {} by {!r}", x.shape, mode)
     check(min(bins) > 0, "it cannot pool to {}", bins)
     align = functools.partial(_align, bins=bins, ratio=ratio, scale=scale, shifted=shifted, mode=mode)
-    return host(align, [x, regions, owners], [(x.dtype, (with_axes(regions, 1).shape[0], *bins, x.shape[-1]))])[0]
+    shape = (with_axes(regions, 1).shape[0], *bins, x.shape[-1])
+    return host(align, [x, regions, owners], [(x.dtype, shape)])[0]
 
 
 def _bin_slices(start: int, end: int, bins: int) -> list[slice]:
     step = np.float32(max(end - start + 1, 1)) / np.float32(bins)
     edges = np.arange(bins + 1, dtype=FLOAT32) * step
-    return [slice(max(start + math.floor(a), 0), max(start + math.ceil(b), 0)) for a, b in itertools.pairwise(edges)]
+    firsts = [max(start + math.floor(edge), 0) for edge in edges[:-1]]
+    stops = [max(start + math.ceil(edge), 0) for edge in edges[1:]]
+    return [*map(slice, firsts, stops)]
 
 
 def max_pool_regions(x: Tensor, regions: Tensor, bins: Sequence[int], scale: float) -> Tensor:

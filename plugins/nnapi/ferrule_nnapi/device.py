@@ -45,7 +45,8 @@ class NnapiDevice(Device):
         if not model.operations:
             return reasons
         with ExitStack() as owner:
-            refused = FinishedModel(self._library, owner, model, self._weights, self._relaxed).refused(self._drivers)
+            finished = FinishedModel(self._library, owner, model, self._weights, self._relaxed)
+            refused = finished.refused(self._drivers)
         return {**self._explain(refused), **reasons}
 
     def compile(self, graph: Graph) -> Program:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.plugin import Graph, InputError, Program, StepTime
+from ferrule.plugin import Graph, InputError, Node, Program, StepTime
 from ferrule_nnapi.binding import NnapiLibrary, ffi, fork_guard
 from ferrule_nnapi.codes import ANDROID_12, DURATION_UNAVAILABLE, Duration
 from ferrule_nnapi.drivers import Driver
@@ -50,6 +50,10 @@ def _checked_indices(indices: np.ndarray, bound: int) -> np.ndarray:
     if outside.any():
         raise InputError(f"Index {indices[outside][0]} is out of range for an axis of size {bound}")
     return indices % bound
+
+
+def _weight_count(node: Node) -> int:
+    return sum(value.size for value in node.inputs if value.data is not None)
 
 
 class NnapiProgram(Program):
@@ -93,7 +97,7 @@ class NnapiProgram(Program):
             seconds, clock = self._time(self._new_execution(owner))
         self._buffers.read(outputs)
         names = tuple(dict.fromkeys(node.name for node in self._nodes))
-        main = max(self._nodes, key=lambda node: sum(value.size for value in node.inputs if value.data is not None))
+        main = max(self._nodes, key=_weight_count)
         where = " + ".join(driver.name for driver in self._drivers)
         return [StepTime(names, main.kind, "nnapi", seconds, kernel=f"{where} ({clock})")]
 

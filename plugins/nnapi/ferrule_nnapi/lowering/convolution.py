@@ -106,7 +106,10 @@ def _filter(builder: ModelBuilder, weights: NnapiOperand, op: Op) -> NnapiOperan
         laid_out, axis = reshape(weights, (1, height, width, outputs)), 3
     else:
         laid_out, axis = transpose(builder, weights, (3, 0, 1, 2)), 0
-    return replace(laid_out, channel_scales=(axis, weights.channel_scales[1])) if weights.channel_scales else laid_out
+    if weights.channel_scales is None:
+        return laid_out
+    _, scales = weights.channel_scales
+    return replace(laid_out, channel_scales=(axis, scales))
 
 
 def _spread(weights: NnapiOperand, dilations: Sequence[int]) -> NnapiOperand:

@@ -80,7 +80,10 @@ def _flags(op: Op, corners: bool, centers: bool) -> list[bool]:
 
 def _native_taps(op: Op, corners: bool, centers: bool, old: int, new: int) -> TapTable:
     """Where NNAPI samples along one axis. It works in float32, which decides the nearest pixel at a tie."""
-    scale = np.float32(old - 1) / np.float32(new - 1) if corners and new > 1 else np.float32(old) / np.float32(new)
+    if corners and new > 1:
+        scale = np.float32(old - 1) / np.float32(new - 1)
+    else:
+        scale = np.float32(old) / np.float32(new)
     places = (np.arange(new, dtype=FLOAT32) + np.float32(0.5 * centers)) * scale
     if op is Op.RESIZE_NEAREST_NEIGHBOR:
         nearest = np.floor(places.astype(float) + 0.5 * corners)
@@ -109,8 +112,8 @@ def _resample(
     if x.dtype != FLOAT32 or taps > MAX_TAPS:
         raise Unsupported(f"NNAPI has no resize of {x.dtype} that samples as this one does")
     along = with_size((1,) * len(x.shape), axis, len(indices))
-    terms = [
-        binary(builder, Op.MUL, taken(builder, x, axis, column), constant(weight.astype(FLOAT32).reshape(along)))
-        for column, weight in zip(indices.T, weights.T)
-    ]
+    terms = []
+    for column, weight in zip(indices.T, weights.T):
+        factors = constant(weight.astype(FLOAT32).reshape(along))
+        terms.append(binary(builder, Op.MUL, taken(builder, x, axis, column), factors))
     return functools.reduce(functools.partial(binary, builder, Op.ADD), terms)

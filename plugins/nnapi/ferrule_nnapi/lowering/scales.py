@@ -26,7 +26,8 @@ def relabel(builder: ModelBuilder, x: NnapiOperand, quant: Quant) -> NnapiOperan
         return replace(x, quant=quant)
     # NNAPI has no such operation, but a trip through floats is exact.
     real = to_float(builder, x.base or x)
-    ratio, shift = np.float32(quant.scale / x.quant.scale), np.float32((x.quant.zero - quant.zero) * quant.scale)
+    ratio = np.float32(quant.scale / x.quant.scale)
+    shift = np.float32((x.quant.zero - quant.zero) * quant.scale)
     real = builder.emit(Op.MUL, [real, constant(ratio), Fuse.NONE], real)
     real = builder.emit(Op.ADD, [real, constant(shift), Fuse.NONE], real)
     return reshape(builder.emit(Op.QUANTIZE, [real], NnapiOperand(x.dtype, real.shape, quant)), x.shape)
