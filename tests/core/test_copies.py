@@ -4,6 +4,7 @@ import copy
 import os
 import pickle
 
+import huggingface_hub.constants
 import numpy as np
 import onnx
 import pytest
@@ -112,3 +113,23 @@ def test_a_pickle_of_version_0_1_opens(path):
     stored = pickle.dumps(AsItWasStored())
     assert b"ferrule.session" in stored
     assert_is_the_first(pickle.loads(stored))
+
+
+def test_a_branch_of_the_hub_that_has_moved(tmp_path, monkeypatch):
+    """From the hub's cache alone, with no network."""
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    repository = tmp_path / "models--owner--repo"
+    (repository / "refs").mkdir(parents=True)
+
+    def publish(seed):
+        commit = str(seed) * 40
+        (repository / "snapshots" / commit).mkdir(parents=True)
+        (repository / "snapshots" / commit / "m.onnx").write_bytes(product(seed))
+        (repository / "refs/main").write_text(commit)
+        return ferrule.load("hf://owner/repo/m.onnx")
+
+    stored = pickle.dumps(publish(0))
+    newer = publish(1)
+    assert_is_the_first(pickle.loads(stored))
+    assert not np.allclose(newer.run(X)["MatMul0"], pickle.loads(stored).run(X)["MatMul0"])
