@@ -57,7 +57,7 @@ def _checked_shape(name: str, shape: Any) -> DeclaredShape:
 
 def _is_size(size: Any) -> bool:
     if isinstance(size, int | np.integer):
-        return size >= 0 and not isinstance(size, bool)
+        return int(size) >= 0 and not isinstance(size, bool)
     return size is None or isinstance(size, str)
 
 
