@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ TensorFunction = Callable[..., Sequence[Tensor]]
 
 # How numpy and Python's own containers refuse data.
 _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+_varying_nodes = ContextVar("varying_nodes", default=0)
 
 
 class Host(Kind[HostAttrs]):
@@ -56,6 +59,7 @@ def host(
     what follows is planned once they are known. `varies` keeps a random function from being folded.
     """
     values = [x.value for x in inputs]
+    _varying_nodes.set(_varying_nodes.get() + varies)
     attrs = HostAttrs(function=function, varies=varies, results=None)
     if results is None:
         return [*map(Tensor, current().emit_open_ended(values, attrs))]
@@ -63,8 +67,16 @@ def host(
     return [*map(Tensor, current().emit("host", values, attrs.replace(results=declared)))]
 
 
+def host_loop(function: HostFunction, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """`host` for a function that calls a `subprogram`. On constants it is folded, unless its body draws numbers."""
+    before = _varying_nodes.get()
+    outputs = host(function, inputs)
+    was_folded = all(x.data is not None for x in inputs)
+    return host(function, inputs, varies=True) if was_folded and _varying_nodes.get() != before else outputs
+
+
 def subprogram(body: TensorFunction) -> Callable[..., list[np.ndarray]]:
-    """A function of arrays that runs `body` on the session's backends, for a `host` loop to call.
+    """A function of arrays that runs `body` on the session's backends, for a `host_loop` to call.
 
     `body` is traced and compiled on its first call. It must not use tensors of the outer trace: pass those in.
     """

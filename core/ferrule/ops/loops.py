@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule.errors import InputError
 from ferrule.kinds.base import check
-from ferrule.ops.host import TensorFunction, host, limits, subprogram
+from ferrule.ops.host import TensorFunction, host_loop, limits, subprogram
 from ferrule.ops.tensor import Tensor, tensor
 
 
@@ -55,6 +55,6 @@ def while_loop(
         stacks = map(np.stack, zip(*history)) if history else [np.empty(0, np.float32)] * stacked
         return [*arrays[:changing], *stacks]
 
-    outputs = host(run, [condition(*initial), *(initial[at] for at in passed)])
+    outputs = host_loop(run, [condition(*initial), *(initial[at] for at in passed)])
     last = dict(zip(carried, outputs))
     return [*(last.get(at, x) for at, x in enumerate(initial)), *outputs[changing:]]

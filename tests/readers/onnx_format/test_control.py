@@ -206,3 +206,46 @@ def test_a_function_that_calls_itself_is_refused():
     again = function("Again", [node("Again", ["a"], ["b"], domain="local")])
     with pytest.raises(ModelError, match="calls itself"):
         load(model([node("Again", ["x"], ["y"], domain="local")], {"x": X}, ["y"], functions=[again]))
+
+
+@pytest.mark.parametrize("fed", [False, True], ids=["unrolled", "on the host"])
+@pytest.mark.parametrize("condition", [(), (1,)])
+@pytest.mark.parametrize("counter", [(), (1,)])
+def test_a_body_gets_its_counter_and_condition_at_the_rank_that_it_declares(counter, condition, fed):
+    go = FLAG.reshape(condition)
+    nodes = [node("Gather", ["x", "trip"], ["row"]), *(node("Identity", ["go"], [name]) for name in ("more", "seen"))]
+    body = graph(nodes, [info("trip", INT.reshape(counter)), info("go", go)], [info("more", go), floats("row"), "seen"])
+    feeds, count = {"x": Draw(0).floats(3, 2)}, {"count": np.array([3])}
+    feeds, weights = (feeds | count, {}) if fed else (feeds, count)
+    built = model([node("Loop", ["count", ""], ["rows", "flags"], body=body)], feeds, ["rows", "flags"], weights)
+    assert_model_agrees(built, feeds)
+    assert [y.shape for y in load(built).run(feeds).values()] == [(3, *counter, 2), (3, *condition)]
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (1, 1)])
+def test_a_branch_takes_a_condition_of_any_rank(shape):
+    pairs = ("then", "Neg"), ("else", "Exp")
+    branches = {f"{name}_branch": graph([node(op, ["x"], [name])], [], [floats(name)]) for name, op in pairs}
+    runs = [{"x": X, "go": np.full(shape, holds)} for holds in (True, False)]
+    assert_model_agrees(model([node("If", ["go"], ["y"], **branches)], runs[0], ["y"]), *runs)
+
+
+def test_no_trips_collect_nothing_of_the_right_rank_and_type():
+    nodes = [node("Gather", ["x", "trip"], ["row"]), node("Identity", ["trip"], ["number"])]
+    body = graph(nodes, [info("trip", INT), info("go", FLAG)], [info("go", FLAG), floats("row"), "number"])
+    feeds = {"x": X, "count": np.array(0)}
+    assert_model_agrees(model([node("Loop", ["count", ""], ["a", "b"], body=body)], feeds, "ab"), feeds)
+
+
+def test_no_trips_are_no_error_where_a_trip_would_be():
+    body = graph([node("Gather", ["x", "trip"], ["row"])], [info("trip", INT), info("go", FLAG)], ["go", floats("row")])
+    feeds = {"x": X[:0], "count": np.array(0)}
+    assert load(model([node("Loop", ["count", ""], ["y"], body=body)], feeds, ["y"])).run(feeds)["y"].size == 0
+
+
+def test_a_scan_of_no_steps_keeps_the_other_axes():
+    body = graph([node("Add", ["sum", "step"], ["next"])], [floats("sum"), floats("step")], [floats("next")] * 2)
+    scan = node("Scan", ["start", "x"], ["last", "all"], body=body, num_scan_inputs=1, scan_output_axes=[1])
+    built = model([scan], [floats("x", "n", 3)], ["last", "all"], {"start": X[0]})
+    results = load(built).run(X[:0])
+    assert (results["last"].tolist(), results["all"].shape) == ([1, 1, 1], (3, 0))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ferrule.errors import ModelError
 from ferrule.kinds.base import check
 from ferrule.readers.flatbuffer import Table
 from ferrule.readers.limits import MAX_RANK
+from ferrule.readers.memo import Memo
 from ferrule.readers.mnn import schema
 from ferrule.readers.mnn.weights import StrippedWeights, WeightReader, Weights, dtype_of
 from ferrule.readers.names import distinct_names
@@ -41,11 +42,12 @@ class Operation:
     layout: int
     on_integers: bool
     weights: Weights | None = None
+    memo: Memo = field(default_factory=Memo)
 
     @property
     def callees(self) -> list[str]:
         """The names of the subgraphs that it runs."""
-        return [name for field in schema.CALLS.get(self.operator, ()) if (name := getattr(self.options, field))]
+        return [name for option in schema.CALLS.get(self.operator, ()) if (name := getattr(self.options, option))]
 
 
 @dataclass(eq=False)

@@ -9,6 +9,7 @@ from typing import Any
 from ferrule import ops
 from ferrule.errors import UnsupportedOperator
 from ferrule.graph.ir import needed_nodes
+from ferrule.readers.memo import Memo
 from ferrule.readers.onnx import table
 from ferrule.readers.onnx.items import Item
 from ferrule.readers.onnx.structure import Function, Graph, Node
@@ -20,6 +21,8 @@ class Interpreter:
     #: Inside a function: the attributes of the node that called it, and that node's name.
     arguments: Mapping[str, Any] = field(default_factory=dict)
     caller: str | None = None
+    #: The nodes whose calls led here.
+    calls: tuple[Node, ...] = ()
 
     def run(self, graph: Graph, given: Mapping[str, Item], outputs: Sequence[str]) -> list[Item]:
         items = dict(given)
@@ -47,7 +50,8 @@ class Interpreter:
         body = function.body
         ops.check(len(inputs) <= len(body.inputs), "it takes {} inputs, not {}", len(body.inputs), len(inputs))
         given: dict[str, Item] = {**dict.fromkeys(body.inputs), **dict(zip(body.inputs, inputs))}
-        inside = replace(self, arguments={**function.defaults, **attributes}, caller=self.caller or node.name)
+        arguments = {**function.defaults, **attributes}
+        inside = replace(self, arguments=arguments, caller=self.caller or node.name, calls=(*self.calls, node))
         return inside.run(body, given, [inner if outer else "" for inner, outer in zip(body.outputs, node.outputs)])
 
     def _build(self, node: Node, inputs: Sequence[Item], attributes: Mapping[str, Any]) -> Sequence[Item]:
@@ -56,6 +60,8 @@ class Interpreter:
         operator = table.find(node.operator)
         if operator is None:
             raise UnsupportedOperator("Ferrule lacks this operator")
+        if self.calls and operator.signature.takes_node:  # each call stands for its own copy of a function's nodes
+            node = replace(node, memo=node.memo.keep(self.calls, Memo))
         results = operator.call(inputs, attributes, node)
         return results if isinstance(results, tuple) else (results,)
 

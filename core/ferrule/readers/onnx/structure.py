@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrule.readers.memo import Memo
 from ferrule.records import TensorInfo
 
 
@@ -23,6 +24,7 @@ class Node:
     attributes: dict[str, Any]
     #: In a function: the attributes that come from the caller, with the caller's names for them.
     references: dict[str, str]
+    memo: Memo = field(default_factory=Memo)
 
     def subgraphs(self) -> list[Graph]:
         return [item for item in self.attributes.values() if isinstance(item, Graph)]
@@ -49,6 +51,8 @@ class Graph:
     #: The inputs and outputs that are declared as tensors, and those declared as sequences, maps or optionals.
     declared: dict[str, TensorInfo] = field(default_factory=dict)
     boxed: frozenset[str] = frozenset()
+    #: The type of the values of those that are maps.
+    map_values: dict[str, np.dtype] = field(default_factory=dict)
 
     def walk(self) -> Iterator[Node]:
         """Every node, those of subgraphs too."""

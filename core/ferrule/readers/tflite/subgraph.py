@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ferrule.errors import ModelError
 from ferrule.kinds.base import check
 from ferrule.readers.flatbuffer import Table
+from ferrule.readers.memo import Memo
 from ferrule.readers.names import distinct_names
 from ferrule.readers.tflite import schema
 from ferrule.readers.tflite.tensors import TensorReader, TensorSpec
@@ -28,11 +29,12 @@ class Operation:
     intermediates: list[TensorSpec]
     options: Table
     custom_options: np.ndarray
+    memo: Memo = field(default_factory=Memo)
 
     @property
     def callees(self) -> list[int]:
         """The numbers of the subgraphs that it runs."""
-        return [getattr(self.options, field) for field in schema.CALLS.get(self.operator, ())]
+        return [getattr(self.options, option) for option in schema.CALLS.get(self.operator, ())]
 
 
 @dataclass(eq=False)

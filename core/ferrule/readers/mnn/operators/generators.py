@@ -8,6 +8,7 @@ from ferrule import ops
 from ferrule.errors import ModelError
 from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.ops import Tensor, selection
+from ferrule.readers.draws import source_of_pair
 from ferrule.readers.mnn.call import Call, Tagged, operator
 from ferrule.readers.mnn.schema import NC4HW4, NHWC
 
@@ -63,13 +64,13 @@ def _linspace(call: Call) -> Tensor:
 
 @operator("RandomUniform", "RandomNormal")
 def _random(call: Call) -> Tensor:
-    """`low` and `high` are the mean and the deviation of a normal distribution. Seeds of 0 ask for fresh numbers."""
+    """`low` and `high` are the mean and the deviation of a normal distribution."""
     options = call.options
-    seeds = [options.seed, options.second_seed]
-    generator = np.random.default_rng(seeds if any(seeds) else None)
-    draw = generator.uniform if call.operation.operator == "RandomUniform" else generator.normal
+    source = source_of_pair(call.operation.memo, [options.seed, options.second_seed])
+    is_uniform = call.operation.operator == "RandomUniform"
 
     def run(shape: np.ndarray) -> list[np.ndarray]:
+        draw = source().uniform if is_uniform else source().normal
         return [draw(options.low, options.high, tuple(shape)).astype(FLOAT32)]
 
     return ops.host(run, [call[0]], [(FLOAT32, call.ints(0))], varies=True)[0]

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph.dtypes import FLOAT32, INT64
+from ferrule.errors import Defect, DeviceError, FerruleError, InputError
+from ferrule.graph.dtypes import FLOAT32, INT64, OBJECT
+from ferrule.interruptions import is_interruption
 from ferrule.ops import Tensor
+from ferrule.ops.host import host_loop
 from ferrule.ops.loops import check_trip
 from ferrule.readers.onnx.interpreter import Body
 from ferrule.readers.onnx.items import Boxed, Item, as_tensor, boxed
 from ferrule.readers.onnx.structure import Node
 from ferrule.readers.onnx.table import operator
+from ferrule.records import TensorInfo
 
 _MOST_UNROLLED_NODES = 1024
 
@@ -82,27 +86,26 @@ class _Loop:
             ops.check(all(isinstance(x, Tensor) for x in results), "its body turns a tensor into a sequence")
             return results
 
-        run = _HostLoop(
-            ops.subprogram(traced_trip), carried_count, [*map(self._nothing, self.collected)], ops.limits().loop_trips
-        )
+        declared = [*map(body.graph.declared.get, self.collected)]
+        run = _HostLoop(ops.subprogram(traced_trip), carried_count, declared, ops.limits().loop_trips)
         count = ops.tensor(np.iinfo(INT64).max, INT64) if self.count is None else self.count
-        outputs = ops.host(run, [count, self.condition, *map(as_tensor, items), *self.fixed])
+        outputs = host_loop(run, [count, self.condition, *map(as_tensor, items), *self.fixed])
         carried = [Boxed(x) if is_box else x for x, is_box in zip(outputs[:carried_count], boxes)]
         return [*carried, *outputs[carried_count:]]
 
-    def _nothing(self, name: str) -> np.ndarray:
-        """What is collected in no trips."""
-        declared = self.body.graph.declared.get(name)
-        if declared is None:
-            return np.empty(0, FLOAT32)
-        return np.empty([0, *(size if isinstance(size, int) else 0 for size in declared.shape or ())], declared.dtype)
+
+def _declared_nothing(declared: TensorInfo | None) -> np.ndarray:
+    if declared is None:
+        return np.empty(0, FLOAT32)
+    return np.empty([0, *(size if isinstance(size, int) else 0 for size in declared.shape or ())], declared.dtype)
 
 
 @dataclass(frozen=True)
 class _HostLoop:
     trip: Callable[..., list[np.ndarray]]
     carried_count: int
-    nothing: Sequence[np.ndarray]
+    #: What the body says of the outputs that are collected.
+    declared: Sequence[TensorInfo | None]
     most_trips: int
 
     def __call__(self, count: np.ndarray, condition: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
@@ -114,14 +117,33 @@ class _HostLoop:
             condition, *results = self.trip(np.array(number, INT64), condition, *carried, *fixed)
             carried = tuple(results[: self.carried_count])
             trips.append(results[self.carried_count :])
-        return [*map(np.copy, carried), *(map(np.stack, zip(*trips)) if trips else self.nothing)]
+        collected = map(_stacked, zip(*trips)) if trips else self._nothing(np.ones_like(condition), arrays)
+        return [*map(np.copy, carried), *collected]
+
+    def _nothing(self, condition: np.ndarray, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """What is collected in no trips. Where the body declares no shapes, a trial trip shows them, if it can run."""
+        if any(info is None or info.shape is None for info in self.declared):
+            try:
+                results = self.trip(np.array(0, INT64), condition, *arrays)
+                return [np.empty((0, *x.shape), x.dtype) for x in results[1 + self.carried_count :]]
+            except FerruleError as error:
+                if is_interruption(error) or isinstance(error, Defect | DeviceError):
+                    raise
+        return [*map(_declared_nothing, self.declared)]
+
+
+def _stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    if len({array.shape for array in arrays}) > 1:
+        raise InputError("an output that it collects changes its shape from trip to trip")
+    return np.stack(arrays)
 
 
 @operator("Loop")
 def loop(count: Tensor | None = None, condition: Tensor | None = None, *initial: Item, body: Body) -> tuple[Item, ...]:
     def trip(body: Body, number: Tensor, condition: Tensor, carried: Sequence[Item], _: Sequence[Tensor]) -> list[Item]:
-        return body(number, condition, *carried)
+        return body(_as_declared(number, body, 0), _as_declared(condition, body, 1), *carried)
 
+    ops.check_sizes(all(x is None or x.size == 1 for x in (count, condition)), "it takes one count and one condition")
     outputs = body.graph.outputs
     ops.check(
         len(outputs) > len(initial), "its body gives {} outputs for {} carried values", len(outputs), len(initial)
@@ -133,6 +155,13 @@ def loop(count: Tensor | None = None, condition: Tensor | None = None, *initial:
     results = _Loop(trip, body, count, condition, carried, (), collected).build()
     last = dict(zip(changing, results))
     return *(last.get(at, item) for at, item in enumerate(initial)), *results[len(changing) :]
+
+
+def _as_declared(x: Tensor, body: Body, position: int) -> Tensor:
+    """The counter or the condition. A body may take it as a scalar or as [1], whichever the loop was given."""
+    ops.check_sizes(x.size == 1, "its condition has shape {}, and must be one value", x.shape)
+    declared = body.graph.declared.get(body.graph.inputs[position])
+    return x if declared is None or declared.shape is None else x.reshape([1] * len(declared.shape))
 
 
 def _with_unchanged_captured(body: Body, initial: Sequence[Item]) -> tuple[Body, list[int]]:
@@ -158,14 +187,26 @@ def _scan(body: Body, states: Sequence[Tensor], scanned: Sequence[Tensor]) -> li
     ) -> list[Item]:
         return [condition, *body(*carried, *(ops.take(x, number) for x in fixed))]
 
+    ops.check(all(x.ndim for x in scanned), "it cannot scan a scalar")
+    ops.check(len(body.graph.outputs) >= len(states), "its body does not give {} states", len(states))
     length = scanned[0].shape[0]
     ops.check_sizes(all(x.shape[0] == length for x in scanned), "its sequences differ in length")
+    if length == 0:
+        blanks = [ops.full(x.shape[1:], "" if x.dtype == OBJECT else 0, x.dtype) for x in scanned]
+        tried = [*map(as_tensor, body(*states, *blanks))]
+        return [*states, *(ops.full([0, *x.shape], 0, x.dtype) for x in tried[len(states) :])]
     collected = body.graph.outputs[len(states) :]
     return _Loop(trip, body, ops.tensor(length, INT64), ops.tensor(True), states, scanned, collected).build()
 
 
 def _directed(tensors: Sequence[Tensor], directions: Sequence[int]) -> list[Tensor]:
-    return [x[::-1] if reverse else x for x, reverse in zip(tensors, directions or itertools.repeat(0))]
+    return [x[::-1] if reverse else x for x, reverse in _paired(tensors, directions)]
+
+
+def _paired(tensors: Sequence[Tensor], settings: Sequence[int]) -> Iterator[tuple[Tensor, int]]:
+    """Each tensor with its axis or direction, which is 0 if none are given."""
+    ops.check(len(settings) in (0, len(tensors)), "it has axes or directions {} for {} tensors", settings, len(tensors))
+    return zip(tensors, settings or itertools.repeat(0))
 
 
 @operator("Scan")
@@ -184,10 +225,10 @@ def scan(
     states, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
     if node.opset < 9:
         return _batched_scan(body, states[0], states[1:], scanned, directions)
-    leading = [x.moveaxis(axis, 0) for x, axis in zip(scanned, scan_input_axes or itertools.repeat(0))]
+    leading = [x.moveaxis(axis, 0) for x, axis in _paired(scanned, scan_input_axes)]
     results = _scan(body, states, _directed(leading, scan_input_directions))
     collected = _directed(results[len(states) :], scan_output_directions)
-    placed = [x.moveaxis(0, axis) for x, axis in zip(collected, scan_output_axes or itertools.repeat(0))]
+    placed = [x.moveaxis(0, axis) for x, axis in _paired(collected, scan_output_axes)]
     return *results[: len(states)], *placed
 
 

@@ -149,6 +149,6 @@ def dropout(
         ratio = ratio if share is None else share.item()
         ops.check(0 <= ratio < 1, "a ratio of {} is not in [0, 1)", ratio)
         if ratio:
-            kept = draw(lambda generator, sizes: generator.uniform(size=sizes) >= ratio, x.shape, bool, seed)
+            kept = draw(lambda generator, sizes: generator.uniform(size=sizes) >= ratio, x.shape, bool, node, seed)
             return x * kept.astype(x.dtype) / (1 - ratio), kept
     return x, ops.full(x.shape, 1, bool if node.opset >= 10 else x.dtype)

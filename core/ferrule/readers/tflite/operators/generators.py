@@ -8,6 +8,7 @@ from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT64
 from ferrule.kinds.base import broadcast
 from ferrule.ops import Tensor, selection
+from ferrule.readers.draws import DrawSource, source_of_pair
 from ferrule.readers.tflite.call import Call, operator
 
 
@@ -44,27 +45,28 @@ def _range(call: Call) -> Tensor:
     return selection.steps_between(*call.reals(3))
 
 
-def _generator(call: Call) -> np.random.Generator:
-    """Seeds of 0 ask for different numbers in every session."""
-    seeds = [call.options.seed, call.options.second_seed]
-    return np.random.default_rng(seeds if any(seeds) else None)
+def _source(call: Call) -> DrawSource:
+    return source_of_pair(call.operation.memo, [call.options.seed, call.options.second_seed])
 
 
 @operator("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL")
 def _random(call: Call) -> Tensor:
-    generator = _generator(call)
-    draw = generator.random if call.operation.operator == "RANDOM_UNIFORM" else generator.standard_normal
-    results = [(FLOAT32, call.ints(0))]
-    return ops.host(lambda shape: [draw(tuple(shape), np.float32)], [call.raw(0)], results, varies=True)[0]
+    source, is_uniform = _source(call), call.operation.operator == "RANDOM_UNIFORM"
+
+    def run(shape: np.ndarray) -> list[np.ndarray]:
+        draw = source().random if is_uniform else source().standard_normal
+        return [draw(tuple(shape), np.float32)]
+
+    return ops.host(run, [call.raw(0)], [(FLOAT32, call.ints(0))], varies=True)[0]
 
 
 @operator("MULTINOMIAL")
 def _multinomial(call: Call) -> Tensor:
-    generator, chances, count = _generator(call), ops.softmax(call.real(0)), int(call.item(1))
+    source, chances, count = _source(call), ops.softmax(call.real(0)), int(call.item(1))
     batch, classes = chances.shape
 
     def draw(array: np.ndarray) -> list[np.ndarray]:
-        totals = array.cumsum(1, np.float64)
+        generator, totals = source(), array.cumsum(1, np.float64)
         return [np.array([row.searchsorted(generator.random(count) * row[-1], "right") for row in totals], INT64)]
 
     return ops.minimum(ops.host(draw, [chances], [(INT64, (batch, count))], varies=True)[0], classes - 1)
