@@ -53,7 +53,8 @@ SOMETIMES_HOST = "host for some inputs"
 RARE_KINDS = {
     "ONNX": {
         "host": """ai.onnx.ml.* Bernoulli Compress Det ImageDecoder MaxRoiPool Multinomial NonMaxSuppression NonZero
-            Random* RegexFullMatch RoiAlign String* TfIdfVectorizer Unique com.microsoft.Inverse""",
+            Random* RegexFullMatch RoiAlign String* TfIdfVectorizer Unique com.microsoft.Inverse
+            com.microsoft.MurmurHash3 com.microsoft.Tokenizer""",
         SOMETIMES_HOST: """Cast CastLike DFT STFT DequantizePacked Dropout LogCumSumExp Loop Scan Optional*
             ConcatFromSequence Sequence* SplitToSequence""",
         "scan": "CumProd CumSum",

@@ -219,6 +219,6 @@ def test_a_common_model_imports_neither_onnx_nor_ml_dtypes(tmp_path):
 
 def test_a_rare_operator_names_the_package_that_it_needs(monkeypatch):
     monkeypatch.setattr("importlib.metadata.distributions", lambda **_: iter(()))
-    built = model([node("Binarizer", ["x"], ["y"], domain="ai.onnx.ml")], {"x": X}, ["y"])
+    built = model([node("SoftmaxCrossEntropyLoss", ["x", "labels"], ["y"])], {"x": X}, ["y"], {"labels": [0]})
     with pytest.raises(UnsupportedOperator, match="pip install onnx"):
         load(built)

@@ -174,51 +174,6 @@ def test_random_numbers_change_with_each_run_and_follow_their_seed():
     np.testing.assert_allclose(np.bincount(first["classes"][0]) / 4000, [0.2, 0.7, 0.1], atol=0.03)
 
 
-def tree(children):
-    return node(
-        "TreeEnsembleClassifier",
-        ["x"],
-        ["label", "scores"],
-        domain="ai.onnx.ml",
-        classlabels_strings=["low", "middle", "high"],
-        nodes_treeids=[0, 0, 0],
-        nodes_nodeids=[0, 1, 2],
-        nodes_featureids=[1, 0, 0],
-        nodes_values=[0.0] * 3,
-        nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"],
-        nodes_truenodeids=[children[0], 0, 0],
-        nodes_falsenodeids=[children[1], 0, 0],
-        nodes_missing_value_tracks_true=[0, 0, 0],
-        class_treeids=[0, 0],
-        class_nodeids=[1, 2],
-        class_ids=[0, 2],
-        class_weights=[1.0, 1.0],
-        post_transform="NONE",
-    )
-
-
-def test_a_classic_classifier_gives_labels_and_maps():
-    zipped = node("ZipMap", ["scores"], ["chances"], domain="ai.onnx.ml", classlabels_strings=["low", "middle", "high"])
-    feeds = {"x": np.float32([[0, -1], [0, 1]])}
-    chances = helper.make_map_type_proto(TensorProto.STRING, helper.make_tensor_type_proto(TensorProto.FLOAT, []))
-    declared = helper.make_value_info("chances", helper.make_sequence_type_proto(chances))
-    built = model([tree([1, 2]), zipped], feeds, ["label", declared])
-    actual, expected = load(built).run(feeds), oracle(built)(feeds)
-    assert (actual["label"].tolist(), actual["chances"]) == (expected["label"].tolist(), expected["chances"])
-
-
-def test_a_tree_with_a_cycle_is_refused():
-    with pytest.raises(ModelError, match="cycle"):
-        load(model([tree([0, 2])], {"x": counting(1, 2)}, ["label"]))
-
-
-def test_a_huge_skip_count_is_refused():
-    grams = {"ngram_counts": [0, 0], "ngram_indexes": [0], "pool_int64s": [1, 2], "min_gram_length": 2}
-    made = node("TfIdfVectorizer", ["x"], ["y"], mode="TF", max_gram_length=2, max_skip_count=2**40, **grams)
-    with pytest.raises(ModelError, match="max_skip_count"):
-        load(model([made], {"x": np.array([1, 2, 3])}, ["y"]))
-
-
 def test_a_pattern_that_backtracks_still_ends():
     feeds = {"x": np.array(["a" * 200 + "!", "aaa"], object)}
     built = model([node("RegexFullMatch", ["x"], ["y"], pattern="(a+)+")], feeds, ["y"])

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ferrule import ops
 from ferrule.graph.dtypes import OBJECT
 from ferrule.ops import Tensor
@@ -15,6 +17,8 @@ class Boxed:
     """A sequence, a map or an optional that only a run knows. `tensor` holds it as `ops.box` does."""
 
     tensor: Tensor
+    #: The type of a map's values, where the file declares it.
+    map_values: np.dtype | None = None
 
 
 #: A sequence whose length is known is a list of tensors. An optional is its element, or None.

@@ -65,7 +65,8 @@ class OnnxModel(Model):
         return next((node.name for node in self.graph.nodes if tensor in node.outputs), tensor)
 
     def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
-        given = {name: Boxed(x) if name in self.boxed else x for name, x in inputs.items()}
+        map_values = self.graph.map_values
+        given = {name: Boxed(x, map_values.get(name)) if name in self.boxed else x for name, x in inputs.items()}
         items = Interpreter(self.functions).run(self.graph, given, outputs)
         return [
             item if isinstance(item, Tensor) and name not in self.boxed else boxed(item).tensor

@@ -69,6 +69,11 @@ class GraphParser:
             initializers,
             declared={name: info for name, declared in types if (info := _tensor_info(name, declared))},
             boxed=frozenset(name for name, declared in types if _is_boxed(declared)),
+            map_values={
+                name: info.dtype
+                for name, declared in types
+                if (info := _tensor_info(name, declared.map_type.value_type))
+            },
         )
         _link(graph)
         return graph
@@ -113,7 +118,7 @@ class GraphParser:
 
 
 def _is_boxed(proto: Any) -> bool:
-    return bool(proto.sequence_type or proto.map_type or proto.optional_type)
+    return bool(proto.sequence_type or proto.HasField("map_type") or proto.optional_type)
 
 
 def _tensor_info(name: str, proto: Any) -> TensorInfo | None:

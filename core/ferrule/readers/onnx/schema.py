@@ -85,9 +85,10 @@ MESSAGES = {
     "Type": {
         "tensor_type": (1, "TensorType"),
         "sequence_type": (4, "bytes"),
-        "map_type": (5, "bytes"),
+        "map_type": (5, "MapType"),
         "optional_type": (9, "bytes"),
     },
+    "MapType": {"value_type": (2, "Type")},
     "TensorType": {"elem_type": (1, "int32"), "shape": (2, "Shape")},
     "Shape": {"dim": (1, "Dimension*")},
     # A size is read as a list, to tell 0 from none.

@@ -44,6 +44,13 @@ _MODULES = (
     "signal",
     "random",
     "text",
+    "ml.features",
+    "ml.encoders",
+    "ml.linear",
+    "ml.svm",
+    "ml.trees",
+    "ngrams",
+    "pictures",
     "borrowed",
 )
 # Hints for training and for memory reuse in old opsets.

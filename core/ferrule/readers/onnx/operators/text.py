@@ -10,10 +10,18 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import ModelError
 from ferrule.graph.dtypes import BOOL, INT64, OBJECT
+from ferrule.interruptions import is_interruption
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.table import operator
 
 _CASE_CHANGES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+_WORD = 2**32 - 1
+
+
+def _padded(rows: Sequence[list[str]], filler: str, shape: Sequence[int]) -> np.ndarray:
+    """Rows of any lengths, along a new last axis."""
+    width = max(map(len, rows), default=0)
+    return np.array([row + [filler] * (width - len(row)) for row in rows], OBJECT).reshape(*shape, width)
 
 
 @operator("StringConcat")
@@ -26,9 +34,7 @@ def string_concat(a: Tensor, b: Tensor) -> Tensor:
 def string_split(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Tensor, ...]:
     def split(texts: np.ndarray) -> list[np.ndarray]:
         rows = [text.split(delimiter or None, maxsplit) for text in texts.flat]
-        width = max(map(len, rows), default=0)
-        padded = np.array([row + [""] * (width - len(row)) for row in rows], OBJECT)
-        return [padded.reshape(*texts.shape, width), np.array([*map(len, rows)], INT64).reshape(texts.shape)]
+        return [_padded(rows, "", texts.shape), np.array([*map(len, rows)], INT64).reshape(texts.shape)]
 
     return tuple(ops.host(split, [x]))
 
@@ -53,39 +59,93 @@ def string_normalizer(
     return ops.host(normalise, [x])[0]
 
 
-@operator("ai.onnx.ml.CategoryMapper")
-def category_mapper(
-    x: Tensor,
-    *,
-    cats_int64s: Sequence[int],
-    cats_strings: Sequence[str],
-    default_int64: int = -1,
-    default_string: str = "_Unused",
-) -> Tensor:
-    """From strings to their numbers, or back."""
-    to_numbers = x.dtype == OBJECT
-    keys, values = (cats_strings, cats_int64s) if to_numbers else (cats_int64s, cats_strings)
-    entries: dict[Any, Any] = dict(zip(keys, values, strict=True))
-    default, dtype = (default_int64, INT64) if to_numbers else (default_string, OBJECT)
+def _compiled(pattern: str, *, longest_match: bool = False) -> Any:
+    import re2  # ONNX specifies RE2, whose time is linear. A pattern can make Python's own engine hang.
 
-    def look_up(array: np.ndarray) -> list[np.ndarray]:
-        return [np.array([entries.get(key, default) for key in array.flat], dtype).reshape(array.shape)]
-
-    return ops.host(look_up, [x], [(dtype, x.shape)])[0]
+    options = re2.Options()
+    options.log_errors, options.longest_match = False, longest_match
+    try:
+        return re2.compile(pattern, options)
+    except (re2.error, UnicodeError) as error:
+        if is_interruption(error):
+            raise
+        raise ModelError(f"{pattern!r} is not a regular expression: {error}") from None
 
 
 @operator("RegexFullMatch", needs="google-re2")
 def regex_full_match(x: Tensor, *, pattern: str) -> Tensor:
-    import re2  # ONNX specifies RE2, whose time is linear. A pattern can make Python's own engine hang.
-
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        matcher = re2.compile(pattern, options)
-    except re2.error as error:
-        raise ModelError(f"{pattern!r} is not a regular expression: {error}") from None
+    matcher = _compiled(pattern)
 
     def match(texts: np.ndarray) -> list[np.ndarray]:
         return [np.array([matcher.fullmatch(text) is not None for text in texts.flat], BOOL).reshape(texts.shape)]
 
     return ops.host(match, [x], [(BOOL, x.shape)])[0]
+
+
+def _between(separator: Any, text: str) -> list[str]:
+    edges = [0, *(edge for match in separator.finditer(text) for edge in match.span()), len(text)]
+    return [text[start:end] for start, end in zip(edges[::2], edges[1::2])]
+
+
+@operator("com.microsoft.Tokenizer", needs="google-re2")
+def tokenizer(
+    x: Tensor, *, mark: int, mincharnum: int, pad_value: str, separators: Sequence[str] = (), tokenexp: str = ""
+) -> Tensor:
+    """The tokens of each text, along a new last axis. scikit-learn's text vectorisers are exported with it."""
+    ops.check(x.dtype == OBJECT, "it takes strings, not {}", x.dtype)
+    ops.check(
+        mincharnum > 0 and (separators or tokenexp), "it needs a positive mincharnum, and separators or a tokenexp"
+    )
+    is_by_character = separators == ("",) if separators else tokenexp == "."
+    patterns = [_compiled(pattern, longest_match=True) for pattern in separators or [tokenexp]]
+    opening, closing = (["\x02"], ["\x03"]) if mark else ([], [])
+
+    def tokens_of(text: str) -> list[str]:
+        if is_by_character:
+            return list(text)
+        if separators:
+            pieces = [text]
+            for separator in patterns:
+                pieces = [part for piece in pieces for part in _between(separator, piece)]
+        else:
+            pieces = [match.group() for match in patterns[0].finditer(text)]
+        return [piece for piece in pieces if len(piece) >= mincharnum]
+
+    def tokenise(texts: np.ndarray) -> list[np.ndarray]:
+        rows = [*map(tokens_of, texts.flat)]
+        if any(rows):
+            rows = [[*opening, *row, *closing] for row in rows]
+        return [_padded(rows, pad_value, texts.shape)]
+
+    return ops.host(tokenise, [x])[0]
+
+
+def _rotated(word: int, bits: int) -> int:
+    word &= _WORD
+    return (word << bits | word >> (32 - bits)) & _WORD
+
+
+def _murmur(data: bytes, seed: int) -> int:
+    """MurmurHash3, in its form for 32 bits."""
+    state = seed & _WORD
+    for start in range(0, len(data), 4):
+        block = data[start : start + 4]
+        state ^= _rotated(int.from_bytes(block, "little") * 0xCC9E2D51, 15) * 0x1B873593 & _WORD
+        if len(block) == 4:
+            state = (_rotated(state, 13) * 5 + 0xE6546B64) & _WORD
+    state ^= len(data)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        state = (state ^ state >> shift) * factor & _WORD
+    return state
+
+
+@operator("com.microsoft.MurmurHash3")
+def murmur_hash(x: Tensor, *, positive: int = 1, seed: int = 0) -> Tensor:
+    """The hash of each string's UTF-8, or each number's bytes, for scikit-learn's FeatureHasher."""
+    dtype = np.dtype(np.uint32 if positive else np.int32)
+
+    def hash_each(array: np.ndarray) -> list[np.ndarray]:
+        keys = (key.encode() if array.dtype == OBJECT else key.tobytes() for key in array.flat)
+        return [np.array([_murmur(key, seed) for key in keys], np.uint32).view(dtype).reshape(array.shape)]
+
+    return ops.host(hash_each, [x], [(dtype, x.shape)])[0]
