@@ -42,6 +42,7 @@ class ReferenceProgram(Program):
 
 class ReferenceDevice(Device):
     info = DeviceInfo("numpy", "cpu", version=np.__version__)
+    has_lanes = True
 
     def declines(self, graph: Graph) -> dict[int, str]:
         return {}

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ferrule.graph.symbolic import Sizes, Sym, Symbols, hint
+from ferrule.graph.tape import Tape
 from ferrule.ops.views import index_range
 
 OPERATIONS = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, max, min]
@@ -14,6 +15,10 @@ EXPRESSIONS = st.recursive(
     max_leaves=8,
 )
 PAIRS = st.tuples(st.integers(-6, 20), st.integers(-6, 20))
+
+
+def passes(symbols, numbers):
+    return Tape(symbols, ()).evaluate(numbers) is not None
 
 
 def compute(expression, a, b):
@@ -29,9 +34,9 @@ def test_a_trace_gives_pythons_result_wherever_its_guards_pass(expression, trace
     symbols = Symbols()
     result = compute(expression, *map(symbols.fresh, traced))
     assert hint(result) == compute(expression, *traced)
-    assert Sizes(symbols, traced).passes(0)
+    assert passes(symbols, traced)
     sizes = Sizes(symbols, later)
-    if sizes.passes(0):
+    if passes(symbols, later):
         assert sizes.of(result) == compute(expression, *later)
 
 
@@ -49,7 +54,7 @@ def test_reading_the_number_ties_the_trace_to_it():
     n = symbols.fresh(10)
     assert isinstance(n, Sym) and not isinstance(n, int)
     assert len(range(n)) == 10
-    assert not Sizes(symbols, [11]).passes(0)
+    assert not passes(symbols, [11])
 
 
 @settings(max_examples=500, derandomize=True, deadline=None)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple, Protocol
 
 from ferrule.compiler.template import Template
 from ferrule.errors import UnsupportedOperator
-from ferrule.graph.ir import Graph, Node, needed_nodes
-from ferrule.graph.symbolic import Sizes
+from ferrule.graph.ir import Graph, Node, Value, needed_nodes
+from ferrule.graph.symbolic import Sizes, Symbols, is_symbolic
 from ferrule.kinds import KINDS
 from ferrule.kinds.attributes import ViewAttrs
 from ferrule.ops.builder import Builder, expand
@@ -50,9 +51,15 @@ class Part:
     """Nodes that run together. `origins` has, for each node from an expansion, the id of the composite."""
 
     backend: str
-    template: Template
+    graph: Graph
     records: list[Placement]
     origins: dict[int, int] = field(default_factory=dict)
+
+    @cached_property
+    def is_symbolic(self) -> bool:
+        graph = self.graph
+        shapes = (value.shape for value in (*graph.inputs, *graph.producers))
+        return any(map(is_symbolic, chain(shapes, (node.attrs for node in graph.nodes))))
 
 
 def list_nodes(records: Sequence[Placement], most: int) -> str:
@@ -69,10 +76,10 @@ def _with_reason_of_part(reason: str, part: Node, part_reason: str) -> str:
     return f"{reason}, and for its part {part.attrs.get('op', part.kind)}: {part_reason}"
 
 
-def _runs_on_host(node: Node) -> bool:
+def _runs_on_host(node: Node, empty: Container[Value]) -> bool:
     """Backends never see strings, sequences or empty tensors."""
     return node.kind == HOST or any(
-        value.dtype.hasobject or (value.data is not None and not value.data.size)
+        value.dtype.hasobject or value in empty or (value.data is not None and not value.data.size)
         for value in (*node.inputs, *node.outputs)
     )
 
@@ -99,14 +106,19 @@ def _parts_of(composite: Node, limits: Limits) -> list[Node]:
 
 class Partitioner:
     def __init__(
-        self, graph: Graph, sizes: Sizes, devices: Candidates, refusals: Mapping[tuple[str, int], Refusal]
+        self,
+        graph: Graph,
+        symbols: Symbols,
+        devices: Candidates,
+        refusals: Mapping[tuple[str, int], Refusal],
+        empty: Container[Value] = (),
     ) -> None:
         self._graph = graph
-        self._sizes = sizes
+        self._symbols = symbols
         self._devices = devices
         self._refusals = refusals
         self._pieces = {node: [node] for node in graph.nodes}  # what runs in each node's place
-        self._backends = {node: HOST for node in graph.nodes if _runs_on_host(node)}
+        self._backends = {node: HOST for node in graph.nodes if _runs_on_host(node, empty)}
         self._reasons: dict[Node, list[str]] = defaultdict(list)
 
     def parts(self) -> list[Part]:
@@ -148,7 +160,9 @@ class Partitioner:
         while offered and not settled:
             settled = True
             graph = self._expanded({**self._pieces, **offered}).part([*chain.from_iterable(offered.values())])
-            answers = {**device.declines(Template(graph).at(self._sizes))}
+            if self._symbols.atoms and not device.takes_sizes:
+                graph = Template(graph).at(Sizes(self._symbols, self._symbols.hints))
+            answers = {**device.declines(graph)}
             answers.update((node_id, refusal.reason) for node_id, refusal in refused.items())
             for node, pieces in list(offered.items()):
                 unwanted = [piece for piece in pieces if piece.id in answers]
@@ -225,4 +239,4 @@ class Partitioner:
             records.append(Placement(node.name, node.kind, name, precision, self._reason(node)))
         origins = {piece.id: node.id for node in group for piece in self._pieces[node] if piece is not node}
         graph = whole.part([piece for node in group for piece in self._pieces[node]])
-        return Part(name, Template(graph), records, origins)
+        return Part(name, graph, records, origins)

@@ -1,20 +1,41 @@
-"""A graph with free dimensions, prepared so that putting numbers in is quick."""
+"""Puts numbers, or other symbols, in the place of a graph's symbols."""
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from typing import Any
 
+from ferrule.compiler.segments import is_open_ended
 from ferrule.graph.ir import Graph, Node, Value
 from ferrule.graph.symbolic import Sizes, Sym, is_symbolic
-from ferrule.ops.builder import check_tensor_bytes
+
+
+def with_sizes(graph: Graph, sizes: Sizes) -> Graph:
+    """A copy with new nodes. Ids stay, and so do the values whose shapes are fixed or not yet known."""
+    unknown = {value for node in graph.nodes if is_open_ended(node) for value in node.outputs}
+    sized = {
+        value: Value(value.dtype, sizes.of(value.shape), None, value.id)
+        for value in (*graph.inputs, *graph.producers)
+        if is_symbolic(value.shape) and value not in unknown
+    }
+
+    def copy(node: Node) -> Node:
+        inputs, outputs = (
+            tuple(map(sized.get, node.inputs, node.inputs)),
+            tuple(map(sized.get, node.outputs, node.outputs)),
+        )
+        attrs = sizes.of(node.attrs) if is_symbolic(node.attrs) else node.attrs
+        return Node(node.kind, inputs, outputs, attrs, node.name, node.id, node.exact)
+
+    inputs, outputs = ([*map(sized.get, values, values)] for values in (graph.inputs, graph.outputs))
+    return Graph([*map(copy, graph.nodes)], inputs, outputs)
 
 
 class Template:
-    """A value or a node that comes out as it did the time before is the same object, so a backend can keep its work.
+    """For a backend that takes numbers alone, and so gets a graph for each new set of sizes.
 
-    From one token of a text to the next, that is most of a model.
+    A value or a node that comes out as it did the time before is the same object, so a backend can keep its work. From
+    one token of a text to the next, that is most of a model.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -30,7 +51,6 @@ class Template:
         self._latest: dict[Any, Any] = {}
         for value in varying:
             self._values[value.shape].append(value)
-        self._widest = [max(alike, key=lambda value: value.dtype.itemsize) for alike in self._values.values()]
         self._symbolic_attrs = [[key for key, item in node.attrs.items() if is_symbolic(item)] for node in graph.nodes]
         for place, (node, keys) in enumerate(zip(graph.nodes, self._symbolic_attrs)):
             for value in (*node.inputs, *node.outputs):
@@ -41,13 +61,11 @@ class Template:
         self._sized: dict[Value, Value] = {}
         self._nodes = list(graph.nodes)
 
-    def at(self, sizes: Sizes, max_tensor_bytes: float = math.inf) -> Graph:
+    def at(self, sizes: Sizes) -> Graph:
         graph = self.graph
         if not self._values and not self._places:
             return graph
         numbers = {item: sizes.of(item) for item in (*self._values, *self._places)}
-        for value in self._widest:
-            check_tensor_bytes(value.dtype, numbers[value.shape], max_tensor_bytes)
         # Were this interrupted, the next call would make everything anew.
         latest, self._latest = self._latest, {}
         stale: set[int] = set()

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ferrule.compiler.arrays import for_kernels
-from ferrule.compiler.partition import Part
+from ferrule.compiler.patterns import Pattern
+from ferrule.compiler.segments import Segment, derived_among, split
 from ferrule.compiler.template import Template
-from ferrule.compiler.tracer import Barrier, Pattern, Results, Tracer, read
+from ferrule.compiler.tracer import Barrier, Results, Tracer, read_barrier
 from ferrule.graph.ir import Graph, Node, Value, upstream
 from ferrule.graph.symbolic import Sizes, Sym, is_symbolic
-from ferrule.ops.builder import check_tensor_bytes, evaluate
+from ferrule.graph.tape import Tape
+from ferrule.ops.builder import Derived, check_tensor_bytes, evaluate
 
 #: The values of a trace's symbols, as far as a run knows them.
 Numbers = tuple[int, ...]
@@ -28,8 +30,11 @@ class Stage:
 
     graph: Graph
     barrier: Barrier | None
-    derived: list[Value]
-    parts: list[Part] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+    #: The ids of the values that no later stage needs.
+    spent: list[int] = field(default_factory=list)
+    #: If so, a run that knows what the barrier finds can skip the stage.
+    serves_barrier_alone: bool = False
 
 
 class Trace:
@@ -38,7 +43,6 @@ class Trace:
         self.pattern = pattern
         self.max_tensor_bytes = tracer.limits.tensor_bytes
         self.symbols = tracer.atoms
-        self.derived = tracer.derived
         self.inputs = tracer.inputs
         self.input_ids = [value.id for value in self.inputs]
         self.hints = tuple(self.symbols.hints)
@@ -49,19 +53,31 @@ class Trace:
         for barrier in tracer.barriers:
             barrier = replace(barrier, values=[next(rest) for _ in barrier.values])
             nodes = sorted(upstream(barrier.values, graph.producers, written), key=places.__getitem__)
-            self._add_stage(graph, nodes, barrier.values, barrier)
+            self.stages.append(Stage(graph.part(nodes), barrier))
             written.update(value for node in nodes for value in node.outputs)
         self.outputs = list(rest)
         self.returns_an_input = not set(self.inputs).isdisjoint(self.outputs)
         remaining = [node for node in graph.nodes if written.isdisjoint(node.outputs)]
-        self._add_stage(graph, remaining, self.outputs, None)
-        self.early_stages, self.key_inputs = self._find_early_stages()
+        self.stages.append(Stage(graph.part(remaining), None))
+        self.early_stages, self.key_inputs = self._find_early_stages(tracer.derived)
+        needed_later = set(self.outputs)
+        for index in reversed(range(len(self.stages))):
+            self._complete(index, tracer.derived, needed_later)
+        self._tapes = [Tape(self.symbols, (), self.symbols.guards[index].values()) for index in range(len(self.stages))]
 
-    def _add_stage(self, graph: Graph, nodes: list[Node], results: Sequence[Value], barrier: Barrier | None) -> None:
-        part = graph.part(nodes)
-        self.stages.append(Stage(part, barrier, [v for v in {*part.inputs, *results} if v in self.derived]))
+    def _complete(self, index: int, derived: Mapping[Value, Derived], needed_later: set[Value]) -> None:
+        stage = self.stages[index]
+        graph, results = stage.graph, self.outputs if stage.barrier is None else stage.barrier.values
+        groups = [graph.nodes] if index < self.early_stages else split(graph, self.symbols, self.early_stages)
+        for group in groups:
+            part = graph if len(groups) == 1 else graph.part(group)
+            read = [*part.inputs, *(results if group is groups[-1] else ())]
+            stage.segments.append(Segment(part, derived_among(read, derived), self.symbols))
+        stage.serves_barrier_alone = stage.barrier is not None and set(results).issuperset(graph.outputs)
+        stage.spent = [value.id for value in {*graph.inputs, *graph.producers, *results} - needed_later]
+        needed_later.update(graph.inputs, results)
 
-    def _find_early_stages(self) -> tuple[int, set[int]]:
+    def _find_early_stages(self, derived: Mapping[Value, Derived]) -> tuple[int, set[int]]:
         """The first stages often read only sizes and small integer inputs, such as a sample rate.
 
         They are computed while planning, and those inputs join the plan's key by value.
@@ -71,7 +87,7 @@ class Trace:
             for index, value in enumerate(self.inputs)
             if value.dtype.kind in "biu" and not is_symbolic(value.shape) and value.size <= _LARGEST_KEY_INPUT
         }
-        known, count = {*small, *self.derived}, 0
+        known, count = {*small, *derived}, 0
         keys: set[int] = set()
         for stage in self.stages:
             if stage.barrier is None or any(node.kind == "host" for node in stage.graph.nodes):
@@ -98,38 +114,30 @@ class Trace:
                 return None
             for traced, size in zip(value.shape, array.shape):
                 if isinstance(traced, Sym):
-                    traced = bound.setdefault(traced, size) if size else None
+                    traced = bound.setdefault(traced, size) if size or traced.may_be_zero else None
                 if traced != size:
                     return None
         numbers = tuple(bound.values())
-        return numbers if self.sizes(numbers).passes(0) else None
+        return None if self._tapes[0].evaluate(numbers) is None else numbers
 
     def admit_results(self, index: int, numbers: Numbers, results: Results) -> Numbers | None:
         """The same, for what a run found at the end of a stage."""
         barrier = self.stages[index].barrier
         assert barrier is not None
-        structure, found = read(barrier.reading, results)
+        structure, found = read_barrier(barrier.reading, results)
         for array in results:
-            check_tensor_bytes(array.dtype, array.shape, self.max_tensor_bytes)
+            if not 0 < array.nbytes <= self.max_tensor_bytes:
+                check_tensor_bytes(array.dtype, array.shape, self.max_tensor_bytes)
         if structure != barrier.structure:
             return None
         numbers += found
-        return numbers if self.sizes(numbers).passes(index + 1) else None
-
-    def check_limit(self, values: Iterable[Value], sizes: Sizes) -> None:
-        """The tracer has checked only the sizes that it saw."""
-        for value in values:
-            check_tensor_bytes(value.dtype, sizes.of(value.shape), self.max_tensor_bytes)
-
-    def derive(self, stage: Stage, sizes: Sizes) -> Arrays:
-        self.check_limit(stage.derived, sizes)
-        return {value.id: self.derived[value].compute(value, sizes) for value in stage.derived}
+        return None if self._tapes[index + 1].evaluate(numbers) is None else numbers
 
     def compute_early(self, index: int, numbers: Numbers, arrays: Arrays) -> None:
-        stage, sizes = self.stages[index], self.sizes(numbers)
-        self.check_limit(stage.graph.producers, sizes)
-        arrays.update(self.derive(stage, sizes))
-        for node in stage.graph.nodes:
+        (segment,), sizes = self.stages[index].segments, self.sizes(numbers)
+        segment.measure(numbers, self.max_tensor_bytes)
+        arrays.update((value.id, made.compute(value, sizes)) for value, made in segment.derived.items())
+        for node in segment.graph.nodes:
             run_in_numpy(replace(node, attrs=sizes.of(node.attrs)), arrays)
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,8 @@ class Atom(NamedTuple):
     hint: int
     stage: int
     source: int | tuple[Operation, Any, Any]  # its place among the free atoms, or how it is computed
+    #: The trace is not tied to whether it is zero. Tensors that it makes empty are left out when a run is planned.
+    may_be_zero: bool
 
 
 class Guard(NamedTuple):
@@ -47,14 +49,16 @@ class Symbols:
         self.atoms: list[Atom] = []
         self.hints: list[int] = []  # of the free atoms
         self.guards: dict[int, dict[tuple[int, Any], Guard]] = defaultdict(dict)  # by the stage that decides them
+        #: The places of the free atoms that a guard allows one value.
+        self.tied: set[int] = set()
         self._polynomials: dict[frozenset[tuple[Monomial, int]], Sym] = {}
         self._computed: dict[tuple[Operation, Any, Any], Sym] = {}
         #: How an f-string writes a `Sym`. A generator of source text puts the name of an argument there.
         self.spelling: Callable[[Sym], str] = repr
 
-    def fresh(self, hint: int, stage: int = 0) -> Sym:
+    def fresh(self, hint: int, stage: int = 0, may_be_zero: bool = False) -> Sym:
         self.hints.append(hint)
-        return self._add_atom(Atom(hint, stage, len(self.hints) - 1))
+        return self._add_atom(Atom(hint, stage, len(self.hints) - 1, may_be_zero))
 
     def _add_atom(self, atom: Atom) -> Sym:
         self.atoms.append(atom)
@@ -92,9 +96,19 @@ class Symbols:
     def computed(self, operation: Operation, left: Any, right: Any) -> Sym:
         key = (operation, left, right)
         if key not in self._computed:
-            stage = max(part.stage for part in (left, right) if isinstance(part, Sym))
-            self._computed[key] = self._add_atom(Atom(operation(hint(left), hint(right)), stage, key))
+            parts = [part for part in (left, right) if isinstance(part, Sym)]
+            stage, may_be_zero = max(part.stage for part in parts), any(part.may_be_zero for part in parts)
+            self._computed[key] = self._add_atom(Atom(operation(hint(left), hint(right)), stage, key, may_be_zero))
         return self._computed[key]
+
+    def record(self, guard: Guard) -> None:
+        difference, test, outcome = guard
+        self.guards[difference.stage].setdefault((id(difference), test), guard)
+        if outcome and test is operator.eq:
+            monomial, *others = filter(None, difference.terms)
+            source = self.atoms[monomial[0]].source
+            if not others and len(monomial) == 1 and isinstance(source, int):
+                self.tied.add(source)
 
 
 def _terms(value: Any) -> Terms:
@@ -126,7 +140,7 @@ def _integer_operand(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], 
 class Sym:
     """A symbolic integer. It is no subclass of `int`, so that nothing can read its value without a guard."""
 
-    __slots__ = ("_products", "_sums", "hint", "stage", "symbols", "terms")
+    __slots__ = ("_places", "_products", "_sums", "hint", "may_be_zero", "stage", "symbols", "terms")
     __array_ufunc__ = None
     __hash__ = object.__hash__
 
@@ -134,13 +148,24 @@ class Sym:
         self.symbols = symbols
         self.terms = terms
         self.hint = self.evaluate(lambda atom: symbols.atoms[atom].hint)
-        self.stage: int = max(symbols.atoms[atom].stage for monomial in terms for atom in monomial)
+        atoms = [symbols.atoms[atom] for monomial in terms for atom in monomial]
+        self.stage: int = max([atom.stage for atom in atoms])
+        self.may_be_zero = any(atom.may_be_zero for atom in atoms)
+        self._places: frozenset[int] | None = None
         # A model's layers repeat, and so does the arithmetic on their sizes.
         self._sums: dict[Any, Any] = {}
         self._products: dict[Any, Any] = {}
 
     def evaluate(self, atom_value: Callable[[int], int]) -> int:
         return sum(factor * math.prod(map(atom_value, monomial)) for monomial, factor in self.terms.items())
+
+    def free_places(self) -> frozenset[int]:
+        """The places of the free atoms that it depends on."""
+        if self._places is None:
+            sources = [self.symbols.atoms[atom].source for monomial in self.terms for atom in monomial]
+            inner = [size.free_places() for size in symbols_in(tuple(sources))]
+            self._places = frozenset(source for source in sources if isinstance(source, int)).union(*inner)
+        return self._places
 
     @_integer_operand
     def __add__(self, other: Any) -> Any:
@@ -184,7 +209,7 @@ class Sym:
         difference = self if type(other) is int and other == 0 else self - other
         outcome = test(hint(difference), 0)
         if isinstance(difference, Sym):
-            self.symbols.guards[difference.stage].setdefault((id(difference), test), Guard(difference, test, outcome))
+            self.symbols.record(Guard(difference, test, outcome))
         return outcome
 
     __eq__ = _integer_operand(lambda self, other: self is other or self._compare(other, operator.eq))
@@ -244,6 +269,25 @@ def same_shape(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
     return len(a) == len(b) and all(map(same, a, b))
 
 
+def may_be_zero(size: Any) -> bool:
+    return isinstance(size, Sym) and size.may_be_zero
+
+
+def is_empty(shape: Iterable[Any]) -> bool:
+    """Whether a trace takes a tensor of this shape to be empty. A count from the data never makes it so."""
+    return 0 in [size for size in shape if type(size) is int or not may_be_zero(size)]
+
+
+def symbols_in(item: Any) -> Iterator[Sym]:
+    """Those of a dimension, a shape or a node's attributes, at any depth."""
+    if isinstance(item, Sym):
+        yield item
+    elif isinstance(item, tuple | dict):
+        for part in item.values() if isinstance(item, dict) else item:
+            if type(part) is not int:
+                yield from symbols_in(part)
+
+
 def is_symbolic(item: Any) -> bool:
     """Whether a dimension, a shape or a node's attributes hold a `Sym` at any depth."""
     if isinstance(item, dict):
@@ -254,17 +298,12 @@ def is_symbolic(item: Any) -> bool:
 
 
 class Sizes:
-    """Values for the free atoms of one trace, in the order in which they were made."""
+    """Values for free atoms, in the order in which those were made: numbers, or the symbols of another `Symbols`."""
 
-    def __init__(self, symbols: Symbols, free: Sequence[int] = ()) -> None:
+    def __init__(self, symbols: Symbols, free: Sequence[Any] = ()) -> None:
         self._symbols = symbols
         self._free = free
         self._known: dict[Sym, int] = {}
-
-    def passes(self, stage: int) -> bool:
-        """Whether the guards that `stage` decides hold."""
-        guards = self._symbols.guards[stage].values()
-        return all(guard.test(self.of(guard.value), 0) == guard.outcome for guard in guards)
 
     def of(self, item: Any) -> Any:
         """A dimension, a shape or attributes, with numbers in place of symbols."""
@@ -286,4 +325,5 @@ class Sizes:
         if isinstance(source, int):
             return self._free[source]
         operation, left, right = source
-        return operation(self.of(left), self.of(right))
+        left, right = self.of(left), self.of(right)
+        return left // right if operation is operator.floordiv else _extreme(operation, left, right)

@@ -48,7 +48,9 @@ class View(Kind[ViewAttrs]):
             check_sizes(fits, "shape {} in the order {} is not {}", x.shape, attrs.perm, shape)
         elif isinstance(attrs, SliceAttrs):
             for size, start, step, count in zip(x.shape, attrs.starts, attrs.steps, shape, strict=True):
-                inside = count == 0 or (0 <= start < size and 0 <= start + (count - 1) * step < size)
+                ends = (start, start + (count - 1) * step)
+                lowest, highest = ends if step > 0 else ends[::-1]
+                inside = (lowest >= 0 and highest < size) or count == 0
                 check_sizes(inside, "a slice of shape {} reaches outside {}", shape, x.shape)
         return [(x.dtype, shape)]
 

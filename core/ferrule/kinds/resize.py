@@ -8,6 +8,7 @@ import numpy as np
 
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Node, Shape
+from ferrule.graph.symbolic import same
 from ferrule.kinds.attributes import ResizeAttrs
 from ferrule.kinds.base import Kind, NodeArrays, Result, Values, check, check_sizes
 
@@ -56,7 +57,7 @@ def _cubic(distance: np.ndarray, a: float) -> np.ndarray:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
-def _axis_taps(size: int, new_size: int, axis: int, attrs: ResizeAttrs) -> tuple[np.ndarray, np.ndarray]:
+def axis_taps(size: int, new_size: int, axis: int, attrs: ResizeAttrs) -> tuple[np.ndarray, np.ndarray]:
     positions = _source_positions(size, new_size, axis, attrs)[:, None]
     if attrs.mode == "nearest":
         # A scale is a float32, and so is exact only to that precision.
@@ -79,7 +80,7 @@ def _all_taps(shape: Shape, attrs: ResizeAttrs) -> list[AxisTaps]:
     for axis, (size, new_size) in enumerate(zip(shape, attrs.shape)):
         if size == new_size and attrs.scales[axis] in (None, 1) and attrs.roi[axis] == (0, 1):
             continue
-        indices, weights = _axis_taps(size, new_size, axis, attrs)
+        indices, weights = axis_taps(size, new_size, axis, attrs)
         found.append((axis, indices.astype(np.int32), weights.astype(np.float32)))
     return found
 
@@ -98,7 +99,8 @@ class Resize(Kind[ResizeAttrs]):
         check(mode == "nearest" or is_float(x.dtype), "{} resizing is not defined on {}", mode, x.dtype)
         ranks = {len(x.shape), len(shape), len(attrs.scales), len(attrs.roi)}
         check_sizes(len(ranks) == 1 and all(size >= 0 for size in shape), "cannot resize {} to {}", x.shape, shape)
-        check_sizes(0 in shape or 0 not in x.shape, "cannot resize the empty shape {} to {}", x.shape, shape)
+        has_source = all(same(size, new_size) or size != 0 for size, new_size in zip(x.shape, shape))
+        check_sizes(has_source or 0 in shape, "cannot resize the empty shape {} to {}", x.shape, shape)
         return [(x.dtype, shape)]
 
     def evaluate(self, inputs: NodeArrays, attrs: ResizeAttrs) -> NodeArrays:

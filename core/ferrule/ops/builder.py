@@ -14,7 +14,7 @@ from ferrule.errors import Defect, FerruleError, InputError, ModelError
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Attrs, Node, Shape, Value
 from ferrule.graph.limits import UNLIMITED, Limits
-from ferrule.graph.symbolic import Sizes, Sym, hint, is_symbolic
+from ferrule.graph.symbolic import Sizes, Sym, hint, is_empty, is_symbolic
 from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.interruptions import is_interruption
 from ferrule.kinds import KINDS, typed_attrs
@@ -24,6 +24,8 @@ from ferrule.ops.shape_folding import fold_symbols, object_array
 _MAX_RANK = 32  # numpy's own limit before version 2
 #: A longer tensor of integers is data, and not worth a symbol for each element.
 MAX_SHAPE_TENSOR = 256
+#: A float32 becomes a symbol as a whole number of these steps to 1, which is exact. NaN and inf become 0.
+FLOAT_STEPS = 2**149
 
 _active: ContextVar[Builder] = ContextVar("builder")
 current = _active.get
@@ -90,7 +92,7 @@ class Builder:
         self.check_size(dtype, shape)
         if not is_symbolic(arguments):
             return self.constant(np.asarray(function(*arguments), dtype).reshape(tuple(map(int, shape))))
-        if 0 in shape:
+        if is_empty(shape):
             return self._empty(dtype, shape)
         value = Value(dtype, shape)
         self.derived[value] = Derived(function, arguments)
@@ -135,7 +137,7 @@ class Builder:
             self.check_size(dtype, shape)
         for shape in KINDS[kind].scratch(inputs, attrs):
             self.check_size(inputs[0].dtype, shape)
-        if results and all(0 in shape for _, shape in results):
+        if results and all(is_empty(shape) for _, shape in results):
             return tuple(self._empty(dtype, shape) for dtype, shape in results)
         folded = None if is_symbolic(attrs) else self._fold(kind, inputs, attrs, results[0][0])
         if folded is not None:
@@ -165,7 +167,7 @@ class Builder:
         self.append(Node(kind, tuple(inputs), outputs, attrs, self.name))
         if len(outputs) == 1:
             return outputs
-        return tuple(self._empty(value.dtype, value.shape) if 0 in value.shape else value for value in outputs)
+        return tuple(self._empty(value.dtype, value.shape) if is_empty(value.shape) else value for value in outputs)
 
     def _empty(self, dtype: np.dtype, shape: Shape) -> Value:
         return self.constant(np.empty(tuple(map(int, shape)), dtype))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.graph.dtypes import INT32, INT64, is_integer
-from ferrule.graph.symbolic import same
+from ferrule.graph.symbolic import is_empty, same
 from ferrule.kinds.attributes import ConcatAttrs, GatherAttrs, PadAttrs, PadMode, ScatterAttrs, ScatterOp
 from ferrule.kinds.base import check, check_sizes, with_size
 from ferrule.ops.arithmetic import reduce, where
@@ -36,7 +36,7 @@ def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
     check(tensors, "there is nothing to join")
     axis = tensors[0].axis(axis)
     check(all(x.ndim == tensors[0].ndim for x in tensors), "cannot join tensors of different ranks")
-    tensors = [x for x in tensors if x.shape[axis] != 0] or tensors[:1]
+    tensors = [x for x in tensors if not is_empty([x.shape[axis]])] or tensors[:1]
     if len(tensors) == 1:
         return tensors[0]
     order = leading_order(tensors)
@@ -166,7 +166,7 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
 
 def scatter(x: Tensor, rows: Tensor, updates: Tensor, op: ScatterOp = "set") -> Tensor:
     """A copy of `x` with `x[rows]` updated."""
-    if 0 in rows.shape:
+    if is_empty(rows.shape):
         return x
     flat = _as_indices(rows).reshape([rows.size])
     updates = updates.reshape([rows.size, *x.shape[1:]])

@@ -82,9 +82,15 @@ def block_at(x: Tensor, begin: Sequence[Any], sizes: Sequence[Any]) -> Tensor:
     return x[tuple(index)]
 
 
+def _coordinates(array: np.ndarray) -> list[np.ndarray]:
+    if array.ndim == 1:  # several times faster than `argwhere`
+        return [array.nonzero()[0].astype(INT64, copy=False)[:, None]]
+    return [np.argwhere(array).astype(INT64, copy=False)]
+
+
 def nonzero(x: Tensor) -> Tensor:
     """The int64 coordinates of the elements that are not zero, as [count, rank]."""
-    (found,) = host(lambda array: [np.argwhere(array).astype(INT64)], [x])
+    (found,) = host(_coordinates, [x])
     return found.reshape([found.shape[0], x.ndim])
 
 

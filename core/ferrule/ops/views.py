@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ferrule.graph.ir import Node, Shape, Value
-from ferrule.graph.symbolic import Sym, hint, same, same_shape
+from ferrule.graph.symbolic import Sym, hint, larger, may_be_zero, same, same_shape, smaller
 from ferrule.kinds.attributes import TransposeAttrs, ViewAttrs
 from ferrule.kinds.base import check, check_sizes
 from ferrule.ops.builder import current
+
+_ENDLESS = 2**30  # exporters spell "to the end" as a position past this
 
 
 def inverse_order(order: Sequence[int]) -> tuple[int, ...]:
@@ -81,6 +83,13 @@ def reshape_in_place(stored: Value, order: tuple[int, ...], shape: Shape) -> tup
     return reshape(transpose(stored, tuple(perm)), stored_shape), inverse_order(new_axes)
 
 
+def _is_bound_by_data(position: Any, size: Any) -> bool:
+    """Whether the data decide if a slice's end is cut short. A guard would then need a trace for each outcome."""
+    if same(position, 0) or same(position, size):
+        return False
+    return may_be_zero(position) or (may_be_zero(size) and abs(hint(position)) < _ENDLESS)
+
+
 def index_range(index: Any, size: Any) -> tuple[Any, int, Any]:
     """The start, step and count of an int or a slice on an axis of `size`, by Python's rules."""
 
@@ -99,10 +108,14 @@ def index_range(index: Any, size: Any) -> tuple[Any, int, Any]:
         if position is None:
             return default
         position = integer(position)
+        if _is_bound_by_data(position, size):
+            return larger(position + size, low) if position < 0 else smaller(position, high)
         return max(position + size, low) if position < 0 else min(position, high)
 
     start = clamped(index.start, low if step > 0 else high)
     stop = clamped(index.stop, high if step > 0 else low)
     distance = stop - start if step > 0 else start - stop
-    count = max((distance + abs(step) - 1) // abs(step), 0)
+    count = (distance + abs(step) - 1) // abs(step)
+    is_open = any(end is not None and _is_bound_by_data(integer(end), size) for end in (index.start, index.stop))
+    count = larger(count, 0) if is_open else max(count, 0)
     return start, 1 if same(count, 1) else step, count

@@ -1,145 +1,182 @@
-"""One stage of a trace, compiled for given sizes."""
+"""A segment of a trace, compiled for ranges of sizes and bound to one set of them."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ferrule.compiler.arrays import OnDevice, on_host
-from ferrule.compiler.partition import HOST, Part, Partitioner, Refusal
+from ferrule.compiler.partition import HOST, Part, Refusal
+from ferrule.compiler.segments import Emptiness, Segment
 from ferrule.compiler.template import Template
-from ferrule.compiler.trace import Arrays, Numbers, Stage, Trace, run_in_numpy
+from ferrule.compiler.trace import Arrays, Numbers
+from ferrule.compiler.variant import Variant
 from ferrule.errors import DeviceError
-from ferrule.graph.ir import Graph, Node, Shape, Value
 from ferrule.graph.symbolic import Sizes
-from ferrule.plugin.contract import Declined, Device
-from ferrule.records import StepTime
-from ferrule.registry.devices import Devices
+from ferrule.plugin.contract import Declined, Program, ProgramRange
+from ferrule.runtime.steps import HostStep, ProgramStep
+from ferrule.runtime.workbench import Workbench
 
+Refusals = dict[tuple[str, int], Refusal]
 
-def _step_time(nodes: Sequence[Node], backend: str, started: float) -> StepTime:
-    names = tuple(dict.fromkeys(node.name for node in nodes))
-    return StepTime(names, nodes[0].kind if len(nodes) == 1 else "program", backend, time.perf_counter() - started)
-
-
-class _HostStep:
-    def __init__(self, node: Node, sizes: Sizes) -> None:
-        self._node = replace(node, attrs=sizes.of(node.attrs))
-
-    def run(self, arrays: Arrays) -> None:
-        run_in_numpy(self._node, arrays)
-
-    def run_fully(self, arrays: Arrays, targets: Mapping[int, Any], times: list[StepTime] | None) -> None:
-        started = time.perf_counter()
-        arrays.update({value.id: on_host(arrays[value.id]) for value in self._node.inputs if value.data is None})
-        self.run(arrays)
-        if times is not None:
-            times.append(_step_time([self._node], HOST, started))
-
-
-class _ProgramStep:
-    def __init__(self, part: Part, device: Device, graph: Graph) -> None:
-        self._part = part
-        self._device = device
-        self._input_ids = [value.id for value in graph.inputs]
-        self.output_ids = [value.id for value in graph.outputs]
-        self._output_types = [(value.shape, value.dtype) for value in graph.outputs]
-        self.program = device.compile(graph)
-
-    def run(self, arrays: Arrays) -> None:
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._output_types]
-        self.program.run([arrays[value_id] for value_id in self._input_ids], outputs)
-        arrays.update(zip(self.output_ids, outputs))
-
-    def run_fully(self, arrays: Arrays, targets: Mapping[int, Any], times: list[StepTime] | None) -> None:
-        """As `run`, with arrays on devices, the caller's own arrays to fill, and timing."""
-        inputs = [self._for_device(arrays[value_id]) for value_id in self._input_ids]
-        for value_id, (shape, dtype) in zip(self.output_ids, self._output_types):
-            target = targets.get(value_id)
-            arrays[value_id] = target if self._can_write(target, shape, dtype) else np.empty(shape, dtype)
-        outputs = [self._for_device(arrays[value_id]) for value_id in self.output_ids]
-        steps = None if times is None else self.program.profile(inputs, outputs)
-        if steps is None:
-            started = time.perf_counter()
-            self.program.run(inputs, outputs)
-            steps = [] if times is None else [_step_time(self._part.template.graph.nodes, self._part.backend, started)]
-        if times is not None:
-            times.extend(steps)
-
-    def _is_own(self, array: Any) -> bool:
-        return isinstance(array, OnDevice) and array.device is self._device
-
-    def _for_device(self, array: Any) -> Any:
-        return array.handle if self._is_own(array) else on_host(array)
-
-    def _can_write(self, target: Any, shape: Shape, dtype: np.dtype) -> bool:
-        is_in_reach = isinstance(target, np.ndarray) or self._is_own(target)
-        return is_in_reach and (target.shape, target.dtype) == (shape, dtype)
-
-
-class _PartDeclined(Exception):
-    def __init__(self, refusals: dict[tuple[str, int], Refusal]) -> None:
-        self.refusals = refusals
+_MOST_VARIANTS = {"low": 8, "normal": 32, "high": 128}
 
 
 class Plan:
-    """It uses the trace's partition, unless a backend turns down these sizes: then it has one of its own."""
+    """The steps that run a segment at one set of sizes. It never changes, so threads share it."""
 
-    def __init__(self, trace: Trace, stage: Stage, numbers: Numbers, devices: Devices) -> None:
-        sizes = trace.sizes(numbers)
-        self.derived = trace.derive(stage, sizes)  # first, so that its failure leaves no program open
-        trace.check_limit(_foreseen_on_host(stage), sizes)
-        self.parts = stage.parts
-        refusals: dict[tuple[str, int], Refusal] = {}
-        while True:
-            try:
-                were_offered = self.parts is not stage.parts or numbers == trace.hints
-                self._compile(sizes, devices, were_offered)
-                break
-            except _PartDeclined as declined:
-                refusals.update(declined.refusals)
-                # The sizes that this stage's barrier will find are not known yet, and no backend reads them.
-                all_sizes = trace.sizes(numbers + trace.hints[len(numbers) :])
-                graph = Template(stage.graph).at(all_sizes, trace.max_tensor_bytes)
-                self.parts = Partitioner(graph, sizes, devices, refusals).parts()
-                devices.warn_of_fallback([record for part in self.parts for record in part.records])
+    def __init__(self, source: CompiledVariant) -> None:
+        self.source = source  # which keeps its ranges open
+        self.steps: list[HostStep | ProgramStep] = []
+        #: The tensors that follow from the sizes alone.
+        self.derived: Arrays = {}
         #: Values whose arrays are new in each run, and so can be handed to the caller.
-        self.fresh = {i for step in self.steps if isinstance(step, _ProgramStep) for i in step.output_ids}
+        self.fresh: set[int] = set()
 
-    def _compile(self, sizes: Sizes, devices: Devices, were_offered: bool) -> None:
-        """`were_offered` if the backends have accepted their parts at these very sizes."""
-        self.steps: list[_HostStep | _ProgramStep] = []
-        with ExitStack() as closing:
-            for part in self.parts:
-                if part.backend == HOST:
-                    self.steps += [_HostStep(node, sizes) for node in part.template.graph.nodes]
-                    continue
-                device = devices.opened[part.backend]
-                graph = part.template.at(sizes, devices.settings.limits.tensor_bytes)
-                if not were_offered and device.declines(graph):
-                    raise _PartDeclined({})
-                try:
-                    step = _ProgramStep(part, device, graph)
-                except Declined as declined:
-                    raise _PartDeclined(_refusals(part, declined)) from None
-                closing.callback(step.program.close)
-                self.steps.append(step)
-            self.close = closing.pop_all().close
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.derived.values())
 
 
-def _foreseen_on_host(stage: Stage) -> Iterator[Value]:
-    """What Python will compute, but for the results whose sizes only the run finds."""
-    nodes = (node for part in stage.parts if part.backend == HOST for node in part.template.graph.nodes)
-    return (value for node in nodes if node.attrs.get("results", ()) is not None for value in node.outputs)
+class _Refused(Exception):
+    def __init__(self, refusals: Refusals) -> None:
+        self.refusals = refusals
 
 
-def _refusals(part: Part, declined: Declined) -> dict[tuple[str, int], Refusal]:
-    ids = {node.id for node in part.template.graph.nodes}.intersection(declined.nodes)
+class CompiledVariant:
+    """Each part is compiled once, unless its sizes vary and its device takes none as arguments."""
+
+    def __init__(self, variant: Variant, workbench: Workbench) -> None:
+        self.variant = variant
+        self._workbench = workbench
+        self._closer = workbench.closer_for(self)
+        self._hints = tuple(variant.symbols.hints)
+        #: A program for each part of fixed sizes, and a range for each other.
+        self.compiled: dict[Part, Any] = {}
+        self._templates: dict[Part, Template] = {}
+
+    def bind(self, numbers: Numbers) -> Plan | None:
+        """None if these values of the variant's symbols need another variant."""
+        if not self.variant.admits(numbers):
+            return None
+        plan, sizes = Plan(self), Sizes(self.variant.symbols, numbers)
+        closer = self._workbench.closer_for(plan)
+        for part in self.variant.parts:
+            if part.backend == HOST:
+                plan.steps += [HostStep(node, sizes) for node in part.graph.nodes]
+                continue
+            try:
+                program = self._program(part, numbers, sizes)
+            except Declined as declined:
+                raise _Refused(_refusals(part, declined)) from None
+            if program is None:
+                return None
+            if part.is_symbolic:
+                closer.callback(program.close)
+            step = ProgramStep(part, program, sizes, self._workbench)
+            plan.steps.append(step)
+            plan.fresh.update(step.output_ids)
+        plan.derived = {value.id: np.empty(sizes.of(value.shape), value.dtype) for value in self.variant.empty}
+        return plan
+
+    def adopt(self, part: Part, compiled: Program | ProgramRange) -> None:
+        self._closer.callback(compiled.close)
+        self.compiled[part] = compiled
+
+    def _program(self, part: Part, numbers: Numbers, sizes: Sizes) -> Program | None:
+        device = self._workbench.devices.opened[part.backend]
+        if device.takes_sizes or not part.is_symbolic:
+            if part not in self.compiled:
+                symbols = self.variant.symbols
+                self.adopt(
+                    part, device.compile_range(part.graph, symbols) if part.is_symbolic else device.compile(part.graph)
+                )
+            return self.compiled[part].bind(numbers) if part.is_symbolic else self.compiled[part]
+        if part not in self._templates:
+            self._templates[part] = Template(part.graph)
+        graph = self._templates[part].at(sizes)
+        return None if numbers != self._hints and device.declines(graph) else device.compile(graph)
+
+
+def _refusals(part: Part, declined: Declined) -> Refusals:
+    ids = {node.id for node in part.graph.nodes}.intersection(declined.nodes)
     if not ids:
         raise DeviceError(f"Backend {part.backend!r} could not compile, and named no node: {declined.reason}")
     return {(part.backend, part.origins.get(i, i)): Refusal(declined.reason, i in part.origins) for i in ids}
+
+
+class SegmentPlanner:
+    """Makes the plans of one segment, from the few variants that it keeps."""
+
+    def __init__(self, segment: Segment, workbench: Workbench) -> None:
+        """The first variant, for the sizes that were traced, is partitioned now and compiled when it is needed."""
+        self.segment = segment
+        self.places = segment.places
+        self._workbench = workbench
+        self._settings = workbench.devices.settings
+        self._variants: dict[Emptiness, list[CompiledVariant]] = defaultdict(list)
+        hints = segment.symbols.hints
+        emptiness = segment.measure(hints, self._settings.limits.tensor_bytes)
+        with workbench.calling:
+            compiled = self._new_variant(hints, emptiness, {})
+        self._variants[emptiness].append(compiled)
+        self.records = compiled.variant.records
+        self._fallen = None if True in emptiness else self._fallen_in(compiled)
+
+    def plan(self, numbers: Numbers) -> Plan:
+        """`numbers` are the trace's free sizes, as far as they are known."""
+        segment = self.segment
+        emptiness = segment.measure(numbers, self._settings.limits.tensor_bytes)
+        with self._workbench.calling:
+            plan = self._bind(numbers, emptiness)
+        if segment.derived:
+            sizes = Sizes(segment.symbols, numbers)
+            plan.derived.update((value.id, made.compute(value, sizes)) for value, made in segment.derived.items())
+        return plan
+
+    def _bind(self, numbers: Numbers, emptiness: Emptiness) -> Plan:
+        own = tuple([numbers[place] for place in self.segment.node_places])
+        kept = self._variants[emptiness]
+        refusals: Refusals = {}
+        try:
+            for position, compiled in enumerate(kept):
+                if plan := compiled.bind(own):
+                    kept.insert(0, kept.pop(position))
+                    return plan
+        except _Refused as refused:
+            refusals = refused.refusals
+        while True:
+            compiled = self._new_variant(numbers, emptiness, refusals)
+            self._workbench.devices.warn_of_fallback(compiled.variant.records)
+            try:
+                plan = compiled.bind(own)
+            except _Refused as refused:
+                refusals.update(refused.refusals)
+                continue
+            if plan is None:
+                raise DeviceError("A backend's `bind` refused the very sizes that its range was compiled with")
+            if not refusals:
+                self._keep(compiled, emptiness)
+            return plan
+
+    def _new_variant(self, numbers: Sequence[int], emptiness: Emptiness, refusals: Refusals) -> CompiledVariant:
+        variant = Variant(self.segment, numbers, self._workbench.devices, refusals, True in emptiness)
+        return CompiledVariant(variant, self._workbench)
+
+    def _fallen_in(self, compiled: CompiledVariant) -> set[int]:
+        return compiled.variant.placed_outside(self._workbench.devices.preferred[0])
+
+    def _keep(self, compiled: CompiledVariant, emptiness: Emptiness) -> None:
+        """Not one that a backend declined more of than usual: at other sizes it may take those nodes again."""
+        fallen = self._fallen_in(compiled)
+        if self._fallen is None and True not in emptiness:
+            self._fallen = fallen
+        if self._fallen is not None and not fallen <= self._fallen:
+            return
+        most = _MOST_VARIANTS[self._settings.memory]
+        kept = self._variants[emptiness] = [compiled, *self._variants.pop(emptiness)]
+        del kept[most:]
+        if len(self._variants) > most:
+            del self._variants[next(iter(self._variants))]

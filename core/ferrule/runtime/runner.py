@@ -1,67 +1,75 @@
-"""Runs a function of tensors on arrays of any sizes, with bounded caches of traces and plans."""
+"""Runs a function of tensors on arrays of any sizes, from any number of threads."""
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ferrule.compiler.arrays import OnDevice, for_kernels, on_host
-from ferrule.compiler.constants import SharedConstants
-from ferrule.compiler.partition import Partitioner
-from ferrule.compiler.passes import optimise
+from ferrule.compiler.patterns import Declared, Pattern, Patterns
 from ferrule.compiler.trace import Arrays, Numbers, Trace, arrays_of
-from ferrule.compiler.tracer import Barrier, Pattern, Results, Tracer, pattern_of
+from ferrule.compiler.tracer import Results
 from ferrule.errors import ModelError
 from ferrule.graph.ir import Graph, Value
-from ferrule.ops import Tensor
+from ferrule.ops.host import TensorFunction
 from ferrule.records import Placement, StepTime
 from ferrule.registry.devices import Devices
-from ferrule.runtime.plan import Plan
-
-Declared = Sequence[int | str | None]
+from ferrule.runtime.plan import Plan, SegmentPlanner
+from ferrule.runtime.plan_cache import PlanCache
+from ferrule.runtime.tracing import make_trace
+from ferrule.runtime.workbench import Workbench
 
 _MOST_TRACES = 16
-_MOST_PLANS = {"low": 8, "normal": 128, "high": 1024}
 _MOST_ROUTES = 1024
+
+
+@dataclass(eq=False)
+class PreparedTrace:
+    """A trace, a planner for each segment of each stage that is not early, and a runner for each loop's body."""
+
+    trace: Trace
+    stages: list[list[SegmentPlanner]]
+    bodies: list[Runner]
+
+    @property
+    def planners(self) -> list[SegmentPlanner]:
+        return [planner for stage in self.stages for planner in stage]
 
 
 @dataclass(eq=False, slots=True)
 class _Route:
     """Where inputs of some sizes lead: a trace, with its early stages done."""
 
-    trace: Trace
+    prepared: PreparedTrace
     numbers: Numbers
     arrays: Arrays
     known: list[Results]
+    #: What the tracer has just computed for these very inputs. No route that is kept has any.
+    computed: list[Results] = field(default_factory=list)
 
 
 class Runner:
-    """`declared` gives each input's free dimensions. Without it, a dimension becomes free once it has changed."""
+    """`declared` gives each input's free dimensions. Without it, a dimension becomes free once it has changed.
+
+    Its lists and dicts are replaced or changed in single steps, so a run that finds its plans takes no lock.
+    """
 
     def __init__(
-        self,
-        function: Callable[..., Sequence[Tensor]],
-        declared: Sequence[Declared | None],
-        devices: Devices,
-        is_body: bool = False,
+        self, function: TensorFunction, declared: Sequence[Declared | None], devices: Devices | Workbench
     ) -> None:
+        """A loop's body is given the workbench of the model that it is in."""
+        self.workbench = devices if isinstance(devices, Workbench) else Workbench(devices)
+        self._is_body = self.workbench is devices
         self._function = function
-        self._is_body = is_body
-        self._declared = declared
-        self._devices = devices
-        self._constants = SharedConstants()
-        self._seen: dict[int, Declared] = {}
-        self._traces: list[Trace] = []
-        self._bodies: dict[Trace, list[Runner]] = {}
-        self._key_inputs: list[int] = []
-        self._routes: dict[tuple[Any, ...], _Route] = {}
-        self._plans: OrderedDict[tuple[Trace, int, Numbers], Plan] = OrderedDict()
-        self._latest: tuple[Trace, list[Plan]] | None = None
+        self._patterns = Patterns(declared)
+        self._traces: list[PreparedTrace] = []
+        #: The inputs that are keys by their value, and the routes under such keys.
+        self._routing: tuple[list[int], dict[tuple[Any, ...], _Route]] = [], {}
+        self._plans = PlanCache(self.workbench)
+        self._latest: tuple[PreparedTrace, dict[SegmentPlanner, Plan]] | None = None
 
     def run(
         self, inputs: Sequence[Any], out: Mapping[int, Any] | None = None, times: list[StepTime] | None = None
@@ -71,187 +79,209 @@ class Runner:
         `out` must be given, if only empty, when an input is on a device.
         """
         route = self._route(inputs)
-        known = route.known
+        known = route.computed if route.computed and times is None else route.known
         while True:
-            trace, numbers = route.trace, route.numbers
+            prepared, numbers = route.prepared, route.numbers
+            trace = prepared.trace
             arrays = route.arrays.copy()
             arrays.update(zip(trace.input_ids, inputs))
             targets = {trace.outputs[position].id: array for position, array in out.items()} if out else {}
-            plans = []
-            for index in range(trace.early_stages, len(trace.stages)):
-                plan = self._plan(trace, index, numbers)
-                plans.append(plan)
-                arrays.update(plan.derived)
-                barrier = trace.stages[index].barrier
-                for step in plan.steps:
-                    if out is None and times is None:
-                        step.run(arrays)
-                    else:
-                        is_last = barrier is None and step is plan.steps[-1] and not trace.returns_an_input
-                        step.run_fully(arrays, targets if is_last else _sparing(inputs, targets), times)
-                if barrier is None:
-                    self._latest = trace, plans
-                    return _owned(trace.outputs, arrays, plan.fresh, out)
-                known = _known_through(index, barrier, known, arrays)
+            plans = {}
+            for index, planners in enumerate(prepared.stages, trace.early_stages):
+                stage = trace.stages[index]
+                for planner in () if index < len(known) and stage.serves_barrier_alone else planners:
+                    plan = plans[planner] = self._plans.get(planner, numbers)
+                    arrays.update(plan.derived)
+                    for step in plan.steps:
+                        if out is None and times is None:
+                            step.run(arrays)
+                        else:
+                            is_last = stage.barrier is None and planner is planners[-1] and step is plan.steps[-1]
+                            is_safe = is_last and not trace.returns_an_input
+                            step.run_fully(arrays, targets if is_safe else _sparing(inputs, targets), times)
+                if stage.barrier is None:
+                    self._latest = prepared, plans
+                    fresh = plan.fresh if len(planners) == 1 else set().union(*(plans[p].fresh for p in planners))
+                    return _owned(trace.outputs, arrays, fresh, out)
+                known = _known_through(index, stage.barrier.values, known, arrays)
                 admitted = trace.admit_results(index, numbers, known[index])
                 if admitted is None:
                     break
                 numbers = admitted
+                for value_id in stage.spent:
+                    arrays.pop(value_id, None)
             # A guard failed at a barrier: start again on the trace that fits what is known by now.
-            route = self._routes[self._key(inputs)] = self._find_route(inputs, known, trace.pattern)
+            route = self._find_route(inputs, known, trace.pattern)
 
-    def prepare(self, inputs: Sequence[Any]) -> tuple[Trace, list[Plan]]:
+    def prepare(self, inputs: Sequence[Any]) -> tuple[PreparedTrace, dict[SegmentPlanner, Plan]]:
         """Compile as much as can be compiled before a run."""
         route = self._route(inputs)
-        return route.trace, [self._plan(route.trace, route.trace.early_stages, route.numbers)]
+        planners = route.prepared.stages[0]
+        return route.prepared, {planner: self._plans.get(planner, route.numbers) for planner in planners}
 
     def depends_on_data(self, inputs: Sequence[Any]) -> bool:
         """Whether other inputs of these same sizes could need another trace."""
-        return len(self._route(inputs).trace.stages) > 1
+        return len(self._route(inputs).prepared.trace.stages) > 1
 
     def placement(self, inputs: Sequence[Any] | None = None) -> list[Placement] | None:
         """For the given inputs, else those of the latest run, if there was one."""
         chosen = self._latest if inputs is None else self.prepare(inputs)
         if chosen is None:
             return None
-        trace, plans = chosen
-        parts = [part for plan in plans for part in plan.parts]
-        parts += [part for stage in trace.stages[trace.early_stages + len(plans) :] for part in stage.parts]
-        records = [record for part in parts for record in part.records]
-        return records + [record for body in self._bodies.get(trace, ()) for record in body.placement() or ()]
+        prepared, plans = chosen
+        records = []
+        for planner in prepared.planners:
+            records += plans[planner].source.variant.records if planner in plans else planner.records
+        return records + [record for body in prepared.bodies for record in body.placement() or ()]
 
     def graphs(self, inputs: Sequence[Any]) -> list[Graph]:
         """The optimised graph of each stage, at the sizes that it was traced with."""
-        return self._route(inputs).trace.graphs()
+        return self._route(inputs).prepared.trace.graphs()
 
     def count_plans(self) -> int:
-        return len(self._plans) + sum(body.count_plans() for bodies in self._bodies.values() for body in bodies)
+        return sum(len(runner._plans) for runner in self._family())
+
+    def held_arrays(self) -> Iterator[np.ndarray]:
+        """The constants of its traces. Several may be views of the same memory."""
+        for runner in self._family():
+            for prepared in runner._traces:
+                nodes = (node for stage in prepared.trace.stages for node in stage.graph.nodes)
+                yield from (value.data for node in nodes for value in node.inputs if value.data is not None)
+
+    def plan_bytes(self) -> int:
+        return sum(runner._plans.nbytes for runner in self._family())
 
     def close(self) -> None:
-        with ExitStack() as closing:
-            for trace in self._traces:
-                closing.callback(self._forget, trace)
+        """Close every program. No run may be in progress."""
+        self._forget(self._traces)
+        self.workbench.close()
 
-    def _key(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
-        by_value = [on_host(inputs[index]).tobytes() for index in self._key_inputs]
-        return (*[array.shape for array in inputs], *[array.dtype for array in inputs], *by_value)
+    def _family(self) -> Iterator[Runner]:
+        yield self
+        for prepared in self._traces:
+            for body in prepared.bodies:
+                yield from body._family()
 
     def _route(self, inputs: Sequence[Any]) -> _Route:
-        route = self._routes.get(self._key(inputs))
-        if route is None:
-            if len(self._routes) >= _MOST_ROUTES:
-                self._routes.clear()
-            route = self._find_route(inputs, [], None)
-            self._routes[self._key(inputs)] = route
-        return route
+        key_inputs, routes = self._routing
+        return routes.get(_key(inputs, key_inputs)) or self._find_route(inputs, [], None)
 
     def _find_route(self, inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern | None) -> _Route:
         """`known` comes from a trace with `pattern`. Other patterns fold other values, so their barriers differ."""
-        for trace in reversed(self._traces):
-            if pattern in (None, trace.pattern) and (route := _follow(trace, inputs, known, [])):
-                self._traces.remove(trace)
-                self._traces.append(trace)
-                return route
-        if pattern is None:
-            pattern = pattern_of(inputs, [self._free(index, array) for index, array in enumerate(inputs)])
+        searched, found = self._traces, None
+        route = _search(searched, inputs, known, pattern)
+        if route is None:
+            with self.workbench.tracing:
+                route = _search([new for new in self._traces if new not in searched], inputs, known, pattern)
+                if route is None:
+                    route, found = self._trace_route(inputs, known, pattern or self._patterns.of(inputs))
+        if self._traces[-1] is not route.prepared and self.workbench.tracing.acquire(blocking=False):
+            try:
+                self._traces = sorted(self._traces, key=lambda prepared: prepared is route.prepared)
+            finally:
+                self.workbench.tracing.release()
+        key_inputs, routes = self._routing
+        if len(routes) >= _MOST_ROUTES:
+            routes.clear()
+        routes[_key(inputs, key_inputs)] = route
+        return route if found is None else replace(route, computed=[*route.known, found])
+
+    def _trace_route(
+        self, inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern
+    ) -> tuple[_Route, Results | None]:
         while True:
             early: list[Results] = []
-            if route := _follow(self._trace(inputs, known, pattern), inputs, known, early):
-                return route
+            prepared, found = self._trace(inputs, known, pattern)
+            if route := _follow(prepared, inputs, known, early):
+                return route, found
             if len(early) <= len(known):
                 raise ModelError("The model's shapes or branches differ from one evaluation of its inputs to the next")
             known = early  # the optimised graph rounds unlike the tracer, and has the last word
 
-    def _trace(self, inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern) -> Trace:
-        bodies: list[Runner] = []
-        devices = self._devices
-        with ExitStack() as on_failure:
+    def _trace(
+        self, inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern
+    ) -> tuple[PreparedTrace, Results | None]:
+        workbench, bodies = self.workbench, []
 
-            def subprogram(body: Callable[..., Sequence[Tensor]]) -> Callable[..., list[np.ndarray]]:
-                runner = Runner(body, [], devices, is_body=True)
-                bodies.append(runner)
-                on_failure.callback(runner.close)
-                return lambda *arrays: runner.run([for_kernels(np.asarray(array)) for array in arrays])
+        def subprogram(body: TensorFunction) -> Callable[..., list[np.ndarray]]:
+            runner = Runner(body, [], workbench)
+            bodies.append(runner)
+            return lambda *arrays: runner.run([for_kernels(np.asarray(array)) for array in arrays])
 
-            with Tracer(devices.settings.limits, known, subprogram) as tracer:
-                tensors = [*map(Tensor, map(tracer.add_input, inputs, pattern))]
-                outputs = [tensor.value for tensor in self._function(*tensors)]
-            tracer.drop_needless_barriers()
-            observed = [value for barrier in tracer.barriers for value in barrier.values]
-            graph = optimise(Graph(tracer.nodes, tracer.inputs, [*observed, *outputs]), self._is_body)
-            self._constants.share(graph)
-            trace = Trace(tracer, graph, pattern)
-            for stage in trace.stages[trace.early_stages :]:
-                stage.parts = Partitioner(stage.graph, trace.sizes(trace.hints), devices, {}).parts()
-            devices.warn_of_fallback([r for stage in trace.stages for part in stage.parts for r in part.records])
-            on_failure.pop_all()
-        self._bodies[trace] = bodies
-        self._traces.append(trace)
-        if len(self._traces) > _MOST_TRACES:
-            self._forget(self._traces[0])
-        if not trace.key_inputs.issubset(self._key_inputs):
-            self._routes.clear()
-            self._key_inputs = sorted({*self._key_inputs, *trace.key_inputs})
-        return trace
+        trace, found = make_trace(self._function, inputs, pattern, known, workbench, subprogram, self._is_body)
+        late = trace.stages[trace.early_stages :]
+        stages = [[SegmentPlanner(segment, workbench) for segment in stage.segments] for stage in late]
+        prepared = PreparedTrace(trace, stages, bodies)
+        workbench.devices.warn_of_fallback([record for planner in prepared.planners for record in planner.records])
+        self._plans.make_room_for(len(prepared.planners))
+        if not trace.key_inputs.issubset(self._routing[0]):
+            self._routing = sorted({*self._routing[0], *trace.key_inputs}), {}
+        self._traces = [*self._traces, prepared]
+        self._forget(self._traces[:-_MOST_TRACES])
+        workbench.close_abandoned()
+        return prepared, found
 
-    def _free(self, index: int, array: Any) -> Declared:
-        declared = self._declared[index] if index < len(self._declared) else None
-        if declared is not None:
-            return declared
-        seen = self._seen.get(index, array.shape)
-        seen = seen if len(seen) == len(array.shape) else array.shape
-        self._seen[index] = [size if size == earlier else None for size, earlier in zip(array.shape, seen)]
-        return self._seen[index]
-
-    def _forget(self, trace: Trace) -> None:
-        self._traces.remove(trace)
-        self._routes.clear()
-        with ExitStack() as closing:
-            for body in self._bodies.pop(trace):
-                closing.callback(body.close)
-            for key in [key for key in self._plans if key[0] is trace]:
-                closing.callback(self._plans.pop(key).close)
-
-    def _plan(self, trace: Trace, index: int, numbers: Numbers) -> Plan:
-        key = (trace, index, numbers)
-        plan = self._plans.get(key)
-        if plan is not None:
-            self._plans.move_to_end(key)
-            return plan
-        plan = self._plans[key] = Plan(trace, trace.stages[index], numbers, self._devices)
-        if len(self._plans) > _MOST_PLANS[self._devices.settings.memory] + len(trace.stages) - 1:
-            self._plans.popitem(last=False)[1].close()
-        return plan
+    def _forget(self, traces: Sequence[PreparedTrace]) -> None:
+        if not traces:
+            return
+        self._traces = [prepared for prepared in self._traces if prepared not in traces]
+        self._routing = self._routing[0], {}
+        self._latest = None if self._latest is None or self._latest[0] in traces else self._latest
+        for prepared in traces:
+            self._plans.forget(set(prepared.planners))
+            for body in prepared.bodies:
+                body._forget(body._traces)
 
 
-def _follow(trace: Trace, inputs: Sequence[Any], known: Sequence[Results], early: list[Results]) -> _Route | None:
+def _key(inputs: Sequence[Any], key_inputs: Sequence[int]) -> tuple[Any, ...]:
+    by_value = [on_host(inputs[index]).tobytes() for index in key_inputs]
+    return (*[array.shape for array in inputs], *[array.dtype for array in inputs], *by_value)
+
+
+def _search(
+    traces: Sequence[PreparedTrace], inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern | None
+) -> _Route | None:
+    """The latest that fits, but one made for a size of 1 or 0 before one that merely allows it."""
+    for prepared in sorted(traces, key=lambda prepared: not prepared.trace.pattern.is_loose)[::-1]:
+        if pattern in (None, prepared.trace.pattern) and (route := _follow(prepared, inputs, known, [])):
+            return route
+    return None
+
+
+def _follow(
+    prepared: PreparedTrace, inputs: Sequence[Any], known: Sequence[Results], early: list[Results]
+) -> _Route | None:
     """The route through a trace, if it serves these inputs and what a run has found out about them.
 
     What its early stages compute is added to `early`, even if it does not.
     """
+    trace = prepared.trace
     numbers = trace.admit_inputs(inputs)
     if numbers is None:
         return None
-    route = _Route(trace, numbers, {trace.input_ids[i]: on_host(inputs[i]).copy() for i in trace.key_inputs}, early)
+    arrays = {trace.input_ids[index]: on_host(inputs[index]).copy() for index in trace.key_inputs}
+    route = _Route(prepared, numbers, arrays, early)
     for index, stage in enumerate(trace.stages[: max(trace.early_stages, len(known))]):
         if stage.barrier is None:
             return None
         if index < trace.early_stages:
-            trace.compute_early(index, numbers, route.arrays)
-            early.append(arrays_of(stage.barrier.values, route.arrays))
+            trace.compute_early(index, numbers, arrays)
+            early.append(arrays_of(stage.barrier.values, arrays))
         numbers = trace.admit_results(index, numbers, (early if index < trace.early_stages else known)[index])
         if numbers is None:
             return None
         if index < trace.early_stages:
             route.numbers = numbers
+            for value_id in stage.spent:
+                arrays.pop(value_id, None)
     return route
 
 
-def _known_through(index: int, barrier: Barrier, known: list[Results], arrays: Arrays) -> list[Results]:
+def _known_through(index: int, values: Sequence[Value], known: list[Results], arrays: Arrays) -> list[Results]:
     """What the run has found at each barrier up to this one. Earlier attempts' values stand, so attempts end."""
     if index >= len(known):
-        return [*known, [*map(on_host, arrays_of(barrier.values, arrays))]]
-    arrays.update((value.id, array) for value, array in zip(barrier.values, known[index]))
+        return [*known, [*map(on_host, arrays_of(values, arrays))]]
+    arrays.update((value.id, array) for value, array in zip(values, known[index]))
     return known
 
 

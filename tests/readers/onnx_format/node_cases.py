@@ -68,7 +68,7 @@ def _folds_data(case, session):
         for position, name in enumerate(node.input)
         if position in _STEERING.get(node.op_type, [1] if node.op_type.startswith("Reduce") else [])
     }
-    return any(session.inputs[index].name not in steering for index in session._runner._key_inputs)
+    return any(session.inputs[index].name not in steering for index in session._runner._routing[0])
 
 
 def check(case, backend):

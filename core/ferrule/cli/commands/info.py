@@ -17,7 +17,7 @@ from ferrule.cli.inputs.shapes import GivenShapes, admits, parsed_model, shapes_
 from ferrule.compiler.partition import Partitioner
 from ferrule.first_party import REFERENCE_BACKEND
 from ferrule.graph.ir import Graph
-from ferrule.graph.symbolic import Sizes, Symbols
+from ferrule.graph.symbolic import Symbols
 from ferrule.readers.model import Model
 from ferrule.readers.shapes import replace_shapes
 from ferrule.records import Placement
@@ -93,7 +93,7 @@ def _ask(name: str, graphs: Sequence[Graph], precision: str | None) -> Verdict:
     """Partitions as a session would, but compiles nothing: some drivers take a minute for that."""
     with closing(Devices(load_settings(backend=name, fallback=True, precision=precision))) as devices:
         try:
-            parts = [part for graph in graphs for part in Partitioner(graph, Sizes(Symbols()), devices, {}).parts()]
+            parts = [part for graph in graphs for part in Partitioner(graph, Symbols(), devices, {}).parts()]
         except ferrule.DeviceError as error:
             return Verdict(name, True, str(error))
     return Verdict(name, True, None, [record for part in parts for record in part.records])

@@ -14,6 +14,7 @@ from ferrule.kinds.attributes import Coordinates, ResizeMode, Rounding
 from ferrule.kinds.base import with_size
 from ferrule.kinds.resize import cropped_positions
 from ferrule.ops import Tensor
+from ferrule.ops.rescaling import Scale, rescale, scales_of
 from ferrule.readers.onnx.operators.layers import pairs
 from ferrule.readers.onnx.structure import Node
 from ferrule.readers.onnx.table import operator
@@ -27,19 +28,33 @@ def _scaled_size(size: Any, scale: float) -> Any:
     return (ops.tensor(size, FLOAT32) * scale).astype(INT64).item()
 
 
-def _numbers(x: Tensor) -> list[float]:
-    return ops.with_rank(x, 1).astype(np.float64).numpy().tolist()
+def _scaled(x: Tensor, axes: Sequence[int], scales: Tensor) -> tuple[list[Any], dict[int, Scale]]:
+    """The new shape, and the scale of each of the axes."""
+    ops.check(scales.shape == (len(axes),), "scales {} do not fit {} axes", scales.shape, len(axes))
+    shape, factors = list(x.shape), {}
+    if scales.data is not None:
+        for axis, factor in zip(axes, scales.astype(np.float64).numpy().tolist()):
+            shape[axis], factors[axis] = _scaled_size(shape[axis], factor), Scale(*factor.as_integer_ratio())
+        return shape, factors
+    computed = scales_of(scales)
+    ops.check(all(scale.numerator > 0 for scale in computed), "a scale is not positive and finite")
+    sizes = (ops.tensor([shape[axis] for axis in axes], FLOAT32) * scales.astype(FLOAT32)).astype(INT64).ints()
+    for axis, scale, size in zip(axes, computed, sizes):
+        if scale.numerator != scale.denominator:
+            shape[axis], factors[axis] = size, scale
+    return shape, factors
 
 
 @operator("Upsample")
 def upsample(x: Tensor, given: Tensor | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()) -> Tensor:
-    factors = list(scales) if given is None else _numbers(given)
-    shape = [_scaled_size(size, factor) for size, factor in ops.paired("axes and scales", x.shape, factors)]
+    shape, factors = _scaled(x, range(x.ndim), ops.tensor(list(scales), np.float64) if given is None else given)
     way = ops.one_of(ResizeMode, mode.replace("bilinear", "linear"), "mode")
     # As in onnxruntime, whose rule old models were checked against: round down when growing and up when shrinking.
-    grown = [size if factor < 1 else new for size, new, factor in zip(x.shape, shape, factors)]
-    x = ops.resize(x, grown, way, coordinates="asymmetric", rounding="floor", scales=[max(f, 1) for f in factors])
-    return ops.resize(x, shape, way, coordinates="asymmetric", rounding="ceil", scales=[min(f, 1) for f in factors])
+    shrinking = {axis: scale for axis, scale in factors.items() if scale.numerator < scale.denominator}
+    growing = {axis: scale for axis, scale in factors.items() if axis not in shrinking}
+    grown = [x.shape[axis] if axis in shrinking else size for axis, size in enumerate(shape)]
+    x = rescale(x, grown, growing, way, coordinates="asymmetric", rounding="floor")
+    return rescale(x, shape, shrinking, way, coordinates="asymmetric", rounding="ceil")
 
 
 @operator("Resize")
@@ -64,23 +79,22 @@ def resize(
         return upsample(x, roi, mode=mode)
     chosen = [*map(x.axis, axes)] or range(x.ndim)
     shape, factors = _target(x, chosen, scales, sizes, keep_aspect_ratio_policy)
-    region = None
-    if coordinate_transformation_mode == "tf_crop_and_resize" and roi is not None:
-        by_axis = dict(ops.paired("axes and regions", chosen, pairs(_numbers(roi.reshape([roi.size])))))
-        region = [by_axis.get(axis, (0.0, 1.0)) for axis in range(x.ndim)]
-    y = ops.resize(
-        x,
-        shape,
-        ops.one_of(ResizeMode, mode, "mode"),
-        coordinates=ops.one_of(Coordinates, coordinate_transformation_mode, "coordinate_transformation_mode"),
-        rounding=ops.one_of(Rounding, nearest_mode, "nearest_mode"),
-        scales=factors,
-        roi=region,
-        cubic_a=cubic_coeff_a,
-        exclude_outside=bool(exclude_outside),
-        antialias=bool(antialias),
-    )
-    for axis, ends in enumerate(region or ()):
+    way = ops.one_of(ResizeMode, mode, "mode")
+    options: dict[str, Any] = {
+        "coordinates": ops.one_of(Coordinates, coordinate_transformation_mode, "coordinate_transformation_mode"),
+        "rounding": ops.one_of(Rounding, nearest_mode, "nearest_mode"),
+        "cubic_a": cubic_coeff_a,
+        "exclude_outside": bool(exclude_outside),
+        "antialias": bool(antialias),
+    }
+    if coordinate_transformation_mode != "tf_crop_and_resize" or roi is None:
+        return rescale(x, shape, factors, way, **options)
+    edges = roi.reshape([roi.size]).astype(np.float64).numpy().tolist()
+    by_axis = dict(ops.paired("axes and regions", chosen, pairs(edges)))
+    region = [by_axis.get(axis, (0.0, 1.0)) for axis in range(x.ndim)]
+    numbers = [float(factors[axis]) if axis in factors else None for axis in range(x.ndim)]
+    y = ops.resize(x, shape, way, scales=numbers, roi=region, **options)
+    for axis, ends in enumerate(region):
         if min(ends) < 0 or max(ends) > 1:
             inside = ops.derived(bool, [shape[axis]], _inside, x.shape[axis], shape[axis], ends)
             y = ops.where(inside.reshape(with_size((1,) * x.ndim, axis, -1)), y, extrapolation_value)
@@ -94,21 +108,23 @@ def _inside(size: int, new_size: int, ends: tuple[float, float]) -> np.ndarray:
 
 def _target(
     x: Tensor, axes: Sequence[int], scales: Tensor | None, sizes: Tensor | None, policy: str
-) -> tuple[list[Any], list[float | None]]:
+) -> tuple[list[Any], dict[int, Scale]]:
     """The new shape, and each axis's scale where it is not just the ratio of the sizes."""
-    shape = list(x.shape)
-    factors: list[float | None] = [None] * x.ndim
     if sizes is None or sizes.size == 0:
         ops.check(scales is not None, "it needs scales or sizes")
-        for axis, factor in ops.paired("axes and scales", axes, _numbers(ops.tensor(scales))):
-            shape[axis], factors[axis] = _scaled_size(shape[axis], factor), factor
-    elif policy == "stretch":
-        for axis, size in ops.paired("axes and sizes", axes, sizes.ints()):
-            shape[axis] = size
-    else:
-        ops.check_sizes(0 not in shape, "an input of shape {} has no aspect ratio", x.shape)
-        ratios = [int(size) / int(shape[axis]) for axis, size in ops.paired("axes and sizes", axes, sizes.ints())]
-        factor = ops.choice({"not_larger": min, "not_smaller": max}, policy, "policy")(ratios)
-        for axis in axes:
-            shape[axis], factors[axis] = int(int(shape[axis]) * factor + 0.5), factor
-    return shape, factors
+        return _scaled(x, axes, ops.tensor(scales))
+    shape = list(x.shape)
+    ratios = [Scale(size, shape[axis]) for axis, size in ops.paired("axes and sizes", axes, sizes.ints())]
+    if policy == "stretch":
+        for axis, ratio in zip(axes, ratios):
+            shape[axis] = ratio.numerator
+        return shape, {}
+    ops.check_sizes(ratios and 0 not in shape, "an input of shape {} has no aspect ratio", x.shape)
+    wants_smaller = ops.choice({"not_larger": True, "not_smaller": False}, policy, "policy")
+    scale = ratios[0]
+    for ratio in ratios[1:]:
+        is_smaller = ratio.numerator * scale.denominator < scale.numerator * ratio.denominator
+        scale = ratio if is_smaller == wants_smaller else scale
+    for axis in axes:
+        shape[axis] = (2 * shape[axis] * scale.numerator + scale.denominator) // (2 * scale.denominator)
+    return shape, dict.fromkeys(axes, scale)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT64, OBJECT, is_integer
+from ferrule.graph.symbolic import same
 from ferrule.kinds.attributes import PadMode
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.dtypes import dtype_of
@@ -87,8 +88,10 @@ def unsqueeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] | N
 @operator("Reshape")
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     sizes = shape.ints()
-    if not allowzero:  # 0 keeps a size
-        sizes = [x.shape[x.axis(axis)] if size == 0 else size for axis, size in enumerate(sizes)]
+    for axis, size in enumerate(() if allowzero else sizes):
+        is_kept = axis < x.ndim and same(size, x.shape[axis])
+        if not is_kept and size == 0:  # 0 keeps a size
+            sizes[axis] = x.shape[x.axis(axis)]
     return x.reshape(sizes)
 
 

@@ -1,0 +1,140 @@
+"""The pieces of a stage that are planned apart, each for the sizes that it depends on."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import cached_property
+
+from ferrule.graph.ir import Graph, Node, Value
+from ferrule.graph.symbolic import Sizes, Sym, Symbols, is_symbolic, symbols_in
+from ferrule.graph.tape import Tape
+from ferrule.kinds.attributes import HostAttrs
+from ferrule.ops.builder import Derived, check_tensor_bytes
+
+#: Which of a segment's sizes that may be zero are zero.
+Emptiness = tuple[bool, ...]
+#: For each size of a node that the data decide, the barriers or input axes that it comes from.
+_Origins = frozenset[frozenset[int]]
+
+_MOST_ORIGINS = 2
+
+
+def is_open_ended(node: Node) -> bool:
+    """Whether only a run finds the sizes of its outputs."""
+    return node.kind == "host" and HostAttrs.of(node).results is None
+
+
+def _foreseen(nodes: Iterable[Node]) -> list[Value]:
+    """The values of these nodes whose sizes are known before the nodes run."""
+    return [value for node in nodes for value in (*node.inputs, *(() if is_open_ended(node) else node.outputs))]
+
+
+def _places(sizes: Iterable[Sym], symbols: Symbols) -> list[int]:
+    return sorted({place for size in set(sizes) for place in size.free_places()} - symbols.tied)
+
+
+class Segment:
+    """Nodes that are partitioned and compiled together, and the tensors that are derived from sizes for them."""
+
+    def __init__(self, graph: Graph, derived: Mapping[Value, Derived], symbols: Symbols) -> None:
+        self.graph = graph
+        self.derived = derived
+        self.symbols = symbols
+        widest: dict[tuple[int, ...], Value] = {}
+        values = [*_foreseen(graph.nodes), *derived] if symbols.atoms else []
+        for value in sorted(values, key=lambda value: value.dtype.itemsize):
+            if value.data is None and is_symbolic(value.shape):
+                widest[tuple(map(hash, value.shape))] = value
+        self._varying = list(widest.values())
+        dimensions = {*symbols_in(tuple(value.shape for value in self._varying))}
+        self._vanishing = [size for size in dimensions if size.may_be_zero]
+        in_nodes = symbols_in((*(v.shape for v in _foreseen(graph.nodes)), *(node.attrs for node in graph.nodes)))
+        in_derived = symbols_in(tuple((value.shape, made.arguments) for value, made in derived.items()))
+        #: The places, among the trace's free sizes, of those that the nodes depend on, and of all that a plan does.
+        self.node_places = _places(in_nodes, symbols) if symbols.atoms else []
+        self.places = sorted({*self.node_places, *_places(in_derived, symbols)})
+
+    @cached_property
+    def _tape(self) -> Tape:
+        return Tape(self.symbols, [*self._vanishing, *(value.nbytes for value in self._varying)], guards=())
+
+    def measure(self, numbers: Sequence[int], max_tensor_bytes: float) -> Emptiness:
+        """Refuses a tensor over the limit: the tracer has checked only the sizes that it saw."""
+        if not self._varying:
+            return ()
+        results = self._tape.evaluate(numbers)
+        assert results is not None, "the trace's guards keep divisors from zero"
+        emptiness = tuple([size == 0 for size in results[: len(self._vanishing)]])
+        if True in emptiness or max(results) > max_tensor_bytes:
+            sizes = Sizes(self.symbols, numbers)
+            for value in self._varying:
+                check_tensor_bytes(value.dtype, sizes.of(value.shape), max_tensor_bytes)
+        return emptiness
+
+
+def split(graph: Graph, symbols: Symbols, foreseen_stages: int) -> list[list[Node]]:
+    """The nodes of a stage, in groups that can run in order.
+
+    A group is compiled anew for each set of its tensors that is empty, and for each range of its sizes. So where many
+    counts come from the data, as with a mixture of experts, each count's nodes get a group of their own.
+    """
+    tied = symbols.tied
+    sources = {
+        atom.source: atom.stage or -1 - atom.source
+        for atom in symbols.atoms
+        if isinstance(atom.source, int) and atom.may_be_zero and not 0 < atom.stage <= foreseen_stages
+    }
+    sources = {place: source for place, source in sources.items() if place not in tied}
+    if len(set(sources.values())) > _MOST_ORIGINS:
+        origins = {node: _origins(node, sources) for node in graph.nodes}
+        if len({source for sizes in origins.values() for size in sizes for source in size}) > _MOST_ORIGINS:
+            return _grouped(graph, origins)
+    return [list(graph.nodes)]
+
+
+def _origins(node: Node, sources: Mapping[int, int]) -> _Origins:
+    def of(size: Sym) -> frozenset[int]:
+        return frozenset(sources[place] for place in size.free_places() if place in sources)
+
+    sizes = symbols_in(tuple(value.shape for value in _foreseen([node])))
+    return frozenset(filter(None, map(of, sizes)))
+
+
+def _grouped(graph: Graph, origins: Mapping[Node, _Origins]) -> list[list[Node]]:
+    """A group takes every node that is ready and whose sizes have its origins, or none."""
+    positions = {node: position for position, node in enumerate(graph.nodes)}
+    unmet = {node: sum(value in graph.producers for value in node.inputs) for node in graph.nodes}
+    ready: dict[_Origins, list[int]] = defaultdict(list)
+    neutral = ready[frozenset()]
+    for node in graph.nodes:
+        if not unmet[node]:
+            ready[origins[node]].append(positions[node])
+    groups: list[list[Node]] = []
+    while any(ready.values()):
+        own: list[int] | None = None
+        groups.append([])
+        while queue := neutral or (own if own is not None else min(filter(None, ready.values()), default=None)):
+            own = own if queue is neutral else queue
+            node = graph.nodes[heapq.heappop(queue)]
+            groups[-1].append(node)
+            for reader in (reader for value in node.outputs for reader in graph.consumers[value]):
+                unmet[reader] -= 1
+                if not unmet[reader]:
+                    heapq.heappush(ready[origins[reader]], positions[reader])
+    return groups
+
+
+def derived_among(values: Iterable[Value], derived: Mapping[Value, Derived]) -> dict[Value, Derived]:
+    return {value: derived[value] for value in values if value in derived}
+
+
+def without(graph: Graph, known: Container[Value]) -> list[Node]:
+    """The nodes that are still needed for a graph's outputs when some values are known."""
+    live, kept = {value for value in graph.outputs if value not in known}, []
+    for node in reversed(graph.nodes):
+        if not live.isdisjoint(node.outputs):
+            live.update(value for value in node.inputs if value not in known)
+            kept.append(node)
+    return kept[::-1]

@@ -1,0 +1,67 @@
+"""A segment as its backends get it: partitioned, without its empty tensors, and with symbols of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from ferrule.compiler.partition import HOST, Candidates, Partitioner, Refusal
+from ferrule.compiler.segments import Segment, is_open_ended, without
+from ferrule.compiler.template import with_sizes
+from ferrule.graph.ir import Graph, Value
+from ferrule.graph.symbolic import Sizes, Symbols, hint
+from ferrule.graph.tape import Tape
+
+
+class Variant:
+    """It serves the sizes that pass the guards which its partition recorded, and those which its backends record.
+
+    The symbols are its own so that those guards narrow this variant alone, and not the trace.
+    """
+
+    def __init__(
+        self,
+        segment: Segment,
+        numbers: Sequence[int],
+        devices: Candidates,
+        refusals: Mapping[tuple[str, int], Refusal],
+        has_empty_tensors: bool,
+    ) -> None:
+        self.symbols = Symbols()
+        graph = segment.graph
+        if segment.node_places:
+            free: list[Any] = list(numbers)
+            for place in segment.node_places:
+                free[place] = self.symbols.fresh(numbers[place])
+            graph = with_sizes(graph, Sizes(segment.symbols, free))
+        elif segment.symbols.atoms:
+            graph = with_sizes(graph, Sizes(segment.symbols, numbers))
+        empty = empty_values(graph) if has_empty_tensors else set()
+        if empty:
+            graph = Graph(without(graph, empty), graph.inputs, graph.outputs)
+        needed = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)} if empty else set()
+        #: The empty tensors that something reads. No node has to run for them.
+        self.empty = [value for value in empty & needed if value not in graph.inputs]
+        self.parts = Partitioner(graph, self.symbols, devices, refusals, empty).parts() if graph.nodes else []
+        self.records = [record for part in self.parts for record in part.records]
+        self._guards = list(self.symbols.guards[0].values())
+
+    @cached_property
+    def _tape(self) -> Tape:
+        return Tape(self.symbols, (), self._guards)
+
+    def admits(self, sizes: Sequence[int]) -> bool:
+        """Whether the partition holds for these values of its symbols."""
+        return not self._guards or self._tape.evaluate(sizes) is not None
+
+    def placed_outside(self, backend: str) -> set[int]:
+        """The ids of the nodes that another backend runs."""
+        parts = [part for part in self.parts if part.backend not in (backend, HOST)]
+        return {part.origins.get(node.id, node.id) for part in parts for node in part.graph.nodes}
+
+
+def empty_values(graph: Graph) -> set[Value]:
+    """At the sizes at hand, and with no guard."""
+    written = (value for node in graph.nodes if not is_open_ended(node) for value in node.outputs)
+    return {value for value in (*graph.inputs, *written) if 0 in map(hint, value.shape)}

@@ -1,0 +1,89 @@
+"""The steps of a plan: a node that Python runs, or a program that a device runs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ferrule.compiler.arrays import OnDevice, on_host
+from ferrule.compiler.partition import HOST, Part
+from ferrule.compiler.trace import Arrays, run_in_numpy
+from ferrule.graph.ir import Node, Shape
+from ferrule.graph.symbolic import Sizes, is_symbolic
+from ferrule.plugin.contract import Program
+from ferrule.records import StepTime
+from ferrule.runtime.workbench import Workbench
+
+
+def _step_time(nodes: Sequence[Node], backend: str, started: float) -> StepTime:
+    names = tuple(dict.fromkeys(node.name for node in nodes))
+    return StepTime(names, nodes[0].kind if len(nodes) == 1 else "program", backend, time.perf_counter() - started)
+
+
+class HostStep:
+    def __init__(self, node: Node, sizes: Sizes) -> None:
+        self._node = replace(node, attrs=sizes.of(node.attrs)) if is_symbolic(node.attrs) else node
+
+    def run(self, arrays: Arrays) -> None:
+        run_in_numpy(self._node, arrays)
+
+    def run_fully(self, arrays: Arrays, targets: Mapping[int, Any], times: list[StepTime] | None) -> None:
+        started = time.perf_counter()
+        arrays.update({value.id: on_host(arrays[value.id]) for value in self._node.inputs if value.data is None})
+        self.run(arrays)
+        if times is not None:
+            times.append(_step_time([self._node], HOST, started))
+
+
+class ProgramStep:
+    def __init__(self, part: Part, program: Program, sizes: Sizes, workbench: Workbench) -> None:
+        self._part = part
+        self._program = program
+        self._workbench = workbench
+        self._device = workbench.devices.opened[part.backend]
+        self._has_lanes = self._device.has_lanes
+        self._input_ids = [value.id for value in part.graph.inputs]
+        self.output_ids = [value.id for value in part.graph.outputs]
+        self._output_types = [(sizes.of(value.shape), value.dtype) for value in part.graph.outputs]
+
+    def run(self, arrays: Arrays) -> None:
+        inputs = [arrays[value_id] for value_id in self._input_ids]
+        outputs = [np.empty(shape, dtype) for shape, dtype in self._output_types]
+        if self._has_lanes:
+            self._program.run(inputs, outputs)
+        else:
+            with self._workbench.calling:
+                self._program.run(inputs, outputs)
+        arrays.update(zip(self.output_ids, outputs))
+
+    def run_fully(self, arrays: Arrays, targets: Mapping[int, Any], times: list[StepTime] | None) -> None:
+        """As `run`, with arrays on devices, the caller's own arrays to fill, and timing."""
+        inputs = [self._for_device(arrays[value_id]) for value_id in self._input_ids]
+        for value_id, (shape, dtype) in zip(self.output_ids, self._output_types):
+            target = targets.get(value_id)
+            arrays[value_id] = target if self._can_write(target, shape, dtype) else np.empty(shape, dtype)
+        outputs = [self._for_device(arrays[value_id]) for value_id in self.output_ids]
+        turn: AbstractContextManager[Any] = nullcontext() if self._has_lanes else self._workbench.calling
+        with turn:
+            steps = None if times is None else self._program.profile(inputs, outputs)
+            if steps is None:
+                started = time.perf_counter()
+                self._program.run(inputs, outputs)
+                steps = [] if times is None else [_step_time(self._part.graph.nodes, self._part.backend, started)]
+        if times is not None:
+            times.extend(steps)
+
+    def _is_own(self, array: Any) -> bool:
+        return isinstance(array, OnDevice) and array.device is self._device
+
+    def _for_device(self, array: Any) -> Any:
+        return array.handle if self._is_own(array) else on_host(array)
+
+    def _can_write(self, target: Any, shape: Shape, dtype: np.dtype) -> bool:
+        is_in_reach = isinstance(target, np.ndarray) or self._is_own(target)
+        return is_in_reach and (target.shape, target.dtype) == (shape, dtype)

@@ -1,0 +1,67 @@
+"""Traces a function for given inputs, and makes the trace ready to be planned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ferrule.compiler.arrays import for_kernels
+from ferrule.compiler.passes import optimise
+from ferrule.compiler.patterns import Pattern
+from ferrule.compiler.segments import Segment
+from ferrule.compiler.trace import Trace, arrays_of
+from ferrule.compiler.tracer import Results, Tracer
+from ferrule.compiler.variant import empty_values
+from ferrule.graph.ir import Graph
+from ferrule.graph.symbolic import Symbols
+from ferrule.ops import Tensor
+from ferrule.ops.host import TensorFunction
+from ferrule.runtime.plan import SegmentPlanner
+from ferrule.runtime.workbench import Workbench
+
+Subprogram = Callable[[TensorFunction], Callable[..., list[np.ndarray]]]
+
+
+def make_trace(
+    function: TensorFunction,
+    inputs: Sequence[Any],
+    pattern: Pattern,
+    known: Sequence[Results],
+    workbench: Workbench,
+    subprogram: Subprogram,
+    is_body: bool,
+) -> tuple[Trace, Results | None]:
+    """The trace, and what its first barrier that is not early finds, if a run need not compute that again."""
+    probed: list[Graph] = []  # while their constants live, the trace shares them, and backends keep them packed
+
+    def compute(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        if not empty_values(graph):
+            graph = optimise(graph)
+        workbench.constants.share(graph)
+        probed.append(graph)
+        return _run_once(graph, arrays, workbench)
+
+    with Tracer(workbench.devices.settings.limits, known, subprogram, compute) as tracer:
+        tensors = [*map(Tensor, map(tracer.add_input, inputs, pattern.rows))]
+        outputs = [tensor.value for tensor in function(*tensors)]
+    found = tracer.finish()
+    observed = [value for barrier in tracer.barriers for value in barrier.values]
+    graph = optimise(Graph(tracer.nodes, tracer.inputs, [*observed, *outputs]), is_body)
+    workbench.constants.share(graph)
+    probed.clear()
+    trace = Trace(tracer, graph, pattern)
+    first = trace.stages[trace.early_stages]
+    results = found[trace.early_stages] if first.serves_barrier_alone else None
+    return trace, None if results is None else [*map(for_kernels, results)]
+
+
+def _run_once(graph: Graph, inputs: Sequence[np.ndarray], workbench: Workbench) -> list[np.ndarray]:
+    arrays = {value.id: for_kernels(array) for value, array in zip(graph.inputs, inputs)}
+    segment = Segment(graph.part(graph.nodes), {}, Symbols())
+    plan = SegmentPlanner(segment, workbench).plan(())
+    arrays.update(plan.derived)
+    for step in plan.steps:
+        step.run(arrays)
+    return arrays_of(graph.outputs, arrays)

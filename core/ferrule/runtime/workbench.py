@@ -1,0 +1,66 @@
+"""What the runners of one model share: its devices, its constants, and the locks and the care that those need."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import weakref
+from contextlib import ExitStack
+from typing import Any
+
+from ferrule.compiler.constants import SharedConstants
+from ferrule.registry.devices import Devices
+
+_workbenches: weakref.WeakSet[Workbench] = weakref.WeakSet()
+
+
+class Workbench:
+    """A run of a plan that exists takes neither lock, if its devices have lanes."""
+
+    def __init__(self, devices: Devices) -> None:
+        self.devices = devices
+        self.constants = SharedConstants()
+        self._closers: dict[weakref.ref[Any], tuple[int, ExitStack]] = {}
+        self._abandoned: list[weakref.ref[Any]] = []
+        self._ages = itertools.count()
+        self.renew_locks()
+        _workbenches.add(self)
+
+    def renew_locks(self) -> None:
+        #: Held while a model is traced. Whoever needs both takes this one first.
+        self.tracing = threading.RLock()
+        #: Held for each call that a device takes one at a time.
+        self.calling = threading.RLock()
+
+    def closer_for(self, owner: object) -> ExitStack:
+        """A stack that is closed once nothing holds `owner`. So a cache can drop a plan that another thread runs."""
+        closer = ExitStack()
+        self._closers[weakref.ref(owner, self._abandoned.append)] = next(self._ages), closer
+        return closer
+
+    def close_abandoned(self) -> None:
+        if self._abandoned:
+            with self.calling:
+                self._close([self._abandoned.pop() for _ in range(len(self._abandoned))])
+
+    def close(self) -> None:
+        """No run may be in progress."""
+        with self.calling:
+            self._close(list(self._closers))
+
+    def _close(self, owners: list[weakref.ref[Any]]) -> None:
+        """The youngest first, since a program must be closed before its range."""
+        with ExitStack() as closing:
+            for _, closer in sorted(self._closers.pop(owner) for owner in owners if owner in self._closers):
+                closing.callback(closer.close)
+
+
+def _renew_locks() -> None:
+    """A thread that held a lock does not exist in a forked child."""
+    for workbench in _workbenches:
+        workbench.renew_locks()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
