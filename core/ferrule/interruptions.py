@@ -42,7 +42,8 @@ def interruption_behind(error: BaseException, earlier: BaseException | None) -> 
     """The handler's exception, if it is `error` or was reworded into it. `earlier` predates the call that failed."""
     link: BaseException | None = error
     while link is not None and link is not earlier:
-        if is_interruption(link):
+        is_plugins_exit = isinstance(link, SystemExit) and not is_from_signal_handler(link)
+        if is_interruption(link) and not is_plugins_exit:
             return link
         link = link.__context__
     return None

@@ -64,5 +64,5 @@ def test_a_library_with_every_part_conforms(tmp_path, monkeypatch):
     command = [sys.executable, "-m", "pytest", "-v", *chosen, "--pyargs", "ferrule.testing", "--backend", "slicer"]
     done = subprocess.run(command, cwd=tmp_path, text=True, capture_output=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    for name in ("in_lanes", "in_a_new_process", "resized-slice]"):
+    for name in ("in_lanes", "in_any_order", "in_a_new_process", "resized-slice]"):
         assert f"{name} PASSED" in done.stdout

@@ -110,7 +110,7 @@ def check(tmp_path, monkeypatch):
     sys.modules.pop("negator", None)
 
 
-@pytest.mark.parametrize("part", [LANES, SAVING])
+@pytest.mark.parametrize("part", [LANES, RANGES, SAVING])
 def test_a_right_backend_passes(check, part):
     try:
         check(part, PLUGIN)
