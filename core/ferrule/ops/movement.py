@@ -97,7 +97,7 @@ def pad(x: Tensor, pads: Sequence[Sequence[Any]], mode: PadMode = "constant", va
     if mode != "constant":
         value = 0
     elif isinstance(value, Tensor):
-        value = value.numpy().item()
+        value = value.reshape(()).numpy().item()
     return x.apply("pad", PadAttrs(pads=x.by_stored_axis(pads), mode=mode, value=value))
 
 

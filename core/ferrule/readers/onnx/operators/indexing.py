@@ -56,11 +56,19 @@ def _moving_slice(x: Tensor, axis: int, start: Tensor, end: Tensor, step: int) -
     return ops.take(x, start + ops.arange(count) * step, axis)
 
 
-operator("Gather")(lambda x, indices, *, axis=0: ops.take(x, indices, axis))
-operator("GatherElements")(lambda x, indices, *, axis=0: ops.take_along_axis(x, indices, axis))
-operator("GatherND", "com.microsoft.GatherND")(
-    lambda x, indices, *, batch_dims=0: ops.gather_nd(x, indices, batch_dims)
-)
+@operator("Gather")
+def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return ops.take(x, indices, axis)
+
+
+@operator("GatherElements")
+def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return ops.take_along_axis(x, indices, axis)
+
+
+@operator("GatherND", "com.microsoft.GatherND")
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    return ops.gather_nd(x, indices, batch_dims)
 
 
 def _scattered(
