@@ -107,3 +107,8 @@ def test_a_new_length_gives_what_a_fresh_session_gives(load):
 def test_a_graph_without_weights_is_refused():
     with pytest.raises(ferrule.ModelError, match="weights"):
         ferrule.load(zoo_path("mobilenet_v1_no_weights.mnn")).run(zoo_inputs("mobilenet_v1_no_weights.mnn"))
+
+
+def test_a_file_that_mnn_ships_for_benchmarks_has_no_weights():
+    with pytest.raises(ferrule.ModelError, match="weights were stripped"):
+        ferrule.load(zoo_path("mobilenet_v1_no_weights.mnn"))

@@ -164,7 +164,9 @@ def test_what_cannot_be_had_is_named_and_what_lies_outside_is_not_asked_for(hub,
     assert not [name for _, name in hub.asked if "secret" in name]
 
 
-@pytest.mark.parametrize("address", ["owner", "owner/repo", "owner/repo/", "owner/repo@/m", "owner/repo@v1", "o/r/../m"])
+@pytest.mark.parametrize(
+    "address", ["owner", "owner/repo", "owner/repo/", "owner/repo@/m", "owner/repo@v1", "o/r/../m"]
+)
 def test_an_address_that_names_no_file(address):
     with pytest.raises(ferrule.ModelError, match="does not name a file"):
         HubFile.parse(f"hf://{address}")

@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ferrule.graph.dtypes import bounds, is_float
+from ferrule.graph.dtypes import bounds, is_float, is_integer
+from ferrule.kinds.base import check
 from ferrule.kinds.scalar import ACTIVATIONS, SCALAR_OPS, ScalarOp
 from ferrule.ops.arithmetic import erf, exp, log, maximum, minimum, tanh, where
 from ferrule.ops.tensor import Tensor, elementwise
@@ -55,6 +56,7 @@ def clip(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
         if isinstance(bound, Tensor) and is_float(x.dtype):
             x = where(elementwise("isnan", bound), x, limit(x, bound))
         elif isinstance(bound, int | float) and not is_float(x.dtype):
+            check(is_integer(x.dtype), "cannot clip {}", x.dtype)
             lowest, highest = bounds(x.dtype)
             x = limit(x, min(max(bound, lowest), highest))
         elif bound is not None:

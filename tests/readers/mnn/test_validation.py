@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import ferrule
-from tests.models.support import zoo_path
 from tests.readers.mnn.building import Fed, Graph, blob, normal, single
 
 
@@ -19,8 +18,8 @@ def convolution(**layer):
     return single("Convolution", [Fed(normal(1, 3, 2, 2), "NC4HW4")], Convolution2D={"common": common, **layer})
 
 
-def test_stripped_weights():
-    refused(zoo_path("mobilenet_v1_no_weights.mnn"), "weights were stripped")
+def test_stripped_weights(tmp_path):
+    refused(convolution().save(tmp_path), "weights were stripped")
 
 
 def test_missing_operators_are_listed_together(tmp_path):

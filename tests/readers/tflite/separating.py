@@ -2,9 +2,11 @@
 
 import copy
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+import ferrule
 from tests.readers.tflite.building import Model
 
 
@@ -46,3 +48,16 @@ def separated(path, feeds):
         graph.outputs += list(operator.outputs)
         expected += [(max(code.builtinCode, code.deprecatedBuiltinCode), value_of(i)) for i in operator.outputs]
     return model.bytes(), feeds, expected
+
+
+def assert_operators_agree(path, feeds, backend):
+    """Each operator of an integer model is within one step. Whole models hide a zero point that is off by one."""
+    content, feeds, expected = separated(path, feeds)
+    with ferrule.load(content, backend=backend, fallback=False) as session:
+        results = session.run(feeds)
+    for (tensor, actual), (operator, wanted) in zip(results.items(), expected, strict=True):
+        assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), tensor
+        bound = 1e-5 if wanted.dtype.kind == "f" else 1
+        assert np.abs(actual.astype(np.float64) - wanted).max() <= bound, tensor
+        if operator in (schema.BuiltinOperator.CONV_2D, schema.BuiltinOperator.DEPTHWISE_CONV_2D):
+            assert (actual == wanted).mean() >= 0.93, tensor
