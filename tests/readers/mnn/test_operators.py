@@ -36,6 +36,14 @@ def test_random_numbers_follow_their_distribution_and_change(name, mean, deviati
     assert not np.array_equal(first, second)
 
 
+def test_a_seeded_series_goes_on_in_a_new_trace(tmp_path):
+    path = single("RandomUniform", [Fed(ints(1))], RandomUniform={"seed": 1, "low": 1, "high": 3}).save(tmp_path)
+    session = ferrule.load(path, backend="reference")
+    drawn = [y for size in (1, 9, 0, 1) for y in session.run(ints(size)).values()]
+    (at_once,) = ferrule.load(path, backend="reference").run(ints(11)).values()
+    np.testing.assert_array_equal(np.concatenate(drawn), at_once)
+
+
 # MNN's wheel lacks the operators below, or leaves part of their results unwritten. They are held to their definitions.
 
 

@@ -59,8 +59,11 @@ def murmur_hash(draw):
     )
 
 
+MAKERS = [n_grams, tokenizer, murmur_hash]
+
+
 @sweep
-@pytest.mark.parametrize("make", [n_grams, tokenizer, murmur_hash])
+@pytest.mark.parametrize("make", MAKERS)
 def test_draws_agree_with_onnxruntime(make, seeds):
     for seed in seeds:
         make(Draw(seed)).assert_agrees(f"seed {seed}")

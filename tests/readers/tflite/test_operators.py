@@ -67,3 +67,12 @@ def test_multinomial_follows_its_logits():
     model = single("MULTINOMIAL", [fed(logits), np.int32(5000)], [np.int64], options("Random", seed=1))
     (drawn,) = ferrule.load(model.bytes(), backend="reference").run(logits).values()
     assert np.bincount(drawn[0]) / 5000 == pytest.approx([0.2, 0, 0.8], abs=0.03)
+
+
+@pytest.mark.parametrize("name", ["RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"])
+def test_a_seeded_series_goes_on_in_a_new_trace(name):
+    model = single(name, [fed(np.int32([1]))], given=options("Random", seed=1)).bytes()
+    session = ferrule.load(model, backend="reference")
+    drawn = [y for size in (1, 9, 0, 1) for y in session.run(np.int32([size])).values()]
+    (at_once,) = ferrule.load(model, backend="reference").run(np.int32([11])).values()
+    np.testing.assert_array_equal(np.concatenate(drawn), at_once)

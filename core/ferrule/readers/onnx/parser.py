@@ -34,6 +34,12 @@ def _texts(raw: Iterable[bytes]) -> list[str]:
     return [*map(text_of, raw)]
 
 
+def _repeated_texts(raw: list[bytes]) -> tuple[str, ...]:
+    """Each is decoded and held once: a forest lists the same few words for millions of nodes."""
+    decoded = {text: text_of(text) for text in set(raw)}
+    return tuple(map(decoded.__getitem__, raw))
+
+
 def opsets_of(proto: Any) -> dict[str, int]:
     return {_domain(entry.domain): entry.version for entry in proto.opset_import}
 
@@ -49,7 +55,7 @@ class GraphParser:
             4: lambda proto: tensors.dense(proto.t),
             6: lambda proto: tuple(proto.floats),
             7: lambda proto: tuple(proto.ints),
-            8: lambda proto: tuple(_texts(proto.strings)),
+            8: lambda proto: _repeated_texts(proto.strings[:]),
             9: lambda proto: tuple(map(tensors.dense, proto.tensors)),
             11: lambda proto: tensors.sparse(proto.sparse_tensor),
             13: lambda proto: _tensor_info("", proto.tp),

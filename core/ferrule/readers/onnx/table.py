@@ -44,15 +44,11 @@ _MODULES = (
     "signal",
     "random",
     "text",
-    "ml.features",
-    "ml.encoders",
-    "ml.linear",
-    "ml.svm",
-    "ml.trees",
     "ngrams",
     "pictures",
     "borrowed",
 )
+_ML_MODULES = ("ml.trees", "ml.features", "ml.encoders", "ml.linear", "ml.svm")
 # Hints for training and for memory reuse in old opsets.
 _IGNORED_ATTRIBUTES = frozenset({"consumed_inputs", "is_test"})
 
@@ -108,7 +104,7 @@ def operator(
 
 
 def find(name: str) -> Operator | None:
-    for module in _MODULES:
+    for module in _ML_MODULES if name.startswith("ai.onnx.ml.") else _MODULES:
         if name in _OPERATORS:
             break
         importlib.import_module(f"ferrule.readers.onnx.operators.{module}")
@@ -124,4 +120,5 @@ def delegate(name: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) ->
 
 def all_operators() -> dict[str, Operator]:
     find("")
+    find("ai.onnx.ml.")
     return dict(_OPERATORS)

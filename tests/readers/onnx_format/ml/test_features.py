@@ -111,14 +111,23 @@ def tensor_label_encoder(draw):
     return Single("LabelEncoder", [x], attributes | {"default_tensor": categories(draw, target, 1)}, 4)
 
 
+MAKERS = [
+    scaler,
+    normalizer,
+    binarizer,
+    imputer,
+    array_feature_extractor,
+    feature_vectorizer,
+    one_hot_encoder,
+    category_mapper,
+    first_label_encoder,
+    listed_label_encoder,
+    tensor_label_encoder,
+]
+
+
 @sweep
-@pytest.mark.parametrize(
-    "make",
-    [
-        scaler, normalizer, binarizer, imputer, array_feature_extractor, feature_vectorizer, one_hot_encoder,
-        category_mapper, first_label_encoder, listed_label_encoder, tensor_label_encoder,
-    ],
-)  # fmt: skip
+@pytest.mark.parametrize("make", MAKERS)
 def test_draws_agree_with_onnxruntime(make, seeds):
     for seed in seeds:
         make(Draw(seed)).assert_agrees(f"seed {seed}")

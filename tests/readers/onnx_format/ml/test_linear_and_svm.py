@@ -87,10 +87,11 @@ def svm_classifier_without_vectors(draw):
     return Single("SVMClassifier", [x], attributes | kernel(draw, 0, width) | labels(draw, classes))
 
 
+MAKERS = [linear_regressor, linear_classifier, svm_regressor, svm_classifier, svm_classifier_without_vectors]
+
+
 @sweep
-@pytest.mark.parametrize(
-    "make", [linear_regressor, linear_classifier, svm_regressor, svm_classifier, svm_classifier_without_vectors]
-)
+@pytest.mark.parametrize("make", MAKERS)
 def test_draws_agree_with_onnxruntime(make, seeds):
     for seed in seeds:
         make(Draw(seed)).assert_agrees(f"seed {seed}")
@@ -134,7 +135,7 @@ def test_distances_keep_their_digits_far_from_the_origin():
 
 def test_a_batch_of_many_blocks():
     Single(
-        "SVMClassifier", [Draw(0).floats(25_000, 2)], THREE_CLASSES | {"prob_a": None, "prob_b": None}
+        "SVMClassifier", [Draw(0).floats(40_000, 2)], THREE_CLASSES | {"prob_a": None, "prob_b": None}
     ).assert_agrees()
 
 

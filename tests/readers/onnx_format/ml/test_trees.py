@@ -157,8 +157,11 @@ def for_onnxruntime(single):
     return replace(single, attributes=single.attributes | {"post_transform": {1: 2, 2: 1}.get(transform, transform)})
 
 
+MAKERS = [regressor, classifier, binary_classifier, ensemble]
+
+
 @sweep
-@pytest.mark.parametrize("make", [regressor, classifier, binary_classifier, ensemble])
+@pytest.mark.parametrize("make", MAKERS)
 def test_draws_agree_with_onnxruntime(make, seeds):
     for seed in seeds:
         single = make(Draw(seed))

@@ -96,7 +96,7 @@ def array_feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
         outside = chosen[(chosen < 0) | (chosen >= array.shape[-1])]
         if outside.size:
             raise InputError(f"index {outside[0]} is out of range for {array.shape[-1]} features")
-        return [array.take(chosen.ravel(), -1)]
+        return [array.take(chosen.ravel().astype(np.intp), -1)]
 
     return ops.host(extract, [rows, indices], [(x.dtype, (*rows.shape[:-1], indices.size))])[0]
 

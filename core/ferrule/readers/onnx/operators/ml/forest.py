@@ -143,7 +143,7 @@ class Forest:
             is_inside = (-leaves <= targets) & (targets < len(children))
             ops.check(is_inside.all(), "one of its trees leads to a node that it does not have")
         ops.check((branches.features >= 0).all(), "one of its trees tests a negative feature")
-        _check_for_cycles(children)
+        _check_for_cycles(children.astype(np.intp))
         steps = _comparisons(branches)
         if (branches.modes >= Mode.EQ).any():
             _add_searches(steps, branches)
@@ -160,7 +160,7 @@ class Forest:
         # Only the features that are tested become columns, once for each sign.
         used, ranks = np.unique(steps.features, return_inverse=True)
         signed, columns = np.unique(2 * ranks + steps.is_negated, return_inverse=True)
-        self._sources = used[signed // 2]
+        self._sources = used[signed // 2].astype(np.intp)
         self._signs = np.where(signed % 2, -1, 1).astype(self._dtype)
         self._columns, self._limits = by_place(columns), by_place(steps.limits)
         staying = np.arange(0, 2 * leaves, 2).repeat(2)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ferrule.readers.onnx.operators.ml.linear import linear_scores
 from ferrule.readers.onnx.table import operator
 
 _FLOAT64 = np.dtype(np.float64)
-_FEWEST_ROWS_FOR_A_PRODUCT = 64
+_FEWEST_ROWS = 64  # for a product to be worth its call
 
 # libsvm's own figures. Its probabilities are where its iteration stops, which is short of the limit.
 _SMALLEST_CHANCE = 1e-7
@@ -38,11 +38,8 @@ class _Kernel:
         self._vectors -= self._centre
         self._squares = np.square(self._vectors).sum(1)
 
-    def blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        """The kernel's [rows, vectors] values, for some rows at a time."""
-        return map(self._compare, common.blocks_of(rows, self.count, _FEWEST_ROWS_FOR_A_PRODUCT))
-
-    def _compare(self, rows: np.ndarray) -> np.ndarray:
+    def compare(self, rows: np.ndarray) -> np.ndarray:
+        """[rows, vectors]."""
         rows = rows.astype(_FLOAT64) - self._centre
         products = rows @ self._vectors.T
         if self._kind == "LINEAR":
@@ -79,7 +76,8 @@ def svm_regressor(
         rows, weights = common.as_rows(x, kernel.features), np.array(coefficients)[:, None]
 
         def score(array: np.ndarray) -> np.ndarray:
-            return np.vstack([block @ weights for block in kernel.blocks(array)]) + sum(rho[:1])
+            blocks = common.blocks_of(array, n_supports, _FEWEST_ROWS)
+            return np.vstack([kernel.compare(block) @ weights for block in blocks]) + sum(rho[:1])
 
     else:
         rows, score = linear_scores(x, coefficients, rho[:1], 1)
@@ -108,9 +106,7 @@ class _Contests:
         self._first, self._second = np.triu_indices(classes, 1)
 
     def margins(self, rows: np.ndarray) -> np.ndarray:
-        return np.vstack([*map(self._margins, self._kernel.blocks(rows))])
-
-    def _margins(self, compared: np.ndarray) -> np.ndarray:
+        compared = self._kernel.compare(rows)
         # [rows, class, rival]: what a class's vectors add against each other class. Its own place is skipped.
         shares = np.stack([compared[:, span] @ self._coefficients[:, span].T for span in self._spans], 1)
         return shares[:, self._first, self._second - 1] + shares[:, self._second, self._first] + self._rho
@@ -122,11 +118,10 @@ class _Contests:
         return np.bincount(ballots.ravel(), minlength=count * self.classes).reshape(count, -1).argmax(1)
 
     def probabilities(self, chances: np.ndarray) -> np.ndarray:
-        """Each class's probability, from the first class's chance in each pair."""
-        return np.vstack([*map(self._coupled, common.blocks_of(chances, self.classes**2, _FEWEST_ROWS_FOR_A_PRODUCT))])
+        """Each class's probability, from the first class's chance in each pair.
 
-    def _coupled(self, chances: np.ndarray) -> np.ndarray:
-        """The second method of Wu, Lin and Weng: minimise p'Qp, one class at a time, with p adding up to 1."""
+        This is the second method of Wu, Lin and Weng: minimise p'Qp, one class at a time, with p adding up to 1.
+        """
         count, classes = len(chances), self.classes
         beats = np.zeros((count, classes, classes))
         beats[:, self._first, self._second] = chances
@@ -178,7 +173,7 @@ def svm_classifier(
     ops.check(fits, "its prob_a and prob_b do not have one value for each of {} pairs of classes", contests.pairs)
     slopes, offsets = np.array(prob_a), np.array(prob_b)
 
-    def classify(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def classify_block(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         margins = contests.margins(array)
         if prob_a:
             chances = common.logistic(-(margins * slopes + offsets)).clip(_SMALLEST_CHANCE, 1 - _SMALLEST_CHANCE)
@@ -188,6 +183,12 @@ def svm_classifier(
         else:
             scores = common.transformed(margins, post_transform)
         return contests.winners(margins), scores
+
+    def classify(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # A block's coupling takes many short steps, so blocks are larger than the cache would like.
+        blocks = common.blocks_of(array, (kernel.count + contests.classes**2) // 16, _FEWEST_ROWS)
+        winners, scores = zip(*map(classify_block, blocks))
+        return np.concatenate(winners), np.concatenate(scores)
 
     width = len(labels) if prob_a else max(contests.pairs, 2)
     return common.classifier(classify, common.as_rows(x, kernel.features), labels, width)

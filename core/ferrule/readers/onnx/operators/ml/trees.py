@@ -58,12 +58,17 @@ def _reals(listed: Sequence[float], tensor: np.ndarray | None, dtype: np.dtype) 
     return tensor.ravel().astype(np.promote_types(tensor.dtype, dtype))
 
 
+def _distinct(ids: np.ndarray) -> np.ndarray:
+    # With no more to return, `unique` imports numpy.ma, which takes as long as loading a small forest.
+    return np.unique(ids, return_counts=True)[0]
+
+
 class _Numbering:
     """Finds a node's position in the lists from the ids of its tree and of itself."""
 
     def __init__(self, trees: np.ndarray, nodes: np.ndarray) -> None:
         self._trees, self._nodes = trees, nodes
-        self._tree_ids, self._node_ids = np.unique(trees), np.unique(nodes)
+        self._tree_ids, self._node_ids = _distinct(trees), _distinct(nodes)
         self._codes, self._positions = np.unique(self._code(trees, nodes), return_index=True)
         ops.check(len(self._codes) == len(nodes), "two nodes of one tree have the same id")
 
@@ -115,7 +120,7 @@ def _listed_ensemble(
     renumbered = np.where(is_leaf, -is_leaf.cumsum(), (~is_leaf).cumsum() - 1)
     if_true, if_false = (numbering.find(trees[inner], children[inner]) for children in (if_true, if_false))
     # A tree's root is the first of its nodes that is no other's child.
-    orphans = np.setdiff1d(np.arange(len(nodes)), np.concatenate([if_true, if_false]), assume_unique=True)
+    orphans = np.flatnonzero(np.bincount(np.concatenate([if_true, if_false]), minlength=len(nodes)) == 0)
     roots = np.sort(orphans[np.unique(trees[orphans], return_index=True)[1]])
     branches = Branches(
         roots=renumbered[roots],
