@@ -48,7 +48,7 @@ class GraphMaker(LayerSteps, BlockSteps, MaskSteps):
         self.made.append(Made(self.model.input("x", declared), shape))
         steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
         steps += [self.step_conv] * 5 + [self.step_activation, self.step_join, self.step_constant_operand] * 3
-        steps += [self.step_self_attention] * 2
+        steps += [self.step_self_attention, self.step_count, self.step_partial_convolution, self.step_local_energy] * 2
         wanted = self.random.integers(3, 14)
         while len(self.made) < wanted:
             result = self.pick(steps)(self.made[-1] if self.chance(0.8) else self.pick(self.made))

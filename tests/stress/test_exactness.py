@@ -102,7 +102,7 @@ READERS = {
     "pixel norm": lambda m, y: m.Div(y, m.Sqrt(m.Add(m.ReduceMean(m.Mul(y, y), [1]), 1e-8))),
     "moved": lambda m, y: m.Equal(m.MaxPool(m.Transpose(m.Concat(y, m.Abs(y), axis=1)), kernel_shape=[2, 1]), 0.0),
     "nonzero": lambda m, y: m.NonZero(m.ReduceMax(y, [1])),
-    "next product": lambda m, y: m.Less(m.Abs(m.MatMul(y, random_floats(24, 5))), 1e-12),
+    "next product": lambda m, y: m.Less(m.Abs(m.MatMul(m.Transpose(y, perm=[0, 2, 3, 1]), BIAS)), 1e-12),
     "next layer": lambda m, y: m.Equal(m.Conv(m.Relu(y), TRAINED, **SAME), 0.0),
 }
 
@@ -128,6 +128,14 @@ def test_partial_convolutions(check, by_ratio):
         return x, mask
 
     check(build, HOLED, MASK, tolerance=1e-5)
+
+
+def test_a_huge_quotient_reaches_only_the_windows_that_hold_it(check):
+    def build(m, x, mask):
+        y = m.Div(x, m.Add(m.Conv(mask, ONES, **SAME), 1e-8))
+        return m.Slice(m.Conv(m.Relu(m.Conv(y, TRAINED[..., :1, :1], BIAS)), TRAINED, BIAS), [13], [22], [3])
+
+    check(build, random_floats(*MASK.shape), MASK, tolerance=1e-5)
 
 
 @pytest.mark.parametrize("filler", [-1e9, np.inf, np.nan])

@@ -8,7 +8,14 @@ from enum import IntEnum
 
 import numpy as np
 
-from ferrule.compiler.passes.exactness.origins import CHEAP, CLEAR_OF_ZERO, LAYERS, ROUNDINGS, Origins, has_weights
+from ferrule.compiler.passes.exactness.origins import (
+    CHEAP,
+    CLEAR_OF_ZERO,
+    LAYERS,
+    ROUNDINGS,
+    Origins,
+    has_constant_weights,
+)
 from ferrule.compiler.passes.rewriter import either_way, label, scalar
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Graph, Node, Value
@@ -50,16 +57,16 @@ def mark_exact(graph: Graph, is_body: bool) -> None:
         ask(value, Need.ZERO)
     for node in reversed(graph.nodes):
         need = needs.get(node.output, Need.NONE) if node.outputs else Need.NONE
-        node.exact = bool(need) or node in origins.handmade or _convolves_a_mask(node, origins)
+        node.exact = bool(need) or node in origins.handmade or _would_mix_sizes(node, origins)
         for value, own in _own_needs(node, origins):
             ask(value, own)
         for value, passed in _passed_on(node, need, origins) if need else ():
             ask(value, passed)
 
 
-def _convolves_a_mask(node: Node, origins: Origins) -> bool:
-    """A method that works on tiles of pixels would carry noise into the holes, or a huge filler out of them."""
-    if node.kind != "conv" or node.inputs[0] not in origins.masked:
+def _would_mix_sizes(node: Node, origins: Origins) -> bool:
+    """A method that works on tiles of pixels would carry noise into holes, or out of a huge filler or quotient."""
+    if node.kind != "conv" or not (node.inputs[0] in origins.masked or node.inputs[0] in origins.uneven):
         return False
     return not any(same(size, 1) for size in node.inputs[1].shape[-4:-2])
 
@@ -119,7 +126,7 @@ def _is_polynomial(power: Node) -> bool:
 def _passed_on(node: Node, need: Need, origins: Origins) -> Needs:
     """What a node must ask of its inputs, so that its result meets a need."""
     op = label(node)
-    if has_weights(node) and node not in origins.handmade:
+    if has_constant_weights(node) and node not in origins.handmade:
         keeps_zeros = node.output not in origins.inexact
         need = Need.ZERO if keeps_zeros and need >= Need.ZERO else Need.NONE
     elif op in ROUNDINGS or (node.kind not in CHEAP and node.kind not in LAYERS):

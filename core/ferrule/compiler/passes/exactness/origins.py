@@ -22,7 +22,7 @@ _NEVER_NEGATIVE = frozenset({"abs", "exp", "sqrt", "sigmoid", "hard_sigmoid", "s
 CLEAR_OF_ZERO = 0.01
 
 
-def has_weights(node: Node) -> bool:
+def has_constant_weights(node: Node) -> bool:
     return node.kind in LAYERS and node.inputs[1].data is not None
 
 
@@ -41,6 +41,9 @@ class Origins:
         self.masked: set[Value] = set()
         #: Quotients whose divisor may be all but zero.
         self.magnified: set[Value] = set()
+        #: What follows a division by a count. Where that is 0 plus an epsilon, a pixel may dwarf its neighbours.
+        self.uneven: set[Value] = set()
+        self._counts: set[Value] = set()
         #: The variances of norms with their epsilon, and roots and reciprocals of those.
         self._spreads: set[Value] = set()
         self._least: dict[Value, float] = {}
@@ -80,12 +83,22 @@ class Origins:
             self._spreads.add(y)
         if self._is_inexact(node, op):
             self.inexact.add(y)
+        if self.handmade:
+            self._follow_counts(node, op)
         if node.kind not in CHEAP:
             return
         if self.magnifies(node) or not self.magnified.isdisjoint(node.inputs):
             self.magnified.add(y)
         if (least := self._lower_bound(node, op)) >= 0:
             self._least[y] = least
+
+    def _follow_counts(self, node: Node, op: str) -> None:
+        keeps_counts = node.kind in _KEEPING or op in ("add", "mul", "div", "max", "clip", "where")
+        if node in self.handmade or (keeps_counts and not self._counts.isdisjoint(node.inputs)):
+            self._counts.add(node.output)
+        divides_by_count = op == "div" and node.inputs[1] in self._counts and self.magnifies(node)
+        if divides_by_count or not self.uneven.isdisjoint(node.inputs):
+            self.uneven.add(node.output)
 
     def _is_inexact(self, node: Node, op: str) -> bool:
         if node.kind in LAYERS:
