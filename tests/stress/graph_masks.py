@@ -11,6 +11,9 @@ FLOAT = {"to": TensorProto.FLOAT}
 class MaskSteps:
     """A part of `GraphMaker`. Masks come from the input, because a computed value could fall on either side."""
 
+    #: Whether a comparison may turn a NaN into a number.
+    hides_nan = False
+
     def fits_the_input(self, x):
         first = self.made[0]
         return is_image(x) and is_image(first) and (x.shape[0], *x.shape[2:]) == (first.shape[0], *first.shape[2:])
@@ -32,7 +35,7 @@ class MaskSteps:
 
     def tested_for_zero(self, size):
         """`size` is never negative."""
-        m = self.model
+        m, self.hides_nan = self.model, True
         readers = [
             lambda: m.Cast(m.Equal(size, 0.0), **FLOAT),
             lambda: m.Cast(m.Greater(size, 0.0), **FLOAT),

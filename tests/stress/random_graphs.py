@@ -39,7 +39,9 @@ def fits(onnxruntime, x):
 
 
 def check_special_value(model, sessions, x, spread, maker):
-    x.flat[maker.random.integers(x.size)] = special = maker.pick([np.nan, np.inf, -np.inf])
+    # Behind a comparison, nothing shows where an infinity has given a result that has no one value.
+    specials = [np.nan] if maker.hides_nan else [np.nan, np.inf, -np.inf]
+    x.flat[maker.random.integers(x.size)] = special = maker.pick(specials)
     expected = ferrule.load(model, backend="reference").run(x)  # onnxruntime's kernels drop NaN in places
     for session in sessions:
         assert_special_value_spreads_alike(special, session.run(x), expected, spread)

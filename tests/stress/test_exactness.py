@@ -133,7 +133,7 @@ def test_partial_convolutions(check, by_ratio):
 def test_a_huge_quotient_reaches_only_the_windows_that_hold_it(check):
     def build(m, x, mask):
         y = m.Div(x, m.Add(m.Conv(mask, ONES, **SAME), 1e-8))
-        return m.Slice(m.Conv(m.Relu(m.Conv(y, TRAINED[..., :1, :1], BIAS)), TRAINED, BIAS), [13], [22], [3])
+        return m.Slice(m.Conv(m.Relu(m.Conv(y, TRAINED[..., :1, :1], BIAS)), TRAINED, BIAS, **SAME), [14], [24], [3])
 
     check(build, random_floats(*MASK.shape), MASK, tolerance=1e-5)
 
