@@ -1,14 +1,18 @@
 // How a kernel is written. Everything under kernels/ is compiled once for each instruction set, into a library each.
 //
-//     struct negate { const float *x; float *y; word size; };
-//     KERNEL(negate, struct negate) { struct span part = share(task, args->size); ... }
+//     static struct schedule schedule_negate(struct negate *args, const struct sharing *sharing) {
+//         return in_tasks(sharing, args->size, 1);
+//     }
+//     KERNEL(negate, struct negate, schedule_negate) { struct span part = share(task, args->size); ... }
 //
-// The struct mirrors `plan.step("negate", tasks, [x, y], [size])`: pointers first, then words, and no other member.
+// The struct is declared in ../interface, and `draft.step("negate", x=x, y=y, size=x.size)` fills it. The schedule runs
+// once for each set of sizes. It says how the work is cut up and how much scratch memory that needs.
 #pragma once
 
 #include <string.h>
 
-#include "../step.h"
+#include "../interface/float32.h"
+#include "../interface/integer.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
@@ -16,22 +20,36 @@
 // The size of one core's second-level cache.
 extern word cache_bytes;
 
-struct kernel_entry {
-    const char *name;
-    kernel_function *function;
-    struct kernel_entry *next;
-};
+// As in `struct machine`.
+INLINE word winograd_room(void) { return cache_bytes * 5 / 8; }
 
-void register_kernel(struct kernel_entry *entry);
+void register_kernel(struct kernel *kernel);
 
-#define KERNEL(name, type)                                                                         \
-    static void name##_body(const type *args, const struct task *task);                            \
-    static void name##_kernel(const void *args, const struct task *task) { name##_body(args, task); } \
-    __attribute__((constructor)) static void name##_register(void) {                               \
-        static struct kernel_entry entry = {#name, name##_kernel, NULL};                           \
-        register_kernel(&entry);                                                                   \
-    }                                                                                              \
+#define REGISTER(name, ...)                                          \
+    __attribute__((constructor)) static void name##_register(void) { \
+        static struct kernel kernel = {#name, __VA_ARGS__, NULL};    \
+        register_kernel(&kernel);                                    \
+    }
+
+#define KERNEL(name, type, schedule_of)                                                                 \
+    static void name##_body(const type *args, const struct task *task);                                 \
+    static void name##_run(const void *args, const struct task *task) { name##_body(args, task); }      \
+    static void name##_schedule(void *args, const struct sharing *sharing, struct schedule *schedule) { \
+        *schedule = schedule_of((type *)args, sharing);                                                 \
+    }                                                                                                   \
+    REGISTER(name, #type, name##_run, name##_schedule)                                                  \
     static void name##_body(const type *args, const struct task *task)
+
+// A step that fills a table when the sizes become known, and is no part of a run.
+#define TABLE(name, type)                                                                               \
+    static void name##_fill(const type *args);                                                          \
+    static void name##_schedule(void *args, const struct sharing *sharing, struct schedule *schedule) { \
+        (void)sharing;                                                                                  \
+        name##_fill(args);                                                                              \
+        *schedule = (struct schedule){0};                                                               \
+    }                                                                                                   \
+    REGISTER(name, #type, NULL, name##_schedule)                                                        \
+    static void name##_fill(const type *args)
 
 INLINE word min_word(word a, word b) { return a < b ? a : b; }
 INLINE word max_word(word a, word b) { return a > b ? a : b; }
@@ -49,6 +67,25 @@ INLINE struct span part_of(word total, word index, word count) {
 
 // This task's part of `total` items.
 INLINE struct span share(const struct task *task, word total) { return part_of(total, task->index, task->count); }
+
+// More tasks than threads let a thread that is late or slow be helped.
+enum { TASKS_PER_THREAD = 4 };
+
+// An amount of work may not fit a word.
+INLINE word at_most_word(int64_t amount, word most) { return amount < most ? (word)amount : most; }
+
+// How many tasks suit `items` independent pieces of about `cost` element operations each.
+word tasks_for(const struct sharing *sharing, word items, int64_t cost);
+
+// Into how many rounds to cut a step of `work` vector operations, so that Ctrl-C can come between them.
+word rounds_for(const struct sharing *sharing, int64_t work, word most);
+
+// Into how many tasks to cut each thread's share of `work` multiply-adds, so that a slow thread can be helped.
+word pieces_for(const struct sharing *sharing, int64_t work, word most);
+
+// The schedule of a step whose tasks share out such items, and of one that may also be long.
+struct schedule in_tasks(const struct sharing *sharing, word items, int64_t cost);
+struct schedule in_rounds(const struct sharing *sharing, word items, int64_t cost);
 
 // The float whose bits Python's `float_word` put in a word.
 INLINE float word_float(word bits) {

@@ -13,20 +13,25 @@ __attribute__((constructor)) static void measure_cache(void) {
 #endif
 }
 
-static struct kernel_entry *entries;
+static struct kernel *kernels;
 
-void register_kernel(struct kernel_entry *entry) {
-    entry->next = entries;
-    entries = entry;
+void register_kernel(struct kernel *kernel) {
+    kernel->next = kernels;
+    kernels = kernel;
 }
 
-// Gives 0 for a kernel that this instruction set lacks.
-EXPORT word ferrule_kernel(const char *name) {
-    for (const struct kernel_entry *entry = entries; entry; entry = entry->next)
-        if (!strcmp(entry->name, name)) return (word)entry->function;
-    return 0;
+const struct kernel *ferrule_kernel(const char *name) {
+    const struct kernel *kernel = kernels;
+    while (kernel && strcmp(kernel->name, name)) kernel = kernel->next;
+    return kernel;
 }
 
-EXPORT int ferrule_lanes(void) { return LANES; }
-EXPORT int ferrule_registers(void) { return REGISTERS; }
-EXPORT int ferrule_cache_bytes(void) { return (int)cache_bytes; }
+void ferrule_describe(struct machine *machine) {
+    *machine = (struct machine){
+        .lanes = LANES,
+        .registers = REGISTERS,
+        .cache_bytes = cache_bytes,
+        .winograd_room = winograd_room(),
+        .integer_panel = INTEGER_PANEL_VECTORS * LANES,
+    };
+}

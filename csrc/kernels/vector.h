@@ -18,6 +18,8 @@
 #define REGISTERS 16
 #endif
 
+enum { INTEGER_PANEL_VECTORS = REGISTERS / 8 };
+
 #if defined(__SSE2__)
 #include <immintrin.h>
 #elif defined(__ARM_NEON)

@@ -1,7 +1,7 @@
 // Which instructions this processor and its operating system support.
 #include <string.h>
 
-#include "../step.h"
+#include "../interface/program.h"
 
 #if defined(__linux__) && (defined(__aarch64__) || defined(__arm__))
 #include <sys/auxv.h>
@@ -43,13 +43,14 @@ static bool may_use_amx(void) {
 #define FEATURE(feature, present) \
     if (!strcmp(name, feature)) return (present) != 0
 
-EXPORT int ferrule_supports(const char *name) {
+int ferrule_supports(const char *name) {
 #if defined(__x86_64__)
 #define HAS __builtin_cpu_supports
     FEATURE("avx2", HAS("avx2") && HAS("fma"));
     FEATURE("avx512", HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl"));
     FEATURE("avx512vnni", HAS("avx512vnni"));
     FEATURE("avxvnni", has_extension(1, EAX, AVX_VNNI));
+    FEATURE("amx_tiles", has_extension(0, EDX, AMX_INT8));
     FEATURE("amx", may_use_amx());
     // Zen 3 and Zen 4 add floats in two units of their own, at no cost to the two that multiply.
     FEATURE("adders", __builtin_cpu_is("amd") && family() == ZEN_3_AND_4);

@@ -1,6 +1,9 @@
 // Each thread starts with an equal, contiguous share of a step's tasks, so that what it wrote in one step is in its own
 // cache for the next. A thread that runs out steals from the far end of another's share. Nobody waits for a thread that
 // has claimed nothing, so a worker that is asleep, descheduled or could not be started costs only its help.
+//
+// Each run posts its jobs on a board of its own, so none waits for another. For each run beyond the first, one worker
+// stands aside, which keeps the number of busy threads at the pool's size.
 #include "pool.h"
 
 #include <pthread.h>
@@ -14,34 +17,38 @@
 #define OWN_LINE _Alignas(64)
 
 enum { YIELD_AFTER = 50000 };  // In nanoseconds.
+enum { MOST_BOARDS = 8 };      // Further runs get no help until a board is free.
 
-struct member {
-    OWN_LINE _Atomic uint64_t share;  // The next task in the low half, the end in the high half.
+struct share {
+    OWN_LINE _Atomic uint64_t tasks;  // The next in the low half, the end in the high half.
+};
+
+struct board {
+    OWN_LINE struct job job;
+    OWN_LINE _Atomic word unfinished;
+};
+
+struct worker {
     struct pool *pool;
     pthread_t thread;
 };
 
 struct pool {
     int threads;
-    int started;            // Workers are members 1 to `started`.
-    unsigned process;       // The value of `process` when they were started, or 0.
-    int64_t spin_duration;  // In nanoseconds.
+    int64_t spin_duration;   // In nanoseconds.
+    struct worker *workers;  // By thread. The callers are thread 0.
+    struct pool *next;       // Among all that are open.
     pthread_mutex_t mutex;
-    pthread_cond_t wake;
+    pthread_cond_t new_job, vacancy;
+    int started;  // Workers 1 to `started` exist.
+    atomic_bool has_started, closing;
     OWN_LINE atomic_uint epoch;  // Changes when there is a new job.
-    atomic_bool closing;
-    struct job job;
-    OWN_LINE _Atomic word unfinished;
-    OWN_LINE atomic_int sleepers;
-    struct member members[];
+    OWN_LINE atomic_int runs;
+    atomic_uint taken;                    // A bit for each board.
+    OWN_LINE atomic_int sleepers, aside;  // The workers that wait for a new job, and for a vacancy.
+    struct board boards[MOST_BOARDS];
+    struct share shares[];  // [board][thread]
 };
-
-// A forked child inherits a pool but not its threads. It tells by this number.
-static unsigned process = 1;
-
-static void count_fork(void) { process++; }
-
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
 
 int64_t nanoseconds(void) {
     struct timespec now;
@@ -58,42 +65,70 @@ static inline void relax(void) {
 }
 
 static void run_task(const struct job *job, word index, int thread, bool follows) {
-    const struct step *step = job->step;
     struct task task = {
-        .index = job->round * step->tasks + index,
-        .count = step->rounds * step->tasks,
+        .index = job->round * job->tasks + index,
+        .count = job->rounds * job->tasks,
         .scratch = job->scratch + thread * job->scratch_stride,
         .step = job->number,
         .fault = job->fault,
         .follows = follows,
     };
-    step->kernel(step->arguments, &task);
+    job->kernel(job->arguments, &task);
 }
 
-// The index of a task taken from a member's share, or -1.
-static word claim(struct member *member, bool from_front) {
-    uint64_t share = atomic_load_explicit(&member->share, memory_order_relaxed);
+static struct share *shares_of(struct pool *pool, const struct board *board) {
+    return pool->shares + (board - pool->boards) * pool->threads;
+}
+
+// The index of a task taken from a share, or -1.
+static word claim(struct share *share, bool from_front) {
+    uint64_t tasks = atomic_load_explicit(&share->tasks, memory_order_relaxed);
     for (;;) {
-        uint32_t next = (uint32_t)share, end = (uint32_t)(share >> 32);
+        uint32_t next = (uint32_t)tasks, end = (uint32_t)(tasks >> 32);
         if (next >= end) return -1;
-        uint64_t rest = from_front ? share + 1 : share - ((uint64_t)1 << 32);
-        if (atomic_compare_exchange_weak(&member->share, &share, rest)) return from_front ? next : end - 1;
+        uint64_t rest = from_front ? tasks + 1 : tasks - ((uint64_t)1 << 32);
+        if (atomic_compare_exchange_weak(&share->tasks, &tasks, rest)) return from_front ? next : end - 1;
     }
+}
+
+static bool has_place(struct pool *pool, int thread) {
+    return thread == 0 || thread + atomic_load_explicit(&pool->runs, memory_order_relaxed) <= pool->threads;
 }
 
 // The job is read only after a claim: it cannot change while a claimed task is unfinished.
-static void work(struct pool *pool, int thread) {
+static void work(struct pool *pool, struct board *board, int thread) {
+    struct share *shares = shares_of(pool, board);
     word done = 0, previous = -2;  // No index follows -2.
     for (int distance = 0; distance < pool->threads; distance++) {
-        struct member *owner = &pool->members[(thread + distance) % pool->threads];
-        for (word index; (index = claim(owner, distance == 0)) >= 0; done++, previous = index)
-            run_task(&pool->job, index, thread, index == previous + 1);
+        struct share *share = &shares[(thread + distance) % pool->threads];
+        for (word index; has_place(pool, thread) && (index = claim(share, distance == 0)) >= 0; previous = index) {
+            run_task(&board->job, index, thread, index == previous + 1);
+            done++;
+        }
     }
-    if (done) atomic_fetch_sub(&pool->unfinished, done);
+    if (done) atomic_fetch_sub(&board->unfinished, done);
 }
 
-static void await_job(struct pool *pool, unsigned seen) {
+// Workers begin at different boards, so that runs get equal help.
+static void help(struct pool *pool, int thread) {
+    struct board *boards[MOST_BOARDS];
+    int count = 0;
+    for (unsigned taken = atomic_load(&pool->taken); taken; taken &= taken - 1)
+        boards[count++] = &pool->boards[__builtin_ctz(taken)];
+    for (int i = 0; i < count; i++) work(pool, boards[(thread + i) % count], thread);
+}
+
+static void await_vacancy(struct pool *pool, int thread) {
+    pthread_mutex_lock(&pool->mutex);
+    atomic_fetch_add(&pool->aside, 1);
+    while (!has_place(pool, thread) && !atomic_load(&pool->closing)) pthread_cond_wait(&pool->vacancy, &pool->mutex);
+    atomic_fetch_sub(&pool->aside, 1);
+    pthread_mutex_unlock(&pool->mutex);
+}
+
+static void await_job(struct pool *pool, int thread, unsigned seen) {
     for (int64_t start = nanoseconds(), waited = 0; waited < pool->spin_duration; waited = nanoseconds() - start) {
+        if (!has_place(pool, thread)) return;
         // With more threads than cores, the one that has work may need this core.
         if (waited > YIELD_AFTER) sched_yield();
         for (int spin = 0; spin < 64; spin++) {
@@ -103,92 +138,160 @@ static void await_job(struct pool *pool, unsigned seen) {
     }
     pthread_mutex_lock(&pool->mutex);
     atomic_fetch_add(&pool->sleepers, 1);
-    while (atomic_load(&pool->epoch) == seen) pthread_cond_wait(&pool->wake, &pool->mutex);
+    while (atomic_load(&pool->epoch) == seen) pthread_cond_wait(&pool->new_job, &pool->mutex);
     atomic_fetch_sub(&pool->sleepers, 1);
     pthread_mutex_unlock(&pool->mutex);
 }
 
-static void *worker(void *argument) {
-    struct member *member = argument;
-    struct pool *pool = member->pool;
+static void *serve(void *argument) {
+    struct worker *worker = argument;
+    struct pool *pool = worker->pool;
+    const int thread = (int)(worker - pool->workers);
     for (;;) {
         unsigned seen = atomic_load(&pool->epoch);
         if (atomic_load(&pool->closing)) return NULL;
-        work(pool, (int)(member - pool->members));
-        await_job(pool, seen);
+        help(pool, thread);
+        if (has_place(pool, thread)) await_job(pool, thread, seen);
+        else await_vacancy(pool, thread);
     }
+}
+
+// A worker that has decided to wait holds the mutex until it does, so after this it cannot miss the call.
+static void wake(struct pool *pool, pthread_cond_t *condition) {
+    pthread_mutex_lock(&pool->mutex);
+    pthread_mutex_unlock(&pool->mutex);
+    pthread_cond_broadcast(condition);
 }
 
 static void announce(struct pool *pool) {
     atomic_fetch_add(&pool->epoch, 1);
-    if (atomic_load(&pool->sleepers)) {
-        // A worker that has seen the old epoch holds the mutex until it waits, so after this it cannot miss the call.
-        pthread_mutex_lock(&pool->mutex);
-        pthread_mutex_unlock(&pool->mutex);
-        pthread_cond_broadcast(&pool->wake);
-    }
+    if (atomic_load(&pool->sleepers)) wake(pool, &pool->new_job);
+    const int aside = atomic_load(&pool->aside);
+    if (aside && aside >= atomic_load(&pool->runs)) wake(pool, &pool->vacancy);
 }
 
 static void start_workers(struct pool *pool) {
-    pool->process = process;
-    pool->started = 0;
-    atomic_store(&pool->sleepers, 0);
-    pthread_mutex_init(&pool->mutex, NULL);
-    pthread_cond_init(&pool->wake, NULL);
+    if (atomic_exchange(&pool->has_started, true)) return;
     // Signals are for Python's threads, and workers inherit this mask.
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     while (pool->started + 1 < pool->threads) {
-        struct member *member = &pool->members[pool->started + 1];
-        member->pool = pool;
-        if (pthread_create(&member->thread, NULL, worker, member)) break;
+        struct worker *worker = &pool->workers[pool->started + 1];
+        worker->pool = pool;
+        if (pthread_create(&worker->thread, NULL, serve, worker)) break;
         pool->started++;
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void pool_run(struct pool *pool, const struct job *job) {
-    uint64_t tasks = (uint64_t)job->step->tasks, threads = (uint64_t)pool->threads;
-    if (tasks == 1 || threads == 1) {
-        for (word index = 0; index < job->step->tasks; index++) run_task(job, index, 0, index > 0);
-        return;
-    }
-    if (pool->process != process) start_workers(pool);
-    pool->job = *job;
-    atomic_store_explicit(&pool->unfinished, (word)tasks, memory_order_relaxed);
+static struct board *take_board(struct pool *pool) {
+    unsigned taken = atomic_load(&pool->taken);
+    for (int free; (free = __builtin_ctz(~taken)) < MOST_BOARDS;)
+        if (atomic_compare_exchange_weak(&pool->taken, &taken, taken | 1u << free)) return &pool->boards[free];
+    return NULL;
+}
+
+struct visit pool_enter(struct pool *pool) {
+    atomic_fetch_add(&pool->runs, 1);
+    return (struct visit){pool, NULL};
+}
+
+void pool_leave(struct visit *visit) {
+    struct pool *pool = visit->pool;
+    if (visit->board) atomic_fetch_and(&pool->taken, ~(1u << (visit->board - pool->boards)));
+    atomic_fetch_sub(&pool->runs, 1);
+}
+
+static void share_out(struct pool *pool, struct board *board, const struct job *job, word first_task) {
+    const uint64_t start = (uint64_t)first_task, tasks = (uint64_t)job->tasks - start, threads = (uint64_t)pool->threads;
+    if (!atomic_load_explicit(&pool->has_started, memory_order_relaxed)) start_workers(pool);
+    board->job = *job;
+    atomic_store_explicit(&board->unfinished, (word)tasks, memory_order_relaxed);
+    struct share *shares = shares_of(pool, board);
     for (uint64_t thread = 0; thread < threads; thread++) {
-        uint64_t first = (tasks * thread + threads - 1) / threads;
-        uint64_t end = (tasks * (thread + 1) + threads - 1) / threads;
-        atomic_store_explicit(&pool->members[thread].share, end << 32 | first, memory_order_release);
+        uint64_t first = start + (tasks * thread + threads - 1) / threads;
+        uint64_t end = start + (tasks * (thread + 1) + threads - 1) / threads;
+        atomic_store_explicit(&shares[thread].tasks, end << 32 | first, memory_order_release);
     }
     announce(pool);
-    work(pool, 0);
+    work(pool, board, 0);
     // The last task may be on a thread that is waiting for this very core.
-    for (unsigned spin = 1; atomic_load_explicit(&pool->unfinished, memory_order_acquire); spin++) {
+    for (unsigned spin = 1; atomic_load_explicit(&board->unfinished, memory_order_acquire); spin++) {
         if (spin % 1024 == 0) sched_yield();
         relax();
     }
 }
 
-// Threads start with the first step that has work for them. Gives NULL when there is no memory.
-EXPORT struct pool *ferrule_pool_open(int threads, int spin_microseconds) {
-    size_t size = sizeof(struct pool) + (size_t)threads * sizeof(struct member);
+void pool_run(struct visit *visit, const struct job *job) {
+    struct pool *pool = visit->pool;
+    for (word index = 0; index < job->tasks; index++) {
+        if (index + 1 < job->tasks && has_place(pool, 1)) {
+            if (!visit->board) visit->board = take_board(pool);
+            if (visit->board) return share_out(pool, visit->board, job, index);
+        }
+        run_task(job, index, 0, index > 0);
+    }
+}
+
+static pthread_mutex_t pools_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct pool *pools;
+
+static void lock_pools(void) { pthread_mutex_lock(&pools_mutex); }
+static void unlock_pools(void) { pthread_mutex_unlock(&pools_mutex); }
+
+// Leaves a pool with no workers, no runs and no tasks.
+static void clear(struct pool *pool) {
+    pthread_mutex_init(&pool->mutex, NULL);
+    pthread_cond_init(&pool->new_job, NULL);
+    pthread_cond_init(&pool->vacancy, NULL);
+    pool->started = 0;
+    atomic_store(&pool->has_started, false);
+    atomic_store(&pool->runs, 0);
+    atomic_store(&pool->taken, 0);
+    atomic_store(&pool->sleepers, 0);
+    atomic_store(&pool->aside, 0);
+    for (int i = 0; i < MOST_BOARDS * pool->threads; i++) atomic_store(&pool->shares[i].tasks, 0);
+}
+
+// A forked child inherits the pools in the middle of whatever other threads were doing, and none of those threads.
+static void clear_pools(void) {
+    for (struct pool *pool = pools; pool; pool = pool->next) clear(pool);
+    unlock_pools();
+}
+
+__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock_pools, unlock_pools, clear_pools); }
+
+struct pool *ferrule_pool_open(int threads, int spin_microseconds) {
+    const size_t shares = MOST_BOARDS * (size_t)threads;
+    const size_t size = sizeof(struct pool) + shares * sizeof(struct share) + (size_t)threads * sizeof(struct worker);
     void *memory;
     if (posix_memalign(&memory, 64, size)) return NULL;
     struct pool *pool = memset(memory, 0, size);
     pool->threads = threads;
     pool->spin_duration = (int64_t)spin_microseconds * 1000;
+    pool->workers = (struct worker *)(pool->shares + shares);
+    clear(pool);
+    lock_pools();
+    pool->next = pools;
+    pools = pool;
+    unlock_pools();
     return pool;
 }
 
-EXPORT void ferrule_pool_close(struct pool *pool) {
-    if (pool->process == process) {
-        atomic_store(&pool->closing, true);
-        announce(pool);
-        for (int thread = 1; thread <= pool->started; thread++) pthread_join(pool->members[thread].thread, NULL);
-        pthread_cond_destroy(&pool->wake);
-        pthread_mutex_destroy(&pool->mutex);
-    }
+void ferrule_pool_close(struct pool *pool) {
+    lock_pools();
+    struct pool **place = &pools;
+    while (*place != pool) place = &(*place)->next;
+    *place = pool->next;
+    unlock_pools();
+
+    atomic_store(&pool->closing, true);
+    announce(pool);
+    wake(pool, &pool->vacancy);
+    for (int thread = 1; thread <= pool->started; thread++) pthread_join(pool->workers[thread].thread, NULL);
+    pthread_cond_destroy(&pool->new_job);
+    pthread_cond_destroy(&pool->vacancy);
+    pthread_mutex_destroy(&pool->mutex);
     free(pool);
 }

@@ -1,19 +1,27 @@
-// The thread pool: it runs one step at a time, and the calling thread works too.
+// The thread pool. Any number of runs may share it, and each calling thread works on its own run.
 #pragma once
 
-#include "../step.h"
-
-struct pool;
+#include "../interface/program.h"
 
 // One round of one step of a run. Thread `t` owns the bytes from `scratch + t * scratch_stride`.
 struct job {
-    const struct step *step;
+    void (*kernel)(const void *arguments, const struct task *task);
+    const void *arguments;
+    word tasks, rounds;
     word number, round;
     char *scratch;
     word scratch_stride;
     struct fault *fault;
 };
 
-void pool_run(struct pool *pool, const struct job *job);
+// One thread's stay in the pool.
+struct visit {
+    struct pool *pool;
+    struct board *board;  // Where it posts jobs for the workers, or NULL while it has none.
+};
+
+struct visit pool_enter(struct pool *pool);
+void pool_run(struct visit *visit, const struct job *job);
+void pool_leave(struct visit *visit);
 
 int64_t nanoseconds(void);

@@ -7,7 +7,6 @@ import pytest
 
 import ferrule
 from ferrule_cpu import native
-from ferrule_cpu.float32 import fusion
 from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
 
 WEIGHT_BYTES = 4 * 512 * 512
@@ -32,30 +31,9 @@ def test_plans_share_their_packed_weights():
     with ferrule.load(two_layers(), threads=1) as session:
         for rows in range(2, 30):
             session.run(random_floats(rows, 512))
-        arena = session._devices.opened["cpu"].arena.nbytes
+        arena = session._devices.opened["cpu"].arenas.nbytes
         assert 2 * WEIGHT_BYTES <= session.stats()["memory_bytes"] - arena < 2.05 * WEIGHT_BYTES
         assert arena < 0.1 * WEIGHT_BYTES
-
-
-def test_a_plan_keeps_the_steps_whose_sizes_stay(monkeypatch):
-    model = OnnxBuilder()
-    token, past = model.input("token", ("rows", 64)), model.input("past", ("length", 64))
-    key = model.Add(model.MatMul(token, random_floats(64, 64)), token)
-    keys = model.Concat(past, key, axis=0)
-    mixed = model.MatMul(model.Softmax(model.MatMul(key, model.Transpose(keys))), keys)
-    result = model.Add(model.MatMul(mixed, random_floats(64, 64, seed=1)), key)
-    data = model.finish(model.Reshape(result, np.array([-1, 8, 8])), keys)
-    lowered, lower = [], fusion._lower_group
-    monkeypatch.setattr(fusion, "_lower_group", lambda plan, group: (lowered.append(group), lower(plan, group)))
-    counts = []
-    with ferrule.load(data, threads=1) as session:
-        for rows, length in [(3, 5), (3, 6), (4, 6), (4, 7), (3, 5), (3, 7)]:
-            inputs = {"token": random_floats(rows, 64) / 8, "past": random_floats(length, 64, seed=length)}
-            lowered.clear()
-            assert_same(session.run(inputs), oracle(data)(inputs), 1e-5)
-            counts.append(len(lowered))
-    assert counts[4] == 0
-    assert 0 < counts[1] == counts[3] <= counts[2] - 2
 
 
 def test_low_memory_packs_one_matrix_at_a_time():

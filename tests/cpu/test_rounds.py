@@ -8,7 +8,8 @@ import pytest
 
 import ferrule
 from ferrule_cpu.native import usable_instruction_sets
-from ferrule_cpu.plan import Plan
+from ferrule_cpu.processor import SHARING
+from ferrule_cpu.program import CpuProgram
 from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
 
 IMAGE = (2, 32, 61, 47)
@@ -71,16 +72,16 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_step_in_rounds_gives_the_right_values(name, isa, threads, monkeypatch):
     kernel, shape, layer = LAYERS[name]
-    in_rounds, add_step = [], Plan.step
+    in_rounds, start = [], CpuProgram.__init__
 
-    def step(plan, kernel, tasks, pointers, numbers, scratch=0, rounds=1):
-        if rounds > 1:
-            in_rounds.append(kernel)
-        add_step(plan, kernel, tasks, pointers, numbers, scratch, rounds)
+    def note_rounds(program, origin, binding):
+        start(program, origin, binding)
+        steps = binding.steps[0 : binding.step_count]
+        in_rounds.extend(origin.listing.labels[step.number].kernel for step in steps if step.rounds > 1)
 
     monkeypatch.setenv("_FERRULE_CPU_ISA", isa)
-    monkeypatch.setattr("ferrule_cpu.plan.ROUND_WORK", 1)
-    monkeypatch.setattr(Plan, "step", step)
+    monkeypatch.setitem(SHARING, "round_work", 1)
+    monkeypatch.setattr(CpuProgram, "__init__", note_rounds)
     m, inputs = OnnxBuilder(), {"x": random_floats(*shape)}
     model = m.finish(layer(m, m.input("x", shape)))
     with ferrule.load(model, backend="cpu", fallback=False, threads=threads) as session:

@@ -31,6 +31,8 @@ class Tape:
     hold the number beside it. `results` has the slot of each of `sizes`.
     """
 
+    OPERATIONS = OPERATIONS
+
     def __init__(self, symbols: Symbols, sizes: Iterable[Any], guards: Iterable[Guard] | None = None) -> None:
         if guards is None:
             guards = [guard for stage in symbols.guards.values() for guard in stage.values()]

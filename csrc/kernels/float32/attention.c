@@ -3,17 +3,7 @@
 #include "product.h"
 #include "softmax.h"
 
-struct attention {
-    const float *q, *k, *v, *mask;
-    const uint8_t *seen;  // NULL, or laid out as the mask is. Where it is 0, the mask takes the score's place.
-    float *y;
-    word batch, queries, keys, heads, key_heads, depth, value_depth;
-    word mask_strides[4];
-    word scale;
-    word block;  // Queries at a time.
-};
-
-enum { PANEL = (REGISTERS == 32 ? 4 : 2) * LANES };
+enum { PANEL = (REGISTERS == 32 ? 4 : 2) * LANES, QUERY_BLOCK = 24 };
 
 static void hide_unseen(float *restrict scores, word size, const uint8_t *restrict seen, word stride) {
     if (!stride && !*seen) memset(scores, 0, (size_t)size * sizeof(float));
@@ -38,7 +28,23 @@ INLINE float scale_and_mask(float *scores, word size, float scale, const float *
     return largest_lane(most);
 }
 
-KERNEL(attention, struct attention) {
+static struct schedule schedule_attention(struct attention *args, const struct sharing *sharing) {
+    const word keys = args->keys, block = args->block = min_word(args->queries, QUERY_BLOCK);
+    const word heads = args->batch * args->heads, blocks = heads * divide_up(args->queries, block);
+    const int64_t cost = (int64_t)block * keys * (args->depth + args->value_depth) / 8;
+    word tasks = tasks_for(sharing, blocks, cost);
+    // A task packs each head that it touches.
+    if (tasks > sharing->threads) tasks = heads % sharing->threads ? sharing->threads : heads;
+    // The packed keys and values, then a block's scores and totals.
+    const word packed = packed_floats(args->depth, keys) + packed_floats(keys, args->value_depth);
+    return (struct schedule){
+        .tasks = tasks,
+        .rounds = rounds_for(sharing, blocks * cost, blocks / tasks),
+        .scratch = (packed + block * round_up(keys, LANES) + block) * (word)sizeof(float),
+    };
+}
+
+KERNEL(attention, struct attention, schedule_attention) {
     static const struct epilogue plain;
     const word keys = args->keys, depth = args->depth, value_depth = args->value_depth, pitch = round_up(keys, LANES);
     const struct span key_panels = {0, divide_up(keys, PANEL)}, value_panels = {0, divide_up(value_depth, PANEL)};

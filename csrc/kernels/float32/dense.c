@@ -40,10 +40,13 @@ struct image windows_of(const struct layer *layer, const struct band *band, bool
     return x;
 }
 
-static bool is_pointwise(const struct layer *layer, const struct band *band) {
-    return layer->down.size == 1 && layer->across.size == 1 && layer->down.stride == 1 && layer->across.stride == 1 &&
-           !layer->down.before && !layer->across.before && band->x.height == band->y.height &&
-           band->x.width == band->y.width && layer->groups == 1 && band->x.channel_stride == 1;
+// Scratch holds a pointer for each pixel, an offset for each term, the padded copy, and what the product needs.
+word dense_scratch(const struct layer *layer, const struct image *x, const struct image *y, word rows) {
+    const word pixels = rows * y->width, product = product_scratch(pixels, layer->paired_depth);
+    if (is_pointwise(layer, x, y)) return product;
+    const word terms = layer->down.size * layer->across.size * (x->channels / layer->groups);
+    return round_up(pixels, 16) * (word)sizeof(float *) + round_up(terms, 16) * (word)sizeof(int32_t) +
+           copy_floats(layer, x, y, rows) * (word)sizeof(float) + product;
 }
 
 void dense_band(const struct layer *layer, const struct band *band) {
@@ -65,7 +68,7 @@ void dense_band(const struct layer *layer, const struct band *band) {
     // The phases of a dilation or of a transposed convolution have gaps between their rows, so each is its own product.
     const bool has_gaps = band->row_pixels != y->width || y->row_stride != y->width * y->pitch;
 
-    if (is_pointwise(layer, band)) {
+    if (is_pointwise(layer, &band->x, y)) {
         for (word top = band->rows.begin, ring = band->x.ring, end; top < band->rows.end; top = end) {
             end = has_gaps ? top + 1 : ring ? min_word(band->rows.end, (top / ring + 1) * ring) : band->rows.end;
             product.a = row_of(&band->x, top);
@@ -78,14 +81,11 @@ void dense_band(const struct layer *layer, const struct band *band) {
         return;
     }
 
-    // `Layer.scratch` in ferrule_cpu/float32/layers.py sizes these four.
     const word height = band->rows.end - band->rows.begin;
     const float **pixels = band->scratch;
     int32_t *offsets = (int32_t *)(pixels + round_up(height * y->width, 16));
     float *copy = (float *)(offsets + round_up(product.k, 16));
-
-    struct span rows = reach(down, band->rows), columns = reach(across, (struct span){0, y->width});
-    product.scratch = copy + round_up((rows.end - rows.begin) * (columns.end - columns.begin) * band->x.channels, 16);
+    product.scratch = copy + copy_floats(layer, &band->x, y, height);
     const struct image x = windows_of(layer, band, false, copy);
 
     for (word i = 0; i < height; i++)

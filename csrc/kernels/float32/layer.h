@@ -3,31 +3,8 @@
 
 #include "pointwise.h"
 
-// Strides are in floats. A ring holds only the latest `ring` rows, in a thread's scratch memory at `ring_offset`.
-struct image {
-    float *data;
-    word height, width, channels;
-    word image_stride, row_stride, pitch, channel_stride;
-    word ring, ring_offset;
-};
-
-// One spatial axis of a window. `before` is the padding, and may be negative.
-struct window {
-    word size, stride, dilation, before;
-};
-
-// The order is that of `LAYER_KINDS` in ferrule_cpu/float32/layers.py.
-enum layer_kind { DENSE, DEPTHWISE, MAX_POOL, AVERAGE_POOL, SPREAD, NARROW };
-
-struct layer {
-    const float *weights;
-    word kind;
-    struct window down, across;
-    word groups, panel;  // For DENSE and SPREAD.
-    word paired_depth;   // For DENSE, as in `struct product`.
-    word counted[2][2];  // For AVERAGE_POOL: the padding, before and after each axis, that counts as taps.
-    struct epilogue epilogue;
-};
+// The most layers in a chain. Scratch memory starts with a word for each.
+enum { MOST_LAYERS = 16 };
 
 // One request. The rows do not wrap around the output's ring.
 struct band {
@@ -72,6 +49,34 @@ INLINE struct span channels_of(const struct band *band) {
 // The input that a band's windows cover, from the first one's corner. Where that is not in memory as a plain rectangle,
 // or with `must_copy`, it is copied to `copy` with its padding.
 struct image windows_of(const struct layer *layer, const struct band *band, bool must_copy, float *copy);
+
+// The floats of that copy, for a band of `rows`.
+INLINE word copy_floats(const struct layer *layer, const struct image *x, const struct image *y, word rows) {
+    const struct span down = reach(&layer->down, (struct span){0, rows});
+    const struct span across = reach(&layer->across, (struct span){0, y->width});
+    return round_up((down.end - down.begin) * (across.end - across.begin) * x->channels, 16);
+}
+
+// Whether a layer is a product of its input's pixels, as they lie in memory.
+INLINE bool is_pointwise(const struct layer *layer, const struct image *x, const struct image *y) {
+    const struct window *down = &layer->down, *across = &layer->across;
+    return down->size == 1 && across->size == 1 && down->stride == 1 && across->stride == 1 && !down->before &&
+           !across->before && x->height == y->height && x->width == y->width && layer->groups == 1 &&
+           x->channel_stride == 1;
+}
+
+// The bytes of scratch memory that each kind needs for a band of `rows`.
+word dense_scratch(const struct layer *layer, const struct image *x, const struct image *y, word rows);
+word narrow_scratch(const struct layer *layer, const struct image *x, const struct image *y, word rows);
+word pool_scratch(const struct layer *layer);
+
+// The stage of the step that follows.
+INLINE struct stage *next_stage(const struct stage *stage) {
+    const struct step *step = (const struct step *)stage - 1;
+    return (struct stage *)((word *)stage + step->length);
+}
+
+struct schedule schedule_layers(struct stage *stage, const struct sharing *sharing);
 
 void narrow_band(const struct layer *layer, const struct band *band);
 void dense_band(const struct layer *layer, const struct band *band);

@@ -2,27 +2,6 @@
 // in the cache, and no row is computed twice except where two threads meet.
 #include "layer.h"
 
-enum { MOST_LAYERS = 16 };
-
-// Followed by `count` stages.
-struct layers {
-    word count;
-    word batch, height;  // Of the result.
-    // With a vertical dilation, rows that are that far apart form an image of their own, whose rings are that much
-    // smaller. The layers' windows are given for such an image.
-    word phases;
-    word column_parts;  // The tasks are a grid of this width. It is 1 for a chain.
-    word work_offset;   // Of the scratch memory that the rings leave free, in floats.
-    struct image input;
-};
-
-// Followed by the instructions of the layer's epilogue.
-struct stage {
-    struct image output;
-    word band;  // The most rows to compute at a time.
-    struct layer layer;
-};
-
 // A stage at work on one image.
 struct cursor {
     const struct stage *stage;
@@ -68,10 +47,10 @@ static void produce(struct cursor *cursors, word index, struct span rows) {
     }
 }
 
-static void run_image(const struct layers *args, const struct task *task, word image, word phase, struct span rows) {
+static void run_image(const struct stage *args, const struct task *task, word image, word phase, struct span rows) {
     struct cursor cursors[MOST_LAYERS];
-    const struct stage *stage = (const struct stage *)(args + 1);
-    for (word i = 0; i < args->count; i++) {
+    const struct stage *stage = args;
+    for (word i = 0; i < args->count; i++, stage = next_stage(stage)) {
         struct band band = {
             .x = i ? cursors[i - 1].band.y : image_at(&args->input, image, phase, args->phases, task->scratch),
             .y = image_at(&stage->output, image, phase, args->phases, task->scratch),
@@ -83,19 +62,21 @@ static void run_image(const struct layers *args, const struct task *task, word i
         };
         cursors[i] = (struct cursor){stage, band, (word *)task->scratch + i};
         if (!task->follows || rows.begin <= 0 || args->count == 1) *cursors[i].done = 0;
-        stage = (const struct stage *)((const struct instruction *)(stage + 1) + stage->layer.epilogue.count);
     }
     produce(cursors, args->count - 1, rows);
 }
 
-KERNEL(layers, struct layers) {
-    const enum layer_kind kind = ((const struct stage *)(args + 1))->layer.kind;
+KERNEL(layers, struct stage, schedule_layers) {
+    const enum layer_kind kind = args->layer.kind;
+    const struct stage *last = args;
+    for (word i = 1; i < args->count; i++) last = next_stage(last);
+    const word height = last->output.height;
     const float_mode mode = flush_subnormals(args->count > 1 || (kind != MAX_POOL && kind != AVERAGE_POOL));
     word down = task->count / args->column_parts;
-    struct span rows = part_of(args->batch * args->height, task->index / args->column_parts, down);
-    for (word image = rows.begin / args->height; image * args->height < rows.end; image++) {
-        for (word phase = 0, first = image * args->height; phase < args->phases; phase++) {
-            word end = first + phase_height(args->height, phase, args->phases);
+    struct span rows = part_of(args->batch * height, task->index / args->column_parts, down);
+    for (word image = rows.begin / height; image * height < rows.end; image++) {
+        for (word phase = 0, first = image * height; phase < args->phases; phase++) {
+            word end = first + phase_height(height, phase, args->phases);
             if (first < rows.end && end > max_word(first, rows.begin))
                 run_image(args, task, image, phase, (struct span){rows.begin - first, rows.end - first});
             first = end;

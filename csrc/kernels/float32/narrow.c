@@ -3,14 +3,14 @@
 // Weights are [row of the window][vector][output][lane].
 #include "layer.h"
 
-enum { MOST_OUTPUTS = 4, PIXELS = 3 };
+enum { PIXELS = 3 };
 
 // `outputs` and `pixels` are constants. `x` is the corner of the first pixel's window.
 INLINE void convolve_pixels(int outputs, int pixels, const struct layer *layer, const struct image *image, const float *x,
                             float *y, word y_pitch) {
     const word run = layer->across.size * image->channels, step = layer->across.stride * image->channels;
     const float *weights = layer->weights;
-    vfloat sums[PIXELS * MOST_OUTPUTS], results[PIXELS];
+    vfloat sums[PIXELS * MOST_NARROW_OUTPUTS], results[PIXELS];
     UNROLL for (int i = 0; i < pixels * outputs; i++) sums[i] = splat(0);
     for (word line = 0; line < layer->down.size; line++, x += layer->down.dilation * image->row_stride) {
         for (word k = 0; k < run; k += LANES, weights += outputs * LANES) {
@@ -41,6 +41,10 @@ INLINE void convolve_row(int outputs, const struct layer *layer, const struct im
     for (; i < result->width; i++) convolve_pixels(outputs, 1, layer, image, x + i * step, y + i * pitch, pitch);
 }
 
+word narrow_scratch(const struct layer *layer, const struct image *x, const struct image *y, word rows) {
+    return copy_floats(layer, x, y, rows) * (word)sizeof(float);
+}
+
 void narrow_band(const struct layer *layer, const struct band *band) {
     const struct image *y = &band->y;
     const struct image x = windows_of(layer, band, band->x.pitch != band->x.channels, band->scratch);
@@ -50,7 +54,7 @@ void narrow_band(const struct layer *layer, const struct band *band) {
         if (y->channels == 1) convolve_row(1, layer, &x, from, to, y);
         else if (y->channels == 2) convolve_row(2, layer, &x, from, to, y);
         else if (y->channels == 3) convolve_row(3, layer, &x, from, to, y);
-        else convolve_row(MOST_OUTPUTS, layer, &x, from, to, y);
+        else convolve_row(MOST_NARROW_OUTPUTS, layer, &x, from, to, y);
         finish_block(&layer->epilogue, to, y->pitch, y->width, y->channels, pixel_of(band, row), 0);
     }
 }

@@ -13,8 +13,8 @@
 // With the 16 registers of AVX2, tiles are so small that loading them takes what pairing saves.
 #if defined(__AVX512F__)
 
-// paired.py knows these too. A trio is three vectors of a row: the first two pair up, lane by lane.
-enum { ROWS = 12, PANEL = 2 * LANES, TRIO = 3 * LANES, BLOCK_ROWS = 216 };
+// A trio is three vectors of a row: the first two pair up, lane by lane.
+enum { ROWS = 12, PANEL = PAIRED_PANEL_VECTORS * LANES, TRIO = TRIO_VECTORS * LANES, BLOCK_ROWS = 216 };
 enum { NEXT_VECTOR = ROWS * LANES, FETCHES = 3 };
 
 // A row suits pairing if its size is spread over about this many elements or more. Otherwise the error that a few large
@@ -164,8 +164,14 @@ EACH_HEIGHT(DEFINE, 1)
 EACH_HEIGHT(DEFINE, 2)
 static tile_function *const tiles[2][ROWS] = {{EACH_HEIGHT(LIST, 1)}, {EACH_HEIGHT(LIST, 2)}};
 
+INLINE word tile_bytes(word depth) { return (word)sizeof(struct rows) + depth * ROWS * (word)sizeof(float); }
+
 INLINE struct rows *rows_at(const struct product *p, word tile, word depth) {
-    return (struct rows *)((char *)p->scratch + tile * ((word)sizeof(struct rows) + depth * ROWS * (word)sizeof(float)));
+    return (struct rows *)((char *)p->scratch + tile * tile_bytes(depth));
+}
+
+word product_scratch(word rows, word paired_depth) {
+    return paired_depth ? divide_up(min_word(rows, BLOCK_ROWS), ROWS) * tile_bytes(round_up(paired_depth, LANES)) : 0;
 }
 
 static void multiply_block(const struct product *p, struct span block, struct span depth, struct span panels) {
@@ -214,5 +220,9 @@ void multiply_paired(const struct product *p, struct span panels) {
             multiply_block(p, block, (struct span){k, min_word(k + p->paired_depth, p->k)}, panels);
     }
 }
+
+#else
+
+word product_scratch(__attribute__((unused)) word rows, __attribute__((unused)) word paired_depth) { return 0; }
 
 #endif

@@ -111,17 +111,14 @@ void apply_instructions(const struct instruction *instructions, word count, cons
     }
 }
 
-// The result has four axes, and its rows are `pitch` apart. The first instruction is a load.
-struct pointwise {
-    float *y;
-    word outer[2], rows, columns, pitch;
-    word count;
-    struct instruction instructions[];
-};
-
 enum { BLOCK_FLOATS = 1024 };
 
-KERNEL(pointwise, struct pointwise) {
+static struct schedule schedule_pointwise(struct pointwise *args, const struct sharing *sharing) {
+    const word size = args->outer[0] * args->outer[1] * args->rows * args->columns;
+    return in_tasks(sharing, divide_up(size, BLOCK_FLOATS), BLOCK_FLOATS * args->count / 8);
+}
+
+KERNEL(pointwise, struct pointwise, schedule_pointwise) {
     word columns = min_word(args->columns, BLOCK_FLOATS), rows = BLOCK_FLOATS / columns;
     word across = divide_up(args->columns, columns), down = divide_up(args->rows, rows);
     struct span part = share(task, args->outer[0] * args->outer[1] * down * across);

@@ -40,6 +40,8 @@ INLINE void pool_row(bool is_max, const struct layer *layer, const struct band *
     }
 }
 
+word pool_scratch(const struct layer *layer) { return layer->down.size * (word)sizeof(float *); }
+
 void pool_band(const struct layer *layer, const struct band *band) {
     const struct span channels = channels_of(band);
     if (channels.begin >= channels.end) return;

@@ -60,60 +60,18 @@ void multiply(const struct product *p, struct span panels) {
     }
 }
 
-void pack_panels(float *packed, const float *b, word k, word n, word k_stride, word n_stride, word panel,
-                 struct span panels) {
-    for (word left = panels.begin * panel; left < min_word(panels.end * panel, n); left += panel) {
-        word columns = min_word(panel, n - left), width = round_up(columns, LANES);
-        for (word j = 0; j < columns; j += LANES) {
-            const float *from = b + (left + j) * n_stride;
-            float *to = packed + left * k + j;
-            word count = min_word(LANES, columns - j), i = 0;
-            if (n_stride == 1) {
-                for (; i < k; i++) store(to + i * width, load_upto(from + i * k_stride, count));
-            } else if (k_stride == 1) {
-                for (; i + LANES <= k; i += LANES) {
-                    vfloat square[LANES];
-                    UNROLL for (int row = 0; row < LANES; row++)
-                        square[row] = row < count ? load(from + row * n_stride + i) : splat(0);
-                    transpose_square(square);
-                    UNROLL for (int row = 0; row < LANES; row++) store(to + (i + row) * width, square[row]);
-                }
-            }
-            for (; i < k; i++)
-                for (word lane = 0; lane < LANES; lane++)
-                    to[i * width + lane] = lane < count ? from[i * k_stride + lane * n_stride] : 0;
-        }
-    }
+static struct schedule schedule_matmul(struct matmul *args, const struct sharing *sharing) {
+    const struct product_shape shape = {args->matrices * args->m, 1, args->k, args->n, args->panel, args->paired_depth};
+    const struct task_grid grid = product_grid(sharing, shape);
+    args->column_parts = grid.across;
+    return (struct schedule){
+        .tasks = grid.down * grid.across,
+        .rounds = grid.rounds,
+        .scratch = product_scratch(args->m, args->paired_depth),
+    };
 }
 
-// Packs weights that are not constant.
-struct pack {
-    const float *b;
-    float *packed;
-    word matrices, k, n, matrix_stride, k_stride, n_stride, panel;
-};
-
-KERNEL(pack, struct pack) {
-    word panels = divide_up(args->n, args->panel);
-    struct span part = share(task, args->matrices * panels);
-    for (word i = part.begin; i < part.end; i++) {
-        word matrix = i / panels;
-        pack_panels(args->packed + matrix * packed_floats(args->k, args->n), args->b + matrix * args->matrix_stride,
-                    args->k, args->n, args->k_stride, args->n_stride, args->panel,
-                    (struct span){i % panels, i % panels + 1});
-    }
-}
-
-struct matmul {
-    const float *a, *b;
-    float *c;
-    const word *pairs;  // For each matrix of the result, which of `a` and which of `b`. NULL means its own.
-    word matrices, m, n, k, a_pitch, c_pitch, panel, paired_depth;
-    word column_parts;  // The tasks are a grid of this width.
-    struct epilogue epilogue;
-};
-
-KERNEL(matmul, struct matmul) {
+KERNEL(matmul, struct matmul, schedule_matmul) {
     const float_mode mode = flush_subnormals(true);
     word across = args->column_parts, down = task->count / across;
     struct span rows = part_of(args->matrices * args->m, task->index / across, down);
@@ -123,8 +81,8 @@ KERNEL(matmul, struct matmul) {
         word left = args->pairs ? args->pairs[2 * matrix] : matrix,
              right = args->pairs ? args->pairs[2 * matrix + 1] : matrix;
         struct product product = {
-            .a = args->a + (left * args->m + top) * args->a_pitch,
-            .a_pitch = args->a_pitch,
+            .a = args->a + (left * args->m + top) * args->k,
+            .a_pitch = args->k,
             .b = args->b + right * packed_floats(args->k, args->n),
             .c = args->c + row * args->c_pitch,
             .c_pitch = args->c_pitch,

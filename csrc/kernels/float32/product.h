@@ -50,6 +50,24 @@ INLINE struct strip strip_of(const struct product *p, word top, word left, word 
 void multiply(const struct product *product, struct span panels);
 void multiply_paired(const struct product *product, struct span panels);
 
+// The scratch memory that a product of up to `rows` rows needs, in bytes.
+word product_scratch(word rows, word paired_depth);
+
+// The sizes that decide how a product is shared out. Its rows come in runs of `row_size`, which stay together.
+struct product_shape {
+    word rows, row_size, depth, columns, panel, paired_depth;
+};
+
+// Tasks for `down` parts of the rows by `across` parts of the panels, in each round.
+struct task_grid {
+    word down, across, rounds;
+};
+
+struct task_grid product_grid(const struct sharing *sharing, struct product_shape shape);
+
+// The rounds of a product that is shared in `down` parts of rows.
+word product_rounds(const struct sharing *sharing, struct product_shape shape, word down);
+
 // Packs some panels of a `k` by `n` matrix with any strides.
 void pack_panels(float *packed, const float *b, word k, word n, word k_stride, word n_stride, word panel,
                  struct span panels);

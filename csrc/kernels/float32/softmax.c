@@ -1,12 +1,6 @@
 // Softmax over the middle axis of [outer][size][inner].
 #include "softmax.h"
 
-struct softmax {
-    const float *x;
-    float *y;
-    word outer, size, inner, log;
-};
-
 // Rows this short are turned on their side, so that each lane has a row of its own.
 enum { SHORT_ROW = LANES / 2 };
 
@@ -52,7 +46,12 @@ static void short_rows(const float *x, float *y, word size, word count, bool log
         for (word row = 0; row < count; row++) y[row * size + i] = turned[i * LANES + row];
 }
 
-KERNEL(softmax, struct softmax) {
+static struct schedule schedule_softmax(struct softmax *args, const struct sharing *sharing) {
+    const word lines = args->outer * divide_up(args->inner, LANES);
+    return in_tasks(sharing, lines, 2 * args->size * min_word(args->inner, LANES));
+}
+
+KERNEL(softmax, struct softmax, schedule_softmax) {
     const word size = args->size, inner = args->inner;
     if (inner > 1) {
         word vectors = divide_up(inner, LANES);

@@ -34,14 +34,6 @@ static float divided_sum(const float *x, word size, float divisor) {
     return (float)(wide / divisor);
 }
 
-// Sums the middle axis of [outer][size][inner], and divides. The axis may be cut into `parts`, each with its own
-// result.
-struct sum {
-    const float *x;
-    float *y;
-    word outer, size, inner, parts, divisor;
-};
-
 static void sum_columns(const float *x, float *y, word rows, word pitch, struct span columns, float divisor) {
     const word piece = max_word(16, min_word(PIECE, 4096 / (columns.end - columns.begin)));
     for (word top = 0; top < rows; top += piece) {
@@ -60,32 +52,61 @@ static void sum_columns(const float *x, float *y, word rows, word pitch, struct 
     }
 }
 
-KERNEL(sum, struct sum) {
+// From [outer][size][inner] to [outer][parts][inner].
+static void sum_parts(const struct sum *args, const struct task *task, const float *source, float *target, word size,
+                      word parts, float divisor) {
     const word inner = args->inner, vectors = divide_up(inner, LANES);
-    const float divisor = (float)args->divisor;
-    const struct span part = share(task, args->outer * args->parts * vectors);
+    const struct span part = share(task, args->outer * parts * vectors);
     for (word result = part.begin / vectors; result * vectors < part.end; result++) {
-        struct span rows = part_of(args->size, result % args->parts, args->parts);
-        const float *x = args->x + (result / args->parts * args->size + rows.begin) * inner;
+        struct span rows = part_of(size, result % parts, parts);
+        const float *x = source + (result / parts * size + rows.begin) * inner;
         if (inner == 1) {
-            args->y[result] = divided_sum(x, rows.end - rows.begin, divisor);
+            target[result] = divided_sum(x, rows.end - rows.begin, divisor);
             continue;
         }
         struct span columns = {max_word(part.begin - result * vectors, 0) * LANES,
                                min_word((part.end - result * vectors) * LANES, inner)};
         if (columns.begin < columns.end)
-            sum_columns(x, args->y + result * inner, rows.end - rows.begin, inner, columns, divisor);
+            sum_columns(x, target + result * inner, rows.end - rows.begin, inner, columns, divisor);
     }
 }
 
-// Normalises each row. `scale` and `bias` are as long as a row, or both NULL.
-struct norm {
-    const float *x, *scale, *bias;
-    float *y;
-    word rows, size, center, epsilon;
-};
+static word sum_tasks(const struct sum *args, const struct sharing *sharing) {
+    return tasks_for(sharing, args->outer * args->size, divide_up(args->inner, 8));
+}
 
-KERNEL(norm, struct norm) {
+// With few results, each thread sums the rows that it is likely to have written, and then one adds up the sums.
+static word count_parts(const struct sum *args, const struct sharing *sharing) {
+    return args->outer < sum_tasks(args, sharing) && args->size >= 16 * sharing->threads ? sharing->threads : 1;
+}
+
+static struct schedule schedule_partial_sums(struct sum *args, const struct sharing *sharing) {
+    args->parts = count_parts(args, sharing);
+    return (struct schedule){.tasks = args->parts > 1 ? args->parts : 0, .rounds = 1};
+}
+
+KERNEL(partial_sums, struct sum, schedule_partial_sums) {
+    sum_parts(args, task, args->x, args->partials, args->size, args->parts, 1);
+}
+
+static struct schedule schedule_sum(struct sum *args, const struct sharing *sharing) {
+    args->parts = count_parts(args, sharing);
+    if (args->parts > 1) return (struct schedule){.tasks = 1, .rounds = 1};
+    args->partials = (float *)UNUSED_POINTER;
+    const word results = args->outer * divide_up(args->inner, LANES);
+    return (struct schedule){.tasks = min_word(sum_tasks(args, sharing), results), .rounds = 1};
+}
+
+KERNEL(sum, struct sum, schedule_sum) {
+    if (args->parts > 1) sum_parts(args, task, args->partials, args->y, args->parts, 1, (float)args->divisor);
+    else sum_parts(args, task, args->x, args->y, args->size, 1, (float)args->divisor);
+}
+
+static struct schedule schedule_norm(struct norm *args, const struct sharing *sharing) {
+    return in_tasks(sharing, args->rows, args->size);
+}
+
+KERNEL(norm, struct norm, schedule_norm) {
     const word size = args->size;
     const struct span rows = share(task, args->rows);
     for (word row = rows.begin; row < rows.end; row++) {

@@ -1,16 +1,15 @@
-// Winograd convolution with weights that are transformed ahead of time, by ferrule_cpu/float32/winograd.py.
-// They are [panel][point][input channel][panel's columns].
+// Winograd convolution with weights that are transformed ahead of time.
 #include "winograd.h"
 
+// Tiles at a time.
+enum { SMALL_BLOCK = 12, LARGE_BLOCK = 16 };
+
 static float sum_directly(const struct winograd *args, struct place at, word channel) {
-    const word *strides = args->tap_strides;
+    const float *taps = args->taps + channel / LANES * args->inputs * 9 * LANES + channel % LANES;
     float sum = 0;
-    for (word i = 0; i < 3; i++) {
-        for (word j = 0; j < 3; j++) {
-            const float *x = pixel_at(args, at.image, at.row + i, at.column + j);
-            const float *taps = args->taps + i * strides[0] + j * strides[1] + channel * strides[3];
-            for (word k = 0; k < args->inputs && sum == sum; k++) sum += x[k] * taps[k * strides[2]];
-        }
+    for (word tap = 0; tap < 9; tap++, taps += LANES) {
+        const float *x = pixel_at(args, at.image, at.row + tap / 3, at.column + tap % 3);
+        for (word k = 0; k < args->inputs && sum == sum; k++) sum += x[k] * taps[k * 9 * LANES];
     }
     return sum;
 }
@@ -37,11 +36,13 @@ INLINE void fetch_row(int tile, const struct winograd *args, struct place at, st
     fetch(args->x, source * args->inputs, tile * args->inputs);
 }
 
+// An odd number of cache lines between points keeps them out of each other's cache sets.
+INLINE word point_stride(word floats) { return round_up(floats, 32) + 16; }
+
 INLINE void convolve_block(int tile, const struct winograd *args, struct span tiles, struct span panels,
                            float *scratch) {
     const word points = (tile + 2) * (tile + 2), count = tiles.end - tiles.begin, pitch = round_up(args->inputs, LANES);
-    // An odd number of cache lines between points keeps them out of each other's cache sets.
-    const word patch_stride = round_up(count * pitch, 32) + 16, sum_stride = round_up(count * args->panel, 32) + 16;
+    const word patch_stride = point_stride(count * pitch), sum_stride = point_stride(count * args->panel);
     const bool is_large = args->height * args->width * args->inputs * (word)sizeof(float) > cache_bytes / 2;
     float *patches = scratch, *sums = scratch + points * patch_stride;
     for (word i = 0; i < count; i++)
@@ -76,7 +77,32 @@ INLINE void convolve_block(int tile, const struct winograd *args, struct span ti
     }
 }
 
-KERNEL(winograd, struct winograd) {
+struct schedule share_tiles(struct winograd *args, const struct sharing *sharing, word block, word least) {
+    const word tiles = count_tiles(args), threads = sharing->threads;
+    const int64_t terms = (int64_t)tiles * (args->tile + 2) * (args->tile + 2) * args->inputs;
+    // Threads that share tiles each transform them, so they share panels only when each would get too few tiles.
+    const word tile_parts = max_word(1, min_word(threads, tiles / least));
+    const word across = args->column_parts = min_word(divide_up(args->outputs, args->panel), threads / tile_parts);
+    word down = min_word(tiles, threads / across);
+    if (across == 1) down *= pieces_for(sharing, terms * args->outputs / LANES, tiles / down / (2 * block));
+    args->block = min_word(block, round_up(divide_up(tiles, down), LEAN_GROUP));
+    const word rounds = rounds_for(sharing, terms * divide_up(args->outputs, LANES), tiles / down / args->block);
+    return (struct schedule){.tasks = down * across, .rounds = rounds};
+}
+
+static struct schedule schedule_winograd(struct winograd *args, const struct sharing *sharing) {
+    const word points = (args->tile + 2) * (args->tile + 2), pitch = round_up(args->inputs, LANES);
+    const word point_bytes = points * (word)sizeof(float);
+    // Weights that stay in the cache beside a block cost nothing to read again. Others are worth a larger block.
+    const bool weights_stay = point_bytes * packed_floats(args->inputs, args->outputs) <= winograd_room();
+    const word large_block = max_word(LARGE_BLOCK, winograd_room() / (point_bytes * (pitch + args->panel)));
+    struct schedule schedule =
+        weights_stay ? share_tiles(args, sharing, SMALL_BLOCK, 4) : share_tiles(args, sharing, large_block, 16);
+    schedule.scratch = point_bytes * (point_stride(args->block * pitch) + point_stride(args->block * args->panel));
+    return schedule;
+}
+
+KERNEL(winograd, struct winograd, schedule_winograd) {
     const float_mode mode = flush_subnormals(true);
     struct span mine, panels;
     winograd_share(args, task, &mine, &panels);
@@ -88,4 +114,29 @@ KERNEL(winograd, struct winograd) {
         else convolve_block(4, args, tiles, panels, task->scratch);
     }
     restore_mode(mode);
+}
+
+static struct schedule schedule_winograd_weights(struct winograd_weights *args, const struct sharing *sharing) {
+    return in_tasks(sharing, divide_up(args->outputs, args->panel), args->inputs * args->points * args->panel);
+}
+
+KERNEL(winograd_weights, struct winograd_weights, schedule_winograd_weights) {
+    const word inputs = args->inputs, points = args->points;
+    const struct span panels = share(task, divide_up(args->outputs, args->panel));
+    for (word left = panels.begin * args->panel; left < panels.end * args->panel; left += args->panel) {
+        const word width = round_up(min_word(args->panel, args->outputs - left), LANES);
+        float *to = args->weights + left * points * inputs;
+        for (word point = 0; point < points; point++) {
+            const float *factors = args->transform + 9 * point;
+            for (word input = 0; input < inputs; input++) {
+                for (word column = left; column < left + width; column += LANES, to += LANES) {
+                    const float *taps = args->taps + (column * inputs + input * LANES) * 9;
+                    vfloat sum = splat(0);
+                    // Products are rounded on their own, so that x86 gets the same weights with FMA and without.
+                    UNROLL for (int tap = 0; tap < 9; tap++) sum += in_register(load(taps + tap * LANES) * factors[tap]);
+                    store(to, sum);
+                }
+            }
+        }
+    }
 }

@@ -7,19 +7,6 @@
 
 enum { MOST_SIDE = 6 };
 
-struct winograd {
-    const float *x, *weights, *zeros, *taps;  // `taps` are the weights as the model has them.
-    float *y;
-    word tap_strides[4];  // By row, column, input and output.
-    word batch, height, width, inputs;
-    word y_height, y_width, outputs, y_pitch;
-    word top, left;  // Padding.
-    word tile, panel;
-    word block;  // The most tiles to transform at a time.
-    word column_parts;
-    struct epilogue epilogue;
-};
-
 // The interpolation points are 0, 1, -1, then 2 and -2 for the larger tile, and infinity.
 INLINE void transform_input(int tile, const vfloat *d, int step, vfloat *out) {
     if (tile == 2) {
@@ -138,11 +125,17 @@ INLINE void gather_tile(int tile, const struct winograd *args, struct place at, 
         finish_block(epilogue, args->y + pixel * pitch + first, pitch, width, columns, pixel, first);
 }
 
+INLINE word count_tiles(const struct winograd *args) {
+    return args->batch * divide_up(args->y_height, args->tile) * divide_up(args->y_width, args->tile);
+}
+
+// Shares out tiles in blocks of at most `block`, of which a thread should have `least`. It leaves the scratch open.
+struct schedule share_tiles(struct winograd *args, const struct sharing *sharing, word block, word least);
+
 // This task's tiles, of the whole batch, and its panels of output channels.
 INLINE void winograd_share(const struct winograd *args, const struct task *task, struct span *tiles,
                            struct span *panels) {
     word across = args->column_parts, down = task->count / across;
-    word total = args->batch * divide_up(args->y_height, args->tile) * divide_up(args->y_width, args->tile);
-    *tiles = part_of(total, task->index / across, down);
+    *tiles = part_of(count_tiles(args), task->index / across, down);
     *panels = part_of(divide_up(args->outputs, args->panel), task->index % across, across);
 }

@@ -5,7 +5,7 @@
 
 #if LANES == 16
 
-enum { TILE = 4, SIDE = 6, POINTS = SIDE * SIDE, GROUP = 4, POINT_FLOATS = GROUP * LANES };
+enum { TILE = 4, SIDE = 6, POINTS = SIDE * SIDE, GROUP = LEAN_GROUP, POINT_FLOATS = GROUP * LANES };
 
 // Three taps as a polynomial at one interpolation point. The factors that are left out are in `scales`.
 INLINE vfloat at_point(int point, vfloat first, vfloat second, vfloat third, vfloat four) {
@@ -62,7 +62,15 @@ static void multiply_group(const float *taps, const float *patches, word inputs,
     }
 }
 
-KERNEL(winograd_lean, struct winograd) {
+static struct schedule schedule_winograd_lean(struct winograd *args, const struct sharing *sharing) {
+    const word group_bytes = args->inputs * POINTS * GROUP * (word)sizeof(float);
+    struct schedule schedule = share_tiles(args, sharing, max_word(1, winograd_room() / group_bytes) * GROUP, 2 * GROUP);
+    // One group's sums, then a block's patches.
+    schedule.scratch = POINTS * POINT_FLOATS * (word)sizeof(float) + args->block / GROUP * group_bytes;
+    return schedule;
+}
+
+KERNEL(winograd_lean, struct winograd, schedule_winograd_lean) {
     const float_mode mode = flush_subnormals(true);
     struct span mine, vectors;
     winograd_share(args, task, &mine, &vectors);
@@ -76,7 +84,7 @@ KERNEL(winograd_lean, struct winograd) {
             scatter_patch(TILE, args, place_of(args, first + min_word(i, count - 1)), to, POINT_FLOATS, POINTS * GROUP);
         }
         for (word vector = vectors.begin; vector < vectors.end; vector++) {
-            const float *taps = args->weights + vector * tap_floats;
+            const float *taps = args->taps + vector * tap_floats;
             const word bytes = tap_floats * (word)sizeof(float) / groups,
                        columns = min_word(LANES, args->outputs - vector * LANES);
             for (word group = 0; group < groups; group++) {

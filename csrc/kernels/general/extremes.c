@@ -1,14 +1,9 @@
 // The largest or smallest of long runs of float32.
 #include "../vector.h"
+#include "types.h"
 
 enum { STRIDE = 4 * LANES };
-
-// From [rows, size] to [rows, parts]. Each part has at least STRIDE values.
-struct extremes {
-    const float *source;
-    float *target;
-    word rows, size, parts;
-};
+_Static_assert(STRIDE <= (int)LONG_RUN, "each part has at least STRIDE values");
 
 INLINE float extreme_of(const float *x, word size, bool is_max) {
     vfloat best[4];
@@ -32,14 +27,46 @@ INLINE float extreme_of(const float *x, word size, bool is_max) {
     return result;
 }
 
-INLINE void find_extremes(const struct extremes *args, const struct task *task, bool is_max) {
+// From [rows, size] to [rows, parts].
+INLINE void find_extremes(const struct extremes *args, const struct task *task, float *target, bool is_max) {
     struct span mine = share(task, args->rows * args->parts);
     for (word i = mine.begin; i < mine.end; i++) {
         struct span run = part_of(args->size, i % args->parts, args->parts);
         const float *row = args->source + i / args->parts * args->size;
-        args->target[i] = extreme_of(row + run.begin, run.end - run.begin, is_max);
+        target[i] = extreme_of(row + run.begin, run.end - run.begin, is_max);
     }
 }
 
-KERNEL(long_max, struct extremes) { find_extremes(args, task, true); }
-KERNEL(long_min, struct extremes) { find_extremes(args, task, false); }
+INLINE void finish_extremes(const struct extremes *args, const struct task *task, bool is_max) {
+    if (args->parts == 1) return find_extremes(args, task, args->target, is_max);
+    for (word row = 0; row < args->rows; row++) {
+        const float *partials = args->partials + row * args->parts;
+        float best = partials[0];
+        for (word i = 1; i < args->parts; i++) best = is_max ? LARGER(best, partials[i]) : SMALLER(best, partials[i]);
+        args->target[row] = best;
+    }
+}
+
+// With few rows, each thread looks at the part that it is likely to have written.
+static struct schedule cut_rows(struct extremes *args, const struct sharing *sharing) {
+    const word parts = min_word(tasks_for(sharing, args->size / LONG_RUN, LONG_RUN / 2), sharing->threads);
+    args->parts = args->rows < sharing->threads ? parts : 1;
+    return in_tasks(sharing, args->rows * args->parts, args->size / args->parts / 2);
+}
+
+static struct schedule schedule_parts(struct extremes *args, const struct sharing *sharing) {
+    const struct schedule schedule = cut_rows(args, sharing);
+    return args->parts > 1 ? schedule : (struct schedule){0};
+}
+
+static struct schedule schedule_rows(struct extremes *args, const struct sharing *sharing) {
+    const struct schedule schedule = cut_rows(args, sharing);
+    if (args->parts > 1) return (struct schedule){.tasks = 1, .rounds = 1};
+    args->partials = (float *)UNUSED_POINTER;
+    return schedule;
+}
+
+KERNEL(long_max_parts, struct extremes, schedule_parts) { find_extremes(args, task, args->partials, true); }
+KERNEL(long_min_parts, struct extremes, schedule_parts) { find_extremes(args, task, args->partials, false); }
+KERNEL(long_max, struct extremes, schedule_rows) { finish_extremes(args, task, true); }
+KERNEL(long_min, struct extremes, schedule_rows) { finish_extremes(args, task, false); }

@@ -9,14 +9,6 @@ INLINE word checked_index(const struct task *task, const void *indices, word is_
     return -1;
 }
 
-// From [outer, size, bytes] to [outer, count, bytes].
-struct gather {
-    const char *source;
-    const void *indices;
-    char *target;
-    word is_wide, outer, size, count, bytes;
-};
-
 INLINE void gather_part(struct gather args, const struct task *task, word width) {
     struct span part = share(task, args.outer * args.count);
     const char *block = args.source + part.begin / args.count * args.size * width;
@@ -31,18 +23,18 @@ INLINE void gather_part(struct gather args, const struct task *task, word width)
     }
 }
 
-KERNEL(gather, struct gather) { WITH_CONSTANT_WIDTH(args->bytes, gather_part(*args, task, width)) }
+static struct schedule schedule_gather(struct gather *args, const struct sharing *sharing) {
+    return in_tasks(sharing, args->outer * args->count, 2 + args->bytes / 16);
+}
 
-// Updates rows of [size, length] in order. Without `combine` they are replaced. Tasks share out the columns.
-struct scatter {
-    const void *indices;
-    const char *updates;
-    char *target;
-    row_function *combine;
-    word is_wide, size, count, length, width;
-};
+KERNEL(gather, struct gather, schedule_gather) { WITH_CONSTANT_WIDTH(args->bytes, gather_part(*args, task, width)) }
 
-KERNEL(scatter, struct scatter) {
+// Tasks share out the columns, so that the updates stay in order.
+static struct schedule schedule_scatter(struct scatter *args, const struct sharing *sharing) {
+    return in_tasks(sharing, args->length / 64, (int64_t)16 * args->count);
+}
+
+KERNEL(scatter, struct scatter, schedule_scatter) {
     struct span part = share(task, args->length);
     word columns = part.end - part.begin;
     for (word position = 0; columns && position < args->count; position++) {
@@ -55,25 +47,15 @@ KERNEL(scatter, struct scatter) {
     }
 }
 
-// The `bytes` at `offset` of target[n, y, x] are source[n, rows[y], columns[x]].
-struct picked {
-    const char *source;
-    const int32 *rows, *columns;
-    word height, length, bytes, offset;
-};
-
-// Several sources fill a row side by side while it is in the cache. Its pixels are `pitch` bytes apart.
-struct pick {
-    char *target;
-    word outer, height, length, pitch, count;
-    struct picked parts[];
-};
-
 INLINE void pick_row(char *restrict to, word pitch, const char *from, const int32 *columns, word count, word width) {
     for (word x = 0; x < count; x++) copy_element(to + x * pitch, from + columns[x] * width, width);
 }
 
-KERNEL(pick, struct pick) {
+static struct schedule schedule_pick(struct pick *args, const struct sharing *sharing) {
+    return in_tasks(sharing, args->outer * args->height, args->length * (1 + args->pitch / 16));
+}
+
+KERNEL(pick, struct pick, schedule_pick) {
     struct span mine = share(task, args->outer * args->height);
     word row_bytes = args->length * args->pitch;
     for (word row = mine.begin; row < mine.end; row++)

@@ -1,15 +1,12 @@
 // Plain matrix products, for the dtypes that have no tuned kernel.
 #include "types.h"
 
-// [batches, rows, depth] times [batches, depth, columns].
-struct product {
-    const void *left, *right, *bias;
-    void *target;
-    word batches, rows, depth, columns;
-};
+static struct schedule schedule_product(struct plain_product *args, const struct sharing *sharing) {
+    return in_rounds(sharing, args->batches * args->rows, 1 + args->depth * args->columns / 4);
+}
 
 #define PRODUCT(type)                                                                                  \
-    KERNEL(product_##type, struct product) {                                                           \
+    KERNEL(product_##type, struct plain_product, schedule_product) {                                   \
         struct span part = share(task, args->batches * args->rows);                                    \
         word depth = args->depth, columns = args->columns;                                             \
         for (word row = part.begin; row < part.end; row++) {                                           \

@@ -3,13 +3,6 @@
 
 enum { COLUMNS = 256, STRANDS = 32 };
 
-struct along {
-    const void *source;
-    void *target;
-    word outer, size, inner;
-    word is_reversed, is_exclusive;
-};
-
 // Some adjacent columns of one outer slice.
 struct strip {
     word slice, column, columns;
@@ -21,6 +14,14 @@ INLINE struct strip strip_at(const struct along *args, word index) {
     if (args->inner <= COLUMNS) return (struct strip){index, 0, args->inner};
     word across = divide_up(args->inner, COLUMNS), column = index % across * COLUMNS;
     return (struct strip){index / across, column, min_word(COLUMNS, args->inner - column)};
+}
+
+static struct schedule schedule_strips(struct along *args, const struct sharing *sharing) {
+    return in_tasks(sharing, strips(args), 1 + args->size * min_word(args->inner, COLUMNS) / 4);
+}
+
+static struct schedule schedule_lines(struct along *args, const struct sharing *sharing) {
+    return in_tasks(sharing, args->outer * args->inner, 2 * args->size);
 }
 
 #define PLUS(a, b) ((a) + (b))
@@ -41,7 +42,7 @@ INLINE struct strip strip_at(const struct along *args, word index) {
         for (; done < size; done++) result = combine(result, (total)x[done]);                      \
         return result;                                                                             \
     }                                                                                              \
-    KERNEL(name, struct along) {                                                                   \
+    KERNEL(name, struct along, schedule_strips) {                                                  \
         struct span part = share(task, strips(args));                                              \
         word size = args->size, inner = args->inner;                                               \
         for (word index = part.begin; index < part.end; index++) {                                 \
@@ -68,7 +69,7 @@ INLINE word line_start(const struct along *args, word line) {
 }
 
 #define SCAN(name, type, total, combine, identity)                                   \
-    KERNEL(name, struct along) {                                                     \
+    KERNEL(name, struct along, schedule_lines) {                                     \
         struct span part = share(task, args->outer * args->inner);                   \
         word step = args->is_reversed ? -args->inner : args->inner;                  \
         for (word line = part.begin; line < part.end; line++) {                      \
@@ -84,7 +85,7 @@ INLINE word line_start(const struct along *args, word line) {
 
 // `loses` is the comparison by which a value fails to beat the best. A NaN never loses, and ends the search.
 #define ARGREDUCE(name, type, loses)                                                    \
-    KERNEL(name, struct along) {                                                        \
+    KERNEL(name, struct along, schedule_lines) {                                        \
         struct span part = share(task, args->outer * args->inner);                      \
         word size = args->size, step = args->is_reversed ? -args->inner : args->inner;  \
         for (word line = part.begin; line < part.end; line++) {                         \

@@ -1,22 +1,6 @@
 // Linear and cubic resizing of two adjacent axes, from tables of taps.
 #include "../vector.h"
 
-struct taps {
-    word size, new_size, count;
-};
-
-// From [outer, down.size, across.size, channels] to the new sizes. Tables are [new_size, count].
-struct resample {
-    const float *source;
-    const int32_t *rows;
-    const float *row_weights;
-    const int32_t *columns;
-    const float *column_weights;
-    float *target;
-    word outer, channels;
-    struct taps down, across;
-};
-
 INLINE void blend_columns(const struct resample *args, const float *from, float *to, word taps) {
     word channels = args->channels, length = args->across.new_size;
     const int32_t *columns = args->columns;
@@ -51,10 +35,20 @@ INLINE void blend_rows(const float *const *lines, const float *weights, float *t
     store_part(to + i, blend_at(lines, weights, i, taps), length - i);
 }
 
+INLINE word kept_stride(word length) { return round_up(length, LANES) + LANES; }
+
+static struct schedule schedule_resample(struct resample *args, const struct sharing *sharing) {
+    const word length = args->across.new_size * args->channels;
+    struct schedule schedule = in_tasks(sharing, args->outer * args->down.new_size, length / 2 + 1);
+    // For each tap: a kept row, its number and a pointer to it.
+    schedule.scratch = args->down.count * (kept_stride(length) * (word)sizeof(float) + 2 * (word)sizeof(word));
+    return schedule;
+}
+
 // Scratch keeps the last `down.count` rows, already resized across. One row's taps are adjacent, so they never collide.
-KERNEL(resample, struct resample) {
+KERNEL(resample, struct resample, schedule_resample) {
     word taps = args->down.count, length = args->across.new_size * args->channels;
-    word stride = round_up(length, LANES) + LANES;
+    word stride = kept_stride(length);
     float *kept = task->scratch;
     word *kept_rows = (word *)(kept + taps * stride);
     const float **lines = (const float **)(kept_rows + taps);

@@ -1,15 +1,7 @@
 // The recurrence of an LSTM, a GRU or a plain tanh layer. Tasks share out the sequences of a batch.
 #include "../math.h"
 
-enum cell { LSTM, GRU, GRU_LINEAR_BEFORE_RESET, TANH };
 enum { ROWS = REGISTERS / 8 };  // Sequences that share one pass over the weights.
-
-struct rnn {
-    const float *gates, *weights, *first_state;
-    const float *extra;  // An LSTM's first memory, or a GRU's recurrent bias.
-    float *states, *memory;
-    word steps, batch, hidden, width, cell, is_reversed;
-};
 
 struct projection {
     const float *states, *weights;  // [rows, hidden] and [hidden, width]
@@ -99,25 +91,33 @@ static void run_sequences(const struct rnn *args, word first, word rows, float *
             moments[r] = (struct moment){args->gates + (place + r) * width, sums + r * width, previous + r * hidden,
                                          states + r * hidden, hidden};
         // A plain GRU's candidate is projected from the reset state, so it has to wait for the other two gates.
-        word ready = args->cell == GRU ? 2 * hidden : width;
+        word ready = args->cell == CELL_GRU ? 2 * hidden : width;
         project((struct projection){previous, args->weights, sums, hidden, width}, rows, 0, ready);
-        if (args->cell == GRU) {
+        if (args->cell == CELL_GRU) {
             for (word r = 0; r < rows; r++) reset_gru(moments[r]);
             project((struct projection){states, args->weights, sums, hidden, width}, rows, 2 * hidden, width);
         }
         for (word r = 0; r < rows; r++) {
             word at = (first + r) * hidden;
-            if (args->cell == LSTM)
+            if (args->cell == CELL_LSTM)
                 advance_lstm(moments[r], (step ? args->memory : args->extra) + at, args->memory + at);
-            else if (args->cell == TANH) advance_tanh(moments[r]);
-            else advance_gru(moments[r], args->extra, args->cell == GRU_LINEAR_BEFORE_RESET);
+            else if (args->cell == CELL_TANH) advance_tanh(moments[r]);
+            else advance_gru(moments[r], args->extra, args->cell == CELL_GRU_LINEAR_BEFORE_RESET);
         }
         previous = states;
     }
 }
 
-// Scratch holds the sums of ROWS sequences.
-KERNEL(rnn, struct rnn) {
+static struct schedule schedule_rnn(struct rnn *args, const struct sharing *sharing) {
+    const int64_t cost = (int64_t)args->steps * args->hidden * args->width / 16;
+    return (struct schedule){
+        .tasks = min_word(tasks_for(sharing, args->batch, cost), sharing->threads),
+        .rounds = 1,
+        .scratch = ROWS * args->width * (word)sizeof(float),  // The sums of ROWS sequences.
+    };
+}
+
+KERNEL(rnn, struct rnn, schedule_rnn) {
     struct span part = share(task, args->batch);
     for (word first = part.begin; first < part.end; first += ROWS)
         run_sequences(args, first, min_word(ROWS, part.end - first), task->scratch);

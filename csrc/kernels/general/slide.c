@@ -1,16 +1,11 @@
 // Pooling in any dtype, one axis at a time: from [outer, size, inner] to [outer, new_size, inner].
 #include "types.h"
 
-// Combines the taps of a window that fall inside the axis. A window with none gives `empty`.
-struct slide {
-    const char *source, *empty;
-    char *target;
-    row_function *combine;
-    word outer, size, new_size, inner, width;
-    word window, stride, dilation, before;
-};
+static struct schedule schedule_slide(struct slide *args, const struct sharing *sharing) {
+    return in_rounds(sharing, args->outer * args->new_size, (int64_t)args->window * (8 + args->inner / 8));
+}
 
-KERNEL(slide, struct slide) {
+KERNEL(slide, struct slide, schedule_slide) {
     struct span part = share(task, args->outer * args->new_size);
     word bytes = args->inner * args->width;
     for (word row = part.begin; row < part.end; row++) {

@@ -45,16 +45,14 @@ static void select_first(struct ranked *heap, word k, const uint64 *keys, word s
     }
 }
 
-// From [outer, size, inner] to [outer, k, inner]. Scratch holds a heap of k, and one line's keys and values.
-struct sort {
-    const char *source;
-    char *values;
-    int64 *indices;
-    row_function *make_keys;
-    word outer, size, inner, width, k, is_descending;
-};
+static struct schedule schedule_sort(struct sort *args, const struct sharing *sharing) {
+    struct schedule schedule = in_tasks(sharing, args->outer * args->inner, 2 * args->size + (int64_t)64 * args->k);
+    // A heap of k, and one line's keys and values.
+    schedule.scratch = args->k * (word)sizeof(struct ranked) + args->size * ((word)sizeof(uint64) + args->width);
+    return schedule;
+}
 
-KERNEL(sort, struct sort) {
+KERNEL(sort, struct sort, schedule_sort) {
     word size = args->size, inner = args->inner, width = args->width;
     struct ranked *heap = task->scratch;
     uint64 *keys = (uint64 *)(heap + args->k);

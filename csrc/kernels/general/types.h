@@ -25,9 +25,6 @@ typedef double float64;
 #define SMALLER(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
 #pragma GCC diagnostic ignored "-Wtautological-compare"
 
-// Computes `count` results from contiguous operands. The results may take the exact place of an operand.
-typedef void row_function(word count, void *results, const void *const *operands);
-
 #if defined(__clang__)
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #pragma clang diagnostic ignored "-Wpass-failed"
@@ -36,12 +33,9 @@ typedef void row_function(word count, void *results, const void *const *operands
 #endif
 
 // Python finds a row function by name, as it does a kernel, and passes its address to a step.
-#define ROW_FUNCTION(name)                                                                             \
-    static row_function name##_row;                                                                    \
-    __attribute__((constructor)) static void name##_register(void) {                                   \
-        static struct kernel_entry entry = {#name, (kernel_function *)(void (*)(void))name##_row, NULL}; \
-        register_kernel(&entry);                                                                       \
-    }                                                                                                  \
+#define ROW_FUNCTION(name)                                                                            \
+    static row_function name##_row;                                                                   \
+    REGISTER(name, NULL, (void (*)(const void *, const struct task *))(void (*)(void))name##_row, NULL) \
     static void name##_row(word count, void *results, const void *const *operands)
 
 #define UNARY(name, type, result, expression)          \

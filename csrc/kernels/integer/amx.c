@@ -4,5 +4,5 @@
 #define AMX
 #include "dense.h"
 
-KERNEL(integer_dense_amx, struct layer) { run_dense(args, task); }
+KERNEL(integer_dense_amx, struct integer_layer, schedule_dense) { run_dense(args, task); }
 #endif

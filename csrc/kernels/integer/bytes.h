@@ -106,11 +106,6 @@ INLINE vint load_widened(const uint8_t *from, word left) {
 #endif
 }
 
-// A result's zero point and bounds, as if it were uint8.
-struct grid {
-    word zero, low, high, flip;
-};
-
 // A grid, ready for `narrow`.
 struct rounding {
     vfloat floor, ceiling;

@@ -7,15 +7,13 @@
 #include "amx.h"
 #endif
 
-// ferrule_cpu/integer/weights.py packs for these.
+enum { VECTORS = INTEGER_PANEL_VECTORS, MOST_ROWS = 6 };
 #if defined(AMX)
-enum { ROWS = 4, VECTORS = 4 };
-#elif REGISTERS == 32
-enum { ROWS = 6, VECTORS = 4 };
-#elif defined(PAIRS)
-enum { ROWS = 5, VECTORS = 2 };
+enum { ROWS = 4 };
+#elif defined(PAIRS) && REGISTERS < 32
+enum { ROWS = 5 };
 #else
-enum { ROWS = 6, VECTORS = 2 };
+enum { ROWS = MOST_ROWS };
 #endif
 
 INLINE vint load_weights(const int8_t *from) {
@@ -210,8 +208,38 @@ static void sum_patches(const input *patches, word rows, word pitch, word length
     }
 }
 
+static struct schedule schedule_dense(struct integer_layer *layer, const struct sharing *sharing) {
+    const word pixels = layer->batch * layer->down.new_size * layer->across.new_size, threads = sharing->threads;
+    const word length = layer->down.taps * layer->across.taps * layer->depth, filters = layer->groups * layer->filters;
+    const word patch_bytes = round_up(length, DEPTH) * (word)sizeof(input);
+    // Weights that do not stay in the cache are read once for each block, so their blocks are large.
+    const bool is_heavy = length * filters > FAR_BYTES;
+    word block = is_heavy ? FAR_BYTES / patch_bytes : max_word(NEAR_BYTES / (patch_bytes + filters), 4 * MOST_ROWS);
+#if defined(AMX)
+    const word spare_rows = 2 * AMX_ROWS;
+    block = round_up(block, 2 * AMX_ROWS);
+#else
+    const word spare_rows = 2 * MOST_ROWS;
+#endif
+    block = layer->block = max_word(min_word(block, pixels), 1);
+
+    const word tasks = tasks_for(sharing, pixels * filters, 1 + length / 32);
+    // With few pixels, threads share out the weights, and each reads only its own.
+    const bool has_few_pixels = pixels < min_word(filters, 6 * MOST_ROWS * threads);
+    const word panels = divide_up(layer->filters, VECTORS * LANES);
+    const word across = layer->channel_parts = has_few_pixels ? min_word(min_word(threads, panels), tasks) : 1;
+    word down = tasks > 1 && (is_heavy || across > 1) ? max_word(threads / across, 1) : tasks;
+    down = min_word(down, divide_up(pixels, MOST_ROWS));
+    return (struct schedule){
+        .tasks = down * across,
+        .rounds = rounds_for(sharing, layer_work(layer), pixels / block / down),
+        // Tiles and vectors read past a block's last patch.
+        .scratch = (block + spare_rows) * (patch_bytes + (word)sizeof(int32_t)) + 256,
+    };
+}
+
 // Scratch holds a block's sums, then its patches.
-INLINE void run_dense(const struct layer *layer, const struct task *task) {
+INLINE void run_dense(const struct integer_layer *layer, const struct task *task) {
     word length = layer->down.taps * layer->across.taps * layer->depth, vectors = divide_up(layer->filters, LANES);
     word pixels = layer->batch * layer->down.new_size * layer->across.new_size, parts = layer->channel_parts;
     struct span tiles = part_of(divide_up(pixels, ROWS), task->index / parts, task->count / parts);

@@ -59,7 +59,7 @@ INLINE void weave(int32_t *to, const uint8_t *const *rows, int used, word count,
 }
 
 // The line of the input rows from `top` on, for the input columns in `columns`.
-static void make_line(const struct layer *layer, int32_t *to, const uint8_t *image, word top, struct span columns) {
+static void make_line(const struct integer_layer *layer, int32_t *to, const uint8_t *image, word top, struct span columns) {
     word channels = layer->groups, width = layer->across.size;
     word begin = min_word(max_word(columns.begin, 0), columns.end), end = max_word(min_word(columns.end, width), begin);
     const uint8_t *rows[DEPTH], *const padding[DEPTH] = {NULL};
@@ -76,20 +76,20 @@ static void make_line(const struct layer *layer, int32_t *to, const uint8_t *ima
 // Some adjacent pixels of one output row.
 struct strip {
     struct rounding rounding;
-    const struct layer *layer;
+    const struct integer_layer *layer;
     const struct scaling *scalings;
     const int32_t **lines;
     word y_start, pixels;
 };
 
 // The window, apart from the layer so that the common ones can be constants.
-struct window {
+struct line_window {
     word lines, taps, stride, dilation;
 };
 
-INLINE void convolve_vector(const struct strip *strip, word vector, struct window window, word left,
+INLINE void convolve_vector(const struct strip *strip, word vector, struct line_window window, word left,
                             bool gives_floats) {
-    const struct layer *layer = strip->layer;
+    const struct integer_layer *layer = strip->layer;
     const word channels = layer->groups, pixels = strip->pixels;
     const struct scaling scaling = strip->scalings[vector];
     const struct rounding rounding = strip->rounding;
@@ -118,33 +118,58 @@ INLINE void convolve_vector(const struct strip *strip, word vector, struct windo
     }
 }
 
-INLINE void convolve_to_bytes(const struct strip *strip, struct window window) {
+INLINE void convolve_to_bytes(const struct strip *strip, struct line_window window) {
     word channels = strip->layer->groups, whole = channels / LANES;
     for (word vector = 0; vector < whole; vector++) convolve_vector(strip, vector, window, LANES, false);
     if (channels % LANES) convolve_vector(strip, whole, window, channels % LANES, false);
 }
 
 static __attribute__((noinline)) void convolve_strip(const struct strip *restrict strip) {
-    const struct layer *layer = strip->layer;
-    struct window window = {divide_up(layer->down.taps, DEPTH), layer->across.taps, layer->across.stride,
+    const struct integer_layer *layer = strip->layer;
+    struct line_window window = {divide_up(layer->down.taps, DEPTH), layer->across.taps, layer->across.stride,
                             layer->across.dilation};
     enum { LINES_OF_3 = (3 + DEPTH - 1) / DEPTH };
     bool is_3x3 = window.lines == LINES_OF_3 && window.taps == 3 && window.dilation == 1;
     if (layer->gives_floats)
         for (word c = 0; c < layer->groups; c += LANES)
             convolve_vector(strip, c / LANES, window, layer->groups - c, true);
-    else if (is_3x3 && window.stride == 1) convolve_to_bytes(strip, (struct window){LINES_OF_3, 3, 1, 1});
-    else if (is_3x3 && window.stride == 2) convolve_to_bytes(strip, (struct window){LINES_OF_3, 3, 2, 1});
+    else if (is_3x3 && window.stride == 1) convolve_to_bytes(strip, (struct line_window){LINES_OF_3, 3, 1, 1});
+    else if (is_3x3 && window.stride == 2) convolve_to_bytes(strip, (struct line_window){LINES_OF_3, 3, 2, 1});
     else convolve_to_bytes(strip, window);
 }
 
+// How many lines are kept, and the lanes of each.
+INLINE word count_slots(const struct integer_layer *layer) {
+    return (divide_up(layer->down.taps, DEPTH) - 1) * DEPTH * layer->down.dilation + 1;
+}
+
+INLINE int64_t line_lanes(const struct integer_layer *layer) {
+    const struct integer_axis across = layer->across;
+    const int64_t pixels = (int64_t)(layer->block - 1) * across.stride + (int64_t)(across.taps - 1) * across.dilation + 1;
+    return (pixels * layer->groups + LANES - 1) / LANES * LANES + BYTE_LANES;
+}
+
+static struct schedule schedule_depthwise(struct integer_layer *layer, const struct sharing *sharing) {
+    const word channels = layer->groups, width = layer->across.new_size, rows = layer->batch * layer->down.new_size;
+    const word widest_strip = max_word((word)(NEAR_BYTES / ((int64_t)4 * channels * layer->across.stride)), 4 * PIXELS);
+    layer->block = round_up(divide_up(width, divide_up(width, widest_strip)), PIXELS);
+    const word tasks = tasks_for(sharing, rows, (int64_t)width * channels * layer->down.taps * layer->across.taps / 8);
+    // With strides or dilations far larger than the image, this may be more than any machine has.
+    const double slot_bytes = (double)line_lanes(layer) * sizeof(int32_t) + 2 * sizeof(word);
+    const double scratch = (double)divide_up(channels, LANES) * sizeof(struct scaling) + count_slots(layer) * slot_bytes;
+    return (struct schedule){
+        .tasks = tasks,
+        .rounds = rounds_for(sharing, layer_work(layer), rows / tasks),
+        .scratch = scratch < INTPTR_MAX / 2 ? (word)scratch : INTPTR_MAX / 2,
+    };
+}
+
 // Scratch holds the scalings, the latest lines (output rows share them), the top row of each, and the strip's pointers.
-INLINE void run_depthwise(const struct layer *layer, const struct task *task) {
-    const struct axis down = layer->down, across = layer->across;
+INLINE void run_depthwise(const struct integer_layer *layer, const struct task *task) {
+    const struct integer_axis down = layer->down, across = layer->across;
     word channels = layer->groups, vectors = divide_up(channels, LANES);
     word reach = (across.taps - 1) * across.dilation + 1;
-    word lines = divide_up(down.taps, DEPTH), slots = (lines - 1) * DEPTH * down.dilation + 1;
-    word line_size = round_up(((layer->block - 1) * across.stride + reach) * channels, LANES) + BYTE_LANES;
+    word lines = divide_up(down.taps, DEPTH), slots = count_slots(layer), line_size = (word)line_lanes(layer);
     struct scaling *scalings = task->scratch;
     int32_t *kept = (int32_t *)(scalings + vectors);
     word *tops = (word *)(kept + slots * line_size);

@@ -23,6 +23,12 @@ typedef uint8_t input;
 typedef int8_t weight;
 #endif
 
+#if defined(WORDS)
+_Static_assert(DEPTH == WORDS_DEPTH, "Python packs for this depth");
+#else
+_Static_assert(DEPTH == QUADS_DEPTH && DEPTH == PAIRS_DEPTH, "Python packs for this depth");
+#endif
+
 // The flip that makes an `input` of a byte, given the one that makes it unsigned.
 INLINE uint8_t input_flip(word flip) {
 #if defined(SIGNED_INPUTS)

@@ -1,17 +1,11 @@
 // Dynamic quantisation in two steps: the range of each part of a tensor, then all of it on the grid that spans them.
 #include "bytes.h"
 
-struct range {
-    float low, high;
-};
+static struct schedule schedule_ranges(struct dynamic_quantize *args, const struct sharing *sharing) {
+    return (struct schedule){.tasks = min_word(tasks_for(sharing, args->size / 2, 1), sharing->threads), .rounds = 1};
+}
 
-struct find_range {
-    const float *x;
-    struct range *ranges;  // One for each task.
-    word size;
-};
-
-KERNEL(find_range, struct find_range) {
+KERNEL(find_range, struct dynamic_quantize, schedule_ranges) {
     struct span part = share(task, args->size);
     const float *x = args->x;
     vfloat low[2] = {{0}}, high[2] = {{0}};  // A range always holds zero, so the zeros of a partial load do no harm.
@@ -40,16 +34,7 @@ KERNEL(find_range, struct find_range) {
     args->ranges[task->index] = range;
 }
 
-struct quantize_to_range {
-    const float *x;
-    const struct range *ranges;
-    uint8_t *y;
-    float *scale;
-    uint8_t *zero;
-    word size;
-};
-
-KERNEL(quantize_to_range, struct quantize_to_range) {
+KERNEL(quantize_to_range, struct dynamic_quantize, schedule_ranges) {
     struct range whole = {0, 0};
     for (const struct range *part = args->ranges; part < args->ranges + task->count; part++) {
         if (part->low < whole.low) whole.low = part->low;

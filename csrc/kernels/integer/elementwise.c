@@ -37,14 +37,6 @@ INLINE void quantize_evenly(word count, uint8 *y, const void *const *operands, w
 ROW_FUNCTION(quantize_evenly_uint8) { quantize_evenly(count, results, operands, 0); }
 ROW_FUNCTION(quantize_evenly_int8) { quantize_evenly(count, results, operands, 0x80); }
 
-// The third operand of the functions below. Scales are in steps of the result, and zero points are unsigned.
-struct pair_of_grids {
-    struct {
-        word flip, zero, scale;
-    } operands[2];
-    struct grid grid;
-};
-
 INLINE void combine(word count, uint8 *y, const void *const *operands, bool multiplies) {
     const uint8 *x[2] = {operands[0], operands[1]};
     const struct pair_of_grids grids = *(const struct pair_of_grids *)operands[2];

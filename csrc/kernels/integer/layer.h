@@ -1,4 +1,4 @@
-// The arguments of an integer layer, and the way from its sums to its results.
+// The way from an integer layer's sums to its results.
 #pragma once
 
 #include "dot.h"
@@ -11,41 +11,31 @@ struct channels {
     vfloat bias;       // In steps of the result.
 };
 
+#define IS_VECTOR(member, place) (offsetof(struct channels, member) == place * sizeof(vint))
+_Static_assert(IS_VECTOR(weight_sum, CHANNEL_SUM) && IS_VECTOR(weight_zero, CHANNEL_ZERO) &&
+                   IS_VECTOR(scale, CHANNEL_SCALE) && IS_VECTOR(bias, CHANNEL_BIAS),
+               "Python lays channels out by `enum channel_vector`");
+
+// What a block of pixels may take, when it is to stay in the first-level cache and when in the second.
+enum { NEAR_BYTES = 16 << 10, FAR_BYTES = 256 << 10 };
+
+// The vector multiply-adds of a whole layer.
+INLINE int64_t layer_work(const struct integer_layer *layer) {
+    const int64_t pixels = layer->batch * layer->down.new_size * layer->across.new_size;
+    return pixels * layer->down.taps * layer->across.taps * layer->depth * layer->groups * layer->filters / LANES;
+}
+
 // The same with the input's scale and zero point, which may be known only at run time.
 struct scaling {
     vint start, weight_zero;
     vfloat scale, bias;
 };
 
-struct axis {
-    word size, new_size, taps, stride, dilation, before;
-};
-
-// Whether the weights have a zero point other than 0, and whether it differs between channels.
-enum weight_zeros { NO_ZERO, ONE_ZERO, MANY_ZEROS };
-
-// A convolution, or a matrix product as one with a single tap.
-struct layer {
-    const uint8_t *x;
-    const float *x_scale;
-    const uint8_t *x_zero;
-    const void *weights;
-    const struct channels *channels;
-    void *y;
-    word x_flip, batch;
-    struct axis down, across;
-    word groups, depth, filters;  // Channels in and out, for one group.
-    word weight_zeros, gives_floats;
-    struct grid grid;  // For floats, only `low` and `high`, as float words.
-    word block;        // How many pixels to prepare at once.
-    word channel_parts;
-};
-
-INLINE input zero_input(const struct layer *layer) {
+INLINE input zero_input(const struct integer_layer *layer) {
     return (input)(uint8_t)(*layer->x_zero ^ input_flip(layer->x_flip));
 }
 
-INLINE struct scaling scaling_of(const struct layer *layer, word vector) {
+INLINE struct scaling scaling_of(const struct integer_layer *layer, word vector) {
     const struct channels *channels = layer->channels + vector;
     vint start = channels->weight_sum * -(int32_t)zero_input(layer);
     return (struct scaling){start, channels->weight_zero, channels->scale * *layer->x_scale, channels->bias};

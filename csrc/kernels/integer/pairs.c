@@ -3,5 +3,5 @@
 #define PAIRS
 #include "dense.h"
 
-KERNEL(integer_dense_pairs, struct layer) { run_dense(args, task); }
+KERNEL(integer_dense_pairs, struct integer_layer, schedule_dense) { run_dense(args, task); }
 #endif

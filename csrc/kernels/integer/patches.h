@@ -40,9 +40,9 @@ INLINE input *take_zeros(struct reader reader, input *to, word count) {
     return to + count;
 }
 
-static void take_any_patch(const struct layer *layer, struct reader reader, input *to, const uint8_t *image, word top,
+static void take_any_patch(const struct integer_layer *layer, struct reader reader, input *to, const uint8_t *image, word top,
                            word left) {
-    const struct axis down = layer->down, across = layer->across;
+    const struct integer_axis down = layer->down, across = layer->across;
     word depth = layer->depth, pitch = layer->groups * depth;
     for (word i = 0, y = top; i < down.taps; i++, y += down.dilation)
         for (word j = 0, x = left; j < across.taps; j++, x += across.dilation) {
@@ -70,13 +70,13 @@ INLINE void take_runs(struct reader reader, input *to, word pitch, const uint8_t
             take(reader, to + line * runs.length, from + line * runs.line_stride, runs.length);
 }
 
-INLINE bool is_pointwise(struct axis axis) {
+INLINE bool is_pointwise(struct integer_axis axis) {
     return axis.taps == 1 && axis.stride == 1 && axis.size == axis.new_size && !axis.before;
 }
 
 // The patches of `count` pixels from `first` on, `pitch` inputs apart.
-static void take_patches(const struct layer *layer, word group, word first, word count, input *to, word pitch) {
-    const struct axis down = layer->down, across = layer->across;
+static void take_patches(const struct integer_layer *layer, word group, word first, word count, input *to, word pitch) {
+    const struct integer_axis down = layer->down, across = layer->across;
     word depth = layer->depth, channels = layer->groups * depth, line = across.size * channels;
     struct reader reader = {layer->x + layer->batch * down.size * line, input_flip(layer->x_flip), zero_input(layer)};
     if (is_pointwise(down) && is_pointwise(across) && pitch == channels && layer->groups == 1)

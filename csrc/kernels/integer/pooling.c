@@ -1,20 +1,6 @@
 // Maximum and average pooling of 8-bit images.
 #include "bytes.h"
 
-struct pool_axis {
-    word size, new_size, taps, stride, dilation, before;
-    word counted_before, counted_after;
-};
-
-struct integer_pool {
-    const uint8_t *x;
-    uint8_t *y;
-    word flip, zero, scale;  // The zero point is unsigned, and the scale is in steps of the result.
-    struct grid grid;
-    word is_max, batch, channels;
-    struct pool_axis down, across;
-};
-
 // The taps of one output that fall on the positions from `low` up to `high`.
 INLINE struct span taps_within(const struct pool_axis *axis, word start, word low, word high) {
     struct span taps = {0, axis->taps};
@@ -52,14 +38,14 @@ INLINE vbyte pool_bytes(const struct integer_pool *args, const struct rounding *
         for (word column = 0; column < area.columns; column++) {
             const uint8_t *from = area.first + row * area.row_stride + column * area.column_stride;
             if (args->is_max) {
-                largest = larger_bytes(largest, load_bytes_upto(from, left) ^ (uint8_t)args->flip);
+                largest = larger_bytes(largest, load_bytes_upto(from, left) ^ (uint8_t)args->source.flip);
             } else {
                 UNROLL for (int v = 0; v < 4; v++)
                     if (v * LANES < left)
-                        totals[v] += load_widened(from + v * LANES, left - v * LANES) ^ (int32_t)args->flip;
+                        totals[v] += load_widened(from + v * LANES, left - v * LANES) ^ (int32_t)args->source.flip;
             }
         }
-    int32_t zeros = (int32_t)(args->is_max ? args->zero : args->zero * area.rows * area.columns);
+    int32_t zeros = (int32_t)(args->is_max ? args->source.zero : args->source.zero * area.rows * area.columns);
     vfloat steps[4];
     UNROLL for (int v = 0; v < 4; v++) {
         if (args->is_max) totals[v] = load_widened((const uint8_t *)&largest + v * LANES, LANES);
@@ -69,7 +55,12 @@ INLINE vbyte pool_bytes(const struct integer_pool *args, const struct rounding *
     return narrow(rounding, steps[0], steps[1], steps[2], steps[3]);
 }
 
-KERNEL(integer_pool, struct integer_pool) {
+static struct schedule schedule_integer_pool(struct integer_pool *args, const struct sharing *sharing) {
+    const int64_t row_taps = (int64_t)args->across.new_size * args->channels * args->down.taps * args->across.taps;
+    return in_rounds(sharing, args->batch * args->down.new_size, row_taps / 16);
+}
+
+KERNEL(integer_pool, struct integer_pool, schedule_integer_pool) {
     const struct pool_axis *down = &args->down, *across = &args->across;
     const struct rounding rounding = rounding_to(&args->grid);
     word channels = args->channels, line = across->size * channels;
@@ -85,7 +76,7 @@ KERNEL(integer_pool, struct integer_pool) {
             if (area.rows && area.columns)
                 area.first += (row / down->new_size * down->size + top + rows.begin * down->dilation) * line +
                               (left + columns.begin * across->dilation) * channels;
-            float scale = word_float(args->scale);
+            float scale = word_float(args->source.scale);
             if (!args->is_max) scale /= (float)(counted_taps(down, top) * counted_taps(across, left));
             uint8_t *y = args->y + (row * across->new_size + x) * channels;
             word c = 0;

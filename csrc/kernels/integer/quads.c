@@ -4,6 +4,6 @@
 #include "dense.h"
 #include "depthwise.h"
 
-KERNEL(integer_dense_quads, struct layer) { run_dense(args, task); }
-KERNEL(integer_depthwise_quads, struct layer) { run_depthwise(args, task); }
+KERNEL(integer_dense_quads, struct integer_layer, schedule_dense) { run_dense(args, task); }
+KERNEL(integer_depthwise_quads, struct integer_layer, schedule_depthwise) { run_depthwise(args, task); }
 #endif

@@ -3,5 +3,5 @@
 #include "dense.h"
 #include "depthwise.h"
 
-KERNEL(integer_dense_words, struct layer) { run_dense(args, task); }
-KERNEL(integer_depthwise_words, struct layer) { run_depthwise(args, task); }
+KERNEL(integer_dense_words, struct integer_layer, schedule_dense) { run_dense(args, task); }
+KERNEL(integer_depthwise_words, struct integer_layer, schedule_depthwise) { run_depthwise(args, task); }

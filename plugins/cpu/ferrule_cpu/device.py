@@ -1,65 +1,74 @@
-"""The processor as a device: a kernel library, a thread pool, packed weights and an arena."""
+"""The processor as a device: a kernel library, a thread pool, packed weights and an arena for each run in progress."""
 
 from __future__ import annotations
 
+import os
 import platform
-from collections.abc import Hashable, Mapping
-from weakref import WeakValueDictionary
+from collections.abc import Mapping
+from typing import Any
 
-from ferrule.plugin import Device, DeviceInfo, Graph, Program, decline_each
-from ferrule_cpu import float32, general, integer  # noqa: F401  (importing them registers their rules)
-from ferrule_cpu.float32.fusion import Group, find_groups, lower_groups
-from ferrule_cpu.memory import Arena, Weights
-from ferrule_cpu.native import best_kernels, ffi, runtime
-from ferrule_cpu.plan import Fragment, Plan
-from ferrule_cpu.program import CpuProgram
-from ferrule_cpu.rules import why_declined
+from ferrule.plugin import Device, DeviceInfo, Graph, Symbols, decline_each
+from ferrule_cpu.fingerprint import stamp
+from ferrule_cpu.listing import Listing
+from ferrule_cpu.memory import Arenas, PackedWeights
+from ferrule_cpu.native import enum, supports
+from ferrule_cpu.processor import Processor
+from ferrule_cpu.program import CpuProgram, CpuRange
 
-#: How long an idle worker waits for the next step before it sleeps, by the `power` setting.
-SPIN_MICROSECONDS = {"low": 0, "normal": 500, "high": 20_000}
-#: How many graphs' groupings are kept.
-MOST_FAMILIES = 256
+#: Beside the instruction set, these decide which kernels a program uses.
+_FEATURES = ("adders", "amx_tiles", "avx512vnni", "avxvnni", "dotprod")
 
 
 class CpuDevice(Device):
+    """The lowerings are imported when a graph first needs them, so that a warm start does without."""
+
+    has_lanes = True
+    takes_sizes = True
+
     def __init__(self, threads: int, memory: str = "normal", power: str = "normal") -> None:
-        self.kernels = best_kernels()
-        self.info = DeviceInfo(f"{platform.machine()} ({self.kernels.isa})", "cpu")
-        self.threads = threads
+        self.processor = Processor(threads, power)
+        self.kernels = kernels = self.processor.kernels
+        self.info = DeviceInfo(f"{platform.machine()} ({kernels.isa})", "cpu")
         self.memory = memory
-        self.weights = Weights()
-        self.arena = Arena()
-        self._families: dict[Hashable, list[Group]] = {}
-        self._latest: WeakValueDictionary[Hashable, CpuProgram] = WeakValueDictionary()
-        pool = runtime().ferrule_pool_open(threads, SPIN_MICROSECONDS[power])
-        if not pool:
-            raise MemoryError(f"No memory for a pool of {threads} threads.")
-        self.pool = ffi.gc(pool, runtime().ferrule_pool_close)
+        self.weights = PackedWeights()
+        self.arenas = Arenas()
+        sources = (enum("FINGERPRINT"), stamp(os.path.dirname(__file__)))
+        machine = (self.info.name, kernels.cache_bytes, *filter(supports, _FEATURES))
+        self.saved_format = " ".join(map(str, (*sources, *machine, threads, memory)))
 
     def declines(self, graph: Graph) -> Mapping[int, str]:
-        # No rule depends on sizes, so a family that was compiled is accepted.
-        return {} if graph.family in self._families else decline_each(graph, why_declined)
+        from ferrule_cpu.lowering import missing_kernel
 
-    def compile(self, graph: Graph) -> Program:
-        plan = Plan(graph, self.kernels, self.weights, self.threads, self.memory)
-        earlier: list[Fragment] = []
-        if latest := self._latest.get(graph.family):
-            earlier, latest.fragments = latest.fragments, []
-        lower_groups(plan, self._groups(graph), earlier)
-        program = self._latest[graph.family] = CpuProgram(self, plan)
-        return program
+        return decline_each(graph, missing_kernel)
 
-    def _groups(self, graph: Graph) -> list[Group]:
-        groups = self._families.pop(graph.family, None) or find_groups(graph)
-        self._families[graph.family] = groups
-        if len(self._families) > MOST_FAMILIES:
-            del self._families[next(iter(self._families))]
-        return groups
+    def compile(self, graph: Graph) -> CpuProgram:
+        return _only_program(self.compile_range(graph, Symbols()))
+
+    def compile_range(self, graph: Graph, symbols: Symbols) -> CpuRange:
+        from ferrule_cpu.lowering import lower_graph
+
+        return self._load(lower_graph(graph, symbols, self.processor, self.weights, self.memory))
+
+    def restore(self, saved: Any) -> CpuProgram | CpuRange:
+        listing, is_range = saved
+        listing.check(self.kernels)
+        self.weights.adopt(listing.forms)
+        loaded = self._load(listing)
+        return loaded if is_range else _only_program(loaded)
+
+    def _load(self, listing: Listing) -> CpuRange:
+        return CpuRange(listing, self.processor, self.arenas)
 
     def stats(self) -> Mapping[str, int]:
-        return {"memory_bytes": self.weights.nbytes + self.arena.nbytes}
+        return {"memory_bytes": self.weights.nbytes + self.arenas.nbytes}
 
     def close(self) -> None:
-        ffi.release(self.pool)
-        self.arena.release()
-        self.weights = Weights()
+        self.processor.close()
+        self.arenas.release()
+        self.weights = PackedWeights()
+
+
+def _only_program(loaded: CpuRange) -> CpuProgram:
+    program = loaded.bind(())
+    assert program, "a graph with no free sizes has no guard to fail"
+    return program

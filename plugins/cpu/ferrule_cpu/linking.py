@@ -1,79 +1,101 @@
-"""Joins the fragments of a plan and places its buffers, which live from the first step that names them to the last."""
+"""Turns a draft into a listing: it numbers what the steps point to, and writes the tape that gives their sizes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import operator
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
-from ferrule.plugin import Value, plan_arena
-from ferrule_cpu.memory import ALIGNMENT, address_of
-from ferrule_cpu.plan import Label, Link, Plan, round_up
+from ferrule.plugin import Symbols, Tape, Value, same
+from ferrule_cpu.draft import Draft
+from ferrule_cpu.listing import Listing, records
+from ferrule_cpu.native import enum
+
+_OPERATIONS = {
+    operator.add: "TAPE_ADD",
+    operator.mul: "TAPE_MUL",
+    operator.floordiv: "TAPE_DIVIDE",
+    min: "TAPE_MIN",
+    max: "TAPE_MAX",
+    operator.eq: "TAPE_EQUAL",
+    operator.lt: "TAPE_LESS",
+    operator.le: "TAPE_AT_MOST",
+}
+#: The kinds of base, in the order in which `struct link` counts them.
+_FUNCTION, _CONSTANT, _ARRAY, _BUFFER = range(4)
 
 
-class Linked(NamedTuple):
-    #: `struct program` of csrc/runtime/replay.c.
-    words: list[int]
-    labels: list[Label]
-    #: The arrays that the words point to.
-    kept: list[np.ndarray]
-    arena_bytes: int
+class _Bases:
+    """What the steps point to, each with a number among its kind."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self.functions: dict[str, int] = {}
+        self.constants: list[np.ndarray] = []
+        self.buffers: dict[Value, int] = {}
+        self._constant_numbers: dict[Hashable, int] = {}
+
+    def find(self, target: Any) -> tuple[int, int]:
+        if isinstance(target, str):
+            return _FUNCTION, self.functions.setdefault(target, len(self.functions))
+        if isinstance(target, Value):
+            if target in self._draft.arrays:
+                return _ARRAY, self._draft.arrays[target]
+            if target.data is None:
+                return _BUFFER, self.buffers.setdefault(target, len(self.buffers))
+            target = self._draft.constant(target)
+        number = self._constant_numbers.setdefault(id(target), len(self.constants))
+        if number == len(self.constants):
+            self.constants.append(target)
+        return _CONSTANT, number
 
 
-def link(plan: Plan) -> Linked:
-    words: list[int] = []
-    labels: list[Label] = []
-    kept: list[np.ndarray] = []
-    links: list[Link] = []
-    for fragment in plan.fragments:
-        first_word, first_step = len(words), len(labels)
-        words += fragment.words
-        labels += fragment.labels
-        kept += fragment.kept
-        for position, buffer, offset, step in fragment.links:
-            if buffer in plan.homes:
-                buffer, offset = plan.locate(buffer, offset)
-            if buffer.data is None:
-                links.append((first_word + position, buffer, offset, first_step + step))
-            else:
-                kept.append(plan.constant(buffer))
-                words[first_word + position] = address_of(kept[-1]) + offset
-
-    offsets, size = _place_buffers(plan, links)
-    scratch = round_up(max((fragment.scratch for fragment in plan.fragments), default=0), ALIGNMENT)
-    program = [len(labels), len(words), len(links), size, scratch, *words]
-    for position, buffer, offset, _ in links:
-        base = plan.bases.get(buffer, 0)
-        program += (position, base, offset if base else offsets[buffer] + offset)
-    return Linked(program, labels, kept, size + scratch * plan.threads)
+def _link_pointers(draft: Draft, bases: _Bases, array_count: int) -> np.ndarray:
+    code, found = draft.code, []
+    for position, target in sorted(code.pointers, key=operator.itemgetter(0)):
+        if isinstance(target, Value) and target in draft.homes:
+            target, offset = draft.locate(target, code.get(position))
+            code.set(position, offset)
+        found.append((position, *bases.find(target)))
+    counts = [len(bases.functions), len(bases.constants), array_count]
+    firsts = [sum(counts[:kind]) for kind in range(_BUFFER + 1)]
+    links = [(position, firsts[kind] + number) for position, kind, number in found]
+    return records("struct link", links, "position", "base")
 
 
-def _heirs(plan: Plan) -> dict[Value, Value]:
-    """For some buffers, another whose memory they may take if the step that writes them is its last."""
-    heirs = {}
-    for fragment in plan.fragments:
-        for result, operand, named in fragment.overwrites:
-            buffer, buffers = plan.locate(operand)[0], [plan.locate(value)[0] for value in named]
-            if buffers.count(buffer) == 1 and result in buffers and buffer.nbytes == operand.nbytes == result.nbytes:
-                heirs[result] = buffer
-    return heirs
+def _add_buffers(draft: Draft, buffers: dict[Value, int]) -> None:
+    for buffer in buffers:
+        heir_of = -1
+        if operand := draft.overwritten.get(buffer):
+            earlier = draft.locate(operand)[0]
+            if same(earlier.nbytes, operand.nbytes) and earlier not in draft.tables:
+                heir_of = buffers.get(earlier, -1)
+        members = {"bytes": buffer.nbytes, "is_table": int(buffer in draft.tables), "heir_of": heir_of}
+        draft.code.append("struct buffer", members)
 
 
-def _place_buffers(plan: Plan, links: Sequence[Link]) -> tuple[dict[Value, int], int]:
-    """An offset in the arena for each buffer, and the arena's size."""
-    last, heirs = {buffer: step for _, buffer, _, step in links}, _heirs(plan)
-    lives: dict[Value, tuple[int, int, int]] = {}
-    owners: dict[Value, Value] = {}
-    for _, buffer, _, step in links:
-        if buffer in owners or buffer in plan.bases:
-            continue
-        earlier = heirs.get(buffer)
-        if earlier in owners and last[earlier] == step:
-            owner = owners[buffer] = owners[earlier]
-            lives[owner] = (*lives[owner][:2], last[buffer])
-        else:
-            owners[buffer] = buffer
-            lives[buffer] = (buffer.nbytes, step, last[buffer])
-    offsets, size = plan_arena(lives, ALIGNMENT)
-    return {buffer: offsets[owner] for buffer, owner in owners.items()}, size
+def link(draft: Draft, symbols: Symbols) -> Listing:
+    bases, array_count = _Bases(draft), len(draft.graph.inputs) + len(draft.graph.outputs)
+    links = _link_pointers(draft, bases, array_count)
+    _add_buffers(draft, bases.buffers)
+    sizes = draft.code.symbols
+    tape = Tape(symbols, sizes.values())
+    codes = [enum(_OPERATIONS[operation]) for operation in Tape.OPERATIONS]
+    instructions = [(codes[operation], left, right) for operation, left, right in tape.instructions]
+    return Listing(
+        words=np.array(draft.code.words, np.intp),
+        labels=draft.labels,
+        buffer_count=len(bases.buffers),
+        links=links,
+        functions=list(bases.functions),
+        constants=bases.constants,
+        array_count=array_count,
+        size_count=tape.free,
+        numbers=np.array(tape.constants, np.int64),
+        tape=records("struct tape_instruction", instructions, "operation", "left", "right"),
+        guards=records("struct guard", tape.checks, "slot", "outcome"),
+        patches=records("struct patch", list(zip(sizes, tape.results)), "position", "slot"),
+        forms=draft.forms,
+    )

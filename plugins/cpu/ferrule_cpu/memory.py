@@ -1,4 +1,4 @@
-"""Aligned arrays, and the memory that all plans of a session share."""
+"""Aligned arrays, and the memory that all programs of a device share."""
 
 from __future__ import annotations
 
@@ -6,30 +6,29 @@ import contextlib
 import math
 import mmap
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ferrule.plugin import Value
-from ferrule_cpu.native import ffi
+from ferrule_cpu.native import as_word, enum, ffi
 
-ALIGNMENT = 64
+ALIGNMENT = enum("ALIGNMENT")
 HUGE_PAGE = 2 << 20
 SLAB = 32 << 20
 
 
-def address_of(array: np.ndarray) -> int:
-    """The address of a contiguous array, as a signed word."""
-    return int(ffi.cast("intptr_t", ffi.from_buffer(array)))
+def _address(array: np.ndarray) -> int:
+    return as_word(ffi.from_buffer(array))
 
 
 def aligned_zeros(shape: Sequence[int], dtype: DTypeLike = np.float32) -> np.ndarray:
     """An array of zeros that starts on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -address_of(raw) % ALIGNMENT
+    start = -_address(raw) % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
@@ -44,21 +43,21 @@ def huge_zeros(size: int) -> np.ndarray:
     with contextlib.suppress(OSError):  # a kernel built without them
         mapping.madvise(mmap.MADV_HUGEPAGE)
     raw = np.frombuffer(mapping, np.uint8)
-    start = -address_of(raw) % HUGE_PAGE
+    start = -_address(raw) % HUGE_PAGE
     return raw[start : start + size]
 
 
 def aligned(array: np.ndarray) -> np.ndarray:
     """The array itself if it is contiguous and starts on a cache line, else such a copy."""
-    if array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0:
+    if array.flags.c_contiguous and _address(array) % ALIGNMENT == 0:
         return array
     copy = aligned_zeros(array.shape, array.dtype)
     copy[...] = array
     return copy
 
 
-class Weights:
-    """Constants in the layouts that kernels read. Each is made once, and lives as long as its constant."""
+class PackedWeights:
+    """Constants in the forms that kernels read. Each is made once, and lives as long as its constant."""
 
     def __init__(self) -> None:
         self._packed: weakref.WeakKeyDictionary[Value, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
@@ -77,33 +76,71 @@ class Weights:
         return taken.view(np.float32)
 
     def get(self, constant: Value, key: Hashable, make: Callable[[], Any]) -> Any:
-        layouts = self._packed.get(constant)
-        if layouts is None:
-            layouts = self._packed[constant] = {}
-        if key not in layouts:
-            layouts[key] = make()
-        return layouts[key]
+        forms = self._packed.setdefault(constant, {})
+        if key not in forms:
+            forms[key] = make()
+        return forms[key]
+
+    def adopt(self, forms: Mapping[tuple[Value, Hashable], Any]) -> None:
+        """Take what another process has packed."""
+        for (constant, key), form in forms.items():
+            self._packed.setdefault(constant, {}).setdefault(key, form)
 
     @property
     def nbytes(self) -> int:
-        entries = [entry for layouts in self._packed.values() for entry in layouts.values()]
+        entries = [entry for forms in self._packed.values() for entry in forms.values()]
         parts = [part for entry in entries for part in (entry if isinstance(entry, tuple) else (entry,))]
         return sum(getattr(part, "nbytes", 0) for part in parts)
 
 
 class Arena:
-    """The one block that holds intermediate tensors. It grows to fit the largest plan that has run."""
+    """All that one run writes, besides its outputs. It grows to fit the largest program that has used it."""
 
     def __init__(self) -> None:
+        self.fault = ffi.new("struct fault *")
         self.release()
 
     def reserve(self, size: int) -> None:
+        # Sizes that grow a little at a time, as a text does, should not each take new pages.
+        size = max(size, self.nbytes + self.nbytes // 4)
         self.release()
         self.block = huge_zeros(size)
         self.pointer = ffi.from_buffer(self.block)
         self.nbytes = size
 
     def release(self) -> None:
+        self.nbytes = 0
         self.block = np.empty(0, np.uint8)
         self.pointer = ffi.from_buffer(self.block)
-        self.nbytes = 0
+
+
+class Arenas:
+    """One arena for each run in progress. It needs no lock, so a fork or a signal handler may come at any time."""
+
+    def __init__(self) -> None:
+        self._all: list[Arena] = []
+        self._idle: list[Arena] = []
+        self.give_back = self._idle.append
+
+    def take(self, size: int) -> Arena:
+        """The one that was used last, which is likely to be in the cache."""
+        try:
+            arena = self._idle.pop()
+        except IndexError:
+            arena = Arena()
+            self._all.append(arena)
+        if arena.nbytes < size:
+            try:
+                arena.reserve(size)
+            except MemoryError:
+                self.give_back(arena)
+                raise
+        return arena
+
+    @property
+    def nbytes(self) -> int:
+        return sum(arena.nbytes for arena in self._all)
+
+    def release(self) -> None:
+        for arena in self._all:
+            arena.release()

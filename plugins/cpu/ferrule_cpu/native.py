@@ -1,50 +1,81 @@
-"""Loads the C runtime, and the kernel library that suits this processor."""
+"""Loads the C runtime, and the kernel library that suits this processor. It refuses any built from other sources."""
 
 from __future__ import annotations
 
 import os
+import shlex
+import sys
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-import _cffi_backend
-
 from ferrule.plugin import Attempt, BackendUnavailable
+from ferrule_cpu.fingerprint import fingerprint
 
 #: Best first.
 INSTRUCTION_SETS = ("avx512", "avx2", "neon", "baseline")
 
-# This is the part of cffi that its out-of-line modules use. `cffi.FFI` would import a C parser, which takes as long as
-# loading a small model. Kernels are not declared: they are found by name and called from C.
-ffi = _cffi_backend.FFI()
-_RUNTIME_FUNCTIONS = {
-    "ferrule_supports": "int (*)(char *)",
-    "ferrule_pool_open": "void *(*)(int, int)",
-    "ferrule_pool_close": "void (*)(void *)",
-    "ferrule_replay": "int (*)(void *, void *, void *, intptr_t, void *, void *)",
-}
-_KERNEL_FUNCTIONS = {
-    "ferrule_kernel": "intptr_t (*)(char *)",
-    "ferrule_lanes": "int (*)(void)",
-    "ferrule_registers": "int (*)(void)",
-    "ferrule_cache_bytes": "int (*)(void)",
-}
+_PACKAGE = Path(__file__).absolute().parent
+_STALE = "its compiled kernels do not match the Python beside them"
+
+
+def _checkout() -> Path | None:
+    """The project's root, if the package runs from its place in the sources."""
+    root = _PACKAGE.parent.parent.parent
+    return root if _PACKAGE.parent == root / "plugins" / "cpu" and (root / "csrc").is_dir() else None
+
+
+def _unavailable(problem: str, path: Path, detail: str) -> BackendUnavailable:
+    install = [sys.executable, "-m", "pip", "install"]
+    if root := _checkout():
+        fix = f"Build them again: `{shlex.join([*install, '-e', str(root)])}`, or `python csrc/build.py` there."
+    else:
+        fix = f"Install Ferrule again on this machine: `{shlex.join(install)} --force-reinstall --no-deps ferrule`."
+    return BackendUnavailable("cpu", problem, [Attempt(str(path), detail)], fix)
+
+
+def _load_interface() -> Any:
+    """What csrc/interface declares. The build writes this module with the libraries."""
+    path = _PACKAGE / "_interface.py"
+    if not path.exists():
+        raise _unavailable("its kernels are not built, or are older than the Python beside them", path, "no such file")
+    from ferrule_cpu._interface import ffi
+
+    if (root := _checkout()) and ffi.integer_const("FINGERPRINT") != fingerprint(root / "csrc"):
+        raise _unavailable(_STALE, path, "csrc has changed since it was built")
+    return ffi
+
+
+ffi = _load_interface()
+
+
+@cache
+def enum(name: str) -> int:
+    """A constant of csrc/interface."""
+    return int(ffi.integer_const(name))
+
+
+def as_word(pointer: Any) -> int:
+    """An address, as a signed number."""
+    return int(ffi.cast("word", pointer))
 
 
 @cache
 def open_library(name: str) -> Any:
     # Tests set the variable to run a sanitised or cross-compiled build.
-    path = Path(os.environ.get("_FERRULE_CPU_LIBRARIES") or Path(__file__).parent).absolute() / f"lib{name}.so"
+    path = Path(os.environ.get("_FERRULE_CPU_LIBRARIES") or _PACKAGE).absolute() / f"lib{name}.so"
     try:
-        library = _cffi_backend.load_library(str(path), os.RTLD_NOW | os.RTLD_NODELETE)
+        library = ffi.dlopen(str(path), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
     except OSError as error:
-        fix = "Install ferrule again on this machine. In a checkout, run `python csrc/build.py`."
-        tried = [Attempt(str(path), str(error) if path.exists() else "no such file")]
-        raise BackendUnavailable("cpu", "its compiled kernels did not load", tried, fix) from None
-    declared = _RUNTIME_FUNCTIONS if name == "runtime" else _KERNEL_FUNCTIONS
-    functions = {key: library.load_function(ffi.typeof(signature), key) for key, signature in declared.items()}
-    return SimpleNamespace(handle=library, **functions)
+        detail = str(error) if path.exists() else "no such file"
+        raise _unavailable("its compiled kernels did not load", path, detail) from None
+    try:
+        is_current = library.ferrule_fingerprint() == enum("FINGERPRINT")
+    except ffi.error:
+        is_current = False
+    if not is_current:
+        raise _unavailable(_STALE, path, "built from other sources")
+    return library
 
 
 def runtime() -> Any:
@@ -64,23 +95,36 @@ def usable_instruction_sets() -> list[str]:
     return ["neon"] if "neon" in found and ffi.sizeof("void *") == 8 else found
 
 
-class Kernels(dict[str, int]):
-    """The kernels of one instruction set, as addresses by name."""
+class Kernels(dict[str, Any]):
+    """Each `struct kernel` of one instruction set, by name."""
 
     def __init__(self, isa: str) -> None:
         self.isa = isa
-        self.library = open_library(f"kernels_{isa}")
-        self.lanes: int = self.library.ferrule_lanes()
-        self.registers: int = self.library.ferrule_registers()
-        self.cache_bytes: int = self.library.ferrule_cache_bytes()
+        self._library = open_library(f"kernels_{isa}")
+        machine = ffi.new("struct machine *")
+        self._library.ferrule_describe(machine)
+        self.lanes: int = machine.lanes
+        self.registers: int = machine.registers
+        self.cache_bytes: int = machine.cache_bytes
+        self.winograd_room: int = machine.winograd_room
+        self.integer_panel: int = machine.integer_panel
 
     def has(self, name: str) -> bool:
-        return bool(self.library.ferrule_kernel(name.encode()))
+        return name in self or bool(self._library.ferrule_kernel(name.encode()))
 
-    def __missing__(self, name: str) -> int:
-        if not self.has(name):
+    def __missing__(self, name: str) -> Any:
+        if not (kernel := self._library.ferrule_kernel(name.encode())):
             raise KeyError(name)
-        return self.setdefault(name, self.library.ferrule_kernel(name.encode()))
+        return self.setdefault(name, kernel)
+
+    def struct_of(self, name: str) -> str:
+        """The C type of a kernel's arguments."""
+        return str(ffi.string(self[name].arguments).decode())
+
+    def address(self, name: str) -> int:
+        """What a step holds for a kernel, or for a row function."""
+        kernel = self[name]
+        return as_word(kernel if kernel.arguments else kernel.run)
 
 
 def best_kernels() -> Kernels:

@@ -1,51 +1,106 @@
-"""A finished plan, in the form that csrc/runtime/replay.c runs."""
+"""Listings at work: loaded into this process, bound to sizes, and run."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ferrule.plugin import InputError, Program, StepTime
-from ferrule_cpu.linking import link
-from ferrule_cpu.native import ffi, runtime
-from ferrule_cpu.plan import Plan
+from ferrule.plugin import InputError, Program, ProgramRange, StepTime
+from ferrule_cpu.listing import Label, Listing
+from ferrule_cpu.memory import Arenas
+from ferrule_cpu.native import as_word, enum, ffi, runtime
+from ferrule_cpu.processor import Processor
 
-if TYPE_CHECKING:
-    from ferrule_cpu.device import CpuDevice
+_FINISHED, _PAUSED = enum("FINISHED"), enum("PAUSED")
+_OUT_OF_RANGE, _OUT_OF_MEMORY = enum("OUT_OF_RANGE"), enum("OUT_OF_MEMORY")
 
-_FAULTED, _PAUSED = 1, 2
+
+class CpuRange(ProgramRange):
+    def __init__(self, listing: Listing, processor: Processor, arenas: Arenas) -> None:
+        self.listing = listing
+        self.processor = processor
+        self.arenas = arenas
+        addresses = [*map(processor.kernels.address, listing.functions)]
+        addresses += (as_word(ffi.from_buffer(array)) for array in listing.constants)
+        self._addresses = ffi.new("word[]", addresses)
+        members = {
+            "words": ffi.from_buffer("word[]", listing.words),
+            "word_count": len(listing.words),
+            "step_count": len(listing.labels),
+            "buffer_count": listing.buffer_count,
+            "links": ffi.from_buffer("struct link[]", listing.links),
+            "link_count": len(listing.links),
+            "addresses": self._addresses,
+            "address_count": len(addresses),
+            "array_count": listing.array_count,
+            "size_count": listing.size_count,
+            "numbers": ffi.from_buffer("int64_t[]", listing.numbers),
+            "number_count": len(listing.numbers),
+            "tape": ffi.from_buffer("struct tape_instruction[]", listing.tape),
+            "tape_length": len(listing.tape),
+            "guards": ffi.from_buffer("struct guard[]", listing.guards),
+            "guard_count": len(listing.guards),
+            "patches": ffi.from_buffer("struct patch[]", listing.patches),
+            "patch_count": len(listing.patches),
+        }
+        self._program = ffi.new("struct program *", members)
+
+    def bind(self, sizes: Sequence[int]) -> CpuProgram | None:
+        numbers = ffi.new("int64_t[]", [sizes[place] for place in range(self.listing.size_count)])
+        result = ffi.new("struct binding **")
+        status = runtime().ferrule_bind(self._program, numbers, self.processor.sharing, result)
+        if status == _OUT_OF_MEMORY:
+            raise MemoryError("No memory for a program of these sizes.")
+        if status == _OUT_OF_RANGE:
+            return None
+        return CpuProgram(self, ffi.gc(result[0], runtime().ferrule_unbind))
+
+    def save(self) -> tuple[Listing, bool]:
+        """The listing, and whether it is a range's."""
+        return self.listing, True
 
 
 class CpuProgram(Program):
-    def __init__(self, device: CpuDevice, plan: Plan) -> None:
-        words, self.labels, self._kept, self.arena_bytes = link(plan)
-        #: Until the next program of the family takes them.
-        self.fragments = plan.fragments
-        self._device = device
-        self._words = ffi.new("intptr_t[]", words)
-        self._bases = ffi.new("char *[]", 1 + len(plan.graph.inputs) + len(plan.graph.outputs))
-        self._fault = ffi.new("int64_t[]", 3)
+    """Nothing in it changes, so any number of threads may run it."""
+
+    def __init__(self, origin: CpuRange, binding: Any) -> None:
+        self._origin = origin
+        self._binding = binding
         self._replay = runtime().ferrule_replay
+        self.arena_bytes: int = binding.arena_bytes
 
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any], times: Any = ffi.NULL) -> None:
-        device, bases = self._device, self._bases
-        if device.arena.nbytes < self.arena_bytes:
-            device.arena.reserve(self.arena_bytes)
-        bases[0 : len(bases)] = [device.arena.pointer, *map(ffi.from_buffer, inputs), *map(ffi.from_buffer, outputs)]
-        done = 0
-        while (status := self._replay(device.pool, self._words, bases, done, self._fault, times)) == _PAUSED:
-            done = self._fault[0]
-        if status == _FAULTED:
-            step, index, size = self._fault
-            names = ", ".join(map(repr, self.labels[step].names))
-            raise InputError(f"Index {index} is out of range for an axis of size {size}, in node {names}.")
+        origin, binding = self._origin, self._binding
+        arena = origin.arenas.take(self.arena_bytes)
+        try:
+            bases = [arena.pointer, *map(ffi.from_buffer, inputs), *map(ffi.from_buffer, outputs)]
+            pool, fault, done = origin.processor.pool, arena.fault, 0
+            while (status := self._replay(pool, binding, bases, done, fault, times)) == _PAUSED:
+                done = fault.step
+            if status != _FINISHED:
+                names = ", ".join(map(repr, self._label(fault.step).names))
+                raise InputError(
+                    f"Index {fault.index} is out of range for an axis of size {fault.size}, in node {names}."
+                )
+        finally:
+            origin.arenas.give_back(arena)
+
+    def _label(self, place: int) -> Label:
+        step = self._binding.steps[place]
+        labels = self._origin.listing.labels[step.number : step.number + 1 + step.followers]
+        op = next((label.op for label in labels if label.op != "pool"), "pool")
+        return Label(labels[0].kernel, op, tuple(dict.fromkeys(name for label in labels for name in label.names)))
 
     def profile(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[StepTime]:
-        times = np.zeros(len(self.labels), np.int64)
-        self.run(inputs, outputs, ffi.from_buffer(times))
+        times = np.zeros(self._binding.step_count, np.int64)
+        self.run(inputs, outputs, ffi.from_buffer("int64_t[]", times))
         return [
             StepTime(label.names, label.op, "cpu", nanoseconds / 1e9, label.kernel)
-            for label, nanoseconds in zip(self.labels, times.tolist())
+            for label, nanoseconds in zip(map(self._label, range(len(times))), times.tolist())
         ]
+
+    def save(self) -> tuple[Listing, bool] | None:
+        listing = self._origin.listing
+        return None if listing.size_count else (listing, False)

@@ -10,43 +10,44 @@ from typing import TYPE_CHECKING
 from ferrule.plugin import Node
 
 if TYPE_CHECKING:
-    from ferrule_cpu.plan import Plan
+    from ferrule_cpu.draft import Draft
 
-Lowering = Callable[["Plan", Node], None]
+Lowering = Callable[["Draft", Node], None]
 
 
 @dataclass(frozen=True)
-class Rule:
+class LoweringRule:
     accepts: Callable[[Node], bool]
     lower: Lowering
     tuned: bool
 
 
-RULES: dict[str, list[Rule]] = defaultdict(list)
+RULES: dict[str, list[LoweringRule]] = defaultdict(list)
 
 
 def lowers(
     *kinds: str, when: Callable[[Node], bool] = lambda node: True, tuned: bool = False
 ) -> Callable[[Lowering], Lowering]:
-    """Register a function that adds the steps for a node to a plan.
+    """Register a function that adds the steps for a node to a draft.
 
-    `when` must not depend on sizes, because its answer is kept for every shape of a model. Tuned rules are tried first.
+    `when` should not depend on sizes, because a node is placed once for every shape of a model.
+    Tuned rules are tried first.
     """
 
     def register(lower: Lowering) -> Lowering:
         for kind in kinds:
-            RULES[kind].append(Rule(when, lower, tuned))
+            RULES[kind].append(LoweringRule(when, lower, tuned))
             RULES[kind].sort(key=lambda rule: not rule.tuned)
         return lower
 
     return register
 
 
-def rule_for(node: Node) -> Rule | None:
+def rule_for(node: Node) -> LoweringRule | None:
     return next((rule for rule in RULES.get(node.kind, ()) if rule.accepts(node)), None)
 
 
-def why_declined(node: Node) -> str | None:
+def missing_kernel(node: Node) -> str | None:
     if rule_for(node):
         return None
     what = " ".join(filter(None, [node.kind, node.attrs.get("op") or node.attrs.get("kind")]))

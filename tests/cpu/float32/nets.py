@@ -58,8 +58,9 @@ class Net:
         """The results, and the kernels that made them."""
         program = device.compile(Graph(self.nodes, self.inputs, outputs))
         # Whatever reads memory that it did not write gives NaN.
-        device.arena.reserve(program.arena_bytes)
-        device.arena.block[:] = 0xFF
+        arena = device.arenas.take(program.arena_bytes)
+        arena.block[:] = 0xFF
+        device.arenas.give_back(arena)
         results = [np.full(value.shape, np.nan, np.float32) for value in outputs]
         steps = program.profile([self.arrays[value] for value in self.inputs], results)
         return results, [step.kernel for step in steps]

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from ferrule_cpu.float32 import convolution, layers, matmul
+from ferrule_cpu.float32 import convolution
 from ferrule_cpu.float32.winograd import Method
 from tests.cpu.float32.nets import RELU, RELU6, Net
 
@@ -67,7 +67,7 @@ def test_winograd_at_every_edge(device, method, monkeypatch):
     kernel = "winograd_lean" if method.lean else "winograd"
     if not device.kernels.has(kernel):
         pytest.skip("the lean kernel needs AVX-512's registers")
-    monkeypatch.setattr(convolution, "best_method", lambda plan, node: method)
+    monkeypatch.setattr(convolution, "best_method", lambda draft, node: method)
     monkeypatch.setattr(convolution, "_NARROW_OUTPUTS", 0)
     for seed, (height, width) in enumerate([*itertools.product(range(1, 7), repeat=2), (30, 41)]):
         net = Net(seed)
@@ -87,7 +87,7 @@ def test_winograd_at_every_edge(device, method, monkeypatch):
 def test_winograd_keeps_nan_and_infinity_to_their_windows(device, method, order, odd, monkeypatch):
     if method.lean and not device.kernels.has("winograd_lean"):
         pytest.skip("the lean kernel needs AVX-512's registers")
-    monkeypatch.setattr(convolution, "best_method", lambda plan, node: method)
+    monkeypatch.setattr(convolution, "best_method", lambda draft, node: method)
     net = Net()
     x = net.random.standard_normal((2, 9, 11, 32))
     x[0, 4, 5, 3] = x[1, 8, 0, 31] = odd
@@ -98,8 +98,8 @@ def test_winograd_keeps_nan_and_infinity_to_their_windows(device, method, order,
 
 
 def test_layers_with_few_outputs(device, monkeypatch):
-    kinds, layer = [], convolution.Layer
-    monkeypatch.setattr(convolution, "Layer", lambda kind, *rest: (kinds.append(kind), layer(kind, *rest))[1])
+    kinds, layer = [], convolution.WindowLayer
+    monkeypatch.setattr(convolution, "WindowLayer", lambda kind, *rest: (kinds.append(kind), layer(kind, *rest))[1])
     for seed in range(60):
         net = Net(seed)
         batch, height, width, inputs = map(int, net.random.integers([1, 1, 1, 8], [3, 14, 20, 140]))
@@ -110,7 +110,7 @@ def test_layers_with_few_outputs(device, monkeypatch):
         y = net.add("map", net.conv(x, 1 + seed % 4, bias=seed % 3 > 0, **window), **RELU)
         y = net.add("map", y, net.tensor(y.shape), op="add") if seed % 2 else y
         net.check(device, net.conv(y, 9) if seed % 3 == 0 else y, tolerance=WINOGRAD)
-    assert kinds.count("narrow") > 30
+    assert kinds.count("NARROW") > 30
 
 
 def test_a_wide_layer_uses_winograd(device):
@@ -160,9 +160,9 @@ def test_pools(device, op):
 
 
 def test_random_chains(device, monkeypatch):
-    monkeypatch.setattr(layers, "_pays_to_chain", lambda plan, chain: True)
-    monkeypatch.setattr(convolution, "best_method", lambda plan, node: None)
-    monkeypatch.setattr(matmul, "_PIECE_WORK", 1)
+    device.processor.sharing.chains_freely = True
+    monkeypatch.setattr(convolution, "best_method", lambda draft, node: None)
+    device.processor.sharing.piece_work = 1
     for seed in range(60):
         net = Net(seed)
         y = net.tensor(list(map(int, net.random.integers([1, 5, 5, 2], [3, 50, 60, 20]))))
@@ -187,8 +187,8 @@ def test_random_chains(device, monkeypatch):
 
 
 @pytest.mark.parametrize(("height", "dilation"), [(1, 2), (3, 4), (16, 2), (33, 4)])
-def test_dilated_chains_run_phase_by_phase(device, height, dilation, monkeypatch):
-    monkeypatch.setattr(layers, "_pays_to_chain", lambda plan, chain: True)
+def test_dilated_chains_run_phase_by_phase(device, height, dilation):
+    device.processor.sharing.chains_freely = True
     net = Net()
     x = net.tensor([2, height, 11, 6])
     y = net.depthwise(net.add("map", net.conv(x, 20), **RELU6), dilation=dilation)

@@ -18,8 +18,8 @@ def packed(device, monkeypatch):
     monkeypatch.setattr(paired, "_LEAST_SIZES", (0, 0, 0, 0))
     accepted, pack = [], paired._pack
 
-    def recorded(plan, matrix):
-        result = pack(plan, matrix)
+    def recorded(draft, matrix):
+        result = pack(draft, matrix)
         accepted.append(result is not None)
         return result
 

@@ -19,8 +19,8 @@ FLOATS = ["float32", "float64"]
 def device(request, monkeypatch):
     isa, threads = request.param
     monkeypatch.setenv("_FERRULE_CPU_ISA", isa)
-    monkeypatch.setattr("ferrule_cpu.plan.TASK_WORK", 1)  # so that small tensors are shared out too
     opened = CpuDevice(threads)
+    opened.processor.sharing.task_work = 1  # so that small tensors are shared out too
     yield opened
     opened.close()
 

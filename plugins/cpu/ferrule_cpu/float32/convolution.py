@@ -8,199 +8,192 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ferrule.plugin import Node, Strided, Value
+from ferrule.plugin import ConvAttrs, Node, PoolAttrs, Strided, Value, WindowAttrs
+from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.epilogue import Epilogue
-from ferrule_cpu.float32.layers import Image, Layer, Window, cut_into_chains, run_chain, run_layer
-from ferrule_cpu.float32.matmul import dense_weights, run_product
-from ferrule_cpu.float32.packing import Matrix, pack_constant, packed_weights, panel_width
-from ferrule_cpu.float32.units import Target, Unit
+from ferrule_cpu.float32.layers import FeatureMap, WindowAxis, WindowLayer, run_layer
+from ferrule_cpu.float32.matmul import ProductShape, dense_weights, run_product
+from ferrule_cpu.float32.packing import Panels, groups_first, pack_constant, packed_weights, panel_width
+from ferrule_cpu.float32.units import Destination, Unit
 from ferrule_cpu.float32.winograd import best_method, lower_winograd
 from ferrule_cpu.memory import aligned
-from ferrule_cpu.plan import Plan, round_up
+from ferrule_cpu.native import enum
+from ferrule_cpu.sizes import Length, divide_up, round_up
 
-#: MOST_OUTPUTS in narrow.c, and what it costs to add up a vector's lanes, in multiply-adds.
-_NARROW_OUTPUTS, _LANE_SUM_COST = 4, 10
+_NARROW_OUTPUTS = enum("MOST_NARROW_OUTPUTS")
+#: What it costs to add up a vector's lanes, in multiply-adds.
+_LANE_SUM_COST = 10
+_POOL_KINDS = {"max": "MAX_POOL", "average": "AVERAGE_POOL"}
 
 
 def _is_depthwise(node: Node) -> bool:
-    return node.inputs[1].shape[2] == 1 and node.inputs[1].shape[3] == node.attrs["groups"] > 1
+    groups, shape = ConvAttrs.of(node).groups, node.inputs[1].shape
+    return groups > 1 and shape[2] == 1 and shape[3] == groups
+
+
+def _is_padded(attrs: WindowAttrs) -> bool:
+    return any(map(any, attrs.pads))
 
 
 def is_spread(node: Node) -> bool:
     """Whether a node is a transposed convolution whose windows tile its output."""
-    attrs = node.attrs
-    if node.kind != "conv_transpose" or any(value.data is None for value in node.inputs[1:]) or attrs["groups"] != 1:
+    if node.kind != "conv_transpose" or any(value.data is None for value in node.inputs[1:]):
         return False
-    plain = set(attrs["dilations"]) == {1} and not any(map(any, attrs["pads"]))
-    return plain and node.inputs[1].shape[:2] == tuple(attrs["strides"])
+    attrs = ConvAttrs.of(node)
+    is_plain = attrs.groups == 1 and set(attrs.dilations) == {1}
+    return is_plain and node.inputs[1].shape[:2] == attrs.strides and not _is_padded(attrs)
 
 
-def _spread_layer(plan: Plan, unit: Unit) -> Layer:
-    x, weights, *biases = unit.node.inputs
-    (height, width, inputs, outputs), data = weights.shape, plan.constant(weights)
-    panel = panel_width(plan, width * outputs)
-    packed = plan.packed(
-        weights,
-        ("spread", panel),
-        lambda: pack_constant(plan, data.swapaxes(1, 2).reshape(height, inputs, -1), panel),
-    )
+def _spread_layer(draft: Draft, unit: Unit) -> WindowLayer:
+    _, weights, *biases = unit.node.inputs
+    height, width, inputs, outputs = weights.shape
+    panel = panel_width(draft, width * outputs)
+
+    def pack() -> np.ndarray:
+        assert weights.data is not None
+        return pack_constant(draft, weights.data.swapaxes(1, 2).reshape(height, inputs, -1), panel)
+
+    matrix = Panels(draft.packed(weights, ("spread", panel), pack), panel)
     epilogue = Epilogue(unit, in_sums=False)
     if biases:
-        epilogue.bias = plan.packed(biases[0], ("tiled", width), lambda: np.tile(plan.constant(biases[0]), width))
-    return Layer(
-        "spread", x.shape, unit.node.output.shape, Window(height), Window(width), epilogue, Matrix(packed, panel)
-    )
+        epilogue.bias = draft.packed(biases[0], ("tiled", width), lambda: np.tile(draft.constant(biases[0]), width))
+    return WindowLayer("SPREAD", WindowAxis(height), WindowAxis(width), epilogue, matrix)
 
 
 def _is_narrow(unit: Unit) -> bool:
     """Whether sums along the window's rows take fewer vector operations than a tile that is mostly empty."""
-    node, weights = unit.node, unit.node.inputs[1]
-    (height, width, inputs, outputs), attrs = weights.shape, node.attrs
-    if (
-        outputs > _NARROW_OUTPUTS
-        or weights.data is None
-        or unit.view
-        or (attrs["groups"], attrs["dilations"][1]) != (1, 1)
-    ):
+    weights, attrs = unit.node.inputs[1], ConvAttrs.of(unit.node)
+    height, width, inputs, outputs = weights.shape
+    if weights.data is None or outputs > _NARROW_OUTPUTS or unit.view or attrs.groups != 1 or attrs.dilations[1] != 1:
         return False
-    return outputs * (height * -(-width * inputs // 8) + _LANE_SUM_COST) < height * width * inputs // 2
+    along_rows = outputs * (height * divide_up(width * inputs, 8) + _LANE_SUM_COST)
+    return bool(along_rows < height * width * inputs // 2)
 
 
-def _narrow_weights(plan: Plan, weights: Value) -> Matrix:
+def _narrow_weights(draft: Draft, weights: Value) -> Panels:
     def pack() -> np.ndarray:
-        (height, width, inputs, outputs), lanes = weights.shape, plan.lanes
+        assert weights.data is not None
+        (height, width, inputs, outputs), lanes = weights.shape, draft.lanes
         rows = np.zeros((height, round_up(width * inputs, lanes), outputs), np.float32)
-        rows[:, : width * inputs] = plan.constant(weights).reshape(height, -1, outputs)
+        rows[:, : width * inputs] = weights.data.reshape(height, -1, outputs)
         return aligned(rows.reshape(height, -1, lanes, outputs).swapaxes(2, 3))
 
-    return Matrix(plan.packed(weights, "narrow", pack), plan.lanes)
+    return Panels(draft.packed(weights, "narrow", pack), draft.lanes)
 
 
-def _is_product(unit: Unit) -> bool:
-    node = unit.node
-    if node.kind != "conv" or unit.view or node.attrs["groups"] != 1 or node.inputs[1].shape[:2] != (1, 1):
+def _is_product(unit: Unit, layer: WindowLayer) -> bool:
+    if layer.kind != "DENSE" or unit.view or layer.groups != 1 or unit.node.inputs[1].shape[:2] != (1, 1):
         return False
-    return not any(map(any, node.attrs["pads"])) and node.inputs[0].shape[:3] == node.output.shape[:3]
+    attrs = ConvAttrs.of(unit.node)
+    return attrs.strides == (1, 1) and not _is_padded(attrs)
 
 
-def _layer(plan: Plan, unit: Unit) -> Layer:
-    node, attrs = unit.node, unit.node.attrs
+def _axes(attrs: WindowAttrs, window: Sequence[Length]) -> list[WindowAxis]:
+    return [*map(WindowAxis, window, attrs.strides, attrs.dilations, (before for before, _ in attrs.pads))]
+
+
+def _layer(draft: Draft, unit: Unit) -> WindowLayer:
+    node = unit.node
     if node.kind == "conv_transpose":
-        return _spread_layer(plan, unit)
-    x, shape = node.inputs[0], node.output.shape
-    sizes = attrs["window"] if node.kind == "pool" else node.inputs[1].shape[:2]
-    down, across = map(Window, sizes, attrs["strides"], attrs["dilations"], (pair[0] for pair in attrs["pads"]))
+        return _spread_layer(draft, unit)
     if node.kind == "pool":
-        counted = (*attrs["counted"][0], *attrs["counted"][1])
-        return Layer(attrs["op"], x.shape, shape, down, across, Epilogue(unit, in_sums=False), counted=counted)
+        pool = PoolAttrs.of(node)
+        down, across = _axes(pool, pool.window)
+        return WindowLayer(_POOL_KINDS[pool.op], down, across, Epilogue(unit, in_sums=False), counted=pool.counted)
+    attrs, weights = ConvAttrs.of(node), node.inputs[1]
+    down, across = _axes(attrs, weights.shape)
     if _is_depthwise(node):
-        weights = Matrix(packed_weights(plan, node.inputs[1], round_up(shape[3], plan.lanes)))
-        return Layer("depthwise", x.shape, shape, down, across, Epilogue(unit, in_sums=False), weights)
+        matrix = Panels(packed_weights(draft, weights, round_up(attrs.groups, draft.lanes)))
+        return WindowLayer("DEPTHWISE", down, across, Epilogue(unit, in_sums=False), matrix)
     if _is_narrow(unit):
-        weights = _narrow_weights(plan, node.inputs[1])
-        return Layer("narrow", x.shape, shape, down, across, Epilogue(unit, in_sums=False), weights)
-    weights = dense_weights(plan, node, attrs["groups"])
-    return Layer("dense", x.shape, shape, down, across, Epilogue(unit), weights, attrs["groups"])
+        return WindowLayer("NARROW", down, across, Epilogue(unit, in_sums=False), _narrow_weights(draft, weights))
+    return WindowLayer("DENSE", down, across, Epilogue(unit), dense_weights(draft, node, attrs.groups), attrs.groups)
 
 
-def _source(unit: Unit) -> Image:
+def _source(unit: Unit) -> FeatureMap:
     if unit.view is None:
-        return Image.of(unit.node.inputs[0])
+        return FeatureMap.of(unit.node.inputs[0])
     layout = Strided.of(unit.view)
-    return Image((unit.view.inputs[0], 4 * layout.offset), layout.shape, layout.strides)
+    return FeatureMap((unit.view.inputs[0], 4 * layout.offset), layout.shape, layout.strides)
 
 
-def _lower_run(plan: Plan, units: Sequence[Unit], layers: Sequence[Layer], final: Target) -> None:
-    start = 0
-    for chain in cut_into_chains(plan, layers):
-        mine = units[start : start + len(chain)]
-        start += len(chain)
-        goal = final if start == len(units) else Target.of(mine[-1].output)
-        main = next((unit.node.kind for unit in mine if unit.node.kind != "pool"), "pool")
-        plan.subject = (main, tuple(dict.fromkeys(name for unit in mine for name in unit.names)))
-        epilogue = chain[-1].epilogue
-        if len(chain) == 1 and chain[0].kind == "dense" and _is_product(mine[0]):
-            sizes = (1, math.prod(chain[0].shape[:3]), chain[0].shape[3], chain[0].depth)
-            run_product(plan, mine[0].node.inputs[0], chain[0].weights, sizes, epilogue, goal)
-            continue
-        x, y = _source(mine[0]), Image.at(epilogue.target(goal), chain[-1].shape)
-        if len(chain) == 1:
-            run_layer(plan, chain[0], x, y)
-        else:
-            run_chain(plan, chain, x, y)
-        epilogue.finish(plan, goal)
+def _lower_run(draft: Draft, run: Sequence[tuple[Unit, WindowLayer]], final: Destination) -> None:
+    """Layers with no other step between them, which may therefore be chained."""
+    for place, (unit, layer) in enumerate(run, 1):
+        draft.subject = (unit.node.kind, unit.names)
+        (x, *_), shape, epilogue = unit.node.inputs, unit.node.output.shape, layer.epilogue
+        if len(run) == 1 and _is_product(unit, layer):
+            product = ProductShape(1, math.prod(shape[:3]), shape[3], x.shape[3])
+            run_product(draft, x, layer.weights, product, epilogue, final)
+            return
+        feeds_next = place < len(run)
+        goal = Destination.of(unit.output) if feeds_next else final
+        run_layer(draft, layer, _source(unit), FeatureMap.at(epilogue.destination(goal), shape), feeds_next)
+        epilogue.finish(draft, goal)
 
 
-def lower_windows(plan: Plan, units: Sequence[Unit], final: Target) -> None:
+def lower_windows(draft: Draft, units: Sequence[Unit], final: Destination) -> None:
     """Convolutions and pools, of which each is the only reader of the one before."""
-    waiting: list[Unit] = []
-    layers: list[Layer] = []
-
-    def flush(target: Target) -> None:
-        if waiting:
-            _lower_run(plan, waiting, layers, target)
-            waiting.clear()
-            layers.clear()
-
+    waiting: list[tuple[Unit, WindowLayer]] = []
     for unit in units:
-        target = final if unit is units[-1] else Target.of(unit.output)
-        plan.subject = (unit.node.kind, unit.names)
-        if unit.node.kind == "conv" and not _is_narrow(unit) and (method := best_method(plan, unit.node)):
-            flush(Target.of(unit.node.inputs[0]))
-            plan.subject = (unit.node.kind, unit.names)
+        node = unit.node
+        goal = final if unit is units[-1] else Destination.of(unit.output)
+        if node.kind == "conv" and not _is_narrow(unit) and (method := best_method(draft, node)):
+            _lower_run(draft, waiting, Destination.of(node.inputs[0]))
+            waiting = []
+            draft.subject = (node.kind, unit.names)
             if unit.view:
-                plan.lower(unit.view)
-            lower_winograd(plan, unit, method, target)
+                draft.lower(unit.view)
+            lower_winograd(draft, unit, method, goal)
             continue
-        waiting.append(unit)
-        layers.append(_layer(plan, unit))
-        if layers[-1].epilogue.rest or unit is units[-1]:
-            flush(target)
+        draft.subject = (node.kind, unit.names)
+        layer = _layer(draft, unit)
+        waiting.append((unit, layer))
+        if layer.epilogue.rest or unit is units[-1]:
+            _lower_run(draft, waiting, goal)
+            waiting = []
 
 
-def _phase(size: int, stride: int, dilation: int, before: int, length: int, first: int) -> tuple[list[int], Window]:
+def _phase(axis: WindowAxis, length: Length, first: int) -> tuple[list[int], WindowAxis]:
     """The taps of a transposed convolution that reach outputs `first`, `first + stride`..., and their window."""
+    size, stride, dilation, before = axis
     taps = [tap for tap in reversed(range(size)) if (first + before - tap * dilation) % stride == 0]
     if not taps:
-        return [], Window(1, before=-length)  # a window that sees nothing but padding
-    return taps, Window(
-        len(taps), 1, dilation // math.gcd(stride, dilation), (taps[0] * dilation - before - first) // stride
-    )
+        return [], WindowAxis(1, before=-length)  # a window that sees nothing but padding
+    padding = (taps[0] * dilation - before - first) // stride
+    return taps, WindowAxis(len(taps), 1, dilation // math.gcd(stride, dilation), padding)
 
 
-def _phase_weights(plan: Plan, node: Node, rows: list[int], columns: list[int], panel: int) -> np.ndarray:
-    weights, groups = node.inputs[1], node.attrs["groups"]
-    data = weights.data
-    assert data is not None
+def _phase_weights(draft: Draft, node: Node, rows: list[int], columns: list[int], panel: int) -> np.ndarray:
+    weights, groups = node.inputs[1], ConvAttrs.of(node).groups
 
     def pack() -> np.ndarray:
-        taps = (
-            data[np.ix_(rows, columns)]
-            if rows and columns
-            else np.zeros((len(rows) or 1, len(columns) or 1, *data.shape[2:]))
-        )
-        return pack_constant(plan, np.moveaxis(taps.reshape(*taps.shape[:3], groups, -1), -2, 0), panel)
+        assert weights.data is not None
+        if rows and columns:
+            taps = weights.data[np.ix_(rows, columns)]
+        else:
+            taps = np.zeros((len(rows) or 1, len(columns) or 1, *weights.shape[2:]), np.float32)
+        return pack_constant(draft, groups_first(taps, groups), panel)
 
-    return plan.packed(weights, ("phase", *rows, None, *columns, groups, panel), pack)
+    return draft.packed(weights, ("phase", *rows, None, *columns, groups, panel), pack)
 
 
-def lower_transposed(plan: Plan, unit: Unit, final: Target) -> None:
+def lower_transposed(draft: Draft, unit: Unit, final: Destination) -> None:
     """A transposed convolution with constant weights, as an ordinary one for each phase of its strides."""
-    node, attrs = unit.node, unit.node.attrs
+    node, attrs = unit.node, ConvAttrs.of(unit.node)
     (x, weights, *_), (batch, height, width, channels) = node.inputs, node.output.shape
     epilogue = Epilogue(unit, by_row=False)
-    target = epilogue.target(final)
-    panel = panel_width(plan, channels // attrs["groups"])
-    befores = [before for before, _ in attrs["pads"]]
-    axes = list(zip(weights.shape, attrs["strides"], attrs["dilations"], befores, x.shape[1:]))
-    step_down, step_across = attrs["strides"]
+    destination = epilogue.destination(final)
+    panel = panel_width(draft, channels // attrs.groups)
+    vertical, horizontal = _axes(attrs, weights.shape)
+    step_down, step_across = attrs.strides
+    pitch, row = destination.pitch, width * destination.pitch
+    strides = (height * row, step_down * row, step_across * pitch, 1)
     for top, left in itertools.product(range(min(step_down, height)), range(min(step_across, width))):
-        (rows, down), (columns, across) = _phase(*axes[0], top), _phase(*axes[1], left)
-        shape = (batch, len(range(top, height, step_down)), len(range(left, width, step_across)), channels)
-        row = width * target.pitch
-        start = (target.buffer, 4 * (target.offset + top * row + left * target.pitch))
-        y = Image(start, shape, (height * row, step_down * row, step_across * target.pitch, 1))
-        packed = _phase_weights(plan, node, rows, columns, panel)
-        layer = Layer("dense", x.shape, shape, down, across, epilogue, Matrix(packed, panel), attrs["groups"])
-        run_layer(plan, layer, Image.of(x), y)
-    epilogue.finish(plan, final)
+        rows, down = _phase(vertical, x.shape[1], top)
+        columns, across = _phase(horizontal, x.shape[2], left)
+        shape = (batch, divide_up(height - top, step_down), divide_up(width - left, step_across), channels)
+        matrix = Panels(_phase_weights(draft, node, rows, columns, panel), panel)
+        layer = WindowLayer("DENSE", down, across, epilogue, matrix, attrs.groups)
+        run_layer(draft, layer, FeatureMap.of(x), FeatureMap(destination.at(top * row + left * pitch), shape, strides))
+    epilogue.finish(draft, final)

@@ -7,13 +7,15 @@ import operator
 import numpy as np
 
 from ferrule.plugin import Value
-from ferrule_cpu.float32.packing import Matrix, write_panels
-from ferrule_cpu.native import supports
-from ferrule_cpu.plan import Plan, round_up
+from ferrule_cpu.draft import Draft
+from ferrule_cpu.float32.packing import Panels, write_panels
+from ferrule_cpu.native import enum, supports
+from ferrule_cpu.sizes import divide_up, round_up
 
 #: The least rows, depth, columns and weights that pay for scaling the rows.
 _LEAST_SIZES = (8, 48, 48, 12 * 1024)
 _MOST_DEPTH = 384
+_TRIO = enum("TRIO_VECTORS")
 _BALANCING_ROUNDS = 2
 #: The scales that the kernel can undo, and the weights whose squares can be balanced in float32.
 _LEAST_SCALE, _MOST_SCALE = 1e-37, 1e18
@@ -22,15 +24,15 @@ _LEAST_SQUARED, _MOST_SQUARED = 1e-12, 1e6
 _TINY, _MOST_TINY = 1 / 32, 1 / 4
 
 
-def paired_weights(plan: Plan, weights: Value, rows: float) -> Matrix | None:
+def paired_weights(draft: Draft, weights: Value, rows: float) -> Panels | None:
     """Weights whose last axis is the output channel in this form, if it suits them and the processor."""
     data, columns = weights.data, weights.shape[-1]
-    if data is None or plan.memory == "low" or plan.kernels.isa != "avx512" or not supports("adders"):
+    if data is None or draft.memory == "low" or draft.kernels.isa != "avx512" or not supports("adders"):
         return None
     sizes = (rows, data.size // columns, columns, data.size)
     if any(map(operator.lt, sizes, _LEAST_SIZES)):
         return None
-    return plan.packed(weights, "paired", lambda: _pack(plan, data.reshape(-1, columns)))
+    return draft.packed(weights, "paired", lambda: _pack(draft, data.reshape(-1, columns)))
 
 
 def _power_of_two(squares: np.ndarray) -> np.ndarray:
@@ -77,28 +79,30 @@ def _sparse_columns(by_row: np.ndarray, by_column: np.ndarray, balanced: np.ndar
     return np.flatnonzero((weighty < (1 - _MOST_TINY) * np.count_nonzero(by_row)) & (by_column != 0))
 
 
-def _pack(plan: Plan, matrix: np.ndarray) -> Matrix | None:
+def _pack(draft: Draft, matrix: np.ndarray) -> Panels | None:
     """The rows' scales, the columns' scales, each block's excesses, then each block's panels."""
     if not (balanced := _balance(matrix)):
         return None
-    (by_row, by_column, matrix), (depth, columns), lanes = balanced, matrix.shape, plan.lanes
-    panel = 2 * lanes
+    by_row, by_column, matrix = balanced
+    (depth, columns), lanes = matrix.shape, draft.lanes
+    panel = enum("PAIRED_PANEL_VECTORS") * lanes
     plain_panels = np.unique(_sparse_columns(*balanced) // panel)
     if 2 * len(plain_panels) * panel > columns:
         return None
-    trio, padded = 3 * lanes, round_up(columns, lanes)
-    block = round_up(-(-depth // -(-depth // _MOST_DEPTH)), trio)
+    trio, padded = _TRIO * lanes, round_up(columns, lanes)
+    block = round_up(divide_up(depth, divide_up(depth, _MOST_DEPTH)), trio)
     tops = range(0, depth, block)
     start = round_up(depth, lanes)
-    data = plan.weights.zeros(start + (1 + len(tops) + depth) * padded)
+    data = draft.weights.zeros(start + (1 + len(tops) + depth) * padded)
     data[:depth], data[start : start + columns] = by_row, by_column
     excesses, panels = np.split(data[start + padded :].reshape(-1, padded), [len(tops)])
     for excess, top in zip(excesses, tops):
         rows = matrix[top : top + block]
         whole = len(rows) - len(rows) % trio
-        trios = rows[:whole].reshape(-1, 3, lanes, columns)
+        trios = rows[:whole].reshape(-1, _TRIO, lanes, columns)
         excess[:columns] = np.einsum("tln,tln->tn", trios[:, 0], trios[:, 1]).sum(0, np.float64)
         excess[plain_panels * panel] = np.nan
-        order = np.concatenate([np.arange(whole).reshape(-1, 3, lanes).swapaxes(1, 2).ravel(), range(whole, len(rows))])
-        write_panels(panels[top : top + block].reshape(-1), rows[order.astype(np.intp)], panel, lanes)
-    return Matrix(data, panel, block)
+        order = np.arange(len(rows))
+        order[:whole] = order[:whole].reshape(-1, _TRIO, lanes).swapaxes(1, 2).ravel()
+        write_panels(draft, panels[top : top + block], rows[order][None], panel)
+    return Panels(data, panel, block)

@@ -5,83 +5,87 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ferrule.plugin import Node, Strided, Value
+from ferrule.plugin import AttentionAttrs, Node, NormAttrs, ReduceAttrs, SoftmaxAttrs, Strided, Value
+from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.pointwise import Instruction, run_instructions
-from ferrule_cpu.float32.units import FLOAT32, Target, all_float32
-from ferrule_cpu.plan import Plan, float_word, round_up
+from ferrule_cpu.float32.units import FLOAT32, Destination, all_float32
 from ferrule_cpu.rules import lowers
-
-_QUERY_BLOCK = 24
+from ferrule_cpu.sizes import are_ones, around, covers
+from ferrule_cpu.structs import float_word
 
 
 def _are_adjacent(axes: Sequence[int]) -> bool:
     return len(axes) > 0 and axes[-1] - axes[0] == len(axes) - 1
 
 
-def _around(shape: tuple[int, ...], first: int, last: int) -> tuple[int, int, int]:
-    """The sizes before, within and after a run of axes."""
-    return math.prod(shape[:first]), math.prod(shape[first : last + 1]), math.prod(shape[last + 1 :])
-
-
 def _is_sum(node: Node) -> bool:
-    return all_float32(node) and node.attrs["op"] in ("sum", "mean") and _are_adjacent(node.attrs["axes"])
+    attrs = ReduceAttrs.of(node)
+    return all_float32(node) and attrs.op in ("sum", "mean") and _are_adjacent(attrs.axes)
 
 
 @lowers("reduce", when=_is_sum, tuned=True)
-def lower_sum(plan: Plan, node: Node) -> None:
-    x, axes = node.inputs[0], node.attrs["axes"]
-    outer, size, inner = _around(x.shape, axes[0], axes[-1])
-    divisor = size if node.attrs["op"] == "mean" else 1
-    tasks = plan.tasks(outer * size, -(-inner // 8))
-    if outer < tasks and size >= 16 * plan.threads:
-        # Each thread sums the rows that it is likely to have written, and then one adds up the sums.
-        partial = plan.temporary(4 * outer * plan.threads * inner)
-        plan.step("sum", plan.threads, [x, partial], [outer, size, inner, plan.threads, 1])
-        x, size, tasks = partial, plan.threads, 1
-    plan.step("sum", min(tasks, outer * -(-inner // plan.lanes)), [x, node.output], [outer, size, inner, 1, divisor])
+def lower_sum(draft: Draft, node: Node) -> None:
+    x, attrs = node.inputs[0], ReduceAttrs.of(node)
+    outer, size, inner = around(x.shape, attrs.axes[0], attrs.axes[-1] + 1)
+    members = {"x": x, "outer": outer, "size": size, "inner": inner}
+    if draft.threads > 1:
+        members["partials"] = draft.temporary(4 * draft.threads * outer * inner)
+        draft.step("partial_sums", **members)
+    draft.step("sum", y=node.output, divisor=size if attrs.op == "mean" else 1, **members)
 
 
 def _is_over_last_axes(node: Node) -> bool:
-    axes = node.attrs["axes"]
+    axes = NormAttrs.of(node).axes
     return all_float32(node) and _are_adjacent(axes) and axes[-1] == len(node.output.shape) - 1
 
 
 @lowers("norm", when=_is_over_last_axes, tuned=True)
-def lower_norm(plan: Plan, node: Node) -> None:
-    (x, scale, bias), y, first = node.inputs, node.output, node.attrs["axes"][0]
-    rows, size = math.prod(x.shape[:first]), math.prod(x.shape[first:])
-    numbers = [rows, size, int(node.attrs["center"]), float_word(node.attrs["epsilon"])]
-    tasks = plan.tasks(rows, size)
-    if scale.shape == bias.shape == (1,) * first + x.shape[first:]:
-        plan.step("norm", tasks, [x, scale, bias, y], numbers)
+def lower_norm(draft: Draft, node: Node) -> None:
+    (x, scale, bias), y, attrs = node.inputs, node.output, NormAttrs.of(node)
+    first = attrs.axes[0]
+    members = {
+        "x": x,
+        "rows": math.prod(x.shape[:first]),
+        "size": math.prod(x.shape[first:]),
+        "center": attrs.center,
+        "epsilon": float_word(attrs.epsilon),
+    }
+    if all(are_ones(row.shape[:first]) and covers(row.shape[first:], x.shape[first:]) for row in (scale, bias)):
+        draft.step("norm", scale=scale, bias=bias, y=y, **members)
         return
     plain = Value(x.dtype, x.shape)
-    plan.step("norm", tasks, [x, None, None, plain], numbers)
+    draft.step("norm", y=plain, **members)
     instructions = [Instruction("load", plain), Instruction("mul", scale), Instruction("add", bias)]
-    run_instructions(plan, instructions, y.shape, Target.of(y))
+    run_instructions(draft, instructions, y.shape, Destination.of(y))
 
 
 @lowers("softmax", when=all_float32, tuned=True)
-def lower_softmax(plan: Plan, node: Node) -> None:
-    axis = node.attrs["axis"]
-    outer, size, inner = _around(node.output.shape, axis, axis)
-    tasks = plan.tasks(outer * -(-inner // plan.lanes), 2 * size * min(inner, plan.lanes))
-    plan.step("softmax", tasks, [node.inputs[0], node.output], [outer, size, inner, int(node.attrs["log"])])
+def lower_softmax(draft: Draft, node: Node) -> None:
+    attrs = SoftmaxAttrs.of(node)
+    outer, size, inner = around(node.output.shape, attrs.axis, attrs.axis + 1)
+    draft.step("softmax", x=node.inputs[0], y=node.output, outer=outer, size=size, inner=inner, log=attrs.log)
 
 
 @lowers("attention", "masked_attention", when=lambda node: node.output.dtype == FLOAT32, tuned=True)
-def lower_attention(plan: Plan, node: Node) -> None:
+def lower_attention(draft: Draft, node: Node) -> None:
     q, k, v, *masks = node.inputs
     (batch, queries, heads, depth), (_, keys, key_heads, value_depth) = q.shape, v.shape
     mask, seen = (*masks, None, None)[:2]
-    strides = Strided.contiguous(mask.shape).broadcast_to((batch, heads, queries, keys)).strides if mask else (0,) * 4
-    block, pitch = min(queries, _QUERY_BLOCK), round_up(keys, plan.lanes)
-    scratch = 4 * ((depth + block) * pitch + keys * round_up(value_depth, plan.lanes) + block)
-    blocks, cost = batch * heads * -(-queries // block), block * keys * (depth + value_depth) // 8
-    tasks = plan.tasks(blocks, cost)
-    if tasks > plan.threads:  # a task packs each head that it touches
-        tasks = batch * heads if batch * heads % plan.threads == 0 else plan.threads
-    sizes = (batch, queries, keys, heads, key_heads, depth, value_depth)
-    numbers = (*sizes, *strides, float_word(node.attrs["scale"]), block)
-    rounds = plan.rounds(blocks * cost, blocks // tasks)
-    plan.step("attention", tasks, (q, k, v, mask, seen, node.output), numbers, scratch, rounds)
+    draft.step(
+        "attention",
+        q=q,
+        k=k,
+        v=v,
+        mask=mask,
+        seen=seen,
+        y=node.output,
+        batch=batch,
+        queries=queries,
+        keys=keys,
+        heads=heads,
+        key_heads=key_heads,
+        depth=depth,
+        value_depth=value_depth,
+        mask_strides=Strided.contiguous(mask.shape).broadcast_to((batch, heads, queries, keys)).strides if mask else (),
+        scale=float_word(AttentionAttrs.of(node).scale),
+    )

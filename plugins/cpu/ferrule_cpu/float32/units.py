@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule.plugin import Node, Value
+from ferrule_cpu.sizes import Length
 
 FLOAT32 = np.dtype(np.float32)
 
@@ -16,20 +17,20 @@ def all_float32(node: Node) -> bool:
     return all(value.dtype == FLOAT32 for value in (*node.inputs, *node.outputs))
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     """Where a result goes: rows of its last axis, `pitch` floats apart, from `offset` floats into `buffer`."""
 
     buffer: Value
-    offset: int
-    pitch: int
+    offset: Length
+    pitch: Length
 
     @classmethod
-    def of(cls, value: Value) -> Target:
+    def of(cls, value: Value) -> Destination:
         return cls(value, 0, value.shape[-1] if value.shape else 1)
 
-    @property
-    def pointer(self) -> tuple[Value, int]:
-        return self.buffer, 4 * self.offset
+    def at(self, floats: Length) -> tuple[Value, Length]:
+        """A pointer this far into the result."""
+        return self.buffer, 4 * (self.offset + floats)
 
 
 class Unit(NamedTuple):
@@ -44,7 +45,11 @@ class Unit(NamedTuple):
         return (self.maps[-1] if self.maps else self.node).outputs[0]
 
     @property
+    def nodes(self) -> list[Node]:
+        return [node for node in (self.view, self.node, *self.maps) if node]
+
+    @property
     def names(self) -> tuple[str, ...]:
         if not self.maps and not self.view:
             return (self.node.name,)
-        return tuple(dict.fromkeys(node.name for node in (self.view, self.node, *self.maps) if node))
+        return tuple(dict.fromkeys(node.name for node in self.nodes))

@@ -2,35 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from ferrule.plugin import Node
+from ferrule.plugin import ConvAttrs, Node, Sym, Value, hint, is_symbolic, larger
+from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.epilogue import Epilogue
-from ferrule_cpu.float32.matmul import pieces
-from ferrule_cpu.float32.packing import pack_constant, panel_width, write_panels
-from ferrule_cpu.float32.units import Target, Unit
+from ferrule_cpu.float32.packing import pack_constant, panel_width
+from ferrule_cpu.float32.units import Destination, Unit
 from ferrule_cpu.memory import aligned_zeros
-from ferrule_cpu.plan import Plan, round_up
+from ferrule_cpu.native import enum
+from ferrule_cpu.sizes import Length, Shape, divide_up, round_up
 
-#: By the side of the output tile: what turns three taps into the points of csrc/kernels/float32/winograd.c.
+#: By the side of the output tile: what turns three taps into the points of csrc/kernels/float32/winograd.h, and a
+#: divisor for it.
 _WEIGHT_TRANSFORMS = {
-    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
-    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
+    2: ([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], 2),
+    4: ([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]], 24),
 }
-# Costs, in vector multiply-adds: to transform one vector of one point, and to fetch one float of weights from memory.
-_TRANSFORM_COST = 7
-_FETCH_COST = 0.9
-#: What fetching a float costs the arithmetic that it overlaps.
-_STREAM_COST = 0.3
-#: The lean kernel takes tiles in groups, and its multiplications are dearer by the transform of the weights.
-_LEAN_GROUP = 4
-_LEAN_COST = 1.7
-#: Tiles at a time.
-_SMALL_BLOCK = 12
-_LARGE_BLOCK = 16
+# Costs are whole numbers, so that they can be compared for free sizes. This is that of a vector multiply-add.
+_PRODUCT_COST = 10
+#: The lean kernel's multiplications are dearer by the transform of the weights.
+_LEAN_COST = 17
+#: To transform one vector of one point.
+_TRANSFORM_COST = 70
+#: To fetch one float of weights from memory, and what that costs the arithmetic that it overlaps.
+_FETCH_COST, _STREAM_COST = 9, 3
+#: Tiles are counted in parts this small.
+_TILE_PARTS = 64
+_LEAN_GROUP = enum("LEAN_GROUP")
+#: With up to this many bytes of weights, a free height or width is taken to be this large.
+_SMALL_WEIGHTS, _LARGE_SIDE = 128 * 1024, 64
 
 
 class Method(NamedTuple):
@@ -40,99 +44,126 @@ class Method(NamedTuple):
     lean: bool = False
 
 
-@dataclass(frozen=True)
-class _Taps:
-    """The plain weights, in the memory that the model has them in."""
-
-    array: np.ndarray
-    strides: tuple[int, ...]
-
-    @classmethod
-    def of(cls, weights: np.ndarray) -> _Taps:
-        order = np.argsort(weights.strides, kind="stable")[::-1]
-        array = np.require(weights.transpose(order), requirements=("C", "A"))
-        return cls(array, tuple(array.strides[axis] // 4 for axis in np.argsort(order)))
+def _tile_parts(shape: Shape, tile: int, group: int = 1) -> Length:
+    """The tiles that cover a result, in whole groups."""
+    batch, height, width, _ = shape
+    if not is_symbolic((height, width)):
+        return _TILE_PARTS * round_up(batch * divide_up(height, tile) * divide_up(width, tile), group)
+    # On average, so that the choice changes at a few sizes and does not come and go with each remainder.
+    quarter_pixels = batch * (2 * height + tile - 1) * (2 * width + tile - 1)
+    return quarter_pixels * (_TILE_PARTS // (4 * tile**2)) + _TILE_PARTS * (group - 1) // 2
 
 
-def _tile_count(shape: tuple[int, ...], tile: int) -> int:
-    return shape[0] * -(-shape[1] // tile) * -(-shape[2] // tile)
+def _stay_cached(draft: Draft, weights: Value, tile: int) -> bool:
+    """Whether the transformed weights leave room in the cache for a block of tiles."""
+    inputs, outputs = weights.shape[2:]
+    return bool(4 * (tile + 2) ** 2 * inputs * outputs <= draft.kernels.winograd_room)
 
 
-def best_method(plan: Plan, node: Node) -> Method | None:
-    """The fastest of Winograd's methods, or None if the direct way is faster or the node must be exact."""
-    weights, attrs = node.inputs[1], node.attrs
-    if node.exact or weights.shape[:2] != (3, 3) or weights.data is None or weights.shape[2] < plan.lanes:
+def best_method(draft: Draft, node: Node) -> Method | None:
+    """The fastest of Winograd's methods, or None if the direct way is faster or the node must be exact.
+
+    They round differently, so the choice depends on the sizes alone and never on which sizes came first.
+    """
+    weights, attrs, shape = node.inputs[1], ConvAttrs.of(node), node.output.shape
+    if node.exact or weights.data is None or weights.shape[:2] != (3, 3) or weights.shape[2] < draft.lanes:
         return None
-    if attrs["groups"] != 1 or (*attrs["strides"], *attrs["dilations"]) != (1, 1, 1, 1):
+    if attrs.groups != 1 or (*attrs.strides, *attrs.dilations) != (1, 1, 1, 1):
         return None
-    (inputs, outputs), shape = weights.shape[2:], node.output.shape
-    vectors = -(-outputs // plan.lanes)
+    if is_symbolic(shape[1:3]) and weights.nbytes <= _SMALL_WEIGHTS:
+        # Such a layer takes little time on a small picture by any method, so one choice serves every size.
+        shape = (1, *(_LARGE_SIDE if isinstance(size, Sym) else size for size in shape[1:]))
+    inputs, outputs = weights.shape[2:]
+    vectors = divide_up(outputs, draft.lanes)
+    fetched = _TILE_PARTS * inputs * outputs
+    transforming = (divide_up(inputs, draft.lanes) + vectors) * _TRANSFORM_COST
 
-    def cost(stored: int, products: float, transforms: int) -> float:
-        multiplying = max(products * inputs * vectors, stored * inputs * outputs * _FETCH_COST)
-        return multiplying + transforms * (-(-inputs // plan.lanes) + vectors) * _TRANSFORM_COST
+    def multiplying(products: Length, each: int, stored: int) -> Length:
+        return larger(products * (each * inputs * vectors), stored * fetched * _FETCH_COST)
 
-    costs: dict[Method | None, float] = {None: cost(9, 9 * _tile_count(shape, 1), 0)}
-    if plan.memory != "low":
+    costs: dict[Method | None, Length] = {None: multiplying(9 * _tile_parts(shape, 1), _PRODUCT_COST, 9)}
+    if draft.memory != "low":
         for tile in _WEIGHT_TRANSFORMS:
             points = (tile + 2) ** 2
-            products = points * _tile_count(shape, tile)
-            costs[Method(tile)] = cost(points, products, products) + points * inputs * outputs * _STREAM_COST
-    if inputs % plan.lanes == 0 and plan.kernels.has("winograd_lean"):
-        products = 36 * round_up(_tile_count(shape, 4), _LEAN_GROUP)
-        costs[Method(4, lean=True)] = cost(9, products * _LEAN_COST, products)
-    return min(costs, key=costs.__getitem__)
+            products = points * _tile_parts(shape, tile)
+            streaming = points * fetched * _STREAM_COST
+            costs[Method(tile)] = multiplying(products, _PRODUCT_COST, points) + products * transforming + streaming
+    if inputs % draft.lanes == 0 and draft.kernels.has("winograd_lean"):
+        products = 36 * _tile_parts(shape, 4, _LEAN_GROUP)
+        costs[Method(4, lean=True)] = multiplying(products, _LEAN_COST, 9) + products * transforming
+    return _cheapest(costs)
 
 
-def _transformed(plan: Plan, weights: np.ndarray, tile: int, panel: int) -> np.ndarray:
-    inputs, outputs = weights.shape[2:]
-    one_axis = _WEIGHT_TRANSFORMS[tile]
-    both_axes = np.einsum("ia,jb->jiab", one_axis, one_axis).reshape(-1, 9).astype(np.float32)
-    depth = len(both_axes) * inputs
-    packed = plan.weights.zeros(depth * round_up(outputs, plan.lanes))
-    for left in range(0, outputs, panel):
-        taps = weights[..., left : left + panel].reshape(9, -1)
-        # Not `@`, which would start the threads of numpy's BLAS.
-        points = np.einsum("pt,tc->pc", both_axes, taps).reshape(depth, -1)
-        write_panels(packed[left * depth :], points, panel, plan.lanes)
-    return packed
+def _cheapest(costs: dict[Method | None, Length]) -> Method | None:
+    """The first with the least cost. Its guards say only that it is, and not how the others rank."""
+    methods = list(costs)
+    best = min(methods, key=lambda method: hint(costs[method]))
+    place = methods.index(best)
+    beats = [costs[best] < costs[other] for other in methods[:place]]
+    beats += [costs[best] <= costs[other] for other in methods[place + 1 :]]
+    assert all(beats)
+    return best
 
 
-def lower_winograd(plan: Plan, unit: Unit, method: Method, final: Target) -> None:
-    node, tile = unit.node, method.tile
-    (x, weights, *_), shape = node.inputs, node.output.shape
-    data, (inputs, outputs) = weights.data, weights.shape[2:]
+@cache
+def _transform(tile: int) -> np.ndarray:
+    """[point, tap]"""
+    factors, divisor = _WEIGHT_TRANSFORMS[tile]
+    one_axis = np.array(factors) / divisor
+    return np.ascontiguousarray(np.einsum("ia,jb->jiab", one_axis, one_axis).reshape(-1, 9), np.float32)
+
+
+def _taps(draft: Draft, weights: Value) -> np.ndarray:
+    """The lean kernel multiplies by these, and the other sums them again where a result is not finite."""
+    data = weights.data
     assert data is not None
-    points, tiles, pitch = (tile + 2) ** 2, _tile_count(shape, tile), round_up(inputs, plan.lanes)
-    room = plan.kernels.cache_bytes * 5 // 8
-    if method.lean:
-        kernel, panel = "winograd_lean", plan.lanes
-        packed = plan.packed(weights, method, lambda: pack_constant(plan, data.transpose(2, 0, 1, 3)[None], panel))
-        block = max(1, room // (4 * points * pitch * _LEAN_GROUP)) * _LEAN_GROUP
-        least = 2 * _LEAN_GROUP
-    else:
-        # Large weights serve few tiles, so each thread needs a panel of its own.
-        threads = plan.threads if 4 * points * inputs * outputs > room else 1
-        kernel, panel = "winograd", min(panel_width(plan, outputs), round_up(-(-outputs // threads), plan.lanes))
-        packed = plan.packed(weights, method, lambda: _transformed(plan, data, tile, panel))
-        # Weights that stay in the cache beside a block cost nothing to read again. Others are worth a larger block.
-        block = _SMALL_BLOCK if packed.nbytes <= room else max(_LARGE_BLOCK, room // (4 * points * (pitch + panel)))
-        least = 4 if packed.nbytes <= room else 16
-    # Threads that share tiles each transform them, so they share panels only when each would get too few tiles.
-    across = min(-(-outputs // panel), plan.threads // max(1, min(plan.threads, tiles // least)))
-    down = min(tiles, plan.threads // across)
-    if across == 1:
-        down *= pieces(plan, tiles * points * inputs * outputs // plan.lanes, tiles // down // (2 * block))
-    block = min(block, round_up(-(-tiles // down), _LEAN_GROUP))
+    return draft.packed(weights, "taps", lambda: pack_constant(draft, data.transpose(2, 0, 1, 3)[None], draft.lanes))
 
+
+def _transformed(draft: Draft, weights: Value, taps: np.ndarray, tile: int, panel: int) -> np.ndarray:
+    def pack() -> np.ndarray:
+        (inputs, outputs), transform = weights.shape[2:], _transform(tile)
+        packed = draft.weights.zeros(len(transform) * inputs * round_up(outputs, draft.lanes))
+        sizes = {"inputs": inputs, "outputs": outputs, "points": len(transform), "panel": panel}
+        draft.processor.call("winograd_weights", taps=taps, transform=transform, weights=packed, **sizes)
+        return packed
+
+    return draft.packed(weights, ("winograd", tile, panel), pack)
+
+
+def lower_winograd(draft: Draft, unit: Unit, method: Method, final: Destination) -> None:
+    (x, weights, *_), shape = unit.node.inputs, unit.node.output.shape
+    inputs, outputs = weights.shape[2:]
+    taps = _taps(draft, weights)
+    kernel, panel, transformed = "winograd_lean", draft.lanes, None
+    if not method.lean:
+        # Large weights serve few tiles, so each thread needs a panel of its own.
+        threads = 1 if _stay_cached(draft, weights, method.tile) else draft.threads
+        panel = min(panel_width(draft, outputs), round_up(divide_up(outputs, threads), draft.lanes))
+        kernel, transformed = "winograd", _transformed(draft, weights, taps, method.tile, panel)
     epilogue = Epilogue(unit)
-    target = epilogue.target(final)
-    zeros = plan.packed(weights, "zeros", lambda: aligned_zeros([inputs]))
-    (top, _), (left, _) = node.attrs["pads"]
-    taps = plan.packed(weights, "taps", lambda: _Taps.of(data))
-    numbers = (*taps.strides, *x.shape, *shape[1:], target.pitch, top, left, tile, panel, block, across)
-    scratch = 4 * points * (block * (pitch + panel) + 96)
-    rounds = plan.rounds(tiles * points * inputs * -(-outputs // plan.lanes), tiles // down // block)
-    plan.step(kernel, down * across, (x, packed, zeros, taps.array, target.pointer), numbers, scratch, rounds)
-    epilogue.add_to_step(plan)
-    epilogue.finish(plan, final)
+    destination = epilogue.destination(final)
+    (top, _), (left, _) = ConvAttrs.of(unit.node).pads
+    draft.step(
+        kernel,
+        x=x,
+        zeros=draft.packed(weights, "zeros", lambda: aligned_zeros([inputs])),
+        taps=taps,
+        weights=transformed,
+        y=destination.at(0),
+        batch=shape[0],
+        height=x.shape[1],
+        width=x.shape[2],
+        inputs=inputs,
+        y_height=shape[1],
+        y_width=shape[2],
+        outputs=outputs,
+        y_pitch=destination.pitch,
+        top=top,
+        left=left,
+        tile=method.tile,
+        panel=panel,
+        epilogue=epilogue.members,
+    )
+    epilogue.add_instructions(draft)
+    epilogue.finish(draft, final)

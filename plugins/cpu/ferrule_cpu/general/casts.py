@@ -6,16 +6,16 @@ from functools import cache
 
 import numpy as np
 
-from ferrule.plugin import Node, Value
+from ferrule.plugin import MapAttrs, Node, Value
+from ferrule_cpu.draft import Draft
 from ferrule_cpu.general.elementwise import map_rows
 from ferrule_cpu.general.types import BOOL, FLOAT32, FLOAT64, NAMES, UINT8, UNSIGNED
-from ferrule_cpu.plan import Plan
 from ferrule_cpu.rules import lowers
 
 
-@lowers("map", when=lambda node: node.attrs["op"] == "bitcast")
-def lower_bitcast(plan: Plan, node: Node) -> None:
-    plan.alias(node.output, node.inputs[0])
+@lowers("map", when=lambda node: MapAttrs.of(node).op == "bitcast")
+def lower_bitcast(draft: Draft, node: Node) -> None:
+    draft.alias(node.output, node.inputs[0])
 
 
 def _is_small(dtype: np.dtype) -> bool:
@@ -48,29 +48,34 @@ def _direct_cast(source: np.dtype, target: np.dtype) -> str:
     return f"cast_{NAMES[source]}_{name}"
 
 
-def cast(plan: Plan, x: Value, y: Value) -> Value:
+def cast(draft: Draft, x: Value, y: Value) -> Value:
     source, target = x.dtype, y.dtype
     if source == target:
-        plan.alias(y, x)
+        draft.alias(y, x)
         return y
     if source in NAMES and target in NAMES:
-        return map_rows(plan, _direct_cast(source, target), [x], y)
+        return map_rows(draft, _direct_cast(source, target), [x], y)
     if source.itemsize == 1:
-        return map_rows(plan, f"look_up_{UNSIGNED[target.itemsize]}", [x], y, 4, _table_from_byte(source, target))
+        return map_rows(draft, f"look_up_{UNSIGNED[target.itemsize]}", [x], y, 4, _table_from_byte(source, target))
     if source == FLOAT32 and _is_small(target):
-        return map_rows(plan, "look_up_by_float32", [x], y, 4, _table_from_float32(target))
+        return map_rows(draft, "look_up_by_float32", [x], y, 4, _table_from_float32(target))
     if FLOAT32 in (source, target) or (source == FLOAT64 and target == np.float16):
-        return map_rows(plan, f"cast_{source.name}_{target.name}", [x], y)
+        return map_rows(draft, f"cast_{source.name}_{target.name}", [x], y)
     # An integer keeps its low bits on the way to a narrower one, and float32 holds every other dtype that is left.
     wraps = source.kind in "iu" and "int" in target.name
-    return cast(plan, cast(plan, x, Value(UINT8 if wraps else FLOAT32, x.shape)), y)
+    return cast(draft, cast(draft, x, Value(UINT8 if wraps else FLOAT32, x.shape)), y)
+
+
+def divide(draft: Draft, x: Value, counts: Value, y: Value) -> None:
+    """Divide by whole numbers, in the dtype of `x`."""
+    map_rows(draft, f"div_{NAMES[x.dtype]}", [x, cast(draft, counts, Value(x.dtype, counts.shape))], y, 2)
 
 
 def _is_castable(node: Node) -> bool:
     dtypes = (node.inputs[0].dtype, node.output.dtype)
-    return node.attrs["op"] == "cast" and all(d in NAMES or _is_half(d) or _is_small(d) for d in dtypes)
+    return MapAttrs.of(node).op == "cast" and all(d in NAMES or _is_half(d) or _is_small(d) for d in dtypes)
 
 
 @lowers("map", when=_is_castable)
-def lower_cast(plan: Plan, node: Node) -> None:
-    cast(plan, node.inputs[0], node.output)
+def lower_cast(draft: Draft, node: Node) -> None:
+    cast(draft, node.inputs[0], node.output)

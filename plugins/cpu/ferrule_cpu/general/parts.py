@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ferrule.plugin import Node, Strided, Value
+from ferrule.plugin import Node, Strided, Value, is_symbolic, same
+from ferrule_cpu.draft import Draft
 from ferrule_cpu.general.copies import copy_view
 from ferrule_cpu.memory import aligned
-from ferrule_cpu.plan import Plan
 
 
-def emit(plan: Plan, kind: str, inputs: Sequence[Value], y: Value, /, **attrs: Any) -> Value:
+def emit(draft: Draft, kind: str, inputs: Sequence[Value], y: Value, attrs: Mapping[str, Any] | None = None) -> Value:
     """Add the steps of a node that writes `y`."""
-    plan.lower(Node(kind, tuple(inputs), (y,), attrs, ""))
+    draft.lower(Node(kind, tuple(inputs), (y,), attrs or {}, ""))
     return y
 
 
@@ -24,12 +23,12 @@ def constant(array: np.ndarray) -> Value:
     return Value(array.dtype, array.shape, array)
 
 
-def viewed(plan: Plan, x: Value, source: Strided, shape: Sequence[int] | None = None) -> Value:
-    """The elements of `x` at `source`, in `shape` if given. A constant gives a constant, the same one in every plan."""
+def viewed(draft: Draft, x: Value, source: Strided, shape: Sequence[int] | None = None) -> Value:
+    """The elements of `x` at `source`, in `shape` if given. A constant gives a constant, the same in every program."""
     shape = source.shape if shape is None else tuple(shape)
-    if x.data is None:
+    if x.data is None or is_symbolic((source.offset, source.shape, source.strides, shape)):
         y = Value(x.dtype, shape)
-        copy_view(plan, x, source, y)
+        copy_view(draft, x, source, y)
         return y
 
     def rearrange() -> Value:
@@ -38,18 +37,13 @@ def viewed(plan: Plan, x: Value, source: Strided, shape: Sequence[int] | None = 
         picked = np.lib.stride_tricks.as_strided(flat.view(f"u{flat.itemsize}"), source.shape, strides)
         return constant(aligned(picked).view(x.dtype).reshape(shape))
 
-    return plan.packed(x, (source, shape), rearrange)
+    return draft.packed(x, (source, shape), rearrange)
 
 
-def reshaped(plan: Plan, x: Value, shape: Sequence[int]) -> Value:
-    return x if x.shape == tuple(shape) else viewed(plan, x, Strided.contiguous(x.shape), shape)
-
-
-def around(shape: Sequence[int], start: int, stop: int) -> tuple[int, int, int]:
-    """A shape as [outer, size, inner], where `size` covers the axes from `start` to `stop`."""
-    return math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:])
+def reshaped(draft: Draft, x: Value, shape: Sequence[int]) -> Value:
+    is_same = len(x.shape) == len(shape) and all(map(same, x.shape, shape))
+    return x if is_same else viewed(draft, x, Strided.contiguous(x.shape), shape)
 
 
 def permuted(shape: Sequence[int], order: Sequence[int]) -> Strided:
-    strides = Strided.contiguous(tuple(shape)).strides
-    return Strided(0, tuple(shape[axis] for axis in order), tuple(strides[axis] for axis in order))
+    return Strided.contiguous(shape).take(order)

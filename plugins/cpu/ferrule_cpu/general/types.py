@@ -8,10 +8,11 @@ import numpy as np
 
 from ferrule.plugin import Node
 
-BOOL, UINT8, INT8, FLOAT32, FLOAT64 = map(np.dtype, (bool, np.uint8, np.int8, np.float32, np.float64))
+BOOL, UINT8, INT8, INT32, INT64 = map(np.dtype, (bool, np.uint8, np.int8, np.int32, np.int64))
+FLOAT32, FLOAT64 = map(np.dtype, (np.float32, np.float64))
 
 UNSIGNED = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64"}
-#: The dtypes that have arithmetic. `dtype.name` is too slow to call while planning.
+#: The dtypes that have arithmetic. `dtype.name` is too slow to call while lowering.
 NUMBERS = {
     np.dtype(name): name for name in (*UNSIGNED.values(), "int8", "int16", "int32", "int64", "float32", "float64")
 }

@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule.plugin import Operand, Quantized, Value
 from ferrule_cpu.general.types import FLOAT32, INT8, UINT8
-from ferrule_cpu.plan import float_word
+from ferrule_cpu.structs import Members, float_word
 
 #: What to xor a byte with, or add to its value, to make it unsigned.
 FLIPS = {UINT8: 0, INT8: 128}
@@ -43,11 +43,17 @@ def zero_of(operand: Operand[Value]) -> int:
     return int(data_of(operand.zero_point).item()) + FLIPS[operand.tensor.dtype]
 
 
-def result_grid(pieces: Quantized) -> tuple[int, ...]:
+def source_grid(operand: Operand[Value], scale: float) -> Members:
+    """C's `struct source_grid`."""
+    return {"flip": FLIPS[operand.tensor.dtype], "zero": zero_of(operand), "scale": float_word(scale)}
+
+
+def result_grid(pieces: Quantized) -> Members:
     """C's `struct grid`."""
     if pieces.output is None:
-        return 0, *map(float_word, pieces.clip), 0
+        return {"low": float_word(pieces.clip[0]), "high": float_word(pieces.clip[1])}
     zero = zero_of(pieces.output)
     with np.errstate(over="ignore"):
         steps = np.rint(np.array(pieces.clip, np.float32) / np.float32(scale_of(pieces.output)))
-    return zero, *map(int, (steps + zero).clip(0, 255)), FLIPS[pieces.output.tensor.dtype]
+    low, high = map(int, (steps + zero).clip(0, 255))
+    return {"zero": zero, "low": low, "high": high, "flip": FLIPS[pieces.output.tensor.dtype]}

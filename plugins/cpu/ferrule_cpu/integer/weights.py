@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule.plugin import Quantized
+from ferrule_cpu.draft import Draft
 from ferrule_cpu.integer.grids import data_of, scale_of
 from ferrule_cpu.memory import aligned
-from ferrule_cpu.native import Kernels, supports
-from ferrule_cpu.plan import Plan
+from ferrule_cpu.native import Kernels, enum, supports
 
 #: How many products each way of multiplying adds to a lane.
-DEPTHS = {"quads": 4, "pairs": 4, "words": 2}
+DEPTHS = {method: enum(f"{method.upper()}_DEPTH") for method in ("quads", "pairs", "words")}
 #: The processor feature that "quads" needs, by instruction set.
 QUAD_FEATURES = {"avx512": "avx512vnni", "avx2": "avxvnni", "neon": "dotprod"}
 
 
-class Packed(NamedTuple):
+class IntegerWeights(NamedTuple):
     method: str
     weights: np.ndarray
     #: The sum of each filter's weights, less their zero point.
@@ -29,11 +29,6 @@ class Packed(NamedTuple):
 
 def has_quads(kernels: Kernels) -> bool:
     return kernels.isa in QUAD_FEATURES and supports(QUAD_FEATURES[kernels.isa]) and kernels.has("integer_dense_quads")
-
-
-def panel_vectors(kernels: Kernels) -> int:
-    """C's VECTORS."""
-    return kernels.registers // 8
 
 
 def _padded(array: np.ndarray, *multiples: int) -> np.ndarray:
@@ -57,18 +52,18 @@ def _pairs_fit(matrix: np.ndarray) -> bool:
     return bool(np.abs(np.add(matrix[:-1:2], matrix[1::2], dtype=np.int16)).max(initial=0) <= 128)
 
 
-def pack_dense(plan: Plan, weights: np.ndarray, zero_point: np.ndarray, groups: int) -> Packed:
-    filters, lanes, kernels = weights.shape[-1], plan.lanes, plan.kernels
+def pack_dense(draft: Draft, weights: np.ndarray, zero_point: np.ndarray, groups: int) -> IntegerWeights:
+    filters, lanes, kernels = weights.shape[-1], draft.lanes, draft.kernels
     matrix = _as_int8(weights).reshape(-1, filters)
     zeros = np.broadcast_to(_as_int8(zero_point).reshape(-1), filters).astype(np.int32)
     if has_quads(kernels):
         method = "quads"
     else:
         method = "pairs" if kernels.has("integer_dense_pairs") and _pairs_fit(matrix) else "words"
-    depth, width = DEPTHS[method], panel_vectors(kernels) * lanes
+    depth, width = DEPTHS[method], kernels.integer_panel
     grouped = _padded(matrix.reshape(len(matrix), groups, -1), depth, 1, lanes)
     length, _, columns = grouped.shape
-    packed = plan.weights.zeros(grouped.size // 4).view(np.int8).reshape(groups, -1)
+    packed = draft.weights.zeros(grouped.size // 4).view(np.int8).reshape(groups, -1)
     whole = columns - columns % width
     for start, stop, panel in ((0, whole, width), (whole, columns, columns - whole)):
         if start < stop:
@@ -76,27 +71,28 @@ def pack_dense(plan: Plan, weights: np.ndarray, zero_point: np.ndarray, groups: 
             target = packed[:, start * length : stop * length].reshape(groups, -1, length // depth, panel, depth)
             for tap in range(depth):  # numpy copies long rows far faster than rows of `depth`
                 target[..., tap] = source[:, tap].transpose(1, 2, 0, 3)
-    return Packed(method, packed, matrix.sum(0, np.int32) - len(matrix) * zeros, zeros)
+    return IntegerWeights(method, packed, matrix.sum(0, np.int32) - len(matrix) * zeros, zeros)
 
 
-def pack_depthwise(kernels: Kernels, weights: np.ndarray, zero_point: np.ndarray) -> Packed:
+def pack_depthwise(kernels: Kernels, weights: np.ndarray, zero_point: np.ndarray) -> IntegerWeights:
     centred = (weights.astype(np.int16) - zero_point)[:, :, 0]
     method = "quads" if has_quads(kernels) and centred.min() >= -128 and centred.max() <= 127 else "words"
     depth, lanes = DEPTHS[method], kernels.lanes
     padded = _padded(centred.astype(np.int8 if method == "quads" else np.int16), depth, 1, lanes)
     lines = padded.reshape(len(padded) // depth, depth, padded.shape[1], -1, lanes)
     sums = centred.sum((0, 1), np.int32)
-    return Packed(method, aligned(lines.transpose(3, 0, 2, 4, 1)), sums, np.zeros_like(sums))
+    return IntegerWeights(method, aligned(lines.transpose(3, 0, 2, 4, 1)), sums, np.zeros_like(sums))
 
 
-def pack_channels(pieces: Quantized, packed: Packed, groups: int, lanes: int) -> np.ndarray:
+def pack_channels(pieces: Quantized, packed: IntegerWeights, groups: int, lanes: int) -> np.ndarray:
     """C's `struct channels`, for each vector of each group."""
     _, weights, *biases = pieces.operands
-    table = np.zeros((4, len(packed.sums)), np.int32)
-    table[0], table[1] = packed.sums, packed.zeros
-    scale, bias = table[2:].view(np.float32)
+    table = np.zeros((enum("CHANNEL_VECTORS"), len(packed.sums)), np.int32)
+    table[enum("CHANNEL_SUM")], table[enum("CHANNEL_ZERO")] = packed.sums, packed.zeros
+    scale, bias = (table[enum(name)].view(np.float32) for name in ("CHANNEL_SCALE", "CHANNEL_BIAS"))
     scale[:] = data_of(weights.scale).reshape(-1).astype(np.float64) / scale_of(pieces.output)
     for operand in biases:
         steps = data_of(operand.tensor).astype(np.float64) - data_of(operand.zero_point)
         bias[:] = steps * data_of(operand.scale) / scale_of(pieces.output)
-    return aligned(_padded(table.reshape(4, groups, -1), 1, 1, lanes).reshape(4, -1, lanes).transpose(1, 0, 2))
+    vectors = _padded(table.reshape(len(table), groups, -1), 1, 1, lanes).reshape(len(table), -1, lanes)
+    return aligned(vectors.transpose(1, 0, 2))

@@ -1,0 +1,45 @@
+"""The kernels and the threads that run them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ferrule_cpu.native import best_kernels, ffi, runtime
+
+#: How long an idle worker waits for the next step before it sleeps, by the `power` setting.
+SPIN_MICROSECONDS = {"low": 0, "normal": 500, "high": 20_000}
+#: See `struct sharing`.
+SHARING = {"task_work": 16384, "piece_work": 65536, "round_work": 2**28}
+
+
+class Processor:
+    def __init__(self, threads: int, power: str) -> None:
+        self.kernels = best_kernels()
+        self.threads = threads
+        self.sharing = ffi.new("struct sharing *", {"threads": threads, **SHARING})
+        pool = runtime().ferrule_pool_open(threads, SPIN_MICROSECONDS[power])
+        if not pool:
+            raise MemoryError(f"No memory for a pool of {threads} threads.")
+        self.pool = ffi.gc(pool, runtime().ferrule_pool_close)
+
+    def _arguments(self, kernel: str, members: dict[str, Any]) -> Any:
+        for name, item in members.items():
+            if isinstance(item, np.ndarray):
+                members[name] = ffi.cast("void *", item.__array_interface__["data"][0])
+        return ffi.new(f"{self.kernels.struct_of(kernel)} *", members)
+
+    def call(self, kernel: str, **members: Any) -> None:
+        """Run a kernel now. An array stands for the address of its first element."""
+        arguments = self._arguments(kernel, dict(members))
+        runtime().ferrule_call(self.pool, self.kernels[kernel], arguments, self.sharing)
+
+    def scratch_bytes(self, kernel: str, **members: Any) -> int:
+        """What a step with these sizes would need on each thread."""
+        schedule = ffi.new("struct schedule *")
+        self.kernels[kernel].schedule(self._arguments(kernel, members), self.sharing, schedule)
+        return int(schedule.scratch)
+
+    def close(self) -> None:
+        ffi.release(self.pool)
