@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from ferrule.graph.ir import Node, Value
 from ferrule.graph.symbolic import Sym, same
+from ferrule.kinds.attributes import GatherAttrs, PadAttrs, ResizeAttrs, SliceAttrs, TransposeAttrs, ViewAttrs
 from ferrule.kinds.base import ShapeError, check_sizes
 from ferrule.ops import Tensor
 from ferrule.ops.builder import Builder
@@ -65,11 +66,11 @@ def _rnn(node: Node, position: int, axis: int) -> int | None:
 
 
 def _pad(node: Node, position: int, axis: int) -> int | None:
-    return axis if all(same(pad, 0) for pad in node.attrs["pads"][axis]) else None
+    return axis if all(same(pad, 0) for pad in PadAttrs.of(node).pads[axis]) else None
 
 
 def _gather(node: Node, position: int, axis: int) -> int | None:
-    picked = node.attrs["axis"]
+    picked = GatherAttrs.of(node).axis
     if position == 1:
         return picked + axis
     if axis == picked:
@@ -82,15 +83,16 @@ def _scatter(node: Node, position: int, axis: int) -> int | None:
 
 
 def _resize(node: Node, position: int, axis: int) -> int | None:
-    is_unscaled = node.attrs["scales"][axis] in (None, 1) and node.attrs["roi"][axis] == (0, 1)
+    attrs = ResizeAttrs.of(node)
+    is_unscaled = attrs.scales[axis] in (None, 1) and attrs.roi[axis] == (0, 1)
     return axis if is_unscaled and same(node.inputs[0].shape[axis], node.output.shape[axis]) else None
 
 
 def _view(node: Node, position: int, axis: int) -> int | None:
-    attrs = node.attrs
-    if attrs["op"] == "transpose":
-        return int(attrs["perm"].index(axis))
-    if attrs["op"] == "slice" and not (same(attrs["starts"][axis], 0) and same(attrs["steps"][axis], 1)):
+    attrs = ViewAttrs.of(node)
+    if isinstance(attrs, TransposeAttrs):
+        return attrs.perm.index(axis)
+    if isinstance(attrs, SliceAttrs) and not (same(attrs.starts[axis], 0) and same(attrs.steps[axis], 1)):
         return None
     return axis if same(node.inputs[0].shape[axis], node.output.shape[axis]) else None
 
@@ -149,7 +151,7 @@ class BatchProof:
 
     def _run(self, node: Node, axis: int) -> Any:
         """The run of the rows on the output's axis that grows with the batch, or None if they do not lie there."""
-        view = node.attrs["op"] if node.kind == "view" else None
+        view = ViewAttrs.of(node).op if node.kind == "view" else None
         source = self._rows.get(node.inputs[0]) if view else None
         if view == "broadcast" and source is None:  # every row gets the same values
             return self._alone(node.output.shape[axis])

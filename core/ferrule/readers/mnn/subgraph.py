@@ -105,7 +105,7 @@ def _operation(table: Table, names: Sequence[str], steps: dict[str, Steps], read
     except StrippedWeights:
         raise ModelError(
             f"its weights were stripped (node {name!r} has none), as in the files that MNN ships for benchmarks. "
-            "Convert the source model again without --benchmarkModel"
+            "Convert the source model again"
         ) from None
     except ModelError as error:
         raise ModelError(f"node {name!r} ({operator}): {error}") from None
