@@ -12,7 +12,7 @@ from ferrule.graph.ir import needed_nodes
 from ferrule.readers.memo import Memo
 from ferrule.readers.onnx import table
 from ferrule.readers.onnx.items import Item
-from ferrule.readers.onnx.structure import Function, Graph, Node
+from ferrule.readers.onnx.structure import Function, OnnxGraph, OnnxNode
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class Interpreter:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     caller: str | None = None
     #: The nodes whose calls led here.
-    calls: tuple[Node, ...] = ()
+    calls: tuple[OnnxNode, ...] = ()
 
-    def run(self, graph: Graph, given: Mapping[str, Item], outputs: Sequence[str]) -> list[Item]:
+    def run(self, graph: OnnxGraph, given: Mapping[str, Item], outputs: Sequence[str]) -> list[Item]:
         items = dict(given)
 
         def item(name: str) -> Item:
@@ -32,11 +32,11 @@ class Interpreter:
                 items[name] = ops.tensor(graph.initializers[name])
             return items[name] if name else None
 
-        for node in needed_nodes(graph.nodes, filter(None, outputs), Node.reads):
+        for node in needed_nodes(graph.nodes, filter(None, outputs), OnnxNode.reads):
             with ops.named(self.caller or node.name, node.operator):
                 attributes = dict(node.attributes)
                 for name, attribute in node.attributes.items():
-                    if isinstance(attribute, Graph):
+                    if isinstance(attribute, OnnxGraph):
                         attributes[name] = Body(self, attribute, {key: item(key) for key in attribute.captures})
                 attributes |= {
                     name: self.arguments[key] for name, key in node.references.items() if key in self.arguments
@@ -46,7 +46,9 @@ class Interpreter:
                 items.update(zip(node.outputs, results))
         return [*map(item, outputs)]
 
-    def call(self, function: Function, node: Node, inputs: Sequence[Item], attributes: Mapping[str, Any]) -> list[Item]:
+    def call(
+        self, function: Function, node: OnnxNode, inputs: Sequence[Item], attributes: Mapping[str, Any]
+    ) -> list[Item]:
         body = function.body
         ops.check(len(inputs) <= len(body.inputs), "it takes {} inputs, not {}", len(body.inputs), len(inputs))
         given: dict[str, Item] = {**dict.fromkeys(body.inputs), **dict(zip(body.inputs, inputs))}
@@ -54,7 +56,7 @@ class Interpreter:
         inside = replace(self, arguments=arguments, caller=self.caller or node.name, calls=(*self.calls, node))
         return inside.run(body, given, [inner if outer else "" for inner, outer in zip(body.outputs, node.outputs)])
 
-    def _build(self, node: Node, inputs: Sequence[Item], attributes: Mapping[str, Any]) -> Sequence[Item]:
+    def _build(self, node: OnnxNode, inputs: Sequence[Item], attributes: Mapping[str, Any]) -> Sequence[Item]:
         if node.operator in self.functions:
             return self.call(self.functions[node.operator], node, inputs, attributes)
         operator = table.find(node.operator)
@@ -71,7 +73,7 @@ class Body:
     """A subgraph, as an operator's function gets it: with the items that it reads from the graph around it."""
 
     interpreter: Interpreter
-    graph: Graph
+    graph: OnnxGraph
     captured: Mapping[str, Item]
 
     def __call__(self, *inputs: Item) -> list[Item]:

@@ -18,7 +18,7 @@ from ferrule.readers.onnx.interpreter import Interpreter
 from ferrule.readers.onnx.items import Boxed, boxed
 from ferrule.readers.onnx.parser import GraphParser, opsets_of
 from ferrule.readers.onnx.schema import ModelProto, TensorProto
-from ferrule.readers.onnx.structure import Function, Graph
+from ferrule.readers.onnx.structure import Function, OnnxGraph
 from ferrule.readers.onnx.tensors import TensorReader
 from ferrule.readers.onnx.validation import validate
 from ferrule.readers.onnx.wire import without_weights
@@ -31,7 +31,7 @@ from ferrule.settings import Limits
 class OnnxModel(Model):
     format = "onnx"
 
-    def __init__(self, proto: Any, graph: Graph, functions: dict[str, Function], weight_bytes: int) -> None:
+    def __init__(self, proto: Any, graph: OnnxGraph, functions: dict[str, Function], weight_bytes: int) -> None:
         self.graph = graph
         self.functions = functions
         self.metadata = {text_of(entry.key): text_of(entry.value) for entry in proto.metadata_props}

@@ -10,7 +10,7 @@ from ferrule.errors import ModelError
 from ferrule.kinds.base import check
 from ferrule.readers.limits import Allowance
 from ferrule.readers.onnx.dtypes import dtype_of
-from ferrule.readers.onnx.structure import Function, Graph, Node
+from ferrule.readers.onnx.structure import Function, OnnxGraph, OnnxNode
 from ferrule.readers.onnx.tensors import TensorReader
 from ferrule.readers.text import text_of
 from ferrule.records import TensorInfo
@@ -61,14 +61,14 @@ class GraphParser:
             13: lambda proto: _tensor_info("", proto.tp),
         }
 
-    def graph(self, proto: Any, opsets: Opsets) -> Graph:
+    def graph(self, proto: Any, opsets: Opsets) -> OnnxGraph:
         initializers = {text_of(tensor.name): self._tensors.dense(tensor) for tensor in proto.initializer}
         for tensor in proto.sparse_initializer:
             initializers[text_of(tensor.values.name)] = self._tensors.sparse(tensor)
         # Old files list their weights among the inputs too.
         inputs = [value for value in proto.input if text_of(value.name) not in initializers]
         types = [(text_of(value.name), value.type) for value in (*proto.output, *inputs)]
-        graph = Graph(
+        graph = OnnxGraph(
             self._nodes(proto.node, opsets),
             [text_of(value.name) for value in inputs],
             [text_of(value.name) for value in proto.output],
@@ -89,17 +89,17 @@ class GraphParser:
 
     def function(self, proto: Any, opsets: Opsets) -> Function:
         opsets = {**opsets, **opsets_of(proto)}
-        body = Graph(self._nodes(proto.node, opsets), _texts(proto.input), _texts(proto.output))
+        body = OnnxGraph(self._nodes(proto.node, opsets), _texts(proto.input), _texts(proto.output))
         _link(body)
         name = text_of(proto.name)
         check(not body.captures, "function {!r} reads {}, which nothing in it computes", name, body.captures)
         return Function(body, {text_of(item.name): self.attribute(item, opsets) for item in proto.attribute_proto})
 
-    def _nodes(self, protos: Any, opsets: Opsets) -> list[Node]:
+    def _nodes(self, protos: Any, opsets: Opsets) -> list[OnnxNode]:
         self._node_count.spend(len(protos))
         return [self._node(proto, opsets) for proto in protos]
 
-    def _node(self, proto: Any, opsets: Opsets) -> Node:
+    def _node(self, proto: Any, opsets: Opsets) -> OnnxNode:
         domain, inputs, outputs = _domain(proto.domain), _texts(proto.input), _texts(proto.output)
         name = text_of(proto.name) or next(filter(None, outputs), "") or text_of(proto.op_type)
         # An unknown domain is refused later, together with the other operators that Ferrule lacks.
@@ -113,7 +113,7 @@ class GraphParser:
             else:
                 attributes[text_of(item.name)] = self.attribute(item, opsets)
         operator = _operator_name(proto.domain, proto.op_type, proto.overload)
-        return Node(name, operator, opsets.get(domain, 1), inputs, outputs, attributes, references)
+        return OnnxNode(name, operator, opsets.get(domain, 1), inputs, outputs, attributes, references)
 
     def attribute(self, proto: Any, opsets: Opsets) -> Any:
         if proto.type == _GRAPH:
@@ -142,7 +142,7 @@ def _dimension(proto: Any) -> int | str | None:
     return None if proto.dim_param in (b"", b"?") else text_of(proto.dim_param)
 
 
-def _link(graph: Graph) -> None:
+def _link(graph: OnnxGraph) -> None:
     """Check that each name is written once, find what the graph captures, and put its nodes in order."""
     check(len(set(graph.inputs)) == len(graph.inputs), "two inputs have the same name, among {}", graph.inputs)
     positions = dict.fromkeys([*graph.inputs, *graph.initializers], -1)

@@ -13,7 +13,7 @@ from ferrule.records import TensorInfo
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class OnnxNode:
     """`operator` has its domain in front, unless that is ONNX's own. An input or output that is left out is ""."""
 
     name: str
@@ -26,8 +26,8 @@ class Node:
     references: dict[str, str]
     memo: Memo = field(default_factory=Memo)
 
-    def subgraphs(self) -> list[Graph]:
-        return [item for item in self.attributes.values() if isinstance(item, Graph)]
+    def subgraphs(self) -> list[OnnxGraph]:
+        return [item for item in self.attributes.values() if isinstance(item, OnnxGraph)]
 
     def reads(self) -> list[str]:
         """The names of its inputs, and of what its subgraphs take from around them."""
@@ -39,10 +39,10 @@ class Node:
 
 
 @dataclass(eq=False)
-class Graph:
+class OnnxGraph:
     """The main graph, a subgraph or a function's body. Nodes are in an order in which they can run."""
 
-    nodes: list[Node]
+    nodes: list[OnnxNode]
     inputs: list[str]
     outputs: list[str]
     initializers: dict[str, np.ndarray] = field(default_factory=dict)
@@ -54,7 +54,7 @@ class Graph:
     #: The type of the values of those that are maps.
     map_values: dict[str, np.dtype] = field(default_factory=dict)
 
-    def walk(self) -> Iterator[Node]:
+    def walk(self) -> Iterator[OnnxNode]:
         """Every node, those of subgraphs too."""
         for node in self.nodes:
             yield node
@@ -64,5 +64,5 @@ class Graph:
 
 @dataclass(eq=False)
 class Function:
-    body: Graph
+    body: OnnxGraph
     defaults: Mapping[str, Any]

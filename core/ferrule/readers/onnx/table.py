@@ -2,7 +2,7 @@
 
 A function takes the node's inputs by position, with None for one that is left out, and its attributes by keyword. So
 its signature says which attributes Ferrule understands, and a node is checked against its annotations. A keyword `node`
-gets the `Node` itself. It returns one output, or a tuple of them.
+gets the `OnnxNode` itself. It returns one output, or a tuple of them.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from ferrule.kinds.base import check
 from ferrule.readers.onnx.signature import Signature
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
@@ -75,7 +75,7 @@ class Operator:
         last = self._forwarded or self.signature
         return attribute in last.attributes or (last.takes_any_attribute and attribute != "node")
 
-    def call(self, inputs: Sequence[Any], attributes: Mapping[str, Any], node: Node | None = None) -> Any:
+    def call(self, inputs: Sequence[Any], attributes: Mapping[str, Any], node: OnnxNode | None = None) -> Any:
         keywords = {name: value for name, value in attributes.items() if self.takes(name)}
         self.signature.check_inputs(inputs)
         self.signature.check_attributes(keywords)

@@ -9,7 +9,7 @@ from ferrule.kinds.base import check
 from ferrule.readers.limits import check_limit
 from ferrule.readers.model import refuse_operators
 from ferrule.readers.onnx import table
-from ferrule.readers.onnx.structure import Function, Graph, Node
+from ferrule.readers.onnx.structure import Function, OnnxGraph, OnnxNode
 from ferrule.settings import Limits
 
 # Such a file does not say how wide its blocks are, and a wrong guess would give wrong results.
@@ -28,7 +28,7 @@ class _Survey:
         # For each function: the nodes that it expands to and how deep it goes, or None while it is being visited.
         self._extents: dict[str, tuple[int, int] | None] = {}
 
-    def extent(self, graph: Graph, level: int) -> tuple[int, int]:
+    def extent(self, graph: OnnxGraph, level: int) -> tuple[int, int]:
         check_limit(self.limits, "nesting", level)
         count, depth = len(graph.nodes), 0
         for node in graph.nodes:
@@ -52,7 +52,7 @@ class _Survey:
             raise ModelError(f"function {name!r} calls itself")
         return extent
 
-    def _look_up(self, node: Node) -> None:
+    def _look_up(self, node: OnnxNode) -> None:
         operator = table.find(node.operator)
         if operator is None:
             self.missing.append((node.operator, node.name))
@@ -70,7 +70,7 @@ def _is_installed(package: str) -> bool:
     return any(importlib.metadata.distributions(name=package))
 
 
-def validate(graph: Graph, functions: Mapping[str, Function], limits: Limits) -> None:
+def validate(graph: OnnxGraph, functions: Mapping[str, Function], limits: Limits) -> None:
     check(graph.outputs and all(graph.outputs), "its graph has no outputs, or one without a name")
     check(not graph.captures, "it reads {}, which no node, input or weight gives", graph.captures[:5])
     for name in graph.inputs:

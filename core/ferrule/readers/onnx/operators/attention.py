@@ -13,7 +13,7 @@ from ferrule.ops import Tensor
 from ferrule.ops.composites import attention_scores, weighted_values
 from ferrule.readers.onnx.dtypes import dtype_of
 from ferrule.readers.onnx.interpreter import Body
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 
@@ -72,7 +72,7 @@ def attention(
     past_value: Tensor | None = None,
     lengths: Tensor | None = None,
     *,
-    node: Node,
+    node: OnnxNode,
     is_causal: int = 0,
     kv_num_heads: int = 0,
     left_window_size: int = -1,

@@ -18,7 +18,7 @@ from ferrule.readers.onnx.interpreter import Interpreter
 from ferrule.readers.onnx.items import Item
 from ferrule.readers.onnx.parser import GraphParser
 from ferrule.readers.onnx.schema import FunctionProto
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 from ferrule.readers.onnx.tensors import TensorReader
 from ferrule.readers.origin import Origin
@@ -35,7 +35,7 @@ _EXPANDED = (
 )
 
 
-def _proto(node: Node, attributes: Mapping[str, Any]) -> Any:
+def _proto(node: OnnxNode, attributes: Mapping[str, Any]) -> Any:
     import onnx
 
     values: dict[str, Any] = {
@@ -55,7 +55,7 @@ def _proto(node: Node, attributes: Mapping[str, Any]) -> Any:
 
 
 @operator(*_EXPANDED, needs="onnx")
-def expanded(*inputs: Tensor | None, node: Node, **attributes: Any) -> tuple[Item, ...]:
+def expanded(*inputs: Tensor | None, node: OnnxNode, **attributes: Any) -> tuple[Item, ...]:
     import onnx
 
     proto = _proto(node, attributes)
@@ -92,7 +92,7 @@ def _type_of(x: Tensor) -> Any:
 
 
 @operator("DequantizePacked", needs="onnx")
-def dequantize_packed(x: Tensor, *, node: Node, format: str, shape: Sequence[int], output_dtype: int = 1) -> Tensor:
+def dequantize_packed(x: Tensor, *, node: OnnxNode, format: str, shape: Sequence[int], output_dtype: int = 1) -> Tensor:
     """Its formats are defined by their decoders and code books in `onnx.reference`."""
     from onnx.reference import ReferenceEvaluator
 

@@ -18,7 +18,7 @@ from ferrule.ops.host import host_loop
 from ferrule.ops.loops import check_trip
 from ferrule.readers.onnx.interpreter import Body
 from ferrule.readers.onnx.items import Boxed, Item, as_tensor, boxed
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 from ferrule.records import TensorInfo
 
@@ -212,7 +212,7 @@ def _paired(tensors: Sequence[Tensor], settings: Sequence[int]) -> Iterator[tupl
 @operator("Scan")
 def scan(
     *inputs: Any,
-    node: Node,
+    node: OnnxNode,
     body: Body,
     num_scan_inputs: int,
     directions: Sequence[int] = (),

@@ -14,7 +14,7 @@ from ferrule.kinds.heavy import span
 from ferrule.ops import Tensor, channels_first, channels_last
 from ferrule.ops.layers import Padding
 from ferrule.ops.windows import window_taps
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 Ints = Sequence[int]
@@ -125,7 +125,7 @@ def average_pool(
 def max_pool(
     x: Tensor,
     *,
-    node: Node,
+    node: OnnxNode,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,

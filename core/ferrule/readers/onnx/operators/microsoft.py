@@ -13,7 +13,7 @@ from ferrule.readers.onnx import table
 from ferrule.readers.onnx.operators.elementwise import swish
 from ferrule.readers.onnx.operators.layers import conv, gemm, scaled
 from ferrule.readers.onnx.operators.normalization import group_norm, layer_norm
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 
@@ -135,7 +135,7 @@ def skip_layer_norm(
     shift: Tensor | None = None,
     bias: Tensor | None = None,
     *,
-    node: Node,
+    node: OnnxNode,
     epsilon: float = 1e-12,
 ) -> tuple[Tensor | None, ...]:
     total = plus(x, bias) + skip

@@ -14,7 +14,7 @@ from ferrule.readers.onnx.operators.layers import conv, gemm, max_pool
 from ferrule.readers.onnx.operators.normalization import over_later_axes
 from ferrule.readers.onnx.operators.quantization import dynamic_quantize_linear, per_row
 from ferrule.readers.onnx.operators.recurrent import recurrent_layer
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import delegate, operator
 
 # The values that bitsandbytes' 4-bit codes stand for: FP4, and the normal quantiles of NF4.
@@ -82,7 +82,7 @@ def qlinear_conv_in_any_layout(x: Tensor, *inputs: Any, channels_last: int = 0, 
 
 
 @operator("com.microsoft.NhwcMaxPool", forwards_to=max_pool)
-def nhwc_max_pool(x: Tensor, *, node: Node, **attributes: Any) -> Tensor:
+def nhwc_max_pool(x: Tensor, *, node: OnnxNode, **attributes: Any) -> Tensor:
     return ops.channels_last(max_pool(ops.channels_first(x), node=node, **attributes)[0])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, OBJECT, is_integer
 from ferrule.ops import Tensor
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 #: For each length, the n-grams and their numbers.
@@ -44,7 +44,7 @@ def _occurrences(tokens: Sequence[Any], vocabulary: Vocabulary, most_skipped: in
 def tf_idf_vectorizer(
     x: Tensor,
     *,
-    node: Node,
+    node: OnnxNode,
     mode: str,
     min_gram_length: int,
     max_gram_length: int,

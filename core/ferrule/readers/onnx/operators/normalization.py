@@ -11,7 +11,7 @@ from ferrule.ops import Tensor
 from ferrule.readers.onnx.dtypes import dtype_of
 from ferrule.readers.onnx.operators.random import draw
 from ferrule.readers.onnx.operators.shapes import as_matrix
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 
@@ -23,7 +23,7 @@ def over_later_axes(function: Callable[[Tensor, int], Tensor], x: Tensor, axis: 
 
 
 def _along_one_axis(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
-    def build(x: Tensor, *, node: Node, axis: int | None = None) -> Tensor:
+    def build(x: Tensor, *, node: OnnxNode, axis: int | None = None) -> Tensor:
         if node.opset >= 13:
             return function(x, -1 if axis is None else axis)
         return over_later_axes(function, x, 1 if axis is None else axis)
@@ -103,7 +103,7 @@ def layer_norm(
     scale: Tensor,
     bias: Tensor | None = None,
     *,
-    node: Node,
+    node: OnnxNode,
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
@@ -141,7 +141,7 @@ def dropout(
     share: Tensor | None = None,
     training: Tensor | None = None,
     *,
-    node: Node,
+    node: OnnxNode,
     ratio: float = 0.5,
     seed: int | None = None,
 ) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,7 @@ from ferrule.kinds.resize import cropped_positions
 from ferrule.ops import Tensor
 from ferrule.ops.rescaling import Scale, rescale, scales_of
 from ferrule.readers.onnx.operators.layers import pairs
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 
@@ -64,7 +64,7 @@ def resize(
     scales: Tensor | None = None,
     sizes: Tensor | None = None,
     *,
-    node: Node,
+    node: OnnxNode,
     antialias: int = 0,
     axes: Sequence[int] = (),
     coordinate_transformation_mode: str = "half_pixel",

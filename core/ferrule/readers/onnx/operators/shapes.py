@@ -15,7 +15,7 @@ from ferrule.kinds.attributes import PadMode
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.dtypes import dtype_of
 from ferrule.readers.onnx.operators.layers import pairs
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 
@@ -106,7 +106,7 @@ def split(
     x: Tensor,
     given: Tensor | None = None,
     *,
-    node: Node,
+    node: OnnxNode,
     axis: int = 0,
     num_outputs: int | None = None,
     split: Sequence[int] | None = None,

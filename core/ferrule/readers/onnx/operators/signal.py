@@ -8,7 +8,7 @@ from ferrule import ops
 from ferrule.graph.dtypes import INT64
 from ferrule.ops import Tensor, spectral
 from ferrule.readers.onnx.dtypes import dtype_of
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 
@@ -18,7 +18,7 @@ def dft(
     length: Tensor | None = None,
     given_axis: Tensor | None = None,
     *,
-    node: Node,
+    node: OnnxNode,
     axis: int = 1,
     inverse: int = 0,
     onesided: int = 0,
@@ -62,7 +62,13 @@ operator("HannWindow")(
 
 @operator("HammingWindow")
 def hamming(
-    size: Tensor, *, node: Node, periodic: int = 1, output_datatype: int = 1, alpha: float = 0.54, beta: float = 0.46
+    size: Tensor,
+    *,
+    node: OnnxNode,
+    periodic: int = 1,
+    output_datatype: int = 1,
+    alpha: float = 0.54,
+    beta: float = 0.46,
 ) -> Tensor:
     if node.opset < 29:
         alpha, beta = 25 / 46, 21 / 46

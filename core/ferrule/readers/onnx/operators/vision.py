@@ -16,7 +16,7 @@ from ferrule.ops.regions import align_regions, max_pool_regions
 from ferrule.ops.response_norm import local_response_norm
 from ferrule.ops.windows import fold_columns, window_counts
 from ferrule.readers.onnx.operators.layers import Ints, pairs
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 
@@ -105,7 +105,7 @@ def roi_align(
     regions: Tensor,
     owners: Tensor,
     *,
-    node: Node,
+    node: OnnxNode,
     coordinate_transformation_mode: str = "half_pixel",
     mode: str = "avg",
     output_height: int = 1,

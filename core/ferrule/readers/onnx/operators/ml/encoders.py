@@ -14,7 +14,7 @@ from ferrule.graph.dtypes import FLOAT32, INT64, OBJECT, is_float
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.items import Boxed, boxing
 from ferrule.readers.onnx.operators.ml.common import as_rows, check_choice, check_numbers, labels_of
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 _ABSENT = -1
@@ -97,7 +97,7 @@ def _the_one(
 def label_encoder(
     x: Tensor,
     *,
-    node: Node,
+    node: OnnxNode,
     classes_strings: Sequence[str] = (),
     keys_floats: Sequence[float] | None = None,
     keys_int64s: Sequence[int] | None = None,

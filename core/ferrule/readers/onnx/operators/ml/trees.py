@@ -14,7 +14,7 @@ from ferrule.ops import Tensor
 from ferrule.readers.onnx.operators.ml import common
 from ferrule.readers.onnx.operators.ml.forest import Branches, Forest, Mode
 from ferrule.readers.onnx.operators.ml.votes import AGGREGATES, Votes
-from ferrule.readers.onnx.structure import Node
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 _LEAF = -1
@@ -146,7 +146,7 @@ def _listed_ensemble(
 def tree_ensemble_regressor(
     x: Tensor,
     *,
-    node: Node,
+    node: OnnxNode,
     n_targets: int | None = None,
     target_treeids: Sequence[int] = (),
     target_nodeids: Sequence[int] = (),
@@ -192,7 +192,7 @@ def _with_base(scores: np.ndarray, base: np.ndarray) -> np.ndarray:
 def tree_ensemble_classifier(
     x: Tensor,
     *,
-    node: Node,
+    node: OnnxNode,
     classlabels_int64s: Sequence[int] = (),
     classlabels_strings: Sequence[str] = (),
     class_treeids: Sequence[int] = (),
@@ -258,7 +258,7 @@ def _sets(values: np.ndarray, modes: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def tree_ensemble(
     x: Tensor,
     *,
-    node: Node,
+    node: OnnxNode,
     tree_roots: Sequence[int],
     nodes_modes: np.ndarray,
     nodes_featureids: Sequence[int],
