@@ -288,6 +288,30 @@ def test_half_of_the_votes_is_no_majority(count):
         ).assert_agrees()
 
 
+@sweep
+def test_chains_of_equalities_that_share_their_children(seeds):
+    for seed in seeds:
+        draw, count = Draw(seed), 12
+        same = draw.choice([0] * count, draw.ints(0, 1, count))
+        nodes = {"modes": np.uint8([draw.choice(4, 4, 4, 4, 5, 0) for _ in same]), "splits": draw.floats(count).round()}
+        nodes |= {"featureids": same, "missing_value_tracks_true": draw.choice([0] * count, [1] * count, same[::-1])}
+        nodes |= {"truenodeids": [draw.int(0, 3) // 3 for _ in same], "trueleafs": [1] * count}
+        nodes |= {"falsenodeids": [*range(1, count), 2], "falseleafs": [0] * (count - 1) + [1]}
+        attributes = {f"nodes_{name}": values for name, values in nodes.items()}
+        attributes |= {"leaf_targetids": [0] * 3, "leaf_weights": np.float32([1, 20, 400]), "n_targets": 1}
+        roots, x = [0, draw.int(1, count - 1)], rows(draw, np.float32, 30)
+
+        def reached(row, at, nodes=nodes):
+            value, mode = row[nodes["featureids"][at]], nodes["modes"][at]
+            holds = {0: operator.le, 4: operator.eq, 5: operator.ne}[mode](value, nodes["splits"][at])
+            if holds or (np.isnan(value) and nodes["missing_value_tracks_true"][at]):
+                return 20 ** nodes["truenodeids"][at]
+            return 400 if nodes["falseleafs"][at] else reached(row, at + 1)
+
+        actual = Single("TreeEnsemble", [x], attributes | {"tree_roots": roots}, 5).run()["y"]
+        assert actual.tolist() == [[sum(reached(row, root) for root in roots)] for row in x], seed
+
+
 def test_a_very_deep_tree():
     depth = 2000
     nodes = {"nodes_modes": np.zeros(depth, np.uint8), "nodes_splits": np.arange(depth, dtype=np.float32)}

@@ -6,7 +6,7 @@ costs four gathers and a comparison, whatever the model's mix of tests and its r
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -79,6 +79,33 @@ def _comparisons(branches: Branches) -> _Steps:
     return _Steps(branches.features, is_negated, limits, below, above)
 
 
+def _with_chains_as_sets(branches: Branches) -> Branches:
+    """Before opset 5, a split by category is a chain of tests for equality with one true child. Make each a set."""
+    count, is_equality = len(branches.modes), branches.modes == Mode.EQ
+    children = np.concatenate([branches.roots, branches.if_true, branches.if_false]).astype(np.intp)
+    parents = np.bincount(children[children >= 0], minlength=count)
+    before = np.flatnonzero(is_equality & (branches.if_false >= 0))
+    after = branches.if_false[before]
+    is_link = is_equality[after] & (parents[after] == 1)
+    for values in (branches.features, branches.if_true, branches.missing_is_true):
+        is_link &= values[before] == values[after]
+    before, after = before[is_link], after[is_link]
+
+    heads = np.arange(count)
+    heads[after] = before
+    while not np.array_equal(heads[heads], heads):
+        heads = heads[heads]
+    is_last = is_equality.copy()
+    is_last[before] = False
+    if_false = branches.if_false.copy()
+    if_false[heads[is_last]] = branches.if_false[is_last]
+    modes = np.where(is_equality, Mode.MEMBER, branches.modes)
+    modes[after] = Mode.GT  # nothing leads to these any more
+    members = np.concatenate([branches.members, branches.thresholds[is_equality]])
+    owners = np.concatenate([branches.member_owners, heads[is_equality]])
+    return replace(branches, modes=modes, if_false=if_false, members=members, member_owners=owners)
+
+
 def _add_searches(steps: _Steps, branches: Branches) -> None:
     """Turn each test for equality or membership into a binary search among the edges of its set."""
     searching = np.flatnonzero(branches.modes >= Mode.EQ)
@@ -144,8 +171,11 @@ class Forest:
             ops.check(is_inside.all(), "one of its trees leads to a node that it does not have")
         ops.check((branches.features >= 0).all(), "one of its trees tests a negative feature")
         _check_for_cycles(children.astype(np.intp))
+        has_sets = (branches.modes >= Mode.EQ).any()
+        if has_sets:
+            branches = _with_chains_as_sets(branches)
         steps = _comparisons(branches)
-        if (branches.modes >= Mode.EQ).any():
+        if has_sets:
             _add_searches(steps, branches)
 
         def places(targets: np.ndarray) -> np.ndarray:
