@@ -38,7 +38,7 @@ node expands to. A backend can still decline a node for its dtype, rank or size,
 _LEGEND = """\
 `reference` runs every kind. Below, each format's operators are grouped by the backends that take the kinds that they
 become. `nnapi` also lacks some scalar functions and dtypes: see [its page](nnapi.md). An operator on the host runs in
-Python whatever the backend, and is not fallback. † needs the `onnx` extra: `pip install ".[onnx]"` in a checkout.
+Python whatever the backend, and is not fallback. † needs a package of the `onnx` extra, which the error names.
 """
 
 WHOLE = {

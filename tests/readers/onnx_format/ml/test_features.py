@@ -202,8 +202,8 @@ def test_a_map_of_strings_is_parsed():
     assert single.run(map_of(TensorProto.INT64, TensorProto.STRING))["y"].tolist() == [[-3, 7]]
 
 
-@pytest.mark.parametrize("given", [[{"a": 1.0}, {"a": 2.0}], {1: 1.0}, np.ones(2)])
-def test_what_is_not_one_dict_of_the_right_keys_is_refused(given):
+@pytest.mark.parametrize("given", [[{"a": 1.0}, {"a": 2.0}], {1: 1.0}, {"a": None}, {"a": "1"}, np.ones(2)])
+def test_what_is_not_one_dict_of_the_right_types_is_refused(given):
     with pytest.raises(InputError, match="dict"):
         Single("DictVectorizer", [given], {"string_vocabulary": ["a"]}).run(
             map_of(TensorProto.STRING, TensorProto.FLOAT)

@@ -339,6 +339,8 @@ def test_a_classifier_gives_labels_and_maps():
     built = model([*single.built().graph.node, zipped], single.feeds, ["label", declared])
     actual, expected = load(built).run(single.feeds), oracle(built)(single.feeds)
     assert (actual["label"].tolist(), actual["chances"]) == (["low", "high"], expected["chances"])
+    built.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    assert load(built).run(np.zeros((0, 1), np.float32))["chances"] == []
 
 
 @pytest.mark.parametrize(

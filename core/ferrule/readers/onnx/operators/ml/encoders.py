@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 _ABSENT = -1
-_CAST_TYPES = {"TO_FLOAT": FLOAT32, "TO_INT64": INT64, "TO_STRING": OBJECT}
+_CAST_TYPES: dict[str, np.dtype] = {"TO_FLOAT": FLOAT32, "TO_INT64": INT64, "TO_STRING": OBJECT}
 
 
 class _Index:
@@ -71,10 +72,10 @@ def category_mapper(
     default_string: str = "_Unused",
 ) -> Tensor:
     """From strings to their numbers, or back."""
-    numbers, texts = np.array(cats_int64s, INT64), np.array(cats_strings, OBJECT)
+    integers, texts = np.array(cats_int64s, INT64), np.array(cats_strings, OBJECT)
     if x.dtype == OBJECT:
-        return _mapped(x, texts, numbers, default_int64)
-    return _mapped(x, numbers, texts, default_string)
+        return _mapped(x, texts, integers, default_int64)
+    return _mapped(x, integers, texts, default_string)
 
 
 def _the_one(
@@ -177,9 +178,13 @@ def dict_vectorizer(
     vocabulary = labels_of(int64_vocabulary, string_vocabulary).tolist()
     dtype = FLOAT32 if entries.map_values is None else entries.map_values
     blank = "" if dtype == OBJECT else 0
+    wanted = {"O": str, "f": numbers.Real}.get(dtype.kind, numbers.Integral)
 
     def vectorise(box: np.ndarray) -> list[np.ndarray]:
         held = _opened(box, bool(string_vocabulary))
+        for key, value in held.items():
+            if not isinstance(value, wanted):
+                raise InputError(f"its dict has {value!r} for {key!r}, and the model declares {dtype} values")
         return [np.array([[held.get(key, blank) for key in vocabulary]], dtype)]
 
     return ops.host(vectorise, [entries.tensor], [(dtype, (1, len(vocabulary)))])[0]

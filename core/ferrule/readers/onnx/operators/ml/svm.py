@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class _Kernel:
         common.check_choice("kernel_type", kind, ["LINEAR", "POLY", "RBF", "SIGMOID"])
         ops.check(len(parameters) in (0, 3), "its kernel_params are not gamma, coef0 and the degree")
         self._kind = kind
-        self._gamma, self._constant, self._degree = parameters or (0, 0, 0)
+        self._gamma, self._constant, self._degree = [*parameters] or [0.0] * 3
         self._vectors = common.as_matrix("values of support_vectors", vectors, count, _FLOAT64)
         self.count, self.features = self._vectors.shape
         # Distances come from products, which lose digits far from the origin.
@@ -69,21 +69,29 @@ def svm_regressor(
     """With no support vectors it is a linear model. onnxruntime applies no `post_transform` to its one score."""
     common.check_choice("post_transform", post_transform, common.TRANSFORMS)
     if n_supports:
-        kernel = _Kernel(kernel_type, kernel_params, support_vectors, n_supports)
-        ops.check(
-            len(coefficients) == n_supports, "it has {} coefficients for {} vectors", len(coefficients), n_supports
-        )
-        rows, weights = common.as_rows(x, kernel.features), np.array(coefficients)[:, None]
-
-        def score(array: np.ndarray) -> np.ndarray:
-            blocks = common.blocks_of(array, n_supports, _FEWEST_ROWS)
-            return np.vstack([kernel.compare(block) @ weights for block in blocks]) + sum(rho[:1])
-
+        rows, score = _kernel_scores(x, _Kernel(kernel_type, kernel_params, support_vectors, n_supports), coefficients)
     else:
-        rows, score = linear_scores(x, coefficients, rho[:1], 1)
-    if one_class:
-        return common.regressor(lambda array: np.where(score(array) > 0, 1, -1), rows, 1, FLOAT32)
-    return common.regressor(score, rows, 1, FLOAT32)
+        rows, score = linear_scores(x, coefficients, (), 1)
+    offset = sum(rho[:1])
+
+    def predict(array: np.ndarray) -> np.ndarray:
+        scores = score(array) + offset
+        return np.where(scores > 0, 1, -1) if one_class else scores
+
+    return common.regressor(predict, rows, 1, FLOAT32)
+
+
+def _kernel_scores(
+    x: Tensor, kernel: _Kernel, coefficients: Sequence[float]
+) -> tuple[Tensor, Callable[[np.ndarray], np.ndarray]]:
+    ops.check(len(coefficients) == kernel.count, "it needs a coefficient for each of {} vectors", kernel.count)
+    weights = np.array(coefficients)[:, None]
+
+    def score(rows: np.ndarray) -> np.ndarray:
+        blocks = common.blocks_of(rows, kernel.count, _FEWEST_ROWS)
+        return np.vstack([kernel.compare(block) @ weights for block in blocks])
+
+    return common.as_rows(x, kernel.features), score
 
 
 class _Contests:
