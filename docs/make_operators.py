@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-import ferrule_cpu.device  # noqa: F401 (it fills the table of rules)
+import ferrule_cpu.lowering  # noqa: F401 (it fills the table of rules)
 from ferrule.kinds import KINDS
 from ferrule.ops.composites import Composite
 from ferrule.readers import mnn, tflite

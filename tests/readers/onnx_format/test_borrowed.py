@@ -5,10 +5,12 @@ import sys
 
 import numpy as np
 import onnx
+import pytest
 
-from tests.readers.onnx_format.graphs import Case, Draw, Fed, assert_cases_agree
+from tests.readers.onnx_format.graphs import Case, Draw, Fed, assert_cases_agree, assert_model_agrees
 from tests.readers.onnx_format.ml import test_features, test_linear_and_svm, test_trees
 from tests.readers.onnx_format.ml.nodes import sweep
+from tests.readers.onnx_format.node_cases import cases
 from tests.readers.onnx_format.test_text import n_grams
 
 
@@ -26,6 +28,16 @@ def loss(draw):
 @sweep
 def test_losses_agree_with_onnxruntime(seeds):
     assert_cases_agree([loss(Draw(seed)) for seed in seeds[:150]], "cpu")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("operator", ["CausalConvWithState", "LinearAttention"])
+def test_node_tests_agree_with_onnxruntime_up_to_the_opset_that_it_knows(operator):
+    alone = [case for case in cases().values() if [node.op_type for node in case.model.graph.node] == [operator]]
+    known = [case for case in alone if case.model.opset_import[0].version <= 28]
+    assert known
+    for case in known:
+        assert_model_agrees(case.model, dict(zip([info.name for info in case.model.graph.input], case.data_sets[0][0])))
 
 
 def test_a_model_that_borrows_nothing_runs_without_onnx(tmp_path):
