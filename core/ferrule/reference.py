@@ -40,12 +40,17 @@ class ReferenceProgram(Program):
             yield node, time.perf_counter() - started
 
 
+def _is_folded(node: Node) -> bool:
+    """Whether most of a composite's expansion is constant."""
+    return node.kind == "block_matmul" and all(value.data is not None for value in node.inputs[1:])
+
+
 class ReferenceDevice(Device):
     info = DeviceInfo("numpy", "cpu", version=np.__version__)
     has_lanes = True
 
     def declines(self, graph: Graph) -> dict[int, str]:
-        return {}
+        return {node.id: "its weights would be expanded in every run" for node in graph.nodes if _is_folded(node)}
 
     def compile(self, graph: Graph) -> Program:
         return ReferenceProgram(graph)

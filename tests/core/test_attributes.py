@@ -55,6 +55,8 @@ GOOD = [
     ("attention", {"scale": 0.5}),
     ("masked_attention", {"scale": 0.5}),
     ("rnn", {"cell": "gru", "reverse": False, "linear_before_reset": True}),
+    ("block_matmul", {"bits": 4, "block": 32, "zero": 8, "shift": "none", "group": 0, "rounds": True}),
+    ("block_gather", {"bits": 2, "block": 16, "zero": 0, "shift": "offsets", "group": 256, "rounds": False}),
     ("quantize", {}),
     ("dequantize", {}),
     ("dynamic_quantize", {}),

@@ -22,7 +22,7 @@ def _of(node: Node) -> int:
             return node.output.size * math.prod(operands[1].shape[:-1])
         case "conv_transpose":
             return math.prod(operands[0].shape[:-1]) * operands[1].size
-        case "matmul":
+        case "matmul" | "block_matmul":
             return node.output.size * operands[0].shape[-1]
         case "attention" | "masked_attention":
             return (operands[0].size + node.output.size) * operands[1].shape[1]

@@ -290,6 +290,28 @@ _QUANTIZABLE: dict[str, type[TypedAttrs]] = {
 }
 
 
+BlockShift = Literal["none", "zero_points", "offsets"]
+
+
+class BlockAttrs(TypedAttrs):
+    """For `block_matmul` and `block_gather`."""
+
+    bits: int
+    block: int
+    zero: int = 0
+    shift: BlockShift = "none"
+    group: int = 0
+    rounds: bool = False
+
+    def _validate(self) -> None:
+        if not 1 <= self.bits <= 8 or self.block < 1 or self.block * self.bits % 8:
+            raise ModelError(f"weights cannot come in blocks of {self.block} codes of {self.bits} bits")
+        if not 0 <= self.zero < 2**self.bits or (self.zero and self.shift == "zero_points"):
+            raise ModelError(f"{self.zero} cannot be the code for zero of these weights")
+        if self.group < 0 or self.group % self.block:
+            raise ModelError(f"a group of {self.group} weights is not made of blocks of {self.block}")
+
+
 class HostAttrs(TypedAttrs):
     """`results` is each output's dtype and shape, or None if they depend on the data."""
 

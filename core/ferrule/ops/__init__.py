@@ -37,6 +37,15 @@ from ferrule.ops.arithmetic import (
     top_k,
     where,
 )
+from ferrule.ops.blockwise import (
+    BlockWeights,
+    block_gather,
+    block_matmul,
+    block_reals,
+    block_weights,
+    pack_codes,
+    unpack_codes,
+)
 from ferrule.ops.builder import current
 from ferrule.ops.composites import attention, norm, rnn, softmax
 from ferrule.ops.host import box, host, limits, subprogram

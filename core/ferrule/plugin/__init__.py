@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         AlphaAttrs,
         ArgreduceAttrs,
         AttentionAttrs,
+        BlockAttrs,
         CastAttrs,
         ClipAttrs,
         ConcatAttrs,
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
         WindowAttrs,
     )
     from ferrule.kinds.resize import resize_taps
+    from ferrule.ops.blockwise import BlockWeights
     from ferrule.ops.builder import evaluate
     from ferrule.ops.quantization import Operand, Quantized
     from ferrule.plugin.strided import Strided
@@ -64,6 +66,7 @@ else:
     _HOMES = {
         **dict.fromkeys(_SYMBOLIC, "ferrule.graph.symbolic"),
         "Tape": "ferrule.graph.tape",
+        "BlockWeights": "ferrule.ops.blockwise",
         "evaluate": "ferrule.ops.builder",
         "resize_taps": "ferrule.kinds.resize",
         "Operand": "ferrule.ops.quantization",
@@ -98,6 +101,8 @@ __all__ = [
     "AttentionAttrs",
     "Backend",
     "BackendUnavailable",
+    "BlockAttrs",
+    "BlockWeights",
     "Candidate",
     "CastAttrs",
     "Child",

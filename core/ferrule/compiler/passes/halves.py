@@ -7,6 +7,9 @@ from ferrule.graph.dtypes import FLOAT32, is_half
 from ferrule.graph.ir import Graph, Node, Value, needed_nodes
 from ferrule.ops.builder import Builder
 
+#: Their constant scales stay as narrow as the file has them.
+_BLOCK_KINDS = ("block_matmul", "block_gather")
+
 
 def _needs_true_dtypes(node: Node) -> bool:
     return label(node) in ("host", "bitcast")
@@ -35,7 +38,9 @@ def widen_halves(graph: Graph) -> Graph:
     for node in graph.nodes:
         builder.name = node.name
         is_cast = label(node) == "cast"
-        node.inputs = tuple(map(true if _needs_true_dtypes(node) else widened, node.inputs))
+        convert = true if _needs_true_dtypes(node) else widened
+        kept = [value for value in node.inputs[1:] if value.data is not None] if node.kind in _BLOCK_KINDS else []
+        node.inputs = tuple(value if value in kept else convert(value) for value in node.inputs)
         if not is_cast and not _needs_true_dtypes(node):
             for value in node.outputs:
                 if is_half(value.dtype):

@@ -60,6 +60,10 @@ def _matmul(node: Node, position: int, axis: int) -> int | None:
     return None if axis == rank - 2 else axis
 
 
+def _block_matmul(node: Node, position: int, axis: int) -> int | None:
+    return axis if position == 0 and axis < len(node.output.shape) - 1 else None
+
+
 def _rnn(node: Node, position: int, axis: int) -> int | None:
     is_state = position >= 2 and len(node.inputs[position].shape) == 2
     return 1 if (position, axis) == (0, 1) or (is_state and axis == 0) else None
@@ -104,6 +108,7 @@ _RULES: dict[str, AxisRule] = {
     **dict.fromkeys(("conv", "conv_transpose", "pool"), _windowed),
     **dict.fromkeys(("attention", "masked_attention"), _attention),
     "matmul": _matmul,
+    "block_matmul": _block_matmul,
     "rnn": _rnn,
     "pad": _pad,
     "gather": _gather,
