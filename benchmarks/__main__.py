@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import click
 
-from benchmarks import machine, report, zoo
-from benchmarks.contest import Arena, Contest
-from benchmarks.engines import FERRULE, FORMATS
+from benchmarks import machine, page, report, zoo
+from benchmarks.contest import Arena, Contest, level_the_field
+from benchmarks.engines import BASELINE, FERRULE, FORMATS
 from benchmarks.results import Row
 from benchmarks.suites import SUITES
 
 STEADY_SUITES = ("fp32", "int8")
+THREADS = (1, 2)
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -26,9 +27,21 @@ STEADY_SUITES = ("fp32", "int8")
     "-m", "--model", "models", multiple=True, metavar="PART", help="Only models with this in their name. Repeatable."
 )
 @click.option("-p", "--peer", "peers", multiple=True, type=click.Choice([*FORMATS, "none"]), help="Repeatable.")
-@click.option("-t", "--threads", multiple=True, type=click.IntRange(1), default=(1, 2), help="Repeatable.")
-@click.option("-s", "--seconds", type=click.FloatRange(0), default=1.2, help="Timed runs of each engine on a model.")
+@click.option("-t", "--threads", multiple=True, type=click.IntRange(1), default=THREADS, help="Repeatable.")
+@click.option(
+    "-s",
+    "--seconds",
+    type=click.FloatRange(0),
+    default=1.2,
+    help="Timed runs of each engine on a model. With 0, every suite makes one round.",
+)
 @click.option("--avx2", is_flag=True, help="Hide AVX-512 from every engine.")
+@click.option(
+    "--baseline",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Also time the Ferrule in this checkout, whose CPU libraries must be built.",
+)
+@click.option("--record", is_flag=True, help="Write each suite's figures into docs/benchmarks.md and the README.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of Markdown.")
 @click.option(
     "-o",
@@ -43,6 +56,8 @@ def main(
     threads: tuple[int, ...],
     seconds: float,
     avx2: bool,
+    baseline: Path | None,
+    record: bool,
     as_json: bool,
     output: Path | None,
 ) -> None:
@@ -51,11 +66,12 @@ def main(
     A model's whole name also brings any model of the zoo into the fp32 or the int8 suite.
     The exit status is 1 if Ferrule fails on a model or gets it wrong.
     """
-    jobs = [(suite, model) for suite in suites or SUITES for model in _models(suite, models)]
-    if not jobs:
+    if record and (models or peers or baseline or not seconds):
+        raise click.UsageError("--record is for whole suites: leave out --model, --peer, --baseline and --seconds 0.")
+    jobs = {suite: _models(suite, models) for suite in suites or SUITES}
+    if not any(jobs.values()):
         raise click.UsageError(f"No model matches. The zoo has {', '.join(zoo.MODELS)}.")
-    # In the engines' processes, numpy's own threads would spin beside theirs.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    level_the_field()
     try:
         mask = machine.cpuid_mask() if avx2 else None
     except zoo.Unavailable as error:
@@ -66,17 +82,30 @@ def main(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     rows: list[Row] = []
     try:
-        for count in threads:
-            with closing(Arena(count, seconds, mask)) as arena:
-                rows.extend(_measure(arena, jobs, peers))
+        for suite, names in jobs.items():
+            first = len(rows)
+            for count, model in product(threads, names):
+                click.echo(f"{suite}: {model}, threads: {count}", err=True)
+                with closing(Arena(count, seconds, mask, baseline)) as arena:
+                    rows.extend(_measure(arena, suite, model, peers))
+            if record and _is_incomplete(rows[first:]):
+                click.echo(f"{suite} is not recorded, since a model was skipped or Ferrule failed on it.", err=True)
+            elif record:
+                page.record_processor(suite, host, rows[first:])
+                if threads == THREADS and not avx2:
+                    page.record_suite(suite, host, rows[first:], f"python -m benchmarks {suite} -s {seconds:g}")
     finally:  # A run that is interrupted keeps what it has measured.
         click.echo(report.as_json(host, rows) if as_json else report.markdown(host, rows))
         if output:
             (output / "results.md").write_text(report.markdown(host, rows), encoding="utf-8")
             (output / "results.json").write_text(report.as_json(host, rows), encoding="utf-8")
             report.chart(host, rows, output / "chart.svg")
-    failed = any(engine.startswith(FERRULE) for row in rows for engine in row.notes)
-    sys.exit(failed or not any(row.figures for row in rows))
+    failed = any(engine.startswith((FERRULE, BASELINE)) for row in rows for engine in row.notes)
+    sys.exit(failed or not any(row.figures for row in rows) or (record and _is_incomplete(rows)))
+
+
+def _is_incomplete(rows: Sequence[Row]) -> bool:
+    return any(not row.figures or any(engine.startswith(FERRULE) for engine in row.notes) for row in rows)
 
 
 def _models(suite: str, parts: Sequence[str]) -> list[str]:
@@ -88,15 +117,15 @@ def _models(suite: str, parts: Sequence[str]) -> list[str]:
     return chosen
 
 
-def _measure(arena: Arena, jobs: Sequence[tuple[str, str]], peers: Sequence[str]) -> Iterator[Row]:
-    for number, (name, model) in enumerate(jobs, 1):
-        click.echo(f"[{number}/{len(jobs)}] {name}: {model}, threads: {arena.threads}", err=True)
-        suite = SUITES[name]
-        rivals = [peer for peer in peers if peer in FORMATS] if peers and suite.peers else suite.peers
-        try:
-            yield from suite.measure(Contest(arena, model, [FERRULE, *rivals]))
-        except zoo.Unavailable as error:
-            yield Row(name, model, arena.threads, notes={"every engine": f"skipped: {error}"})
+def _measure(arena: Arena, name: str, model: str, peers: Sequence[str]) -> Iterator[Row]:
+    suite = SUITES[name]
+    rivals = [peer for peer in peers if peer in suite.able_peers] if peers else list(suite.peers)
+    if arena.baseline and suite.able_peers:
+        rivals.append(BASELINE)
+    try:
+        yield from suite.measure(Contest(arena, model, [FERRULE, *rivals]))
+    except zoo.Unavailable as error:
+        yield Row(name, model, arena.threads, notes={"every engine": f"skipped: {error}"})
 
 
 if __name__ == "__main__":

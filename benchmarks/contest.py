@@ -15,36 +15,53 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import platformdirs
+
 from benchmarks import agreement, peers, zoo
-from benchmarks.engines import FERRULE, FORMATS, HOME, Setup
+from benchmarks.engines import BASELINE, FERRULE, FORMATS, HOME, Setup
 from benchmarks.peers import Arrays
 from benchmarks.results import Figure, Row
-from benchmarks.worker import TURN_LIMIT_SECONDS, Bench, EngineFailed, Worker
+from benchmarks.streams import Stream
+from benchmarks.worker import TURN_LIMIT_SECONDS, Bench, Cost, EngineFailed, Worker
 
 ROUNDS = 8
 
 
 class FreshRun(NamedTuple):
     first_result_seconds: float
+    exit_seconds: float
     peak_bytes: int
     idle_cpu_seconds: float
 
 
 @dataclass
 class Arena:
-    """What the contests at one thread count share. MNN fixes its pool's size once for a process."""
+    """The processes and the scratch folder of one contest, so that none inherits another's plans or caches."""
 
     threads: int
     seconds: float
     cpuid_mask: Path | None = None
+    baseline: Path | None = None
     workers: dict[str, Worker] = field(default_factory=dict)
+    scratch: tempfile.TemporaryDirectory = field(default_factory=tempfile.TemporaryDirectory)
 
     def worker(self, engine: str) -> Worker:
         return self.workers.setdefault(engine, Worker(self.cpuid_mask))
 
-    def close(self) -> None:
+    def rounds(self, usual: int) -> int:
+        """With no time to spend, a suite only shows that it works."""
+        return usual if self.seconds else 1
+
+    def empty_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch.name))
+
+    def end_workers(self) -> None:
         for worker in self.workers.values():
             worker.close()
+
+    def close(self) -> None:
+        self.end_workers()
+        self.scratch.cleanup()
 
 
 class Contest:
@@ -67,7 +84,7 @@ class Contest:
                 worker.call("load", self._setup(engine, stream[0]))
                 self._check(engine, worker.call("each", stream, carry)[1], expected)
         times: dict[str, list[float]] = defaultdict(list)
-        for _, engine in self._turns(ROUNDS):
+        for _, engine in self._turns(self.arena.rounds(ROUNDS)):
             with self._entered(engine) as worker:
                 times[engine] += worker.call("repeat", stream, carry, self.arena.seconds / ROUNDS)
         return times
@@ -78,9 +95,8 @@ class Contest:
         times = {}
         for engine in list(self.engines):
             with self._entered(engine) as worker:
-                setup = self._setup(engine, None)
-                worker.call("load", setup)  # The first load also imports the engine.
-                times[engine] = [worker.call("load", setup)]
+                self._import(engine)
+                times[engine] = [worker.call("load", self._setup(engine, None))]
         for number, engine in self._turns(len(batches)):
             with self._entered(engine) as worker:
                 taken, outputs = worker.call("each", batches[number], {})
@@ -88,17 +104,85 @@ class Contest:
                 times[engine] += taken
         return times
 
-    def fresh(self, rounds: int, more_runs: int = 0, idle_seconds: float = 0) -> dict[str, list[FreshRun]]:
-        """Each engine's figures from new processes."""
+    def new_sizes(self, stream: Sequence[Arrays], passes: int, turn: int = 6) -> dict[str, list[float]]:
+        """Each engine's mean time for the inputs after the first, in each pass. A pass has new processes."""
+        expected = [self._oracle.run(inputs) for inputs in stream]
+        starts = range(1, len(stream), turn)
+        means = defaultdict(list)
+        for _ in range(self.arena.rounds(passes)):
+            self.arena.end_workers()
+            for engine in list(self.engines):
+                with self._entered(engine) as worker:
+                    worker.call("load", self._setup(engine, None))
+                    self._check(engine, worker.call("each", stream[:1], {})[1], expected[0])
+            times = defaultdict(list)
+            for number, engine in self._turns(len(starts)):
+                part = slice(starts[number], starts[number] + turn)
+                with self._entered(engine) as worker:
+                    for (taken, outputs), wanted in zip(worker.call("every", stream[part]), expected[part]):
+                        self._check(engine, outputs, wanted)
+                        times[engine].append(taken)
+            for engine in self.engines:
+                means[engine].append(sum(times[engine]) / len(times[engine]))
+        return means
+
+    def shared(self, requests: Sequence[Arrays]) -> tuple[dict[str, Cost], dict[str, list[Cost]]]:
+        """Each engine's cost with one calling thread, then its costs with a thread for each request."""
+        expected = [self._oracle.run(inputs) for inputs in requests]
+        seconds = self.arena.seconds / ROUNDS * 2
+        alone, together = {}, defaultdict(list)
+        for engine in list(self.engines):
+            with self._entered(engine) as worker:
+                worker.call("load", self._setup(engine, requests[0]))
+                worker.call("each", requests, {})
+                alone[engine] = worker.call("together", requests[:1], seconds)[0]
+                worker.call("together", requests, 0)  # The second thread's first run allocates.
+        for _, engine in self._turns(self.arena.rounds(ROUNDS)):
+            with self._entered(engine) as worker:
+                cost, results = worker.call("together", requests, seconds)
+                for outputs, wanted in zip(results, expected):
+                    self._check(engine, outputs, wanted)
+                together[engine].append(cost)
+        return alone, together
+
+    def jobs(self, make_stream: Stream, rounds: int) -> dict[str, list[Cost]]:
+        """What it costs each engine to load the model and run a stream, in new processes that make the stream."""
+        expected = self._oracle.run(make_stream()[-1])
+        costs = defaultdict(list)
+        for _, engine in self._turns(self.arena.rounds(rounds)):
+            self.arena.end_workers()
+            with self._entered(engine) as worker:
+                self._import(engine)
+                cost, outputs = worker.call("job", self._setup(engine, None), make_stream)
+                self._check(engine, outputs, expected)
+                costs[engine].append(cost)
+        return costs
+
+    def fresh(
+        self, rounds: int, more_runs: int = 0, idle_seconds: float = 0, rehearse_all: bool = True
+    ) -> dict[str, list[FreshRun]]:
+        """Each engine's figures from new processes. Plain Ferrule finds its cache as an earlier process left it."""
         inputs = zoo.inputs(self.model)
         expected = self._oracle.run(inputs)
+        kept = {FERRULE: self.arena.empty_folder(), BASELINE: self.arena.empty_folder()}
+
+        def launch(engine: str) -> FreshRun:
+            setup = self._setup(engine, inputs, kept.get(engine))
+            run, outputs = _in_fresh_process((setup, inputs, more_runs, idle_seconds, self.arena.cpuid_mask))
+            self._check(engine, outputs, expected)
+            return run
+
+        # Untimed runs compile bytecode, read the files and fill the kept caches. A warm start has imports of its own.
+        rehearsals = [*self.engines] if rehearse_all else []
+        for engine in [*rehearsals, *kept]:
+            if engine in self.engines:
+                with self._entered(engine):
+                    launch(engine)
         runs = defaultdict(list)
-        for _, engine in self._turns(rounds):
+        for _, engine in self._turns(self.arena.rounds(rounds)):
             with self._entered(engine):
-                job = (self._setup(engine, inputs), inputs, more_runs, idle_seconds, self.arena.cpuid_mask)
-                run, outputs = _in_fresh_process(job)
-                self._check(engine, outputs, expected)
-                runs[engine].append(run)
+                os.sync()  # One process's cache is not written back during another's start.
+                runs[engine].append(launch(engine))
         return runs
 
     def row(self, table: str, figure: Callable[[str], Figure], label: str | None = None) -> Row:
@@ -120,35 +204,53 @@ class Contest:
             self.engines.remove(engine)
             self.notes[engine] = "not timed: " + " ".join(str(error).split())[:200]
 
-    def _setup(self, engine: str, inputs: Arrays | None) -> Setup:
-        file = zoo.path(self.model, "fp32") if engine == "mnn" and self.file.suffix != ".mnn" else self.file
+    def _setup(self, engine: str, inputs: Arrays | None, cache: Path | None = None, model: str | None = None) -> Setup:
+        model = model or self.model
+        is_converted = engine == "mnn" and not model.endswith(".mnn")
+        file = zoo.path(model, "fp32" if is_converted else None)
         shapes = {name: array.shape for name, array in inputs.items()} if inputs else None
-        return Setup(engine, file, self.arena.threads, shapes)
+        checkout = self.arena.baseline if engine == BASELINE else None
+        return Setup(engine, file, self.arena.threads, shapes, cache or self.arena.empty_folder(), checkout)
+
+    def _import(self, engine: str) -> None:
+        """Runs a model of one node, so that the engine's imports are in no figure."""
+        worker = self.arena.worker(engine)
+        worker.call("load", self._setup(engine, None, model="one_node.onnx"))
+        worker.call("each", [zoo.inputs("one_node.onnx")], {})
 
     def _check(self, engine: str, outputs: Arrays, expected: Arrays) -> None:
         """A peer that is off is timed all the same, since leaving it out could only flatter Ferrule."""
-        problem = agreement.disagreement(outputs, expected, zoo.MODELS[self.model].arithmetic)
+        problem = agreement.disagreement(outputs, expected, zoo.model(self.model).arithmetic)
         if problem and engine.startswith(FERRULE):
             raise EngineFailed(f"wrong result: {problem}")
         if problem:
             self.notes[engine] = f"timed, although {problem}"
 
 
+def level_the_field() -> None:
+    """Sets the variables that every engine's processes inherit."""
+    # numpy's own threads would spin beside the engines'.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Users' modules are compiled when they are installed, and a checkout's may never be. So all go into one folder.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(platformdirs.user_cache_path("ferrule-benchmarks") / "bytecode")
+
+
 def _in_fresh_process(job: tuple) -> tuple[FreshRun, Arrays]:
     with tempfile.TemporaryDirectory() as scratch:
         question, answer = Path(scratch, "job"), Path(scratch, "answer")
         question.write_bytes(pickle.dumps(job))
-        # Users' modules are compiled when they are installed.
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         start = time.monotonic()
         done = subprocess.run(
             [sys.executable, "-m", "benchmarks.fresh", question, answer],
             cwd=Path(__file__).parents[1],
-            env=environment,
             capture_output=True,
             timeout=TURN_LIMIT_SECONDS,
         )
-        if not answer.exists():
+        end = time.monotonic()
+        if done.returncode:
             raise EngineFailed(done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it crashed")
-        first_result_at, peak, idle, outputs = pickle.loads(answer.read_bytes())
-    return FreshRun(first_result_at - start, peak, idle), outputs
+        found = pickle.loads(answer.read_bytes())
+    first_result_at = found["first_result_at"]
+    run = FreshRun(first_result_at - start, end - first_result_at, found["peak_bytes"], found["idle_cpu_seconds"])
+    return run, found["outputs"]

@@ -1,35 +1,39 @@
-"""Measures one engine in a process that has done nothing else. It imports as little as a user's script would."""
+"""A user's script: it imports one engine, loads a model, gets a result and ends. It imports nothing else of weight."""
 
 from __future__ import annotations
 
+import atexit
 import pickle
 import sys
 import time
-from pathlib import Path
 
 
-def peak_bytes() -> int:
-    """Not `ru_maxrss`, which starts from the parent's size."""
-    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
-    return int(line.split()[1]) * 1024
+def memory_bytes(field: str = "VmHWM") -> int:
+    """The peak, or with "VmRSS" the present size. Not `ru_maxrss`, which starts from the parent's size."""
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith(field)) * 1024
 
 
-def main(job: Path, answer: Path) -> None:
-    setup, inputs, more_runs, idle_seconds, cpuid_mask = pickle.loads(job.read_bytes())
+def _answer(file: str, found: dict) -> None:
+    with open(file, "wb") as answer:
+        pickle.dump({**found, "peak_bytes": memory_bytes()}, answer)
+
+
+if __name__ == "__main__":
+    found: dict = {}
+    # Registered first, it runs last, so the peak includes whatever an engine does at exit.
+    atexit.register(_answer, sys.argv[2], found)
+    with open(sys.argv[1], "rb") as job:
+        setup, inputs, more_runs, idle_seconds, cpuid_mask = pickle.load(job)
     if cpuid_mask:
         import ctypes
 
         ctypes.CDLL(str(cpuid_mask))
     run = setup.load()
-    outputs = run(inputs)
-    first_result_at = time.monotonic()
+    found["outputs"] = run(inputs)
+    found["first_result_at"] = time.monotonic()
     for _ in range(more_runs):
         run(inputs)
     busy = time.process_time()
     time.sleep(idle_seconds)
-    idle = time.process_time() - busy
-    answer.write_bytes(pickle.dumps((first_result_at, peak_bytes(), idle, outputs)))
-
-
-if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    found["idle_cpu_seconds"] = time.process_time() - busy

@@ -1,6 +1,6 @@
 """Ferrule's OpenCL backend against PyTorch with cuDNN, on one NVIDIA GPU: `python -m benchmarks.gpu`.
 
-It needs torch, torchvision, transformers, onnx, onnxruntime and pyopencl. See docs/gpu-benchmarks.md.
+It needs torch, torchvision, transformers, onnx, onnxruntime and pyopencl. See docs/benchmarks.md.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ import click
 import numpy as np
 
 import ferrule
-from benchmarks import agreement, gpu_models, peers, zoo
+from benchmarks import agreement, gpu_models, page, peers, zoo
 
 PRECISIONS = ("fp32", "fp16")
 ROUNDS, SECONDS_PER_ROUND = 7, 0.04
@@ -187,19 +187,26 @@ TABLES = {"speed": speed, "start": start, "lengths": lengths, "accuracy": accura
 
 @click.command()
 @click.argument("tables", nargs=-1, type=click.Choice(list(TABLES)))
-def main(tables: tuple[str, ...]) -> None:
+@click.option("--record", is_flag=True, help="Write each table into docs/benchmarks.md.")
+def main(tables: tuple[str, ...], record: bool) -> None:
     """Print the named tables, or all of them, as Markdown. It stops at the first result that is wrong."""
     import torch
 
     device = next(backend for backend in ferrule.backends() if backend.name == "opencl").devices[:1]
     if not device or device[0].name != torch.cuda.get_device_name():
         raise click.ClickException(f"PyTorch has {torch.cuda.get_device_name()}, but Ferrule found {device}")
-    print(f"{device[0].name}, {device[0].version}; PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
+    versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
+    print(f"{device[0].name}, {device[0].version}; {versions}")
     models = [gpu_models.build(name) for name in ("mobilenet_v2", "resnet50", "minilm") if tables != ("start",)]
     for name in tables or TABLES:
         print()
+        lines = []
         for line in TABLES[name](models):
             print(line, flush=True)
+            lines.append(line)
+        if record:
+            caption = f"{device[0].name}; {versions}; `python -m benchmarks.gpu {name}`."
+            page.replace(page.RESULTS, f"gpu {name}", "\n".join([*lines, "", caption]))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ from pathlib import Path
 from benchmarks.sources import Unavailable, cached
 
 DISTRIBUTIONS = {"ferrule", "onnxruntime", "openvino", "mnn", "ai-edge-litert"}
+#: By family and model, since virtual machines often hide the marketing name.
+GENERATIONS = {("25", "1"): "Zen 3", ("25", "17"): "Zen 4", ("26", "2"): "Zen 5", ("6", "207"): "Emerald Rapids"}
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,19 @@ class Machine:
     load: float
     peak_flops: float | None
     versions: dict[str, str]
+    name: str
+
+    @property
+    def vectors(self) -> str:
+        """The instruction set in one word."""
+        return self.instructions.split()[0]
 
 
 def describe(avx2_only: bool) -> Machine:
     facts = _cpuinfo()
     flags = (facts.get("flags") or facts.get("Features", "")).split()
     name = facts.get("model name", platform.machine())
-    if "cpu family" in facts:  # Virtual machines often hide the marketing name.
+    if "cpu family" in facts:
         name += f" (family {facts['cpu family']}, model {facts['model']})"
     features = {"avx512_vnni": "AVX-512 with VNNI", "avx512f": "AVX-512", "avx2": "AVX2", "asimd": "NEON"}
     best = next((words for flag, words in features.items() if flag in flags), "baseline")
@@ -43,6 +51,7 @@ def describe(avx2_only: bool) -> Machine:
         os.getloadavg()[0],
         _peak_flops(["-mavx2", "-mfma"] if avx2_only else ["-march=native"]),
         {name: metadata.version(name) for name in sorted(DISTRIBUTIONS & installed)},
+        GENERATIONS.get((facts.get("cpu family", ""), facts.get("model", "")), name),
     )
 
 

@@ -5,25 +5,31 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.engines import FERRULE, FERRULE_LOW_MEMORY, FORMATS
+from benchmarks.engines import BASELINE, FERRULE, FERRULE_COLD, FERRULE_LOW_MEMORY, FORMATS
 from benchmarks.machine import Machine
-from benchmarks.results import Figure, Row
+from benchmarks.results import COLD_EXIT, ONE_CALLER, PLANNING, Figure, Row
 
 TITLES = {
     "fp32": "fp32, batch 1 (ms)",
     "int8": "int8, batch 1 (ms)",
     "shapes": "Changing shapes, loading included (s)",
     "stream": "Chunk by chunk (µs)",
-    "planning": "Planning a new length, and a run (ms)",
     "start": "From process start to first result (ms)",
+    "sizes": "A call at a new size (ms)",
+    "planning": "Planning a new length, and a run (ms)",
+    "callers": "Time for a request, with two callers (ms)",
+    "callers' memory": "Peak resident memory while serving two callers (MB)",
+    "data": "Data-dependent shapes, loading included (s)",
+    "data's memory": "Memory that they add to the process at its peak (MB)",
     "memory": "Peak resident memory (MB)",
     "idle": "Processor time in the half second after the last run (ms)",
 }
-COLUMNS = ["planning", FERRULE, FERRULE_LOW_MEMORY, *FORMATS]
-CHARTED = ("fp32", "int8", "shapes", "stream", "start")
+COLUMNS = [PLANNING, ONE_CALLER, FERRULE, FERRULE_COLD, COLD_EXIT, FERRULE_LOW_MEMORY, BASELINE, *FORMATS]
+CHARTED = ("fp32", "int8", "shapes", "stream", "start", "sizes", "callers", "data")
 
 
 def markdown(machine: Machine, rows: Sequence[Row]) -> str:
@@ -33,10 +39,21 @@ def markdown(machine: Machine, rows: Sequence[Row]) -> str:
         f"{machine.processor}, {machine.cores} cores, {machine.instructions}. Peak: {peak}.\n"
         f"Load average at the start: {machine.load:.1f}. {versions}."
     ]
+    return "\n\n".join([*parts, tables(machine, rows)]) + "\n"
+
+
+def tables(machine: Machine, rows: Sequence[Row]) -> str:
+    parts = []
     for table, title in TITLES.items():
         if chosen := [row for row in rows if row.table == table]:
-            parts += [f"### {title}", _table(machine, chosen), *_means(chosen), *_notes(chosen)]
-    return "\n\n".join(parts) + "\n"
+            parts += [f"{title}:", _table(machine, chosen), *_means(chosen)]
+    return "\n\n".join([*parts, *_notes(rows)])
+
+
+def summary(rows: Sequence[Row], peer: str | None = None, ours: str = FERRULE) -> tuple[float, float] | None:
+    """The ratios' geometric mean and the lowest. None unless every row has one: a mean of survivors would mislead."""
+    ratios = [ratio for row in rows if (ratio := row.ratio(peer, ours))]
+    return (geometric_mean(ratios), min(ratios)) if ratios and len(ratios) == len(rows) else None
 
 
 def as_json(machine: Machine, rows: Sequence[Row]) -> str:
@@ -80,8 +97,7 @@ def _table(machine: Machine, rows: Sequence[Row]) -> str:
 
 
 def _derived_columns(machine: Machine, rows: Sequence[Row]) -> dict[str, Callable[[Row], str]]:
-    def ratio(value: float | None) -> str:
-        return f"**{value:.2f}**" if value else ""
+    """Those of them that have something to show."""
 
     def share_of_peak(row: Row) -> str:
         if not (row.flops and machine.peak_flops):
@@ -89,19 +105,32 @@ def _derived_columns(machine: Machine, rows: Sequence[Row]) -> dict[str, Callabl
         return f"{row.flops / (row.figures[FERRULE].median / 1e3) / (machine.peak_flops * row.threads):.0%}"
 
     def share_of_run(row: Row) -> str:
-        return f"{row.figures['planning'].median / row.figures[FERRULE].median:.0%}" if row.figures else ""
+        return f"{row.ratio(PLANNING):.1%}" if PLANNING in row.figures else ""
+
+    def growth(row: Row) -> str:
+        return f"{row.ratio(FERRULE, ONE_CALLER) - 1:+.0%}" if ONE_CALLER in row.figures else ""
 
     table = rows[0].table
-    if table == "idle":
-        return {}
-    if table == "planning":
-        return {"Share of a run": share_of_run}
-    best: dict[str, Callable[[Row], str]] = {"Ratio to the best": lambda row: ratio(row.ratio())}
-    if table == "fp32":
-        return {**best, "Share of peak": share_of_peak}
-    if all(row.ratio() == row.ratio(row.home) for row in rows):
-        return best
-    return {**best, "Ratio to the home runtime": lambda row: ratio(row.ratio(row.home))}
+    columns: dict[str, Callable[[Row], str]] = {}
+    if table == "start":
+        columns = {f"Over {peer}": partial(_ratio, peer=peer) for peer in FORMATS}
+    elif table not in ("idle", "callers' memory", "data's memory"):
+        columns = {"Ratio": _ratio}
+        if table != "fp32" and any(row.ratio() != row.ratio(row.home) for row in rows):
+            columns["Over the home runtime"] = lambda row: _ratio(row, row.home)
+    columns |= {
+        "Cold, over onnxruntime": partial(_ratio, peer="onnxruntime", ours=FERRULE_COLD),
+        "Over the baseline": partial(_ratio, peer=BASELINE),
+        "Share of peak": share_of_peak,
+        "Share of a run": share_of_run,
+        "The second caller adds": growth,
+    }
+    return {title: cell for title, cell in columns.items() if any(map(cell, rows))}
+
+
+def _ratio(row: Row, peer: str | None = None, ours: str = FERRULE) -> str:
+    value = row.ratio(peer, ours)
+    return f"**{value:.2f}**" if value else ""
 
 
 def _figure(figure: Figure | None) -> str:
@@ -112,19 +141,20 @@ def _figure(figure: Figure | None) -> str:
 
 
 def _means(rows: Sequence[Row]) -> list[str]:
-    """Only where every model that was tried has a ratio: a mean of the survivors would mislead."""
+    comparisons: dict[str | None, str] = {None: "At"} if rows[0].table == "fp32" else {}
+    comparisons[BASELINE] = "Over the baseline at"
     sentences = []
-    for threads in sorted({row.threads for row in rows if row.table == "fp32"}):
-        at_count = [row for row in rows if row.threads == threads]
-        ratios = [ratio for row in at_count if (ratio := row.ratio())]
-        if len(ratios) == len(at_count) > 1:
-            mean = geometric_mean(ratios)
-            sentences.append(f"At {_threads(threads)}: geometric mean **{mean:.2f}**, lowest {min(ratios):.2f}.")
+    for peer, opening in comparisons.items():
+        for threads in sorted({row.threads for row in rows}):
+            at_count = [row for row in rows if row.threads == threads]
+            if len(at_count) > 1 and (found := summary(at_count, peer)):
+                mean, lowest = found
+                sentences.append(f"{opening} {_threads(threads)}: geometric mean **{mean:.2f}**, lowest {lowest:.2f}.")
     return [" ".join(sentences)] if sentences else []
 
 
 def _notes(rows: Sequence[Row]) -> list[str]:
-    notes = {(row.model, engine): note for row in rows for engine, note in row.notes.items()}
+    notes = {(row.model.partition(",")[0], engine): note for row in rows for engine, note in row.notes.items()}
     lines = [f"- {engine} on {model}: {note}" for (model, engine), note in notes.items()]
     return ["\n".join(lines)] if lines else []
 

@@ -9,6 +9,11 @@ import numpy as np
 
 from benchmarks.engines import FERRULE, FORMATS
 
+#: Figures that are not an engine's.
+PLANNING = "planning"
+ONE_CALLER = "ferrule, one caller"
+COLD_EXIT = "exit after cold"
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -36,8 +41,8 @@ class Row:
     figures: dict[str, Figure] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
 
-    def ratio(self, peer: str | None = None) -> float | None:
+    def ratio(self, peer: str | None = None, ours: str = FERRULE) -> float | None:
         """A peer's figure over Ferrule's, so above 1 is better. The best peer's, unless one is named."""
-        others = [f.median for name, f in self.figures.items() if name in FORMATS and peer in (None, name)]
-        ours = self.figures.get(FERRULE)
-        return min(others) / ours.median if others and ours and ours.median else None
+        others = [self.figures[name].median for name in ([peer] if peer else FORMATS) if name in self.figures]
+        figure = self.figures.get(ours)
+        return min(others) / figure.median if others and figure and figure.median else None

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from benchmarks.sources import from_corpus
+from benchmarks.sources import from_corpus, from_hub
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 Inputs = dict[str, np.ndarray]
+PIPER_VOICES, PIPER_VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 WORDS = "the quick brown fox jumps over a lazy dog while 42 engines read every line of text"
 
 
@@ -61,6 +63,19 @@ def tokens(length: int = 128, batch: int = 1, seed: int = 0) -> Inputs:
         end = max(2, length - row * length // (batch + 1))
         ids[row, 0], ids[row, end - 1], ids[row, end:] = 101, 102, 0
     return {"input_ids": ids, "attention_mask": (ids != 0).astype(np.int64), "token_type_ids": np.zeros_like(ids)}
+
+
+def phonemes(sentence: str = "the quick brown fox") -> Inputs:
+    """For Piper, with each letter read as a phoneme. Both noise scales are 0, so the voice is the same in every run."""
+    voice_file = from_hub(PIPER_VOICES, f"{PIPER_VOICE}.json")
+    codes = json.loads(voice_file.read_bytes())["phoneme_id_map"]
+    ids = [codes[symbol][0] for symbol in "_".join(f"^{sentence}$")]
+    return {"input": np.int64([ids]), "input_lengths": np.int64([len(ids)]), "scales": np.float32([0, 1, 0])}
+
+
+def noise(*shape: int, seed: int = 0) -> Inputs:
+    """For models whose weights are random too."""
+    return {"x": np.random.default_rng(seed).standard_normal(shape, np.float32)}
 
 
 def voice(samples: int, rate: int = 16000) -> np.ndarray:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks import zoo
+from benchmarks import streams, zoo
 from benchmarks.contest import Contest
-from benchmarks.engines import FERRULE, FERRULE_LOW_MEMORY, FORMATS
+from benchmarks.engines import FERRULE, FERRULE_COLD, FERRULE_LOW_MEMORY, FORMATS
 from benchmarks.peers import Arrays
-from benchmarks.results import Figure, Row
+from benchmarks.results import COLD_EXIT, ONE_CALLER, PLANNING, Figure, Row
 
 TURNS = 20
 
@@ -61,20 +61,54 @@ def planning(contest: Contest) -> Iterator[Row]:
     runs = np.reshape(times[FERRULE][1:], (-1, 5))[1:, 1:]
     for lengths, part in zip(ranges, np.split(runs, 2)):
         warm = np.median(part[:, 1:], axis=1)
-        figures = {"planning": Figure.of(part[:, 0] - warm, 1e3), FERRULE: Figure.of(warm, 1e3)}
+        figures = {PLANNING: Figure.of(part[:, 0] - warm, 1e3), FERRULE: Figure.of(warm, 1e3)}
         label = f"{contest.model}, {lengths[0]} to {lengths[-1]} tokens"
         yield Row("planning", label, contest.arena.threads, figures=figures)
 
 
+def sizes(contest: Contest) -> Iterator[Row]:
+    words, make_stream = streams.NEW_SIZES[contest.model]
+    means = contest.new_sizes(make_stream(), passes=3)
+    yield contest.row("sizes", lambda engine: Figure.of(means[engine], 1e3), f"{contest.model}, {words}")
+
+
+def callers(contest: Contest) -> Iterator[Row]:
+    # The threads ask different things, so that one's result in the other's hands shows.
+    other = {"seed": 1} if "input_ids" in zoo.inputs(contest.model) else {"photo": "hot_dog.jpg"}
+    alone, together = contest.shared([zoo.inputs(contest.model), zoo.inputs(contest.model, **other)])
+    speed = contest.row("callers", lambda engine: Figure.of([cost.seconds for cost in together[engine]], 1e3))
+    peaks = {engine: max(cost.peak_bytes for cost in together[engine]) for engine in contest.engines}
+    size = contest.row("callers' memory", lambda engine: Figure.of([peaks[engine]], 1e-6))
+    if FERRULE in contest.engines:
+        size.figures[ONE_CALLER] = Figure.of([alone[FERRULE].peak_bytes], 1e-6)
+    yield from (speed, size)
+
+
+def data(contest: Contest) -> Iterator[Row]:
+    words, make_stream = streams.DATA_DEPENDENT[contest.model]
+    costs = contest.jobs(make_stream, rounds=3)
+    label = f"{contest.model}, {words}"
+    yield contest.row("data", lambda engine: Figure.of([cost.seconds for cost in costs[engine]]), label)
+    yield contest.row("data's memory", lambda engine: Figure.of([cost.peak_bytes for cost in costs[engine]], 1e-6))
+
+
 def start(contest: Contest) -> Iterator[Row]:
+    contest.engines.insert(1, FERRULE_COLD)
     runs = contest.fresh(rounds=5)
-    yield contest.row("start", lambda engine: Figure.of([run.first_result_seconds for run in runs[engine]], 1e3))
+    row = contest.row("start", lambda engine: Figure.of([run.first_result_seconds for run in runs[engine]], 1e3))
+    if FERRULE_COLD in contest.engines:
+        row.figures[COLD_EXIT] = Figure.of([run.exit_seconds for run in runs[FERRULE_COLD]], 1e3)
+    yield row
 
 
 def memory(contest: Contest) -> Iterator[Row]:
-    contest.engines.insert(1, FERRULE_LOW_MEMORY)
-    runs = contest.fresh(rounds=1, more_runs=3, idle_seconds=0.5)
+    contest.engines[1:1] = [FERRULE_COLD, FERRULE_LOW_MEMORY]
+    runs = contest.fresh(rounds=1, more_runs=3, rehearse_all=False)
     yield contest.row("memory", lambda engine: Figure.of([run.peak_bytes for run in runs[engine]], 1e-6))
+
+
+def idle(contest: Contest) -> Iterator[Row]:
+    runs = contest.fresh(rounds=1, more_runs=3, idle_seconds=0.5, rehearse_all=False)
     yield contest.row("idle", lambda engine: Figure.of([run.idle_cpu_seconds for run in runs[engine]], 1e3))
 
 
@@ -88,9 +122,12 @@ def _flops(contest: Contest, inputs: Arrays) -> int:
 
 @dataclass(frozen=True)
 class Suite:
+    """`peers` run unless others are asked for, and only those in `able_peers` can be."""
+
     measure: Callable[[Contest], Iterator[Row]]
     models: tuple[str, ...]
     peers: tuple[str, ...] = tuple(FORMATS)
+    able_peers: tuple[str, ...] = tuple(FORMATS)
 
 
 SUITES = {
@@ -111,7 +148,16 @@ SUITES = {
     # These streams are long, so the other peers run only when they are asked for.
     "shapes": Suite(shapes, ("minilm.onnx", "ppocr_rec.onnx"), ("onnxruntime",)),
     "stream": Suite(stream, ("silero_vad.onnx",)),
-    "planning": Suite(planning, ("minilm.onnx",), ()),
-    "start": Suite(start, ("mobilenet_v2.onnx",)),
-    "memory": Suite(memory, ("resnet50.onnx",)),
+    "start": Suite(
+        start, ("mobilenet_v2.onnx", "resnet50.onnx", "minilm.onnx", "ppocr_rec.onnx"), ("onnxruntime", "mnn")
+    ),
+    "sizes": Suite(sizes, tuple(streams.NEW_SIZES), ("onnxruntime",)),
+    "planning": Suite(planning, ("minilm.onnx",), (), ()),
+    # The other peers need an object for each thread.
+    "callers": Suite(
+        callers, ("mobilenet_v2.onnx", "resnet50.onnx", "minilm.onnx"), ("onnxruntime",), ("onnxruntime",)
+    ),
+    "data": Suite(data, tuple(streams.DATA_DEPENDENT), ("onnxruntime",)),
+    "memory": Suite(memory, ("resnet50_free_batch.onnx", "dense_1gb.onnx"), ("onnxruntime",)),
+    "idle": Suite(idle, ("resnet50.onnx",)),
 }

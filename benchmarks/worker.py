@@ -7,12 +7,14 @@ import multiprocessing
 import os
 import signal
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.engines import Setup
+from benchmarks.fresh import memory_bytes
 from benchmarks.peers import Arrays, Runner
 
 TURN_LIMIT_SECONDS = 300
@@ -20,6 +22,11 @@ TURN_LIMIT_SECONDS = 300
 
 class EngineFailed(Exception):
     """An engine raised, crashed or hung."""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int
 
 
 class Bench:
@@ -53,6 +60,40 @@ class Bench:
         while len(times) < 2 * len(stream) or time.perf_counter() < end:
             times += self.each(stream, carry)[0]
         return times
+
+    def every(self, stream: Sequence[Arrays]) -> list[tuple[float, Arrays]]:
+        """The time and the outputs of each input."""
+        runs = [self.each([inputs], {}) for inputs in stream]
+        return [(times[0], outputs) for times, outputs in runs]
+
+    def together(self, requests: Sequence[Arrays], seconds: float) -> tuple[Cost, list[Arrays]]:
+        """A thread for each request makes it again and again. Gives the time over the runs, and their last outputs."""
+
+        def caller(inputs: Arrays) -> tuple[int, Arrays]:
+            count, outputs = 0, {}
+            while count < 2 or time.perf_counter() < start + seconds:
+                count, outputs = count + 1, self.run(inputs)
+            return count, outputs
+
+        _forget_peak()
+        with ThreadPoolExecutor(len(requests)) as pool:
+            start = time.perf_counter()
+            counts, outputs = zip(*pool.map(caller, requests))
+            taken = time.perf_counter() - start
+        return Cost(taken / sum(counts), memory_bytes()), list(outputs)
+
+    def job(self, setup: Setup, make_stream: Callable[[], Sequence[Arrays]]) -> tuple[Cost, Arrays]:
+        """Loads a model and runs a stream through it. The peak is what that adds to the process."""
+        stream = make_stream()
+        _forget_peak()
+        held = memory_bytes("VmRSS")
+        loading = self.load(setup)
+        times, outputs = self.each(stream, {})
+        return Cost(loading + sum(times), memory_bytes() - held), outputs
+
+
+def _forget_peak() -> None:
+    Path("/proc/self/clear_refs").write_text("5")
 
 
 def _serve(pipe: Connection, cpuid_mask: Path | None) -> None:

@@ -14,7 +14,7 @@ from benchmarks import samples
 from benchmarks.samples import Inputs
 from benchmarks.sources import Unavailable, cached, corpus, from_corpus, from_hub, from_wheel, to_mnn
 
-__all__ = ["MODELS", "PHOTO_CLASSES", "Unavailable", "corpus", "inputs", "path"]
+__all__ = ["MODELS", "PHOTO_CLASSES", "Unavailable", "corpus", "inputs", "model", "path"]
 
 #: Model-labelled ImageNet classes of the corpus photos.
 PHOTO_CLASSES = {"parrot.jpg": 88, "hot_dog.jpg": 934, "cat_720p.jpg": 285}
@@ -32,21 +32,25 @@ class Model:
     arithmetic: str = "fp32"
 
 
+def model(name: str) -> Model:
+    return MODELS.get(name) or WORKLOADS[name]
+
+
 def path(name: str, mnn: str | None = None) -> Path:
     """The model's file, or its conversion to .mnn with "fp32", "fp16" or "int8" weights. May raise `Unavailable`."""
-    file = MODELS[name].fetch()
+    file = model(name).fetch()
     return to_mnn(file, mnn) if mnn else file
 
 
 def inputs(name: str, **options: Any) -> Inputs:
     """The same inputs on every call. The options are those of the model's function in `MODELS`."""
-    return MODELS[name].inputs(**options)
+    return model(name).inputs(**options)
 
 
 def _picture(
     name: str, size: tuple[int, int], layout: str, dtype: str = "float32", default: str = "parrot.jpg", **scaling: Any
 ) -> Callable[..., Inputs]:
-    def make(photo: str = default, batch: int = 1) -> Inputs:
+    def make(photo: str = default, batch: int = 1, size: tuple[int, int] = size) -> Inputs:
         pixels = samples.photo(photo, *size)
         array = pixels[None] if dtype == "uint8" else samples.normalised(pixels, **scaling).astype(dtype)
         return {name: np.repeat(samples.channels_first(array) if layout == "NCHW" else array, batch, axis=0)}
@@ -77,6 +81,17 @@ def _resnet(depth: int) -> Path:
         write_resnet(from_hub(f"timm/resnet{depth}.a1_in1k", "model.safetensors"), target)
 
     return cached(f"resnet{depth}.onnx", build)
+
+
+def _made(name: str, *sources: str) -> Path:
+    """Written by the function of that name in `benchmarks.made`, from these models of the zoo."""
+
+    def build(target: Path) -> None:
+        from benchmarks import made
+
+        getattr(made, Path(name).stem)(*map(path, sources), target)
+
+    return cached(name, build)
 
 
 def _minilm(file: str) -> Callable[[], Path]:
@@ -142,4 +157,26 @@ MODELS: dict[str, Model] = {
         _picture("input_1", (256, 256), "NHWC", default="face.jpg", **UNIT),
         "small weights",
     ),
+}
+
+_GENERATED: dict[str, Callable[..., Inputs]] = {
+    "one_node.onnx": partial(samples.noise, 1),
+    "dense_1gb.onnx": partial(samples.noise, 1, 4096),
+    "nonzero_after_backbone.onnx": partial(samples.noise, 1, 3, 60, 80),
+    "computed_scales.onnx": partial(samples.noise, 1, 3, 300, 40),
+    "experts.onnx": partial(samples.noise, 16, 256),
+    "length_mask.onnx": lambda: {**samples.noise(1, 100), "length": np.int64([60])},
+}
+
+#: Models that one suite needs. The tests that go through `MODELS` leave them out.
+WORKLOADS: dict[str, Model] = {
+    **{name: Model(partial(_made, name), make) for name, make in _GENERATED.items()},
+    **{
+        name: Model(partial(_made, name, source), MODELS[source].inputs)
+        for name, source in [
+            ("resnet50_free_batch.onnx", "resnet50.onnx"),
+            ("ultraface_free_size.onnx", "ultraface_rfb.onnx"),
+        ]
+    },
+    "piper.onnx": Model(partial(from_hub, samples.PIPER_VOICES, samples.PIPER_VOICE), samples.phonemes),
 }

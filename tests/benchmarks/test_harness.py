@@ -5,16 +5,19 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
-from benchmarks import report, sources
+from benchmarks import contest as contests
+from benchmarks import report, sources, streams, zoo
 from benchmarks.contest import Arena, Contest
+from benchmarks.engines import BASELINE, FERRULE, FERRULE_COLD
 from benchmarks.machine import Machine
 from benchmarks.results import Figure, Row
-from tests.models.support import zoo_inputs, zoo_path
+from tests.models.support import fetched, zoo_inputs, zoo_path
 
-MACHINE = Machine("A processor", "AVX2", 2, 0.0, 100e9, {})
+MACHINE = Machine("A processor", "AVX2", 2, 0.0, 100e9, {}, "A name")
 
 
 def row(model, ours, *peers):
@@ -55,6 +58,86 @@ def test_a_wrong_result_is_not_timed_and_waiting_engines_are_stopped():
         assert psutil.Process(arena.workers["ferrule"]._process.pid).status() == psutil.STATUS_STOPPED
     assert list(times) == ["onnxruntime"]
     assert "wrong result" in contest.notes["ferrule"]
+
+
+def test_a_result_that_is_wrong_at_one_new_size_is_not_timed():
+    stream = [zoo.inputs("one_node.onnx", seed=seed) for seed in range(5)]
+    with closing(Arena(threads=1, seconds=0)) as arena:
+        contest = Contest(arena, "one_node.onnx", [FERRULE, "onnxruntime"])
+        right = contest._oracle.run
+        contest._oracle.run = lambda x: {name: y + (x is stream[2]) for name, y in right(x).items()}
+        assert list(contest.new_sizes(stream, passes=1)) == ["onnxruntime"]
+    assert "wrong result" in contest.notes[FERRULE]
+
+
+def test_each_caller_is_held_to_its_own_result():
+    requests = [zoo.inputs("length_mask.onnx") | {"length": np.int64([length])} for length in (10, 90)]
+    with closing(Arena(threads=1, seconds=0)) as arena:
+        contest = Contest(arena, "length_mask.onnx", [FERRULE])
+        assert list(contest.shared(requests)[1]) == [FERRULE]
+        right = contest._oracle.run
+        contest._oracle.run = lambda inputs: right(requests[0])
+        assert not contest.shared(requests)[1]
+
+
+def test_a_cold_start_finds_an_empty_cache_and_a_warm_one_its_own(monkeypatch):
+    launch, found = contests._in_fresh_process, []
+
+    def watched(job):
+        setup = job[0]
+        found.append((setup.engine, any(setup.cache.iterdir())))
+        (setup.cache / "used").touch()
+        return launch(job)
+
+    monkeypatch.setattr(contests, "_in_fresh_process", watched)
+    with closing(Arena(threads=1, seconds=0)) as arena:
+        runs = Contest(arena, "one_node.onnx", [FERRULE, FERRULE_COLD]).fresh(rounds=1)
+    assert found[-2:] == [(FERRULE, True), (FERRULE_COLD, False)]
+    assert [len(timed) for timed in runs.values()] == [1, 1]
+
+
+def test_the_baseline_is_the_other_checkouts_code(tmp_path):
+    def notes():
+        with closing(Arena(threads=1, seconds=0, baseline=tmp_path)) as arena:
+            contest = Contest(arena, "one_node.onnx", [BASELINE])
+            contest.steady([zoo.inputs("one_node.onnx")], {})
+        return contest.notes[BASELINE]
+
+    assert "no checkout of Ferrule" in notes()
+    for package in ("core/ferrule", "plugins/cpu/ferrule_cpu"):
+        (tmp_path / package).mkdir(parents=True)
+        (tmp_path / package / "__init__.py").write_text("def load(*_, **__): raise ValueError('the other one')")
+    assert "the other one" in notes()
+
+
+def test_the_mean_over_a_baseline_ignores_the_peers():
+    rows = [row("a", 10, 1), row("b", 10, 1)]
+    rows[0].figures[BASELINE], rows[1].figures[BASELINE] = Figure.of([90]), Figure.of([10])
+    assert "Over the baseline at 1 thread: geometric mean **3.00**, lowest 1.00" in report.markdown(MACHINE, rows)
+
+
+@pytest.mark.parametrize("model", streams.NEW_SIZES)
+def test_no_size_comes_twice(model):
+    stream = fetched(streams.NEW_SIZES[model][1])
+    assert len({next(iter(inputs.values())).shape for inputs in stream}) == len(stream) > 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("suite", "model"),
+    [
+        ("start", "mobilenet_v2"),
+        ("sizes", "ultraface"),
+        ("callers", "mobilenet_v2"),
+        ("data", "length_mask"),
+        ("memory", "resnet50"),
+    ],
+)
+def test_a_suite_gives_a_ratio(suite, model):
+    zoo_path("resnet50.onnx" if suite == "memory" else "mobilenet_v2.onnx")
+    options = [suite, "-m", model, "-t", "1", "-s", "0", "--json"]
+    output = subprocess.check_output([sys.executable, "-m", "benchmarks", *options], cwd=Path(__file__).parents[2])
+    assert json.loads(output)["rows"][0]["ratio"] > 0
 
 
 def test_the_command_times_every_engine_that_reads_a_format(tmp_path):
