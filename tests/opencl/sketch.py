@@ -8,15 +8,17 @@ import numpy as np
 
 from ferrule.graph.ir import Graph, Node, Value
 from ferrule.kinds import KINDS
-from ferrule.plugin import BackendUnavailable, evaluate
+from ferrule.plugin import BackendUnavailable, Symbols, evaluate, is_symbolic
 from ferrule.registry.discovery import with_sections
 from ferrule.settings import load_settings
 from ferrule_opencl import device as device_module
 from ferrule_opencl.compiler.target import PROCESSOR, VENDORS
+from ferrule_opencl.runtime.builder import ProgramBuilder
 from ferrule_opencl.runtime.describe import describe_target
 from tests.support import require
 
 VENDOR = {vendor.name: vendor for vendor in (*VENDORS, PROCESSOR)}
+H100 = {"vendor": VENDOR["nvidia"], "compute_units": 132, "max_group": 1024, "local_bytes": 49152}
 
 
 def pretending(**facts):
@@ -26,6 +28,11 @@ def pretending(**facts):
         return replace(describe_target(library, handle), **facts)
 
     return mock.patch.object(device_module, "describe_target", describe)
+
+
+def planned_only(monkeypatch):
+    """Lets a planner work with no kernel being built."""
+    monkeypatch.setattr(ProgramBuilder, "group_limits", lambda _, codes: {code.name: 1024 for code in codes})
 
 
 @contextlib.contextmanager
@@ -49,7 +56,7 @@ class Sketch:
 
     def __init__(self, name="node"):
         self.name, self.nodes, self.arrays = name, [], {}
-        self.random = np.random.default_rng(0)
+        self.random, self._for_weights = np.random.default_rng(0), np.random.default_rng(1)
 
     def draw(self, shape, dtype=np.float32):
         if np.dtype(dtype).kind == "f":
@@ -63,6 +70,10 @@ class Sketch:
         return value
 
     def input(self, *shape, dtype=np.float32):
+        if is_symbolic(shape):
+            value = Value(np.dtype(dtype), shape)
+            self.arrays[value] = None
+            return value
         return self.given(self.draw(shape, dtype))
 
     def constant(self, array):
@@ -70,7 +81,9 @@ class Sketch:
         return Value(array.dtype, array.shape, array)
 
     def weights(self, *shape):
-        return self.constant(self.draw(shape) / np.float32(np.sqrt(np.prod(shape[:-1]))))
+        """They do not depend on the sizes of the inputs."""
+        drawn = self._for_weights.standard_normal(shape).astype(np.float32)
+        return self.constant(drawn / np.float32(np.sqrt(np.prod(shape[:-1]))))
 
     def node(self, kind, *inputs, **attrs):
         outputs = tuple(Value(np.dtype(dtype), tuple(shape)) for dtype, shape in KINDS[kind].infer(inputs, attrs))
@@ -122,7 +135,10 @@ class Sketch:
         """Run on the device and compare. Gives the program."""
         graph = self.graph()
         assert not device.declines(graph)
-        program = device.compile(graph)
+        return self.compare(device.compile(graph), tolerance)
+
+    def compare(self, program, tolerance=2e-5):
+        graph = self.graph()
         for value, actual, expected in zip(graph.outputs, self.run(program), self.expected()):
             node = graph.producers[value]
             about = f"{node.name}: {node.kind} {node.attrs}"
@@ -135,3 +151,29 @@ class Sketch:
 
     def kernels(self, program):
         return [step.kernel for step in self.run(program, "profile")]
+
+
+class Ranged:
+    """What `build(sketch, *sizes)` draws, compiled once with free sizes."""
+
+    def __init__(self, device, build, sizes):
+        self._build, symbols = build, Symbols()
+        self._sketch = self.at([symbols.fresh(size) for size in sizes])
+        # The core holds the guards that the kinds' own checks record.
+        symbols.guards.clear()
+        graph = self._sketch.graph()
+        assert not device.declines(graph)
+        self.compiled = device.compile_range(graph, symbols)
+
+    def at(self, sizes):
+        sketch = Sketch()
+        self._build(sketch, *sizes)
+        return sketch
+
+    def bind(self, sizes):
+        return self.compiled.bind(sizes)
+
+    def check(self, sizes, tolerance=2e-5):
+        program = self.bind(sizes)
+        assert program is not None, f"{sizes} is out of range"
+        return self.at(sizes).compare(program, tolerance)

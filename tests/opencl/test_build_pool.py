@@ -9,7 +9,7 @@ import pytest
 from ferrule.plugin import Child, DeviceError
 from ferrule_opencl.compiler.codegen import scalar
 from ferrule_opencl.driver import build_pool
-from ferrule_opencl.runtime.builder import Builder
+from ferrule_opencl.runtime.builder import ProgramBuilder
 from tests.opencl.sketch import VENDOR, Sketch, opened
 
 APART = replace(VENDOR["cpu"], builds_kernels_apart=True)
@@ -19,7 +19,7 @@ APART = replace(VENDOR["cpu"], builds_kernels_apart=True)
 def built_here(monkeypatch):
     """The sources that this process builds. It is held back until one child has been through all that it can."""
     sources, served = [], threading.Event()
-    keep_busy, next_share, from_source = build_pool._keep_busy, build_pool._next_share, Builder._from_source
+    keep_busy, next_share, from_source = build_pool._keep_busy, build_pool._next_share, ProgramBuilder._from_source
 
     def serve(child, *rest):
         keep_busy(child, *rest)
@@ -28,7 +28,7 @@ def built_here(monkeypatch):
     monkeypatch.setattr(build_pool, "_children_for", lambda _: 1)
     monkeypatch.setattr(build_pool, "_keep_busy", serve)
     monkeypatch.setattr(build_pool, "_next_share", lambda *queues: served.wait(300) and next_share(*queues))
-    monkeypatch.setattr(Builder, "_from_source", lambda *given: sources.append(given[1]) or from_source(*given))
+    monkeypatch.setattr(ProgramBuilder, "_from_source", lambda *given: sources.append(given[1]) or from_source(*given))
     return sources
 
 
@@ -79,11 +79,11 @@ def test_a_child_that_hangs_is_ended_and_its_source_comes_back(monkeypatch):
     children = pretend_child(monkeypatch, hangs)
     monkeypatch.setattr(build_pool, "_children_for", lambda _: 1)
     monkeypatch.setattr(build_pool, "_next_share", lambda *_: None)  # as after a long wait
-    source = build_pool.Source("text", "")
+    source = build_pool.ProgramText("text", "")
     with opened() as device:
         assert list(build_pool.share_out([source], device.context)) == [(source, None)]
     assert children[0].status < 0
 
 
 def test_little_source_starts_no_child():
-    assert build_pool._children_for([build_pool.Source(f"{n}" * 5000, "") for n in range(9)]) <= 0
+    assert build_pool._children_for([build_pool.ProgramText(f"{n}" * 5000, "") for n in range(9)]) <= 0

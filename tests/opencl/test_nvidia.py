@@ -8,16 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from ferrule_opencl.compiler import chains
+from ferrule.plugin import Symbols
+from ferrule_opencl.compiler import chains, planner
 from ferrule_opencl.compiler.codegen import ptx
 from ferrule_opencl.compiler.kernels import is_product
 from ferrule_opencl.compiler.kernels.product.tiles import Tile
-from ferrule_opencl.runtime.builder import Builder, Built, program_source
+from ferrule_opencl.runtime.builder import program_source
 from tests.opencl.portable_ptx import write_out_ptx
-from tests.opencl.sketch import VENDOR, Sketch, opened
+from tests.opencl.sketch import H100, VENDOR, Sketch, opened, planned_only
 from tests.support import require
-
-H100 = {"vendor": VENDOR["nvidia"], "compute_units": 132, "max_group": 1024, "local_bytes": 49152}
 
 
 def blocks(count, side):
@@ -33,7 +32,7 @@ def blocks(count, side):
 
 def check_run_after_run(sketch, device, runs):
     program = sketch.check(device)
-    assert len(program._schedule.launched) <= len(program._schedule.kernels) / 4
+    assert len(program.schedule.launched) <= len(program.schedule.separate) / 4
     (given,) = sketch.arrays.values()
     results = []
     for _ in range(runs):
@@ -63,18 +62,21 @@ def test_chains_with_their_counters_in_portable_atomics(monkeypatch):
 
 def kernels_for_an_h100(sketch, precision, monkeypatch, tensor_cores=True):
     """What would be launched. Nothing is built."""
-    monkeypatch.setattr(Builder, "build", lambda _, kernels: {kernel.name: Built(None, 1024) for kernel in kernels})
-    with opened(precision, tensor_cores=tensor_cores, chains=True, **H100) as device:
-        return device._schedules.find(sketch.graph(), device._planner.schedule)[0]
+    planned_only(monkeypatch)
+    written, write = [], planner._Writer.write
+    with monkeypatch.context() as patch, opened(precision, tensor_cores=tensor_cores, chains=True, **H100) as device:
+        patch.setattr(planner._Writer, "write", lambda *given: written.append(write(*given)) or written[-1])
+        device._planner.plan(sketch.graph(), Symbols())
+    return written[0]
 
 
 def test_chains_keep_the_order_and_leave_out_what_is_too_large(monkeypatch):
     s = blocks(4, 12)
     s.relu(s.input(1200, 1024))
-    schedule = kernels_for_an_h100(s, "fp32", monkeypatch)
-    *joined, alone = schedule.launched
+    kernels = kernels_for_an_h100(s, "fp32", monkeypatch)
+    *joined, alone = kernels.launched
     assert all(isinstance(kernel, chains.Chain) for kernel in joined)
-    assert [*(stage for chain in joined for stage in chain.stages), alone] == schedule.kernels
+    assert [*(stage for chain in joined for stage in chain.stages), alone] == kernels.separate
     assert all(chain.groups == sum(stage.groups for stage in chain.stages) for chain in joined)
     assert all(chain.local_bytes <= H100["local_bytes"] for chain in joined)
 

@@ -89,7 +89,7 @@ def test_names_never_reach_the_source(sources):
 
 
 def test_a_kernel_that_allows_smaller_groups_than_its_device(monkeypatch):
-    monkeypatch.setattr(builder.Builder, "_max_group", lambda *_: 64)
+    monkeypatch.setattr(builder.ProgramBuilder, "_max_group", lambda *_: 64)
     s = Sketch()
     s.node("softmax", s.dense(s.input(1, 64), 1000), axis=1, log=False)
     with opened(vendor=VENDOR["amd"], max_group=1024, chains=False) as device:

@@ -1,12 +1,9 @@
 """What shares a kernel, and what plans share."""
 
-from dataclasses import replace
-
+import ml_dtypes
 import numpy as np
 import pytest
 
-from ferrule.plugin import InputError
-from ferrule_opencl.compiler import planner
 from ferrule_opencl.driver.binding import ffi
 from tests.opencl.sketch import Sketch, opened
 
@@ -42,32 +39,34 @@ def test_a_very_long_chain_of_maps_is_cut_into_kernels_that_devices_take():
     assert ops_of(s) == ["map"] * 3
 
 
-def encoder(length, first=None):
-    """A transformer layer. Given the sketch of another length, it has that one's constants and ids, as plans do."""
+def test_the_projections_of_an_attention_are_one_matmul():
     s = Sketch()
-    x = s.dense(s.input(1, length, 8), 8)
-    q, k, v = (s.reshape(s.dense(x, 8), 1, length, 2, 4) for _ in range(3))
-    x = s.map("add", x, s.reshape(s.node("attention", q, k, v, scale=0.5), 1, length, 8))
-    s.node("norm", x, s.weights(1, 1, 8), s.weights(1, 1, 8), axes=(2,), epsilon=1e-5, center=True)
-    for node, twin in zip(s.nodes, first.nodes if first else ()):
-        node.inputs = tuple(own if own.data is None else other for own, other in zip(node.inputs, twin.inputs))
-    graph = s.graph()
-    free = {value.id: (1,) for value in (*graph.inputs, *(node.output for node in s.nodes))}
-    s.graph = lambda: replace(graph, free=free, family="encoder")
-    return s
-
-
-def test_a_new_length_builds_no_program_and_uploads_no_weights():
-    first = encoder(8)
+    x = s.input(1, 5, 8)
+    s.node("attention", *(s.reshape(s.dense(x, 8), 1, 5, 2, 4) for _ in range(3)), scale=0.5)
+    assert ops_of(s) == ["matmul", "attention"]
     with opened() as device:
-        programs = [first.check(device)]
-        before = dict(device.stats())
-        programs += [encoder(length, first).check(device) for length in (1, 4, 5, 7)]
-        assert device.stats() == before
-        programs.append(encoder(513, first).check(device))
-        for counter in ("programs_built", "programs_from_cache"):
-            assert device.stats()[counter] == before[counter]
-        assert [step.op for step in first.run(programs[0], "profile")] == ["matmul", "matmul", "attention", "norm"]
+        s.check(device)
+        s.check(device)
+        assert device.stats()["weight_bytes"] == 3 * (8 * 8 + 8) * 4
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_constants_of_16_bits_stay_so_and_lose_nothing(dtype):
+    s, sizes = Sketch(), []
+
+    def widened(*shape):
+        sizes.append(np.prod(shape))
+        return s.map("cast", s.constant(s.weights(*shape).data.astype(dtype)), dtype=np.dtype(np.float32))
+
+    x = s.node("gather", widened(64, 64), s.input(1, 5, dtype=np.int64), axis=0)
+    x = s.map("mul", x, widened(1, 1, 1))
+    heads = [s.reshape(s.node("matmul", x, widened(64, 64)), 1, 5, 8, 8) for _ in range(3)]
+    s.conv(s.node("attention", *heads, scale=0.5), 64, taps=3, pad=1, weights=widened(3, 3, 8, 64))
+    s.map("add", s.input(3, 683), widened(3, 683))
+    with opened() as device:
+        s.check(device)
+        bias = 64 * 4
+        assert device.stats()["weight_bytes"] == 2 * (sum(sizes) - 1) + bias
 
 
 def test_tensors_take_turns_in_buffers_which_go_with_their_program():
@@ -80,42 +79,6 @@ def test_tensors_take_turns_in_buffers_which_go_with_their_program():
         assert device.stats()["memory_bytes"] == 2 * x.nbytes
         program.close()
         assert device.stats()["memory_bytes"] == 0
-
-
-def test_a_new_length_takes_over_the_kernels_of_another(monkeypatch):
-    first = encoder(8)
-    with opened() as device:
-        program = first.check(device)
-        monkeypatch.setattr(planner, "generate", None)
-        assert encoder(5, first).check(device)._schedule is program._schedule
-
-
-def tail_of(length, count, op):
-    """The last few rows of a sequence, and then an operation that is written differently for some lengths."""
-    s = Sketch()
-    x = s.slice(s.input(length, 4), (length - count, 0), (count, 4))
-    if op == "sort":
-        s.node("sort", x, axis=0, descending=False, k=2)
-    elif op == "pad":
-        s.node("pad", x, pads=((length, 0), (0, 0)), mode="edge", value=0)
-    else:
-        s.node("gather", x, s.constant(np.array([3])), axis=0)
-    graph = s.graph()
-    varying = (*graph.inputs, x, *(graph.outputs if op == "pad" else ()))
-    s.graph = lambda: replace(graph, free={value.id: (0,) for value in varying}, family="tail")
-    return s
-
-
-@pytest.mark.parametrize(("op", "schedules"), [("sort", 2), ("pad", 3), ("gather", 1)])
-def test_kernels_are_taken_over_only_where_they_suit(op, schedules):
-    """A longer sort has more passes, and an attribute that follows the length is a number in the source."""
-    with opened() as device:
-        programs = [tail_of(*sizes, op).check(device) for sizes in ((9, 5), (20, 6), (99, 70))]
-        assert len({program._schedule for program in programs}) == schedules
-        if op == "gather":
-            shorter = tail_of(9, 3, op)
-            with pytest.raises(InputError, match="size 3"):
-                shorter.run(device.compile(shorter.graph()))
 
 
 def test_a_session_leaves_no_copy_of_its_library_behind():

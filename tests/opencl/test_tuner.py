@@ -26,7 +26,7 @@ def test_the_fastest_tile_with_the_right_values_wins_and_is_remembered(tmp_path,
     def ever_faster(launches, repeats=1):
         if repeats == 1:
             return real_times(launches)
-        timed.append(launches.launches[0].kernel.name)
+        timed.append(launches.calls[0].code.name)
         return [[1 / len(timed)]]
 
     monkeypatch.setitem(tuner.CANDIDATES, "fast", 3)

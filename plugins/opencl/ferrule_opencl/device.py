@@ -1,4 +1,4 @@
-"""An opened OpenCL device: it holds what the plans of one session share."""
+"""An opened OpenCL device: it holds what the programs of one model share."""
 
 from __future__ import annotations
 
@@ -7,52 +7,76 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.plugin import ConfigError, Device, Graph, Node, Program, Settings, TensorInfo, decline_each
+from ferrule.plugin import (
+    ConfigError,
+    Device,
+    Graph,
+    Node,
+    Program,
+    ProgramRange,
+    Settings,
+    Symbols,
+    TensorInfo,
+    decline_each,
+)
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32
 from ferrule_opencl.compiler.images import wants_images
 from ferrule_opencl.compiler.planner import Planner
-from ferrule_opencl.compiler.schedules import Schedules
+from ferrule_opencl.compiler.schedule import ScheduleSet
 from ferrule_opencl.compiler.support import why_declined
 from ferrule_opencl.driver.binding import fork_guard
-from ferrule_opencl.driver.context import Context, Image
+from ferrule_opencl.driver.context import Context, Purpose
 from ferrule_opencl.driver.discovery import choose_device
+from ferrule_opencl.driver.queues import CommandQueue
+from ferrule_opencl.driver.replay import can_record
 from ferrule_opencl.interop.device_objects import DeviceObjects, is_from
-from ferrule_opencl.runtime.builder import Builder
-from ferrule_opencl.runtime.caches import program_cache, tuning_cache
+from ferrule_opencl.runtime.builder import ProgramBuilder
+from ferrule_opencl.runtime.caches import generator_stamp, program_cache, tuning_cache
 from ferrule_opencl.runtime.describe import describe_target
-from ferrule_opencl.runtime.memory import Memory
-from ferrule_opencl.runtime.program import OpenCLProgram
-from ferrule_opencl.runtime.transfers import Staging
+from ferrule_opencl.runtime.lanes import MAX_LANES, Lanes
+from ferrule_opencl.runtime.program import DeviceParts, OpenCLProgram, OpenCLRange, SavedSchedules
 from ferrule_opencl.runtime.tuner import Tuner
+from ferrule_opencl.runtime.weights import DeviceWeights
 
 
 class OpenCLDevice(Device):
+    takes_sizes = True
+
     def __init__(self, settings: Settings) -> None:
         fork_guard.check()
         section = settings.section("opencl")
         in_own_context = section["context"] is None and section["queue"] is None
-        self.context = context = self._open_own(settings) if in_own_context else self._open_callers(settings)
+        queue = self._open_own(settings) if in_own_context else self._open_callers(settings)
+        self.context = context = queue.context
         self.target = target = describe_target(context.library, context.device)
-        context.may_replay &= not target.leaks_recordings
-        programs = program_cache(settings.cache_dir, target.identity)
-        tunings = tuning_cache(settings.cache_dir, target.identity)
+        has_room = settings.memory != "low"
         self._wants_half = settings.precision == "fp16"
-        self._builder = Builder(context, target, programs, in_parallel=in_own_context and settings.memory != "low")
-        self._tuner = Tuner(context, target, self._builder, tunings, section["tuning"])
-        uses_images = wants_images(section["storage"], target)
-        self._planner = Planner(self._builder, self._tuner, target, self._wants_half, uses_images)
-        self._schedules = Schedules()
-        self._memory = Memory(context, target, spare_room=settings.memory != "low")
-        self._staging = Staging(context) if target.vendor.pinned_staging and settings.memory != "low" else None
 
-    def _open_own(self, settings: Settings) -> Context:
+        programs = program_cache(settings.cache_dir, target.identity)
+        builder = ProgramBuilder(context, target, programs, in_parallel=in_own_context and has_room)
+        self._tuner = Tuner(
+            context, target, builder, tuning_cache(settings.cache_dir, target.identity), section["tuning"]
+        )
+        uses_images = wants_images(section["storage"], target)
+        self._planner = Planner(builder, self._tuner, target, self._wants_half, uses_images)
+        self.saved_format = f"{generator_stamp()} {target}"
+
+        # In the caller's context, runs keep their order with the caller's own work, and so with one another.
+        self.has_lanes = in_own_context
+        most_lanes = MAX_LANES if has_room and target.vendor.overlaps_queues else 1
+        lanes = Lanes(queue, target, stages=target.vendor.pinned_staging and has_room, most=most_lanes)
+        may_replay = section["replay"] and can_record(context) and not target.leaks_recordings
+        weights = DeviceWeights(context, target)
+        self._parts = DeviceParts(context, target, builder, weights, lanes, self._objects, may_replay, has_room)
+
+    def _open_own(self, settings: Settings) -> CommandQueue:
         choice = choose_device(settings)
         fork_guard.claim()
         self.info, self.others, self.tried = choice.info, choice.others, choice.tried
         self._objects = DeviceObjects(None)
-        return Context(choice.library, choice.device, settings)
+        return CommandQueue(Context(choice.library, choice.device, settings.power))
 
-    def _open_callers(self, settings: Settings) -> Context:
+    def _open_callers(self, settings: Settings) -> CommandQueue:
         section = settings.section("opencl")
         for name in ("context", "queue"):
             # Before the imports, which need pyopencl.
@@ -64,30 +88,48 @@ class OpenCLDevice(Device):
         borrowed = Borrowed.of(section["context"], section["queue"])
         fork_guard.claim()
         self.info = borrowed.info
-        handles = handle_of(borrowed.context), borrowed.ordered_queue
-        context = Context(borrowed.library, handle_of(borrowed.device), settings, *handles)
-        self._objects = DeviceObjects(Exchange(borrowed, context))
-        return context
+        context = Context(borrowed.library, handle_of(borrowed.device), settings.power, handle_of(borrowed.context))
+        queue = CommandQueue(context, borrowed.ordered_queue)
+        self._objects = DeviceObjects(Exchange(borrowed, queue))
+        return queue
 
     def declines(self, graph: Graph) -> Mapping[int, str]:
         return decline_each(graph, lambda node: why_declined(node, self.target))
 
-    def compile(self, graph: Graph) -> Program:
+    def compile(self, graph: Graph) -> OpenCLProgram:
         fork_guard.check()
-        schedule, sizes = self._schedules.find(graph, self._planner.schedule)
-        return OpenCLProgram(schedule, sizes, self.context, self._builder, self._memory, self._staging, self._objects)
+        return self._fixed_program(self._planner.plan(graph, Symbols()))
+
+    def compile_range(self, graph: Graph, symbols: Symbols) -> OpenCLRange:
+        fork_guard.check()
+        return OpenCLRange(self._parts, self._planner.plan(graph, symbols), has_free_sizes=True)
+
+    def restore(self, saved: SavedSchedules) -> Program | ProgramRange:
+        fork_guard.check()
+        if saved.is_range:
+            return OpenCLRange(self._parts, saved.schedules, has_free_sizes=True)
+        return self._fixed_program(saved.schedules)
+
+    def _fixed_program(self, schedules: ScheduleSet) -> OpenCLProgram:
+        program = OpenCLRange(self._parts, schedules, has_free_sizes=False).bind(())
+        assert program is not None
+        return program
 
     def precision(self, node: Node) -> str:
         floats = any(value.dtype == FLOAT32 for value in (*node.inputs, *node.outputs))
         return "fp16" if self._wants_half and floats else "fp32"
 
     def stats(self) -> Mapping[str, int]:
+        held, builder, lanes = self.context.bytes_held(), self._parts.builder, list(self._parts.lanes.all)
         return {
-            "memory_bytes": self.context.memory_bytes,
-            "programs_built": self._builder.programs_built + self._tuner.programs_built,
-            "programs_from_cache": self._builder.programs_from_cache,
-            "image_bytes": sum(owned.nbytes for owned in list(self.context.owned) if isinstance(owned, Image)),
-            "replays": self.context.replays,
+            "memory_bytes": held[Purpose.WEIGHTS] + held[Purpose.SCRATCH] + held[Purpose.IMAGE],
+            "weight_bytes": held[Purpose.WEIGHTS],
+            "image_bytes": held[Purpose.IMAGE],
+            "program_bytes": held[Purpose.PROGRAM],
+            "programs_built": builder.programs_built + self._tuner.programs_built,
+            "programs_from_cache": builder.programs_from_cache,
+            "lanes": len(lanes),
+            "replays": sum(lane.replays for lane in lanes),
         }
 
     def describe(self, array: Any, declared: TensorInfo) -> tuple[np.dtype, tuple[int, ...]] | None:

@@ -10,7 +10,8 @@ import pyopencl
 import pytest
 
 import ferrule
-from ferrule_opencl.driver import cl, hints, replay
+from ferrule_opencl import device as device_module
+from ferrule_opencl.driver import cl, hints, queues, replay
 from ferrule_opencl.driver.binding import NULL, Library, ffi
 from tests.opencl.interop.models import X, assert_close, layer, layer_model, load
 
@@ -66,11 +67,12 @@ def test_nothing_is_recorded_on_intels_cpu_runtime(monkeypatch, device, queue):
 
 def test_qualcomms_recordings_on_a_stand_in(monkeypatch):
     """Launches on the recordable queue are kept, and enqueued on the real one at each replay."""
+    monkeypatch.setattr(device_module, "can_record", lambda _: True)
     session = ferrule.load(layer_model(), backend="opencl")
     context = session._devices.opened["opencl"].context
     library, kept, states = context.library, [], []
     launch, mark = map(library.function, ("clEnqueueNDRangeKernel", "clEnqueueMarkerWithWaitList"))
-    recorder = context.new_queue(0)
+    recorder = queues.new_queue(context, 0)
 
     def enqueue_recording(queue, recording, *rest):
         assert states == ["ended"] and len(rest) == 11
@@ -84,7 +86,7 @@ def test_qualcomms_recordings_on_a_stand_in(monkeypatch):
         "clEnqueueNDRangeKernel": lambda q, *rest: kept.append(rest) if q == recorder.handle else launch(q, *rest),
     }
     monkeypatch.setattr(context, "extensions", ["cl_qcom_recordable_queues"])
-    monkeypatch.setattr(context, "new_queue", {replay._RECORDABLE_QUEUE: recorder}.get)
+    monkeypatch.setattr(replay, "new_queue", lambda _, properties: {replay._RECORDABLE_QUEUE: recorder}[properties])
     monkeypatch.setattr(Library, "add_extension", lambda *_: None)
     monkeypatch.setattr(library, "_functions", library._functions | stand_ins)
     for factor in range(20):

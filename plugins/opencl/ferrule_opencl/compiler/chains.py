@@ -9,13 +9,14 @@ group seeing another's stores; PTX's release and acquire do.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ferrule.plugin import Value
 from ferrule_opencl.compiler.codegen import ptx
-from ferrule_opencl.compiler.codegen.kernel import BARRIER, Kernel, Tensor
+from ferrule_opencl.compiler.codegen.kernel import BARRIER, DeviceTensor, Kernel
+from ferrule_opencl.compiler.kernels.resize import ResizeTable
 from ferrule_opencl.compiler.target import Target
 
 GROUP_SIZE = 256
@@ -27,32 +28,32 @@ MAX_GROUPS_PER_UNIT = 8
 LENGTHS = range(7, 15)
 
 #: The tickets drawn, and in another cache line the groups finished. Both wrap to 0 with a chain's last group, so
-#: all the chains of a device share them.
-COUNTERS = Tensor(Value(np.dtype(np.uint32), (128,), np.zeros(128, np.uint32)))
+#: all the chains of a lane share them.
+COUNTERS = DeviceTensor(Value(np.dtype(np.uint32), (128,)))
 WHOLE_BARRIER = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
 
 
-def in_chains(kernels: Sequence[Kernel], target: Target) -> list[Kernel]:
-    """The same work in fewer launches."""
+def in_chains(typical_groups: Mapping[Kernel, int], target: Target) -> list[Kernel]:
+    """The same work in fewer launches, from the kernels in order. A chain is right for any number of groups."""
 
     def source_to_build(length: int) -> int:
-        distinct = {tuple(kernel.name for kernel in run) for run in _runs(kernels, length, target)}
+        distinct = {tuple(kernel.name for kernel in run) for run in _runs(typical_groups, length, target)}
         return sum(len(set(names)) for names in distinct)
 
     # A length that follows the period of the model's layers gives chains with the same source.
-    runs = _runs(kernels, min(LENGTHS, key=source_to_build), target)
+    runs = _runs(typical_groups, min(LENGTHS, key=source_to_build), target)
     return [Chain(run) if len(run) > 1 else run[0] for run in runs]
 
 
-def _runs(kernels: Sequence[Kernel], length: int, target: Target) -> list[list[Kernel]]:
+def _runs(typical_groups: Mapping[Kernel, int], length: int, target: Target) -> list[list[Kernel]]:
     """The kernels, cut into runs of at most this length. One that cannot be a stage is a run by itself."""
 
     def fits(kernel: Kernel) -> bool:
-        small = kernel.groups <= MAX_GROUPS_PER_UNIT * target.compute_units
+        small = typical_groups[kernel] <= MAX_GROUPS_PER_UNIT * target.compute_units
         has_room = kernel.local_bytes + 256 <= target.local_bytes
         return small and has_room and kernel.group_size % 32 == 0 and kernel.can_chain
 
-    runs = []
+    kernels, runs = list(typical_groups), []
     for first in range(0, len(kernels), length):
         for joins, found in itertools.groupby(kernels[first : first + length], fits):
             run = list(found)
@@ -110,10 +111,10 @@ class Chain(Kernel):
     def _pass_on(self, number: int, position: int, ctype: str) -> str:
         """The chain's own parameter for an argument of a stage."""
         argument = self.stages[number].parameters[position].argument
-        if not isinstance(argument, Tensor):
+        if not isinstance(argument, DeviceTensor):
             return self.parameter((number, position), ctype, argument)
         # `restrict` lets loads take the read-only path, which may miss what another group stored in this launch.
-        is_constant = argument.value.data is not None
+        is_constant = argument.value.data is not None or isinstance(argument.value, ResizeTable)
         return self.parameter(argument, ctype if is_constant else ctype.replace("restrict", ""), argument)
 
 

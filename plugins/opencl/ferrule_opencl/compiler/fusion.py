@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ferrule.plugin import Graph, Node, Value
+from ferrule.plugin import ConvAttrs, Graph, MapAttrs, Node, ReduceAttrs, Strided, Value, ViewAttrs, same
 from ferrule_opencl.compiler.codegen.expression import POINTWISE
-from ferrule_opencl.compiler.codegen.layout import Layout
+from ferrule_opencl.compiler.codegen.indexing import is_identity
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32, INT32
-from ferrule_opencl.compiler.codegen.sizes import Tape
+from ferrule_opencl.compiler.codegen.sizes import SizeMarks, is_number
 from ferrule_opencl.compiler.steps import Step, Storage, indexed_size, is_depthwise, is_pointwise_conv, trace_views
 
 #: How many leading inputs of each kind are addressed with strides.
@@ -21,7 +21,7 @@ STANDS_ALONE = {"sort", "scatter", "rnn"}
 #: Kinds whose results are activations, which fit a half whatever they were computed from.
 MAKES_ACTIVATIONS = {"conv", "conv_transpose", "matmul", "attention", "norm"}
 #: Ops whose results may leave the range of a half although their inputs are within it.
-WIDENING_OPS = {"sum", "prod", "exp", "pow", "sinh", "cosh", "cast", "bitcast"}
+WIDENING_MAPS = {"exp", "pow", "sinh", "cosh", "cast", "bitcast"}
 #: Keeps the arguments of a kernel well within the 1,024 bytes that every device takes.
 MAX_INPUTS = 48
 #: With fewer channels than this, as in a picture, vector loads gain less than a transposing copy costs.
@@ -48,13 +48,13 @@ class _Read:
         return _Read(self.step, (*self.path, (node, position)), self.repeated or repeated)
 
 
-def split_into_steps(graph: Graph, tape: Tape, wants_half: bool) -> tuple[list[Step], Storage]:
+def split_into_steps(graph: Graph, marks: SizeMarks, wants_half: bool) -> tuple[list[Step], Storage]:
     """The steps in an order in which they can run.
 
     It goes from the outputs back. A node joins the steps that read it if they can compute it, and else ends a new one.
     """
     checked = [node for node in graph.nodes if node.kind in ("gather", "scatter") and _may_be_out_of_range(node)]
-    storage = Storage(wants_half, checked, Value(INT32, (len(checked),)), tape)
+    storage = Storage(wants_half, checked, Value(INT32, (len(checked),)), marks)
     stored = _must_be_stored(graph)
     reads: dict[Value, set[_Read]] = defaultdict(set)
     steps = []
@@ -91,7 +91,8 @@ def _must_be_stored(graph: Graph) -> set[Value]:
         _, layout = trace_views(value, lambda viewed: None if viewed in stored else graph.producers.get(viewed))
         if layout is None:
             return False
-        return layout.strides[-1] == 1 or (node.kind != "matmul" and layout.shape[-1] < FEW_CHANNELS)
+        has_few_channels = is_number(layout.shape[-1]) and layout.shape[-1] < FEW_CHANNELS
+        return same(layout.strides[-1], 1) or (node.kind != "matmul" and has_few_channels)
 
     # Storing one view changes the strides of those that are taken from it.
     while unsuited := {value for node, value in operands if not suits(node, value)}:
@@ -115,10 +116,10 @@ def _read_of_input(node: Node, position: int, read: _Read) -> _Read:
     """How a step needs an input of a node, given how it needs the node's output."""
     value = node.inputs[position]
     if node.kind in ("map", "quantize", "dequantize"):
-        same = Layout.of(value.shape).broadcast(node.output.shape).is_identity
-        return read if same else read.through(node, position, repeated=True)
+        is_in_place = is_identity(Strided.contiguous(value.shape).broadcast_to(node.output.shape))
+        return read if is_in_place else read.through(node, position, repeated=True)
     if node.kind == "view":
-        op = node.attrs["op"]
+        op = ViewAttrs.of(node).op
         return read if op == "reshape" else read.through(node, position, repeated=op == "broadcast")
     if node.kind == "gather":
         return read.through(node, position, repeated=position == 0)
@@ -145,7 +146,15 @@ def _choose_halves(graph: Graph, steps: list[Step], reads: dict[Value, set[_Read
 def _may_widen(step: Step) -> bool:
     """Whether the result may leave the range of a half although what it is made from is within it."""
     first = step.nodes.index(step.node) if step.node.kind in MAKES_ACTIVATIONS else 0
-    return any(node.attrs.get("op") in WIDENING_OPS or node.kind == "dequantize" for node in step.nodes[first:])
+    return any(map(_widens, step.nodes[first:]))
+
+
+def _widens(node: Node) -> bool:
+    if node.kind == "map":
+        return MapAttrs.of(node).op in WIDENING_MAPS
+    if node.kind == "reduce":
+        return ReduceAttrs.of(node).op in ("sum", "prod")
+    return node.kind in ("scan", "dequantize")
 
 
 def _with_feeders(graph: Graph, steps: list[Step]) -> list[Step]:
@@ -153,7 +162,7 @@ def _with_feeders(graph: Graph, steps: list[Step]) -> list[Step]:
     depthwise = {step.result: step for step in steps if step.main and is_depthwise(step.main)}
     for step in steps:
         node = step.node
-        if is_pointwise_conv(node) and not is_depthwise(node) and all(s == 1 for s in node.attrs["strides"]):
+        if is_pointwise_conv(node) and not is_depthwise(node) and set(ConvAttrs.of(node).strides) <= {1}:
             x = node.inputs[0]
             if x in depthwise and graph.sole_consumer(x) is node and x not in node.inputs[1:]:
                 step.feeder = depthwise[x]

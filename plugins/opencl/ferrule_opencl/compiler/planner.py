@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
-from ferrule.plugin import DeviceError, Graph
+from ferrule.plugin import DeviceError, Graph, Symbols, Tape, hint
 from ferrule_opencl.compiler import chains
-from ferrule_opencl.compiler.codegen.kernel import Kernel
-from ferrule_opencl.compiler.codegen.sizes import Tape, ceil_div
+from ferrule_opencl.compiler.codegen.kernel import Kernel, KernelCode
+from ferrule_opencl.compiler.codegen.sizes import SizeMarks, ceil_div, is_number
 from ferrule_opencl.compiler.fusion import split_into_steps
 from ferrule_opencl.compiler.images import choose_images
-from ferrule_opencl.compiler.kernels import generate, is_product
+from ferrule_opencl.compiler.kernels import generate
 from ferrule_opencl.compiler.kernels.product.choice import estimated_tiles
-from ferrule_opencl.compiler.kernels.product.problem import Problem, problem_of, with_other_rows
+from ferrule_opencl.compiler.kernels.product.problem import Problem
 from ferrule_opencl.compiler.kernels.product.tiles import Tile
-from ferrule_opencl.compiler.rewrites import Rewriter
-from ferrule_opencl.compiler.schedules import Schedule
+from ferrule_opencl.compiler.levels import Level, ladder_for
+from ferrule_opencl.compiler.rewrites import rewrite_graph
+from ferrule_opencl.compiler.schedule import KernelCall, KernelSchedule, LevelKernels, ScheduleSet, schedule_of
 from ferrule_opencl.compiler.steps import Step
 from ferrule_opencl.compiler.target import Target
 
@@ -31,104 +33,151 @@ CHAIN_SUMS = 32
 
 
 class GroupLimits(Protocol):
-    def group_limits(self, kernels: Iterable[Kernel]) -> Mapping[str, int]:
+    def group_limits(self, codes: Iterable[KernelCode]) -> Mapping[str, int]:
         """Build the kernels, and give by name the largest work-group that each can run in."""
 
 
 class TileMeasurer(Protocol):
-    def tune(self, steps: Sequence[Step]) -> Mapping[Step, Tile]:
+    is_on: bool
+
+    def tune(self, problems: Mapping[Step, Problem]) -> Mapping[Step, Tile]:
         """The tiles that were measured to be the fastest, for those steps that have one."""
-
-
-class _Kernels(NamedTuple):
-    """See `Schedule`."""
-
-    separate: list[Kernel]
-    launched: list[Kernel]
 
 
 class Planner:
     def __init__(
         self, builder: GroupLimits, tuner: TileMeasurer, target: Target, wants_half: bool, uses_images: bool
     ) -> None:
-        self._builder, self._tuner, self._rewriter = builder, tuner, Rewriter()
+        self._builder, self._tuner = builder, tuner
         # A chain's stages pass pointers to one another.
         self._target = replace(target, chains=False) if uses_images else target
         self._wants_half, self._uses_images = wants_half, uses_images
 
-    def schedule(self, graph: Graph, tape: Tape, is_first: bool) -> Schedule:
-        """The first schedule of a graph also builds what the other lengths of a sentence will need."""
-        graph = self._rewriter.rewrite(graph)
-        steps, storage = split_into_steps(graph, tape, self._wants_half)
-        tuned = self._tuner.tune(steps)
-        problems = {step: problem_of(step) for step in steps if is_product(step)}
-        others = {step: with_other_rows(step, problem) for step, problem in problems.items()}
-        spares = self._write(graph, steps, others, {}, {}).launched if is_first and others != problems else []
-        narrowed: dict[Step, Target] = {}
-        while True:
-            kernels = self._write(graph, steps, problems, tuned, narrowed)
-            limits = self._build(kernels, spares)
-            # Only the built kernel knows its limit, which falls as it takes more registers.
-            too_wide = [kernel for kernel in kernels.launched if kernel.group_size > limits[kernel.name]]
-            if not too_wide:
-                return Schedule(graph, storage, *kernels)
-            owners = {step.feeder: step for step in steps}
-            for kernel in too_wide:
-                narrowed[owners.get(kernel.step, kernel.step)] = _narrowed(kernel, limits[kernel.name])
+    def plan(self, graph: Graph, symbols: Symbols) -> ScheduleSet:
+        graph, marks = rewrite_graph(graph, self._target), SizeMarks()
+        with marks.spelling(symbols):
+            steps, _ = split_into_steps(graph, marks, self._wants_half)
+            ladder = ladder_for(steps, self._target)
+            if self._tuner.is_on:
+                # A tile can be measured only at the sizes at hand.
+                ladder = ladder.narrowed()
+            tuned = self._tuner.tune(ladder.levels[0].problems)
+            writer = _Writer(graph, steps, self._target, self._uses_images, tuned)
+            written = self._write_and_build(writer, ladder.levels)
+        schedules: list[KernelSchedule] = []
+        for level, kernels in zip(ladder.levels, written):
+            if schedules and _names(schedules[-1].launched) == [kernel.name for kernel in kernels.launched]:
+                schedules[-1] = replace(schedules[-1], most_load=level.most_load)
+            else:
+                schedules.append(schedule_of(graph, kernels, symbols, level.most_load))
+        return ScheduleSet(Tape(symbols, [ladder.load]), schedules)
 
-    def _build(self, kernels: _Kernels, spares: Sequence[Kernel]) -> Mapping[str, int]:
+    def _write_and_build(self, writer: _Writer, levels: Sequence[Level]) -> list[LevelKernels]:
+        narrowed: list[dict[Step, Target]] = [{} for _ in levels]
+        while True:
+            written = list(map(writer.write, levels, narrowed))
+            limits = self._build(written)
+            # Only the built kernel knows its limit, which falls as it takes more registers.
+            too_wide = [
+                (kernel, targets)
+                for kernels, targets in zip(written, narrowed)
+                for kernel in kernels.launched
+                if kernel.group_size > limits[kernel.name]
+            ]
+            if not too_wide:
+                return written
+            for kernel, targets in too_wide:
+                targets[writer.owner_of(kernel)] = _narrowed(kernel, limits[kernel.name])
+
+    def _build(self, written: Sequence[LevelKernels]) -> Mapping[str, int]:
         try:
-            return self._builder.group_limits([*kernels.launched, *spares])
+            return self._builder.group_limits(kernel.code for kernels in written for kernel in kernels.launched)
         except DeviceError:
             # If a chain failed, its stages by themselves show which node is at fault.
-            if kernels.launched is not kernels.separate:
-                self._builder.group_limits(kernels.separate)
+            for kernels in written:
+                if kernels.launched is not kernels.separate:
+                    self._builder.group_limits(kernel.code for kernel in kernels.separate)
             raise
 
-    def _write(
-        self,
-        graph: Graph,
-        steps: Sequence[Step],
-        problems: Mapping[Step, Problem],
-        tuned: Mapping[Step, Tile],
-        narrowed: Mapping[Step, Target],
-    ) -> _Kernels:
+
+class _Writer:
+    """Writes the kernels of one graph, for one level after another."""
+
+    def __init__(
+        self, graph: Graph, steps: Sequence[Step], target: Target, uses_images: bool, tuned: Mapping[Step, Tile]
+    ) -> None:
+        self._graph, self._steps, self._target = graph, steps, target
+        self._uses_images, self._tuned = uses_images, tuned
+        self._for_buffers: dict[tuple[Step, Target, Tile | None], list[Kernel]] = {}
+
+    def owner_of(self, kernel: Kernel) -> Step:
+        return next((step for step in self._steps if step.feeder is kernel.step), kernel.step)
+
+    def write(self, level: Level, narrowed: Mapping[Step, Target]) -> LevelKernels:
         """`narrowed` has the steps whose kernels must have smaller work-groups than the device allows."""
-        target, storage = self._target, steps[0].storage
-        chained = target.chains and not narrowed and _launches_outweigh_work(problems, len(steps), target)
-
-        def kernels_of(step: Step) -> list[Kernel]:
-            if step in narrowed or step not in problems:
-                return generate(step, narrowed.get(step, target))
-            return generate(step, target, tuned.get(step) or _best_tile(problems[step], target, chained))
-
+        target, storage = self._target, self._steps[0].storage
+        chained = target.chains and not narrowed and self._launches_outweigh_work(level)
+        choices = [self._choose(step, level, narrowed, chained) for step in self._steps]
         storage.images = set()
-        kernels = [kernel for step in steps for kernel in kernels_of(step)]
+        for choice in choices:
+            if choice not in self._for_buffers:
+                self._for_buffers[choice] = generate(*choice)
+        kernels = [kernel for choice in choices for kernel in self._for_buffers[choice]]
         if self._uses_images:
             # The kernels for buffers show how each tensor is reached, and so which may be images.
-            storage.images = choose_images(kernels, graph.outputs, target)
-            kernels = [kernel for step in steps for kernel in kernels_of(step)]
-        return _Kernels(kernels, chains.in_chains(kernels, target) if chained else kernels)
+            storage.images = choose_images(kernels, self._graph.outputs, target)
+            kernels = [kernel for choice in choices for kernel in generate(*choice)]
+        if not chained:
+            return LevelKernels(kernels, kernels, storage, storage.images)
+        groups = {kernel: _typical_groups(kernel, level) for kernel in kernels}
+        for step, _, tile in choices:
+            product = self._for_buffers[step, target, tile][-1]
+            if tile and not is_number(product.groups):
+                groups[product] = tile.groups(level.problems[step])
+        return LevelKernels(kernels, chains.in_chains(groups, target), storage, storage.images)
+
+    def _choose(
+        self, step: Step, level: Level, narrowed: Mapping[Step, Target], chained: bool
+    ) -> tuple[Step, Target, Tile | None]:
+        target = narrowed.get(step, self._target)
+        if step not in level.problems:
+            return step, target, None
+        if step in self._tuned and step not in narrowed:
+            return step, target, self._tuned[step]
+        best = _best_tiles(level.problems[step], target)
+        return step, target, best.in_a_chain if chained else best.alone
+
+    def _launches_outweigh_work(self, level: Level) -> bool:
+        if level.most_load == math.inf and any(step.has_free_size for step in self._steps):
+            return False  # there is no limit to the work
+        work = sum(_best_tiles(problem, self._target).microseconds for problem in level.problems.values())
+        return work < CHAIN_MICROSECONDS * len(self._steps)
 
 
-def _launches_outweigh_work(problems: Mapping[Step, Problem], steps: int, target: Target) -> bool:
-    if any(with_other_rows(step, problem).rows < problem.rows for step, problem in problems.items()):
-        return False  # many rows, with no limit to how many
-    work = sum(estimated_tiles(problem, target)[0][1] for problem in problems.values())
-    return work < CHAIN_MICROSECONDS * steps
+class _BestTiles(NamedTuple):
+    alone: Tile
+    microseconds: float
+    in_a_chain: Tile
 
 
 @lru_cache(maxsize=1024)
-def _best_tile(problem: Problem, target: Target, chained: bool) -> Tile:
-    def in_a_chain(estimate: tuple[Tile, float]) -> float:
+def _best_tiles(problem: Problem, target: Target) -> _BestTiles:
+    def time_in_a_chain(estimate: tuple[Tile, float]) -> float:
         tile, microseconds = estimate
         rounds = ceil_div(tile.groups(problem), chains.RESIDENT_GROUPS * target.compute_units)
         return microseconds + ROUND_MICROSECONDS * rounds
 
     estimates = estimated_tiles(problem, target)
-    if not chained:
-        return estimates[0][0]
-    return min((estimate for estimate in estimates if estimate[0].sums <= CHAIN_SUMS), key=in_a_chain)[0]
+    stages = (estimate for estimate in estimates if estimate[0].sums <= CHAIN_SUMS)
+    return _BestTiles(*estimates[0], in_a_chain=min(stages, key=time_in_a_chain)[0])
+
+
+def _typical_groups(kernel: Kernel, level: Level) -> int:
+    return kernel.groups if is_number(kernel.groups) else int(hint(kernel.groups) * level.scale)
+
+
+def _names(calls: Iterable[KernelCall]) -> list[str]:
+    return [call.code.name for call in calls]
 
 
 def _narrowed(kernel: Kernel, max_group: int) -> Target:

@@ -2,64 +2,108 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferrule.plugin import Graph, Node, Value
+from ferrule.plugin import ConcatAttrs, Graph, MapAttrs, Node, SliceAttrs, Value
+from ferrule_opencl.compiler.codegen.numbers import FLOAT32
+from ferrule_opencl.compiler.target import MAX_ELEMENTS, Target
 
 #: Each part of a concat is an argument of one kernel.
 MAX_CONCAT_PARTS = 16
 
 
-class Rewriter:
-    def __init__(self) -> None:
-        # Joined weights are kept from plan to plan, so that they are uploaded once.
-        self._joined: weakref.WeakKeyDictionary[Value, dict[Hashable, Value]] = weakref.WeakKeyDictionary()
+@dataclass(eq=False, kw_only=True)
+class DerivedConstant(Value):
+    """The graph's `sources` side by side in the last axis. They are joined only on their way to the device.
 
-    def rewrite(self, graph: Graph) -> Graph:
-        graph = replace(graph, nodes=[*map(with_kernel_kind, graph.nodes)])
-        graph = self._with_shared_projections(graph)
-        return replace(graph, nodes=[part for node in graph.nodes for part in _narrow_concats(node)])
+    Its `data` has their dtype, which may be narrower than its own. With several sources it holds no elements.
+    """
 
-    def _join(self, parts: Sequence[Value]) -> Value:
-        known, key = self._joined.setdefault(parts[0], {}), tuple(part.id for part in parts)
-        if key not in known:
-            data = np.concatenate([np.asarray(part.data) for part in parts], axis=-1)
-            known[key] = Value(data.dtype, data.shape, data)
-        return known[key]
+    sources: tuple[Value, ...]
 
-    def _with_shared_projections(self, graph: Graph) -> Graph:
-        """The matmuls that make an attention's q, k and v from one input become one, of which each is a slice."""
-        siblings: dict[Hashable, list[Node]] = defaultdict(list)
-        for node in graph.nodes:
-            if node.kind == "matmul" and _has_plain_weights(node) and _leads_to_attention(graph, node.output):
-                siblings[node.inputs[0], len(node.inputs)].append(node)
-        merged: dict[Node, list[Node]] = {}
-        for group in siblings.values():
-            if len(group) > 1:
-                merged |= {node: [] for node in group} | {group[0]: self._merge(group)}
-        return replace(graph, nodes=[new for node in graph.nodes for new in merged.get(node, [node])])
 
-    def _merge(self, matmuls: list[Node]) -> list[Node]:
-        first = matmuls[0]
-        constants = [self._join(parts) for parts in zip(*(node.inputs[1:] for node in matmuls))]
-        *leading, _ = first.output.shape
-        whole = Value(first.output.dtype, (*leading, constants[0].shape[-1]))
-        nodes, start = [replace(first, inputs=(first.inputs[0], *constants), outputs=(whole,))], 0
-        for node in matmuls:
-            attrs = {"op": "slice", "starts": (*[0] * len(leading), start), "steps": (1,) * len(whole.shape)}
-            nodes.append(Node("view", (whole,), node.outputs, attrs, node.name))
-            start += node.output.shape[-1]
-        return nodes
+def sources_of(constant: Value) -> tuple[Value, ...]:
+    return constant.sources if isinstance(constant, DerivedConstant) else (constant,)
+
+
+def rewrite_graph(graph: Graph, target: Target) -> Graph:
+    graph = replace(graph, nodes=[*map(with_kernel_kind, graph.nodes)])
+    graph = _with_narrow_constants(graph)
+    graph = _with_shared_projections(graph, target)
+    return replace(graph, nodes=[part for node in graph.nodes for part in _narrow_concats(node)])
 
 
 def with_kernel_kind(node: Node) -> Node:
     """The attention kernels take both kinds, and tell them apart by their inputs."""
     return replace(node, kind="attention") if node.kind == "masked_attention" else node
+
+
+def _with_narrow_constants(graph: Graph) -> Graph:
+    """The cast of a 16-bit constant to float32 becomes a constant, which kernels widen as they load it."""
+    constants: dict[Value, Value] = {}
+    nodes = []
+    for node in graph.nodes:
+        if _widens_constant(node) and node.output not in graph.outputs:
+            (narrow,) = node.inputs
+            constants[node.output] = DerivedConstant(FLOAT32, narrow.shape, narrow.data, sources=(narrow,))
+        else:
+            nodes.append(replace(node, inputs=tuple(constants.get(value, value) for value in node.inputs)))
+    return replace(graph, nodes=nodes)
+
+
+def _widens_constant(node: Node) -> bool:
+    if node.kind != "map" or node.inputs[0].data is None or MapAttrs.of(node).op != "cast":
+        return False
+    return node.inputs[0].dtype.name in ("float16", "bfloat16") and node.output.dtype == FLOAT32
+
+
+def _with_shared_projections(graph: Graph, target: Target) -> Graph:
+    """The matmuls that make an attention's q, k and v from one input become one, of which each is a slice."""
+    siblings: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        if node.kind == "matmul" and _has_plain_weights(node) and _leads_to_attention(graph, node.output):
+            stored_dtypes = tuple(np.asarray(value.data).dtype for value in node.inputs[1:])
+            siblings[node.inputs[0], stored_dtypes].append(node)
+    merged: dict[Node, list[Node]] = {}
+    for first, *others in siblings.values():
+        if others and _fit_one_allocation([first, *others], target):
+            merged[first] = _merge([first, *others])
+            merged |= {node: [] for node in others}
+    return replace(graph, nodes=[new for node in graph.nodes for new in merged.get(node, [node])])
+
+
+def _fit_one_allocation(matmuls: Sequence[Node], target: Target) -> bool:
+    most = min(MAX_ELEMENTS, target.max_allocation // matmuls[0].output.dtype.itemsize)
+    results = sum(node.output.size for node in matmuls)
+    weights = sum(node.inputs[1].size for node in matmuls)
+    return results <= most and weights <= most
+
+
+def _merge(matmuls: list[Node]) -> list[Node]:
+    first = matmuls[0]
+    constants = [_joined(parts) for parts in zip(*(node.inputs[1:] for node in matmuls))]
+    *leading, _ = first.output.shape
+    whole = Value(first.output.dtype, (*leading, constants[0].shape[-1]))
+    nodes = [replace(first, inputs=(first.inputs[0], *constants), outputs=(whole,))]
+    start = 0
+    for node in matmuls:
+        starts = (0,) * len(leading) + (start,)
+        attrs = SliceAttrs(shape=node.output.shape, starts=starts, steps=(1,) * len(starts))
+        nodes.append(Node("view", (whole,), node.outputs, attrs, node.name))
+        start += node.output.shape[-1]
+    return nodes
+
+
+def _joined(parts: Sequence[Value]) -> Value:
+    first = parts[0]
+    shape = (*first.shape[:-1], sum(part.shape[-1] for part in parts))
+    stand_in = np.broadcast_to(np.zeros((), np.asarray(first.data).dtype), shape)
+    sources = tuple(source for part in parts for source in sources_of(part))
+    return DerivedConstant(first.dtype, shape, stand_in, sources=sources)
 
 
 def _has_plain_weights(matmul: Node) -> bool:
@@ -75,7 +119,7 @@ def _leads_to_attention(graph: Graph, value: Value) -> bool:
 
 def _narrow_concats(node: Node) -> Iterator[Node]:
     while node.kind == "concat" and len(node.inputs) > MAX_CONCAT_PARTS:
-        axis, joined = node.attrs["axis"], []
+        axis, joined = ConcatAttrs.of(node).axis, []
         for first in range(0, len(node.inputs), MAX_CONCAT_PARTS):
             parts = node.inputs[first : first + MAX_CONCAT_PARTS]
             shape = list(node.output.shape)

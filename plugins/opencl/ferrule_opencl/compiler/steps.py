@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ferrule.plugin import Node, Value
-from ferrule_opencl.compiler.codegen.kernel import Tensor
-from ferrule_opencl.compiler.codegen.layout import Layout
-from ferrule_opencl.compiler.codegen.sizes import Tape
+import numpy as np
+
+from ferrule.plugin import ConvAttrs, GatherAttrs, Node, Strided, Value, is_symbolic, same
+from ferrule_opencl.compiler.codegen.kernel import DeviceTensor
+from ferrule_opencl.compiler.codegen.sizes import SizeMarks, may_be_nonzero
+
+#: A constant that the model holds in 16 bits stays so on the device, unless it is as small as a bias.
+FEWEST_NARROW_ELEMENTS = 2048
 
 
 @dataclass(frozen=True)
-class Operand:
+class StridedTensor:
     """A value that a kernel addresses with strides: a tensor, or views of one."""
 
-    tensor: Tensor
-    layout: Layout
+    tensor: DeviceTensor
+    layout: Strided
 
 
 @dataclass(eq=False)
@@ -28,30 +32,33 @@ class Storage:
     #: The gathers and scatters whose indices may be out of range, and an int32 for each that says if one was.
     checked: list[Node]
     flags: Value
-    tape: Tape
+    marks: SizeMarks
     #: Values that are never stored, with the nodes that compute them.
     inlined: dict[Value, Node] = field(default_factory=dict)
     halves: set[Value] = field(default_factory=set)
     images: set[Value] = field(default_factory=set)
 
-    def tensor(self, value: Value) -> Tensor:
-        return Tensor(value, value in self.halves)
+    def tensor(self, value: Value) -> DeviceTensor:
+        if value.data is None or value.data.dtype == value.dtype or value.size < FEWEST_NARROW_ELEMENTS:
+            return DeviceTensor(value, value in self.halves)
+        is_half = value.data.dtype == np.float16
+        return DeviceTensor(value, half=is_half, bfloat=not is_half)
 
-    def operand(self, value: Value) -> Operand:
+    def operand(self, value: Value) -> StridedTensor:
         base, layout = trace_views(value, self.inlined.get)
         assert layout, "fusion stores a value that strides cannot describe"
-        return Operand(self.tensor(base), layout)
+        return StridedTensor(self.tensor(base), layout)
 
 
-def trace_views(value: Value, inlined: Callable[[Value], Node | None]) -> tuple[Value, Layout | None]:
+def trace_views(value: Value, inlined: Callable[[Value], Node | None]) -> tuple[Value, Strided | None]:
     """The value beneath a chain of views, and where the elements lie in it if strides can say."""
     chain = []
     while (node := inlined(value)) and node.kind == "view":
         chain.append(node)
         value = node.inputs[0]
-    layout: Layout | None = Layout.of(value.shape)
+    layout: Strided | None = Strided.contiguous(value.shape)
     for node in reversed(chain):
-        layout = layout.viewed(node) if layout else None
+        layout = layout.then(node) if layout else None
     return value, layout
 
 
@@ -73,6 +80,10 @@ class Step:
         return self.last.output
 
     @property
+    def has_free_size(self) -> bool:
+        return is_symbolic(self.result.shape)
+
+    @property
     def node(self) -> Node:
         """The node that the step is named after."""
         return self.main or self.last
@@ -80,15 +91,16 @@ class Step:
 
 def indexed_size(node: Node) -> int:
     """The size of the axis that a gather or a scatter indexes."""
-    return node.inputs[0].shape[node.attrs.get("axis", 0)]
+    return node.inputs[0].shape[GatherAttrs.of(node).axis if node.kind == "gather" else 0]
 
 
 def is_depthwise(node: Node) -> bool:
-    return node.kind == "conv" and node.attrs["groups"] == node.inputs[0].shape[-1] == node.output.shape[-1]
+    return node.kind == "conv" and ConvAttrs.of(node).groups == node.inputs[0].shape[-1] == node.output.shape[-1]
 
 
 def is_pointwise_conv(node: Node) -> bool:
     """Whether a convolution reads one whole pixel for each that it writes."""
-    if node.kind != "conv" or node.attrs["groups"] != 1:
+    if node.kind != "conv" or ConvAttrs.of(node).groups != 1:
         return False
-    return all(size == 1 for size in node.inputs[1].shape[:-2]) and not any(map(any, node.attrs["pads"]))
+    has_one_tap = all(same(size, 1) for size in node.inputs[1].shape[:-2])
+    return has_one_tap and not any(map(may_be_nonzero, ConvAttrs.of(node).pads))

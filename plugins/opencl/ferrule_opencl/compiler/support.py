@@ -2,38 +2,21 @@
 
 from __future__ import annotations
 
-from ferrule.plugin import Node
+from ferrule.plugin import MapAttrs, Node
 from ferrule_opencl.compiler.codegen import scalar
 from ferrule_opencl.compiler.codegen.expression import POINTWISE
-from ferrule_opencl.compiler.codegen.numbers import FLOAT32, FLOAT64, has_c_type, is_float
+from ferrule_opencl.compiler.codegen.numbers import FLOAT32, FLOAT64, has_c_type, is_c_float
 from ferrule_opencl.compiler.kernels import GENERATORS, PRODUCTS
 from ferrule_opencl.compiler.kernels.attention import choose_blocks
 from ferrule_opencl.compiler.kernels.rnn import rnn_local_bytes
 from ferrule_opencl.compiler.rewrites import with_kernel_kind
-from ferrule_opencl.compiler.target import Target
-
-#: Kernels index with 32-bit integers, and may step a little past a tensor's end before they check.
-MAX_ELEMENTS = 2**31 - 2**20
-
-#: For the kinds that have variants: the attribute that names one, and those that there are kernels for.
-VARIANTS = {
-    "view": ("op", {"reshape", "transpose", "slice", "broadcast"}),
-    "pad": ("mode", {"constant", "reflect", "symmetric", "edge", "wrap"}),
-    "pool": ("op", {"max", "average"}),
-    "reduce": ("op", {"sum", "mean", "prod", "max", "min"}),
-    "argreduce": ("op", {"max", "min"}),
-    "scan": ("op", {"sum", "prod"}),
-    "scatter": ("op", {"set", "add", "mul", "max", "min"}),
-    "rnn": ("cell", {"lstm", "gru", "tanh"}),
-}
+from ferrule_opencl.compiler.target import MAX_ELEMENTS, Target
 
 
 def why_declined(node: Node, target: Target) -> str | None:
     node = with_kernel_kind(node)
     if node.kind not in POINTWISE and node.kind not in GENERATORS and node.kind not in PRODUCTS:
         return f"there is no OpenCL kernel for {node.kind}"
-    if node.kind in VARIANTS and (variant := node.attrs[VARIANTS[node.kind][0]]) not in VARIANTS[node.kind][1]:
-        return f"there is no OpenCL kernel for {node.kind} {variant!r}"
     for value in (*node.inputs, *node.outputs):
         if not has_c_type(value.dtype):
             return f"there are no OpenCL kernels for {value.dtype}"
@@ -49,11 +32,11 @@ def why_declined(node: Node, target: Target) -> str | None:
 
 def _why_kind_declines(node: Node, target: Target) -> str | None:
     kind, dtype = node.kind, node.output.dtype
-    if kind == "map" and not scalar.knows(node.attrs["op"], node.inputs[-1].dtype):
-        return f"there is no OpenCL kernel for {node.attrs['op']} on {node.inputs[-1].dtype}"
+    if kind == "map" and not scalar.knows(MapAttrs.of(node).op, node.inputs[-1].dtype):
+        return f"there is no OpenCL kernel for {MapAttrs.of(node).op} on {node.inputs[-1].dtype}"
     if kind == "quantize" and (dtype.kind not in "iu" or dtype.itemsize > 2):
         return f"there is no OpenCL kernel that quantises to {dtype}"
-    if kind == "dequantize" and (node.inputs[0].dtype.kind not in "iu" or not is_float(dtype)):
+    if kind == "dequantize" and (node.inputs[0].dtype.kind not in "iu" or not is_c_float(dtype)):
         return f"there is no OpenCL kernel that dequantises {node.inputs[0].dtype}"
     if kind == "attention" and (dtype != FLOAT32 or choose_blocks(node, target) is None):
         return "the attention kernel takes float32 heads that fit in local memory"

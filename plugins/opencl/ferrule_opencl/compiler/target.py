@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from ferrule_opencl.compiler.codegen.sizes import floor_power_of_two
 
+#: Kernels index with 32-bit integers, and may step a little past a tensor's end before they check.
+MAX_ELEMENTS = 2**31 - 2**20
+
 
 @dataclass(frozen=True)
 class Vendor:
@@ -33,6 +36,8 @@ class Vendor:
     #: registers by issuing loads one at a time, and a small kernel takes as long as all their latencies together.
     registers_option: str | None = None
     build_options: tuple[str, ...] = ()
+    #: Whether several threads may each work in a queue of their own.
+    overlaps_queues: bool = True
 
 
 VENDORS = (
@@ -72,6 +77,7 @@ VENDORS = (
         accumulators=64,
         fast_local_memory=True,
         build_options=("-cl-opt-disable",),
+        overlaps_queues=False,
     ),
 )
 #: Adreno, and Mali before Valhall, cache reads from images better than reads from buffers.
@@ -90,6 +96,7 @@ class Target:
     max_group: int
     local_bytes: int
     max_allocation: int
+    global_bytes: int
     doubles: bool
     exact_division: bool
     #: Whether arithmetic on halves is native, rounds to nearest and keeps subnormals. Adreno flushes those to zero.

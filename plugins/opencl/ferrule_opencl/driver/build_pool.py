@@ -13,7 +13,7 @@ from collections.abc import Collection, Generator
 from ferrule.plugin import Child, ChildFailed
 from ferrule_opencl.driver import build_child
 from ferrule_opencl.driver.context import Context
-from ferrule_opencl.driver.programs import Source
+from ferrule_opencl.driver.programs import ProgramText
 
 #: Each child has a context, which takes device memory while it lives, and the driver makes them one after another.
 MAX_CHILDREN = 5
@@ -23,10 +23,10 @@ CHARACTERS_PER_CHILD = 40_000
 PATIENCE_SECONDS = 60
 
 #: A source with its binary, or with None if this process is to build it.
-Share = tuple[Source, bytes | None]
+Share = tuple[ProgramText, bytes | None]
 
 
-def share_out(sources: Collection[Source], context: Context) -> Generator[Share, None, None]:
+def share_out(sources: Collection[ProgramText], context: Context) -> Generator[Share, None, None]:
     """Give each source once. While the caller builds those that come with no binary, children take the others."""
     waiting = deque(sorted(sources, key=lambda source: -len(source.text)))
     finished: queue.SimpleQueue[Share] = queue.SimpleQueue()
@@ -50,7 +50,7 @@ def share_out(sources: Collection[Source], context: Context) -> Generator[Share,
         yield source, None
 
 
-def _next_share(waiting: deque[Source], finished: queue.SimpleQueue[Share]) -> Share | None:
+def _next_share(waiting: deque[ProgramText], finished: queue.SimpleQueue[Share]) -> Share | None:
     with contextlib.suppress(IndexError):
         return waiting.popleft(), None
     with contextlib.suppress(queue.Empty):
@@ -58,7 +58,7 @@ def _next_share(waiting: deque[Source], finished: queue.SimpleQueue[Share]) -> S
     return None
 
 
-def _children_for(sources: Collection[Source]) -> int:
+def _children_for(sources: Collection[ProgramText]) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     worth_starting = sum(len(source.text) for source in sources) // CHARACTERS_PER_CHILD - 1
     return min(MAX_CHILDREN, cores - 1, len(sources) - 1, worth_starting)
@@ -75,7 +75,7 @@ def _keep_busy(
     child: Child,
     place: tuple[str, int, int],
     starting: threading.Lock,
-    waiting: deque[Source],
+    waiting: deque[ProgramText],
     finished: queue.SimpleQueue[Share],
 ) -> None:
     """Hand a child one source after another, until there are none left or the child has ended."""

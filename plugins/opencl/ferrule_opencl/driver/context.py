@@ -1,153 +1,142 @@
-"""A context with its queue, and the OpenCL objects that belong to it."""
+"""A context, and the OpenCL objects that belong to it. Any thread may make and release them."""
 
 from __future__ import annotations
 
-import time
+import itertools
 import weakref
-from typing import Any
+from collections import Counter
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrule.plugin import Settings
 from ferrule_opencl.driver import cl, hints
 from ferrule_opencl.driver.binding import NULL, Handle, Library, as_integer, ffi, fork_guard
 
-NAP_SECONDS = 0.0005
+
+class Purpose(Enum):
+    """What an object's bytes are counted as."""
+
+    WEIGHTS = auto()
+    SCRATCH = auto()
+    IMAGE = auto()
+    PROGRAM = auto()
+
+
+class _Entry(NamedTuple):
+    handle: Handle
+    release: str
+    purpose: Purpose | None
+    nbytes: int
+
+
+class _Ledger:
+    """The objects that have not been released. Each change is one operation on a dict, and so needs no lock."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._numbers = itertools.count()
+        self.entries: dict[int, _Entry] = {}
+
+    def add(self, entry: _Entry) -> int:
+        number = next(self._numbers)
+        self.entries[number] = entry
+        return number
+
+    def release(self, number: int) -> None:
+        entry = self.entries.pop(number, None)
+        if entry is not None and not fork_guard.inherited:
+            self._library.function(entry.release)(entry.handle)
 
 
 class Owned:
     """An OpenCL object that is released when nothing refers to it, or when its context closes."""
 
-    def __init__(self, context: Context, handle: Handle, release: str) -> None:
-        self.handle = handle
-        self.release = weakref.finalize(self, _release, context.library, release, handle)
+    def __init__(
+        self, context: Context, handle: Handle, release: str, purpose: Purpose | None = None, nbytes: int = 0
+    ) -> None:
+        self.handle, self.nbytes = handle, nbytes
+        self._ledger = context.ledger
+        self._number = context.ledger.add(_Entry(handle, release, purpose, nbytes))
+        self.release = weakref.finalize(self, context.ledger.release, self._number)
         # At exit the driver may have shut down first.
         self.release.atexit = False
-        context.owned.add(self)
 
-
-def _release(library: Library, function: str, handle: Handle) -> None:
-    if not fork_guard.inherited:
-        library.function(function)(handle)
-
-
-class Buffer(Owned):
-    def __init__(self, context: Context, nbytes: int, flags: int = cl.MEM_READ_WRITE, data: Any = NULL) -> None:
-        handle = context.library.create("clCreateBuffer", context.handle, flags, nbytes, data)
-        super().__init__(context, handle, "clReleaseMemObject")
+    def count_as(self, nbytes: int) -> None:
+        """For an object whose size is known only after it is made."""
         self.nbytes = nbytes
+        entries = self._ledger.entries
+        entries[self._number] = entries[self._number]._replace(nbytes=nbytes)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._number in self._ledger.entries
 
 
-class Image(Buffer):
-    """Floats or halves in a 2-D image of RGBA texels."""
+class MemoryObject(Owned):
+    """A buffer or an image."""
 
-    def __init__(self, context: Context, width: int, rows: int, half: bool) -> None:
-        form = ffi.new("u32[]", [cl.RGBA, cl.HALF_FLOAT if half else cl.FLOAT])
-        # A cl_image_desc: its type, the width, the height, and zeros.
-        description = ffi.new("size_t[12]", [cl.MEM_OBJECT_IMAGE2D, width, rows])
-        handle = context.library.create("clCreateImage", context.handle, cl.MEM_READ_WRITE, form, description, NULL)
-        Owned.__init__(self, context, handle, "clReleaseMemObject")
-        self.nbytes = width * rows * (8 if half else 16)
+    def __init__(self, context: Context, handle: Handle, purpose: Purpose, nbytes: int) -> None:
+        super().__init__(context, handle, "clReleaseMemObject", purpose, nbytes)
+        #: What `clSetKernelArg` takes for it.
+        self.argument = ffi.new("ptr[1]", [handle])
 
 
 class Context:
-    """Everything runs in order on `queue`. The caller's own `context` and `queue`, if given, are retained."""
+    """The caller's own `context`, if one is given, is retained. `power` is the setting."""
 
-    def __init__(
-        self,
-        library: Library,
-        device: Handle,
-        settings: Settings,
-        context: Handle | None = None,
-        queue: Handle | None = None,
-    ) -> None:
-        self.library, self.device = library, device
+    def __init__(self, library: Library, device: Handle, power: str, context: Handle | None = None) -> None:
+        self.library, self.device, self.power = library, device, power
         self.platform = library.number("ptr", "clGetDeviceInfo", device, cl.DEVICE_PLATFORM)
+        self.device_name = library.text("clGetDeviceInfo", device, cl.DEVICE_NAME)
         self.extensions = library.text("clGetDeviceInfo", device, cl.DEVICE_EXTENSIONS).split()
-        self.owned: weakref.WeakSet[Owned] = weakref.WeakSet()
-        self.may_replay: bool = settings.section("opencl")["replay"]
-        self.replays = 0
-        self._sleeps = settings.power == "low"
+        self.ledger = _Ledger(library)
         if context is None:
             platform = [cl.CONTEXT_PLATFORM, as_integer(self.platform)]
-            properties = [*platform, *hints.context_properties(settings.power, self.extensions), 0]
+            properties = [*platform, *hints.context_properties(power, self.extensions), 0]
             self.handle = library.create("clCreateContext", properties, 1, [device], NULL, NULL)
         else:
             library.call("clRetainContext", context)
             self.handle = context
-        self._release = weakref.finalize(self, _release, library, "clReleaseContext", self.handle)
-        self._release.atexit = False
-        self._queue = self._main_queue(queue, hints.queue_properties(settings.power, self.extensions))
-        self.queue = self._queue.handle
-        self._timed_queue: Owned | None = None
+        self._owned = Owned(self, self.handle, "clReleaseContext")
 
-    def _main_queue(self, given: Handle | None, hinted: list[int]) -> Owned:
-        if given is not None:
-            self.library.call("clRetainCommandQueue", given)
-        elif hinted:
-            given = self.library.create("clCreateCommandQueueWithProperties", self.handle, self.device, [*hinted, 0])
-        else:
-            return self.new_queue(0)
-        return Owned(self, given, "clReleaseCommandQueue")
+    def buffer(self, nbytes: int, purpose: Purpose, flags: int = cl.MEM_READ_WRITE, data: Any = NULL) -> MemoryObject:
+        return MemoryObject(
+            self, self.library.create("clCreateBuffer", self.handle, flags, nbytes, data), purpose, nbytes
+        )
 
-    def new_queue(self, properties: int) -> Owned:
-        handle = self.library.create("clCreateCommandQueue", self.handle, self.device, properties)
-        return Owned(self, handle, "clReleaseCommandQueue")
-
-    @property
-    def timed_queue(self) -> Handle:
-        """A second queue, whose events have times. Recording them slows every launch, so runs do not use it."""
-        if self._timed_queue is None:
-            self._timed_queue = self.new_queue(cl.QUEUE_PROFILING_ENABLE)
-        return self._timed_queue.handle
-
-    def filled_buffer(self, data: np.ndarray, flags: int = cl.MEM_READ_WRITE) -> Buffer:
+    def filled_buffer(self, data: np.ndarray, purpose: Purpose, flags: int = cl.MEM_READ_WRITE) -> MemoryObject:
         data = np.ascontiguousarray(data)
-        return Buffer(self, data.nbytes, flags | cl.MEM_COPY_HOST_PTR, address_of(data))
+        return self.buffer(data.nbytes, purpose, flags | cl.MEM_COPY_HOST_PTR, pointer_to(data))
 
-    def write(self, buffer: Buffer, source: np.ndarray) -> None:
-        """Copy from the host, and wait."""
-        self._copy("clEnqueueWriteBuffer", buffer, source)
-
-    def read(self, buffer: Buffer, target: np.ndarray) -> None:
-        """Copy to the host, and wait."""
-        self._copy("clEnqueueReadBuffer", buffer, target)
-
-    def _copy(self, function: str, buffer: Buffer, array: np.ndarray) -> None:
-        self.library.call(function, self.queue, buffer.handle, True, 0, array.nbytes, address_of(array), 0, NULL, NULL)
-
-    def finish(self) -> None:
-        try:
-            if self._sleeps:
-                self._sleep_until_idle()
-        finally:
-            self.library.call("clFinish", self.queue)
-
-    def _sleep_until_idle(self) -> None:
-        """Many drivers spin in clFinish."""
-        event = ffi.new("ptr *")
-        self.library.call("clEnqueueMarkerWithWaitList", self.queue, 0, NULL, event)
-        marker = Owned(self, event[0], "clReleaseEvent")
-        self.library.call("clFlush", self.queue)
-        while not self.is_done(marker):
-            time.sleep(NAP_SECONDS)
+    def image(self, width: int, rows: int, half: bool) -> MemoryObject:
+        """Floats or halves in a 2-D image of RGBA texels."""
+        form = ffi.new("u32[]", [cl.RGBA, cl.HALF_FLOAT if half else cl.FLOAT])
+        # A cl_image_desc: its type, the width, the height, and zeros.
+        description = ffi.new("size_t[12]", [cl.MEM_OBJECT_IMAGE2D, width, rows])
+        handle = self.library.create("clCreateImage", self.handle, cl.MEM_READ_WRITE, form, description, NULL)
+        return MemoryObject(self, handle, Purpose.IMAGE, width * rows * (8 if half else 16))
 
     def is_done(self, event: Owned) -> bool:
         """Complete, or failed."""
         return self.library.number("int", "clGetEventInfo", event.handle, cl.EVENT_COMMAND_EXECUTION_STATUS) <= 0
 
-    @property
-    def memory_bytes(self) -> int:
-        return sum(owned.nbytes for owned in list(self.owned) if isinstance(owned, Buffer) and owned.release.alive)
+    def bytes_held(self) -> Counter[Purpose | None]:
+        held: Counter[Purpose | None] = Counter()
+        for entry in self.ledger.entries.copy().values():
+            held[entry.purpose] += entry.nbytes
+        return held
 
     def close(self) -> None:
-        if self._release.alive and not fork_guard.inherited:
-            self.library.function("clFinish")(self.queue)
-        for owned in list(self.owned):
-            owned.release()
-        self._release()
+        """Wait for every queue, and release the objects, the newest first."""
+        entries = self.ledger.entries.copy()
+        for entry in entries.values():
+            if entry.release == "clReleaseCommandQueue" and not fork_guard.inherited:
+                self.library.function("clFinish")(entry.handle)
+        for number in reversed(entries):
+            self.ledger.release(number)
 
 
-def address_of(array: np.ndarray) -> Handle:
+def pointer_to(array: np.ndarray) -> Handle:
     """The start of a contiguous array, which the caller must keep alive."""
     return ffi.cast("ptr", array.__array_interface__["data"][0])

@@ -8,7 +8,7 @@ from ferrule_opencl.driver import cl
 from ferrule_opencl.driver.binding import NULL, Handle, Library, ffi
 
 
-class Source(NamedTuple):
+class ProgramText(NamedTuple):
     text: str
     options: str
 

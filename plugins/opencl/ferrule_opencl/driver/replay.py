@@ -7,9 +7,10 @@ from typing import Any
 
 from ferrule_opencl.driver.binding import NULL, Handle, ffi
 from ferrule_opencl.driver.context import Context, Owned
+from ferrule_opencl.driver.queues import CommandQueue, new_queue
 
 #: A kernel with its arguments set, and pointers to its global and local size.
-Call = tuple[Handle, Any, Any]
+BoundKernel = tuple[Handle, Any, Any]
 
 _RECORDABLE_QUEUE = 1 << 30
 
@@ -42,23 +43,23 @@ class Recording:
         event = ffi.new("ptr *")
         self._enqueue(event)
         self._latest = Owned(self._context, event[0], "clReleaseEvent")
-        self._context.replays += 1
         return True
 
 
-def record(context: Context, calls: Sequence[Call]) -> Recording | None:
-    """None if the driver has no way to record."""
-    if "cl_khr_command_buffer" in context.extensions:
-        return _command_buffer(context, calls)
-    if "cl_qcom_recordable_queues" in context.extensions:
-        return _qualcomm_recording(context, calls)
-    return None
+def can_record(context: Context) -> bool:
+    return "cl_khr_command_buffer" in context.extensions or "cl_qcom_recordable_queues" in context.extensions
 
 
-def _command_buffer(context: Context, calls: Sequence[Call]) -> Recording:
-    library = context.library
+def record(queue: CommandQueue, calls: Sequence[BoundKernel]) -> Recording:
+    if "cl_khr_command_buffer" in queue.context.extensions:
+        return _command_buffer(queue, calls)
+    return _qualcomm_recording(queue, calls)
+
+
+def _command_buffer(queue: CommandQueue, calls: Sequence[BoundKernel]) -> Recording:
+    context, library = queue.context, queue.context.library
     library.add_extension(context.platform, _KHRONOS)
-    handle = library.create("clCreateCommandBufferKHR", 1, [context.queue], NULL)
+    handle = library.create("clCreateCommandBufferKHR", 1, [queue.handle], NULL)
     recorded = Owned(context, handle, "clReleaseCommandBufferKHR")
     # Early versions of the extension order commands by their sync points alone.
     earlier: list[int] = []
@@ -75,16 +76,16 @@ def _command_buffer(context: Context, calls: Sequence[Call]) -> Recording:
     )
 
 
-def _qualcomm_recording(context: Context, calls: Sequence[Call]) -> Recording:
-    library = context.library
+def _qualcomm_recording(queue: CommandQueue, calls: Sequence[BoundKernel]) -> Recording:
+    context, library = queue.context, queue.context.library
     library.add_extension(context.platform, _QUALCOMM)
-    recorder = context.new_queue(_RECORDABLE_QUEUE)
+    recorder = new_queue(context, _RECORDABLE_QUEUE)
     recorded = Owned(context, library.create("clNewRecordingQCOM", recorder.handle), "clReleaseRecordingQCOM")
     for kernel, global_size, local_size in calls:
         library.call("clEnqueueNDRangeKernel", recorder.handle, kernel, 1, NULL, global_size, local_size, 0, NULL, NULL)
     library.call("clEndRecordingQCOM", recorded.handle)
 
     def enqueue(event: Any, _alive: Owned = recorder) -> None:
-        library.call("clEnqueueRecordingQCOM", context.queue, recorded.handle, *[0, NULL] * 5, event)
+        library.call("clEnqueueRecordingQCOM", queue.handle, recorded.handle, *[0, NULL] * 5, event)
 
     return Recording(context, recorded, enqueue)

@@ -10,7 +10,7 @@ import pyopencl.array
 
 from ferrule.plugin import InputError, Value
 from ferrule_opencl.driver.binding import NULL, Handle, as_integer
-from ferrule_opencl.driver.context import Context
+from ferrule_opencl.driver.queues import CommandQueue
 from ferrule_opencl.interop.borrowed import handle_of
 from ferrule_opencl.interop.pixels import PixelLayout
 
@@ -48,10 +48,10 @@ _CONVERSIONS = {
 
 
 class Copies:
-    """`queue` is the context's, as pyopencl sees it."""
+    """`wrapped` is the queue as pyopencl sees it."""
 
-    def __init__(self, context: Context, queue: Any) -> None:
-        self._context, self._queue = context, queue
+    def __init__(self, queue: CommandQueue, wrapped: Any) -> None:
+        self._library, self._handle, self._queue = queue.context.library, queue.handle, wrapped
         self._programs: dict[str, dict[str, Any]] = {}
 
     def enqueue(self, given: Any, buffer: Handle, value: Value, inward: bool) -> None:
@@ -64,7 +64,7 @@ class Copies:
             self._move(memory, offset, pyopencl.Buffer.from_int_ptr(as_integer(buffer)), value.nbytes, inward)
         else:
             ends = (handle_of(memory), buffer, offset, 0) if inward else (buffer, handle_of(memory), 0, offset)
-            self._context.library.call("clEnqueueCopyBuffer", self._context.queue, *ends, value.nbytes, 0, NULL, NULL)
+            self._library.call("clEnqueueCopyBuffer", self._handle, *ends, value.nbytes, 0, NULL, NULL)
 
     def _move(self, memory: Any, offset: int, buffer: Any, nbytes: int, inward: bool) -> None:
         ends = [(memory, offset), (buffer, 0)]

@@ -13,7 +13,7 @@ import pyopencl.array
 
 from ferrule.plugin import DeviceError, TensorInfo, Value
 from ferrule_opencl.driver.binding import Handle, as_integer
-from ferrule_opencl.driver.context import Context
+from ferrule_opencl.driver.queues import CommandQueue
 from ferrule_opencl.interop import checks
 from ferrule_opencl.interop.borrowed import Borrowed, handle_of
 from ferrule_opencl.interop.copies import Copies
@@ -24,11 +24,11 @@ from ferrule_opencl.interop.texture import Texture
 class Exchange:
     """The objects are pyopencl's, or textures that the driver shares."""
 
-    def __init__(self, borrowed: Borrowed, context: Context) -> None:
+    def __init__(self, borrowed: Borrowed, queue: CommandQueue) -> None:
         self._borrowed = borrowed
-        self._queue = pyopencl.CommandQueue.from_int_ptr(as_integer(context.queue))
-        self._copies = Copies(context, self._queue)
-        self._sharing = GLSharing(context, borrowed)
+        self._queue = pyopencl.CommandQueue.from_int_ptr(as_integer(queue.handle))
+        self._copies = Copies(queue, self._queue)
+        self._sharing = GLSharing(queue, borrowed)
         #: The driver does not keep SVM memory alive, so it is held until the run that uses it is done.
         self._in_flight: deque[tuple[Any, Sequence[Any]]] = deque()
 

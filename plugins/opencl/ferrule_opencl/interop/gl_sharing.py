@@ -11,7 +11,7 @@ import pyopencl
 from ferrule.plugin import DeviceError
 from ferrule_opencl.driver import cl
 from ferrule_opencl.driver.binding import NULL, Handle, as_function, as_integer
-from ferrule_opencl.driver.context import Context
+from ferrule_opencl.driver.queues import CommandQueue
 from ferrule_opencl.interop import gles
 from ferrule_opencl.interop.borrowed import Borrowed, DispatchedLibrary, handle_of
 from ferrule_opencl.interop.texture import Texture
@@ -48,8 +48,8 @@ def _egl_function(name: bytes, signature: str) -> Any:
 class GLSharing:
     """A texture is wrapped for each use, since the caller may delete or redefine it between runs."""
 
-    def __init__(self, context: Context, borrowed: Borrowed) -> None:
-        self._context, self._library = context, context.library
+    def __init__(self, queue: CommandQueue, borrowed: Borrowed) -> None:
+        self._queue, self._context, self._library = queue, queue.context, queue.context.library
         self._extensions = borrowed.device.extensions.split()
 
     def offer(self, texture: Texture) -> bool:
@@ -68,9 +68,9 @@ class GLSharing:
         gles.gl().glFinish()
         with ExitStack() as release:
             image, kind = self._wrap(texture, cl.MEM_READ_ONLY if for_reading else cl.MEM_WRITE_ONLY, release)
-            objects = (self._context.queue, 1, [image], 0, NULL, NULL)
+            objects = (self._queue.handle, 1, [image], 0, NULL, NULL)
             self._library.call(f"clEnqueueAcquire{kind}", *objects)
-            release.callback(self._context.finish)
+            release.callback(self._queue.finish)
             release.callback(self._library.call, f"clEnqueueRelease{kind}", *objects)
             yield pyopencl.Image.from_int_ptr(as_integer(image))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+from functools import cache
 from pathlib import Path
 
 from ferrule.plugin import Store
@@ -31,3 +33,12 @@ def program_cache(cache_dir: Path, identity: str) -> DeviceCache:
 
 def tuning_cache(cache_dir: Path, identity: str) -> DeviceCache:
     return DeviceCache(Store(cache_dir / "opencl", "tuning", FORMAT, TUNING_BYTES), identity)
+
+
+@cache
+def generator_stamp() -> str:
+    """Changes with any of the backend's code, which a saved schedule is the work of."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -40,6 +40,7 @@ def describe_target(library: Library, device: Handle) -> Target:
         max_group=min(number("size_t", cl.DEVICE_MAX_WORK_GROUP_SIZE), widest),
         local_bytes=number("u64", cl.DEVICE_LOCAL_MEM_SIZE),
         max_allocation=number("u64", cl.DEVICE_MAX_MEM_ALLOC_SIZE),
+        global_bytes=number("u64", cl.DEVICE_GLOBAL_MEM_SIZE),
         doubles="cl_khr_fp64" in extensions,
         exact_division=bool(number("u64", cl.DEVICE_SINGLE_FP_CONFIG) & cl.FP_CORRECTLY_ROUNDED_DIVIDE_SQRT),
         half_arithmetic=half_config & _SAFE_HALVES == _SAFE_HALVES,

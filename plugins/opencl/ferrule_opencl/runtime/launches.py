@@ -1,98 +1,112 @@
-"""Kernels with their arguments bound, ready to be enqueued."""
+"""Kernels with their arguments set, ready to be enqueued."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-
-import numpy as np
+from typing import Any
 
 from ferrule.plugin import DeviceError
-from ferrule_opencl.compiler.codegen.kernel import Kernel, Tensor
-from ferrule_opencl.compiler.codegen.sizes import Sizes
+from ferrule_opencl.compiler.schedule import BufferPlace, KernelCall, SizePlace
 from ferrule_opencl.driver import cl
 from ferrule_opencl.driver.binding import NULL, CallFailed, Handle, ffi
-from ferrule_opencl.driver.context import Buffer, Context, Owned
+from ferrule_opencl.driver.context import MemoryObject, Owned
+from ferrule_opencl.driver.queues import CommandQueue
 from ferrule_opencl.driver.replay import Recording, record
-from ferrule_opencl.runtime.builder import Builder
+from ferrule_opencl.runtime.builder import Built
 
-
-@dataclass(frozen=True)
-class Launch:
-    kernel: Kernel
-    instance: Owned
-    global_size: int
+#: A kernel, and the position of one of its arguments.
+_Use = tuple[Handle, int]
+_POINTER_BYTES, _INT_BYTES = ffi.sizeof("ptr"), ffi.sizeof("int")
 
 
 class Launches:
-    def __init__(
-        self,
-        context: Context,
-        builder: Builder,
-        kernels: Sequence[Kernel],
-        sizes: Sizes,
-        buffers: Mapping[Tensor, Buffer],
-    ) -> None:
-        self._context, self._library = context, context.library
-        # A kernel does not keep its arguments alive.
-        self.buffers = buffers
-        built = builder.build(kernels)
-        self.launches = []
-        for kernel in kernels:
-            instance = builder.instantiate(built[kernel.name].program, kernel)
-            self._bind(instance, kernel, sizes)
-            self.launches.append(Launch(kernel, instance, sizes.of(kernel.groups) * kernel.group_size))
-        self._enqueue = self._library.function("clEnqueueNDRangeKernel")
-        self._calls = [
-            (each.instance.handle, ffi.new("size_t *", each.global_size), ffi.new("size_t *", each.kernel.group_size))
-            for each in self.launches
-        ]
+    """A kernel object holds its arguments, so each lane has its own. They serve one size after another."""
 
-    def _bind(self, instance: Owned, kernel: Kernel, sizes: Sizes) -> None:
-        for position, argument in enumerate(kernel.arguments):
-            if isinstance(argument, Tensor):
-                contents = ffi.new("ptr[1]", [self.buffers[argument].handle])
-            elif isinstance(argument, np.generic):
-                contents = ffi.from_buffer(argument.tobytes())
-            else:
-                contents = ffi.new("int[1]", [sizes.of(argument)])
-            self._library.call("clSetKernelArg", instance.handle, position, ffi.sizeof(contents), contents)
+    def __init__(self, queue: CommandQueue, calls: Sequence[KernelCall], built: Mapping[str, Built]) -> None:
+        self.calls, self._queue, self._library = calls, queue, queue.context.library
+        self._enqueue = self._library.function("clEnqueueNDRangeKernel")
+        self._set_argument = self._library.function("clSetKernelArg")
+        self._kernels = [built[call.code.name].instantiate() for call in calls]
+        self._buffer_uses: dict[BufferPlace, list[_Use]] = defaultdict(list)
+        self._size_uses: dict[SizePlace, list[_Use]] = defaultdict(list)
+        #: The global size of each distinct launch, by the place of its number of groups and the size of a group.
+        self._global_sizes: dict[tuple[SizePlace, int], Any] = defaultdict(lambda: ffi.new("size_t *"))
+        self._bound = [self._prepare(call, kernel.handle) for call, kernel in zip(calls, self._kernels)]
+        self._sizes: dict[SizePlace, int] = {}
+        self._recording: Recording | None = None
+
+    def _prepare(self, call: KernelCall, kernel: Handle) -> tuple[Handle, Any, Any]:
+        for position, contents in call.scalars:
+            self._library.call("clSetKernelArg", kernel, position, len(contents), ffi.from_buffer(contents))
+        for position, place in call.buffers:
+            self._buffer_uses[place].append((kernel, position))
+        for position, place in call.sizes:
+            self._size_uses[place].append((kernel, position))
+        return kernel, self._global_sizes[call.groups, call.group_size], ffi.new("size_t *", call.group_size)
+
+    def set_buffers(self, buffers: Sequence[MemoryObject], first: BufferPlace = 0) -> None:
+        """Those of the places from `first` on. The caller keeps them alive: a kernel does not."""
+        self.forget_recording()
+        for place, buffer in enumerate(buffers, first):
+            self._set(self._buffer_uses.get(place, ()), _POINTER_BYTES, buffer.argument)
+
+    def set_sizes(self, numbers: Sequence[int]) -> None:
+        """Only those that differ from the last cost a call to the driver."""
+        self.forget_recording()
+        cell = ffi.new("int *")
+        for place, uses in self._size_uses.items():
+            # Popped, so that an error half-way leaves no claim that it is set.
+            if self._sizes.pop(place, None) != numbers[place]:
+                cell[0] = numbers[place]
+                self._set(uses, _INT_BYTES, cell)
+            self._sizes[place] = numbers[place]
+        for (groups, group_size), global_size in self._global_sizes.items():
+            global_size[0] = numbers[groups] * group_size
+
+    def _set(self, uses: Sequence[_Use], nbytes: int, contents: Any) -> None:
+        set_argument = self._set_argument
+        for kernel, position in uses:
+            if code := set_argument(kernel, position, nbytes, contents):
+                raise CallFailed("clSetKernelArg", code)
+
+    def forget_recording(self) -> None:
+        """A recording has the arguments of its time."""
+        self._recording = None
 
     def enqueue(self) -> None:
         """This loop is most of a small model's run, so it does nothing that it need not."""
-        enqueue, queue = self._enqueue, self._context.queue
-        for kernel, global_size, local_size in self._calls:
+        enqueue, queue = self._enqueue, self._queue.handle
+        for kernel, global_size, local_size in self._bound:
             if code := enqueue(queue, kernel, 1, NULL, global_size, local_size, 0, NULL, NULL):
                 raise self._failure(kernel, code)
 
-    def replay(self) -> None:
-        """As `enqueue`, in one call where the driver can record."""
-        if self._recording is None or not self._recording.replay():
-            self.enqueue()
-
-    @cached_property
-    def _recording(self) -> Recording | None:
-        return record(self._context, self._calls) if self._context.may_replay else None
+    def replay(self) -> bool:
+        """As `enqueue`, in one call, on a driver that can record. Gives False, having done nothing, if it is busy."""
+        if self._recording is None:
+            self._recording = record(self._queue, self._bound)
+        return self._recording.replay()
 
     def run_one_by_one(self) -> None:
         """Wait for each kernel before the next is enqueued. Nothing can stop what is in a queue, not even Ctrl-C."""
-        for kernel, global_size, local_size in self._calls:
-            if code := self._enqueue(self._context.queue, kernel, 1, NULL, global_size, local_size, 0, NULL, NULL):
+        for kernel, global_size, local_size in self._bound:
+            if code := self._enqueue(self._queue.handle, kernel, 1, NULL, global_size, local_size, 0, NULL, NULL):
                 raise self._failure(kernel, code)
-            self._context.finish()
+            self._queue.finish()
 
     def timed(self, repeats: int = 1) -> list[list[float]]:
         """Run after whatever is in the queue, and wait. For each repeat, the seconds that each launch took."""
-        self._context.finish()
-        queue, event, events = self._context.timed_queue, ffi.new("ptr *"), []
-        for kernel, global_size, local_size in self._calls * repeats:
-            if code := self._enqueue(queue, kernel, 1, NULL, global_size, local_size, 0, NULL, event):
-                raise self._failure(kernel, code)
-            events.append(Owned(self._context, event[0], "clReleaseEvent"))
-        self._library.call("clFinish", queue)
-        seconds = [self._duration(event) for event in events]
-        return [seconds[first : first + len(self._calls)] for first in range(0, len(seconds), len(self._calls))]
+        self._queue.finish()
+        queue, event, events = self._queue.timed.handle, ffi.new("ptr *"), []
+        try:
+            for kernel, global_size, local_size in self._bound * repeats:
+                if code := self._enqueue(queue, kernel, 1, NULL, global_size, local_size, 0, NULL, event):
+                    raise self._failure(kernel, code)
+                events.append(Owned(self._queue.context, event[0], "clReleaseEvent"))
+        finally:
+            self._library.call("clFinish", queue)
+        seconds, count = [self._duration(event) for event in events], len(self._bound)
+        return [seconds[first : first + count] for first in range(0, len(seconds), count)]
 
     def _duration(self, event: Owned) -> float:
         start, end = (
@@ -102,6 +116,7 @@ class Launches:
         return (end - start) * 1e-9
 
     def _failure(self, handle: Handle, code: int) -> DeviceError:
-        kernel = next(launch.kernel for launch in self.launches if launch.instance.handle == handle)
+        call = next(call for call, kernel in zip(self.calls, self._kernels) if kernel.handle == handle)
+        device = self._queue.context.device_name
         error = CallFailed("clEnqueueNDRangeKernel", code)
-        return DeviceError(f"Node {kernel.step.node.name!r} could not be launched on {kernel.target.name}: {error}")
+        return DeviceError(f"Node {call.code.node!r} could not be launched on {device}: {error}")

@@ -1,167 +1,230 @@
-"""A compiled graph."""
+"""A compiled graph: the range of its sizes, and its program at each."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ferrule.plugin import InputError, Program, StepTime, Value
-from ferrule_opencl.compiler.chains import COUNTERS, Chain
-from ferrule_opencl.compiler.codegen.kernel import Tensor
-from ferrule_opencl.compiler.codegen.sizes import Sizes
-from ferrule_opencl.compiler.schedules import Schedule
-from ferrule_opencl.compiler.steps import indexed_size
+from ferrule.plugin import InputError, Program, ProgramRange, StepTime, Value
+from ferrule_opencl.compiler.schedule import KernelCall, ScheduleSet
+from ferrule_opencl.compiler.target import Target
 from ferrule_opencl.driver.binding import fork_guard
 from ferrule_opencl.driver.context import Context
 from ferrule_opencl.interop.device_objects import DeviceObjects
-from ferrule_opencl.runtime.builder import Builder
-from ferrule_opencl.runtime.launches import Launch, Launches
-from ferrule_opencl.runtime.memory import Memory
-from ferrule_opencl.runtime.transfers import Port, Staging, open_ports
+from ferrule_opencl.runtime.builder import ProgramBuilder
+from ferrule_opencl.runtime.lanes import Claim, Lanes, Rig
+from ferrule_opencl.runtime.launches import Launches
+from ferrule_opencl.runtime.loaded import LoadedSchedule, SizedSchedule
+from ferrule_opencl.runtime.transfers import Port
+from ferrule_opencl.runtime.weights import DeviceWeights
 
 if TYPE_CHECKING:
     from ferrule_opencl.interop.exchange import Exchange
 
-#: A run that takes longer than this goes kernel by kernel, so that it can be interrupted.
+#: A run that may take longer than this goes kernel by kernel, so that it can be interrupted.
 LONG_RUN_SECONDS = 0.5
 
 
+class DeviceParts(NamedTuple):
+    """What the programs of a device share."""
+
+    context: Context
+    target: Target
+    builder: ProgramBuilder
+    weights: DeviceWeights
+    lanes: Lanes
+    objects: DeviceObjects
+    may_replay: bool
+    #: Whether buffers may be larger than they need be.
+    has_room: bool
+
+
+class SavedSchedules(NamedTuple):
+    schedules: ScheduleSet
+    is_range: bool
+
+
+class Pace:
+    """How long a graph took in its last run, which tells roughly how long the next may."""
+
+    def __init__(self) -> None:
+        self._seconds, self._scratch_bytes = np.inf, 1
+
+    def note(self, seconds: float, scratch_bytes: int) -> None:
+        self._seconds, self._scratch_bytes = seconds, scratch_bytes
+
+    def may_be_long(self, scratch_bytes: int) -> bool:
+        # Attention's time grows as the square of its tensors.
+        growth = max(1, scratch_bytes / self._scratch_bytes) ** 2
+        return self._seconds * growth >= LONG_RUN_SECONDS
+
+
+class OpenCLRange(ProgramRange):
+    """Every program that any of its sizes needs is built by now, and every weight is on the device."""
+
+    def __init__(self, parts: DeviceParts, schedules: ScheduleSet, has_free_sizes: bool) -> None:
+        self.parts, self.schedules, self.pace = parts, schedules, Pace()
+        self.has_free_sizes = has_free_sizes
+        programs = parts.builder.build(call.code for schedule in schedules.schedules for call in schedule.launched)
+        self._loaded = []
+        for schedule in schedules.schedules:
+            constants = [*map(parts.weights.buffer_of, schedule.constants)]
+            self._loaded.append(LoadedSchedule(schedule, programs, constants, has_free_sizes and parts.has_room))
+
+    def bind(self, sizes: Sequence[int]) -> OpenCLProgram | None:
+        fork_guard.check()
+        passed = self.schedules.gate.evaluate(sizes)
+        if passed is None:
+            return None
+        (load,) = passed
+        loaded = next((each for each in self._loaded if load <= each.schedule.most_load), self._loaded[-1])
+        return OpenCLProgram(self, SizedSchedule(loaded, sizes, self.parts.context, self.parts.target))
+
+    def save(self) -> SavedSchedules:
+        return SavedSchedules(self.schedules, is_range=True)
+
+    def close(self) -> None:
+        """What no other graph shares is released with the last reference to it."""
+        self._loaded = []
+        self.parts.lanes.forget_schedules(self.schedules.schedules)
+
+
 class OpenCLProgram(Program):
-    def __init__(
-        self,
-        schedule: Schedule,
-        sizes: Sizes,
-        context: Context,
-        builder: Builder,
-        memory: Memory,
-        staging: Staging | None,
-        objects: DeviceObjects,
-    ) -> None:
-        self._schedule, self._sizes = schedule, sizes
-        self._context, self._builder, self._objects = context, builder, objects
-        self._may_be_long = True
-        graph, flags = schedule.graph, schedule.storage.flags
-        buffers, values = memory.place(schedule, sizes), [*graph.inputs, *graph.outputs]
-        #: One for each node whose indices are checked. They come back as one more output.
-        self._flags = np.zeros(flags.shape, flags.dtype)
-        if self._flags.size:
-            values.append(flags)
-            buffers[Tensor(flags)] = context.filled_buffer(self._flags)
-        if chain := next((kernel for kernel in schedule.launched if isinstance(kernel, Chain)), None):
-            buffers[COUNTERS] = memory.constant(COUNTERS, chain)
-        self._launches = Launches(context, builder, schedule.launched, sizes, buffers)
-        places = [(Value(value.dtype, sizes.shape(value.shape)), buffers[Tensor(value)]) for value in values]
-        ports = open_ports(context, staging, places)
-        self._inputs, self._outputs = ports[: len(graph.inputs)], ports[len(graph.inputs) :]
+    def __init__(self, home: OpenCLRange, sized: SizedSchedule) -> None:
+        self._home, self._sized = home, sized
+        self._lanes, self._objects, self._pace = home.parts.lanes, home.parts.objects, home.pace
+        self._may_replay = home.parts.may_replay
+        self.schedule = sized.loaded.schedule
+        self._lanes.add_program(sized.number, self.schedule)
 
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        in_steps = self._may_be_long and any(isinstance(output, np.ndarray) for output in outputs)
-        self._run(inputs, outputs, self._launches.run_one_by_one if in_steps else self._launches.replay)
+        fork_guard.check()
+        sized, claim = self._sized, Claim()
+        try:
+            lane = self._lanes.take(claim, sized.scratch_bytes)
+            rig = lane.rig_for(sized.loaded)
+            is_repeated = rig.set_for(sized)
+            launch = rig.launches.enqueue
+            if self._pace.may_be_long(sized.scratch_bytes) and any(isinstance(y, np.ndarray) for y in outputs):
+                launch = rig.launches.run_one_by_one
+            elif is_repeated and self._may_replay:
+                launch = partial(lane.replay, rig.launches)
+            started = time.perf_counter()
+            self._run(rig, inputs, outputs, launch)
+            self._pace.note(time.perf_counter() - started, sized.scratch_bytes)
+        finally:
+            self._lanes.give_back(claim)
 
     def profile(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[StepTime]:
+        """The stages of a chain have no events, so here each kernel is launched by itself."""
         fork_guard.check()
-        # The stages of a chain have no events, so here each kernel is launched by itself.
-        launches = Launches(self._context, self._builder, self._schedule.kernels, self._sizes, self._launches.buffers)
+        sized, calls, claim = self._sized, self.schedule.separate, Claim()
+        programs = self._home.parts.builder.build(call.code for call in calls)
         seconds: list[float] = []
-        self._run(inputs, outputs, lambda: seconds.extend(launches.timed()[0]))
-        return list(map(_step_time, launches.launches, seconds))
+        try:
+            lane = self._lanes.take(claim, sized.scratch_bytes)
+            rig, launches = lane.rig_for(sized.loaded), Launches(lane.queue, calls, programs)
+            rig.set_for(sized)
+            rig.set_like_own(launches, sized)
+            self._run(rig, inputs, outputs, lambda: seconds.extend(launches.timed()[0]))
+        finally:
+            self._lanes.give_back(claim)
+        return list(map(self._step_time, calls, seconds))
 
-    def _run(self, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]) -> None:
-        fork_guard.check()
-        started = time.perf_counter()
+    def _step_time(self, call: KernelCall, seconds: float) -> StepTime:
+        items = self._sized.numbers[call.groups] * call.group_size
+        return StepTime(call.nodes, call.kind, "opencl", seconds, call.code.name, (items,), (call.group_size,))
+
+    def _run(self, rig: Rig, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]) -> None:
         objects = [given for given in (*inputs, *outputs) if not isinstance(given, np.ndarray)]
-        if not objects:
-            self._run_on_arrays(inputs, outputs, launch)
-        elif any(map(self._objects.goes_by_host, objects)):
-            self._run_with_copied_textures(inputs, outputs, launch)
-        else:
+        if any(map(self._objects.goes_by_host, objects)):
+            self._run_with_copied_textures(rig, inputs, outputs, launch)
+            return
+        rig.flags_may_be_set = True
+        if objects:
             assert self._objects.exchange
             with self._objects.exchange.ordered(objects):
-                self._run_on_device_objects(self._objects.exchange, inputs, outputs, launch)
-        self._may_be_long = time.perf_counter() - started > LONG_RUN_SECONDS
-
-    def _run_on_arrays(self, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]) -> None:
-        results = list(zip(self._outputs, (*outputs, self._flags)))
-        try:
-            for port, source in zip(self._inputs, inputs):
-                port.send(source)
-            launch()
-            for port, target in results:
-                port.request(target)
-        finally:
-            # Even after an error, the device must be done with the caller's arrays.
-            self._context.finish()
-        self._collect(results)
+                _run_on_device_objects(self._objects.exchange, rig, inputs, outputs, launch)
+        else:
+            _run_on_arrays(rig, inputs, outputs, launch)
+        if rig.flags.size and rig.flags.any():
+            node, size = self.schedule.checked[int(rig.flags.argmax())]
+            raise InputError(
+                f"Node {node!r}: an index is out of range for an axis of size {self._sized.numbers[size]}."
+            )
+        rig.flags_may_be_set = False
 
     def _run_with_copied_textures(
-        self, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]
+        self, rig: Rig, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]
     ) -> None:
         """A host array stands in for each texture that the driver does not share."""
 
         def stand_in(port: Port, given: Any) -> Any:
-            return np.empty(port.value.shape, port.value.dtype) if self._objects.goes_by_host(given) else given
+            return np.empty(port.edge.shape, port.edge.dtype) if self._objects.goes_by_host(given) else given
 
-        sources, targets = list(map(stand_in, self._inputs, inputs)), list(map(stand_in, self._outputs, outputs))
+        sources, targets = list(map(stand_in, rig.inputs, inputs)), list(map(stand_in, rig.outputs, outputs))
         for given, source in zip(inputs, sources):
             if source is not given:
                 self._objects.copy_with_host(given, source, inward=True)
-        self._run(sources, targets, launch)
+        self._run(rig, sources, targets, launch)
         for given, target in zip(outputs, targets):
             if target is not given:
                 self._objects.copy_with_host(given, target, inward=False)
 
-    def _run_on_device_objects(
-        self, exchange: Exchange, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]
-    ) -> None:
-        """Waits only for what the host must have: its own arrays back, and the verdict on the indices."""
-        results = [pair for pair in zip(self._outputs, (*outputs, self._flags)) if isinstance(pair[1], np.ndarray)]
-        sent = None
-        try:
-            for port, source in zip(self._inputs, inputs):
-                if isinstance(source, np.ndarray):
-                    port.send(source)
-                    sent = exchange.marker()
-                else:
-                    exchange.copy(source, port.buffer.handle, port.value, inward=True)
-            launch()
-            for port, target in zip(self._outputs, outputs):
-                if not isinstance(target, np.ndarray):
-                    exchange.copy(target, port.buffer.handle, port.value, inward=False)
-            for port, target in results:
-                port.request(target)
-        except BaseException:
-            self._context.finish()
-            raise
-        if results:
-            self._context.finish()
-        elif sent is not None:
-            sent.wait()
-        self._collect(results)
-
-    def _collect(self, results: Sequence[tuple[Port, np.ndarray]]) -> None:
-        for port, target in results:
-            port.collect(target)
-        if self._flags.size and self._flags.any():
-            self._raise_for_index()
-
-    def _raise_for_index(self) -> None:
-        node = self._schedule.storage.checked[int(self._flags.argmax())]
-        self._context.write(self._outputs[-1].buffer, np.zeros_like(self._flags))
-        size = self._sizes.of(indexed_size(node))
-        raise InputError(f"Node {node.name!r}: an index is out of range for an axis of size {size}.")
+    def save(self) -> SavedSchedules | None:
+        return None if self._home.has_free_sizes else SavedSchedules(self._home.schedules, is_range=False)
 
     def close(self) -> None:
-        # What no other plan shares is released with the last reference to it.
-        self._inputs = self._outputs = []
-        self.__dict__.pop("_launches", None)
+        if sized := self.__dict__.pop("_sized", None):
+            self._lanes.forget_program(sized.number)
+        if not self._home.has_free_sizes:
+            self._home.close()
 
 
-def _step_time(launch: Launch, seconds: float) -> StepTime:
-    kernel, step = launch.kernel, launch.kernel.step
-    fused = step.feeder and step.feeder.result not in {tensor.value for tensor in kernel.tensors}
-    nodes = [*(step.feeder.nodes if step.feeder and fused else ()), *step.nodes]
-    names = tuple(dict.fromkeys(node.name for node in nodes))
-    return StepTime(names, step.node.kind, "opencl", seconds, kernel.name, (launch.global_size,), (kernel.group_size,))
+def _run_on_arrays(rig: Rig, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]) -> None:
+    results = list(zip(rig.outputs, (*outputs, rig.flags)))
+    try:
+        for port, source in zip(rig.inputs, inputs):
+            port.send(source)
+        launch()
+        for port, target in results:
+            port.request(target)
+    finally:
+        # Even after an error, the device must be done with the caller's arrays.
+        rig.queue.finish()
+    for port, target in results:
+        port.collect(target)
+
+
+def _run_on_device_objects(
+    exchange: Exchange, rig: Rig, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]
+) -> None:
+    """Waits only for what the host must have: its own arrays back, and the verdict on the indices."""
+    results = [pair for pair in zip(rig.outputs, (*outputs, rig.flags)) if isinstance(pair[1], np.ndarray)]
+    sent = None
+    try:
+        for port, source in zip(rig.inputs, inputs):
+            if isinstance(source, np.ndarray):
+                port.send(source)
+                sent = exchange.marker()
+            else:
+                exchange.copy(source, port.memory, Value(port.edge.dtype, port.edge.shape), inward=True)
+        launch()
+        for port, target in zip(rig.outputs, outputs):
+            if not isinstance(target, np.ndarray):
+                exchange.copy(target, port.memory, Value(port.edge.dtype, port.edge.shape), inward=False)
+        for port, target in results:
+            port.request(target)
+    except BaseException:
+        rig.queue.finish()
+        raise
+    if results:
+        rig.queue.finish()
+    elif sent is not None:
+        sent.wait()
+    for port, target in results:
+        port.collect(target)

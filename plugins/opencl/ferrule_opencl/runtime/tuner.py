@@ -7,20 +7,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ferrule_opencl.compiler.codegen.kernel import Kernel, Tensor
-from ferrule_opencl.compiler.codegen.numbers import is_float
-from ferrule_opencl.compiler.codegen.sizes import Sizes
-from ferrule_opencl.compiler.kernels import generate, is_product
+from ferrule.plugin import hint
+from ferrule_opencl.compiler.codegen.kernel import DeviceTensor, Kernel
+from ferrule_opencl.compiler.codegen.numbers import is_c_float
+from ferrule_opencl.compiler.kernels import generate
 from ferrule_opencl.compiler.kernels.product.choice import ranked_tiles
-from ferrule_opencl.compiler.kernels.product.problem import problem_of
+from ferrule_opencl.compiler.kernels.product.problem import Problem
 from ferrule_opencl.compiler.kernels.product.tiles import Tile
+from ferrule_opencl.compiler.schedule import Numbering, stored_constant
 from ferrule_opencl.compiler.steps import Step
 from ferrule_opencl.compiler.target import Target
-from ferrule_opencl.driver.context import Buffer, Context
-from ferrule_opencl.runtime.builder import Builder
+from ferrule_opencl.driver.context import Context, MemoryObject, Purpose
+from ferrule_opencl.driver.queues import CommandQueue
+from ferrule_opencl.runtime.builder import Built, ProgramBuilder
 from ferrule_opencl.runtime.caches import DeviceCache
 from ferrule_opencl.runtime.launches import Launches
-from ferrule_opencl.runtime.memory import Memory
+from ferrule_opencl.runtime.weights import DeviceWeights
 
 #: How many tiles are tried for each product, best estimate first.
 CANDIDATES = {"off": 0, "fast": 6, "full": 32}
@@ -32,35 +34,35 @@ TOLERANCE, HALF_TOLERANCE = 1e-4, 4e-3
 
 
 class Tuner:
-    def __init__(self, context: Context, target: Target, builder: Builder, cache: DeviceCache, effort: str) -> None:
+    def __init__(
+        self, context: Context, target: Target, builder: ProgramBuilder, cache: DeviceCache, effort: str
+    ) -> None:
         self._builder = builder
         self._context, self._target, self._cache, self._effort = context, target, cache, effort
         self._chosen: dict[str, Tile] = {}
+        self.is_on = bool(CANDIDATES[effort])
         self.programs_built = 0
 
-    def tune(self, steps: Sequence[Step]) -> dict[Step, Tile]:
-        if not CANDIDATES[self._effort]:
+    def tune(self, problems: Mapping[Step, Problem]) -> dict[Step, Tile]:
+        if not self.is_on:
             return {}
-        keys = {step: self._key(step) for step in steps if is_product(step) and is_float(step.result.dtype)}
-        unknown = {key: step for step, key in keys.items() if not self._recall(key, step)}
+        keys = {step: self._key(step, problem) for step, problem in problems.items() if is_c_float(step.result.dtype)}
+        unknown = {key: step for step, key in keys.items() if not self._recall(key, problems[step])}
         for key, step in _with_progress(unknown) if unknown else ():
-            tiles = self._tiles(step)[: CANDIDATES[self._effort]]
+            tiles = ranked_tiles(problems[step], self._target)[: CANDIDATES[self._effort]]
             seconds = dict(self.measure(step, tiles))
             self._chosen[key] = min(seconds, key=seconds.__getitem__, default=tiles[0])
             self._cache.write(key, self._chosen[key].label.encode())
         return {step: self._chosen[key] for step, key in keys.items()}
 
-    def _tiles(self, step: Step) -> list[Tile]:
-        return ranked_tiles(problem_of(step), self._target)
-
-    def _key(self, step: Step) -> str:
+    def _key(self, step: Step, problem: Problem) -> str:
         """The untuned kernels' names stand for their source, so a change to a generator tunes again."""
-        names = [kernel.name for kernel in generate(step, self._target)]
-        return f"{self._effort} {problem_of(step)} {names}"
+        untuned = generate(step, self._target, ranked_tiles(problem, self._target)[0])
+        return f"{self._effort} {problem} {[kernel.name for kernel in untuned]}"
 
-    def _recall(self, key: str, step: Step) -> bool:
+    def _recall(self, key: str, problem: Problem) -> bool:
         if key not in self._chosen and (label := self._cache.read(key)):
-            for tile in self._tiles(step):
+            for tile in ranked_tiles(problem, self._target):
                 if tile.label.encode() == label:
                     self._chosen[key] = tile
         return key in self._chosen
@@ -69,14 +71,14 @@ class Tuner:
         """The seconds that each tile takes, leaving out any whose values differ from those of the first."""
         builder, trial = self._builder.for_trials(), _Trial(self._context, self._target, step)
         candidates = {tile: generate(step, self._target, tile) for tile in tiles}
-        built = builder.build(kernel for kernels in candidates.values() for kernel in kernels)
+        built = builder.build(kernel.code for kernels in candidates.values() for kernel in kernels)
         self.programs_built += builder.programs_built
         tolerance = HALF_TOLERANCE if step.storage.wants_half else TOLERANCE
         expected = None
         for tile, kernels in candidates.items():
             if any(kernel.group_size > built[kernel.name].max_group for kernel in kernels):
                 continue
-            launches = Launches(self._context, builder, kernels, trial.sizes, trial.buffers(kernels))
+            launches = trial.launches(kernels, built)
             result = trial.result_of(launches)
             expected = result if expected is None else expected
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
@@ -93,30 +95,36 @@ def _with_progress(steps: Mapping[str, Step]) -> Iterable[tuple[str, Step]]:
 
 
 class _Trial:
-    """Random inputs for one step."""
+    """Random inputs for one step, at the sizes at hand."""
 
     def __init__(self, context: Context, target: Target, step: Step) -> None:
-        self._context, self._memory = context, Memory(context, target, spare_room=False)
-        self.sizes = Sizes(step.storage.tape.values)
+        self._queue, self._weights = CommandQueue(context), DeviceWeights(context, target)
         self._result = step.storage.tensor(step.result)
-        self._buffers: dict[Tensor, Buffer] = {}
+        self._buffers: dict[DeviceTensor, MemoryObject] = {}
         self._random = np.random.default_rng(0)
 
-    def buffers(self, kernels: Sequence[Kernel]) -> dict[Tensor, Buffer]:
+    def launches(self, kernels: Sequence[Kernel], built: Mapping[str, Built]) -> Launches:
         for kernel in kernels:
-            for tensor in (tensor for tensor in kernel.tensors if tensor not in self._buffers):
-                if tensor.value.data is not None:
-                    self._buffers[tensor] = self._memory.constant(tensor, kernel)
-                else:
-                    drawn = self._random.random(self.sizes.shape(tensor.value.shape), np.float32) * 4
-                    signed = drawn - 2 if is_float(tensor.value.dtype) else drawn
-                    self._buffers[tensor] = self._context.filled_buffer(np.asarray(signed, tensor.stored_dtype))
-        return self._buffers
+            for tensor in kernel.tensors:
+                if tensor not in self._buffers:
+                    self._buffers[tensor] = self._fill(tensor, kernel)
+        places = Numbering([tensor] for tensor in self._buffers)
+        launches = Launches(self._queue, [*map(places.call, kernels)], built)
+        launches.set_buffers(list(self._buffers.values()))
+        launches.set_sizes([*map(hint, places.sizes)])
+        return launches
+
+    def _fill(self, tensor: DeviceTensor, kernel: Kernel) -> MemoryObject:
+        if tensor.value.data is not None:
+            return self._weights.buffer_of(stored_constant(tensor, kernel))
+        drawn = self._random.random(hint(tensor.value.size), np.float32) * 4
+        signed = drawn - 2 if is_c_float(tensor.value.dtype) else drawn
+        return self._queue.context.filled_buffer(np.asarray(signed, tensor.stored_dtype), Purpose.SCRATCH)
 
     def result_of(self, launches: Launches) -> np.ndarray:
         # An element that a candidate fails to write stays NaN.
-        result = np.full(self.sizes.shape(self._result.value.shape), np.nan, self._result.stored_dtype)
-        self._context.write(self._buffers[self._result], result)
+        result = np.full(hint(self._result.value.size), np.nan, self._result.stored_dtype)
+        self._queue.write(self._buffers[self._result], result)
         launches.enqueue()
-        self._context.read(self._buffers[self._result], result)
+        self._queue.read(self._buffers[self._result], result)
         return result.astype(np.float32)

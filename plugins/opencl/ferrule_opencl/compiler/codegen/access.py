@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ferrule_opencl.compiler.codegen import ptx
-from ferrule_opencl.compiler.codegen.kernel import Kernel, Tensor
+from ferrule_opencl.compiler.codegen.kernel import DeviceTensor, Kernel
 from ferrule_opencl.compiler.codegen.numbers import c_type, vector_of
 
 #: Texels in a row of an image. Narrow rows waste little, and every device allows this many.
@@ -24,23 +24,23 @@ static inline float lane_of(float4 texel, uint index) {{
 """
 
 
-def _image(kernel: Kernel, tensor: Tensor, access: str) -> str:
+def _image(kernel: Kernel, tensor: DeviceTensor, access: str) -> str:
     kernel.need(_TEXELS)
     kernel.images.add(tensor)
     return kernel.parameter(tensor, f"{access} image2d_t", tensor)
 
 
-def _load_from_image(kernel: Kernel, tensor: Tensor, index: str, width: int) -> str:
+def _load_from_image(kernel: Kernel, tensor: DeviceTensor, index: str, width: int) -> str:
     texel = f"read_imagef({_image(kernel, tensor, '__read_only')}, EXACT_TEXEL, texel_of({index}))"
     return kernel.let("float4", texel) if width == 4 else kernel.let("float", f"lane_of({texel}, {index})")
 
 
-def _pointer(kernel: Kernel, tensor: Tensor) -> str:
-    element = "half" if tensor.half else c_type(tensor.value.dtype)
+def _pointer(kernel: Kernel, tensor: DeviceTensor) -> str:
+    element = "half" if tensor.half else c_type(tensor.stored_dtype)
     return kernel.parameter(tensor, f"__global {element} *restrict", tensor)
 
 
-def load(kernel: Kernel, tensor: Tensor, index: str, width: int = 1) -> str:
+def load(kernel: Kernel, tensor: DeviceTensor, index: str, width: int = 1) -> str:
     """A variable that holds `width` elements."""
     kernel.read.add(tensor)
     if tensor.value in kernel.step.storage.images:
@@ -48,6 +48,10 @@ def load(kernel: Kernel, tensor: Tensor, index: str, width: int = 1) -> str:
     if width not in (1, 4):
         kernel.need_buffers.add(tensor)
     pointer, ctype = _pointer(kernel, tensor), c_type(tensor.value.dtype, width)
+    if tensor.bfloat:
+        count = width if width > 1 else ""
+        bits = f"*(__global const ushort{count} *)({pointer} + ({index}))"
+        return kernel.let(ctype, f"as_{ctype}(convert_uint{count}({bits}) << 16)")
     if not tensor.half:
         return kernel.let(ctype, f"*(__global const {ctype} *)({pointer} + ({index}))")
     if width == 4 and kernel.target.tensor_cores:
@@ -57,7 +61,7 @@ def load(kernel: Kernel, tensor: Tensor, index: str, width: int = 1) -> str:
     return kernel.let(ctype, f"{'vload_half' if width == 1 else f'vloada_half{width}'}(0, {pointer} + ({index}))")
 
 
-def load_half4(kernel: Kernel, tensor: Tensor, index: str) -> str:
+def load_half4(kernel: Kernel, tensor: DeviceTensor, index: str) -> str:
     """A variable that holds four halves as they are stored, on a device with half arithmetic."""
     kernel.need("#pragma OPENCL EXTENSION cl_khr_fp16 : enable")
     kernel.read.add(tensor)
@@ -67,7 +71,7 @@ def load_half4(kernel: Kernel, tensor: Tensor, index: str) -> str:
     return kernel.let("half4", f"*(__global const half4 *)({_pointer(kernel, tensor)} + ({index}))")
 
 
-def load_bits(kernel: Kernel, tensor: Tensor, index: str, width: int) -> str:
+def load_bits(kernel: Kernel, tensor: DeviceTensor, index: str, width: int) -> str:
     """A uint2 or uint4 variable that holds the bits of four or eight halves."""
     kernel.need_buffers.add(tensor)
     ctype = f"uint{width // 2}"
@@ -92,7 +96,7 @@ def narrowed(kernel: Kernel, elements: list[str]) -> str:
     return f"(uint{len(pairs)})({', '.join(pairs)})"
 
 
-def store(kernel: Kernel, tensor: Tensor, index: str, elements: list[str]) -> None:
+def store(kernel: Kernel, tensor: DeviceTensor, index: str, elements: list[str]) -> None:
     kernel.written.add(tensor)
     width, dtype = len(elements), tensor.value.dtype
     if tensor.value in kernel.step.storage.images:

@@ -10,18 +10,29 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from ferrule.plugin import Node, Value
+import numpy as np
+
+from ferrule.plugin import ConcatAttrs, GatherAttrs, MapAttrs, Node, PadAttrs, Strided, Value, ViewAttrs, same
 from ferrule_opencl.compiler.codegen import access, exact, scalar
-from ferrule_opencl.compiler.codegen.kernel import Kernel, Tensor
-from ferrule_opencl.compiler.codegen.layout import Layout, around, coordinates, offset_of, row_major
+from ferrule_opencl.compiler.codegen.indexing import (
+    around,
+    coordinates,
+    has_vectors,
+    is_identity,
+    offset_of,
+    place_of,
+    row_major,
+)
+from ferrule_opencl.compiler.codegen.kernel import DeviceTensor, Kernel
 from ferrule_opencl.compiler.codegen.numbers import c_type, lanes, literal
-from ferrule_opencl.compiler.codegen.sizes import divides, is_fixed
+from ferrule_opencl.compiler.codegen.sizes import divides, may_be_nonzero
 
 
-def read(kernel: Kernel, value: Value, index: str, width: int = 1) -> list[str]:
+def fetch(kernel: Kernel, value: Value, index: str, width: int = 1) -> list[str]:
     """Variables that hold `width` neighbouring elements of a value. The index is a multiple of the width."""
-    if value.data is not None and is_fixed(value.size, 1):
-        number = value.data.reshape(1).view(f"u{value.dtype.itemsize}" if _held_as_bits(value) else value.dtype)[0]
+    if value.data is not None and same(value.size, 1):
+        element = value.data.reshape(1).astype(value.dtype)
+        number = element.view(np.uint16)[0] if _held_as_bits(value) else element[0]
         return [kernel.scalar(value, number)]
     index = kernel.index(index)
     key = (value, index, width)
@@ -38,9 +49,9 @@ def _held_as_bits(value: Value) -> bool:
     return c_type(value.dtype) == "ushort"
 
 
-def read_broadcast(kernel: Kernel, value: Value, shape: tuple[int, ...], index: str, width: int = 1) -> list[str]:
-    """`read`, from the value as if it were broadcast to `shape`."""
-    return _read_through(kernel, value, Layout.of(value.shape).broadcast(shape), index, width)
+def fetch_broadcast(kernel: Kernel, value: Value, shape: tuple[int, ...], index: str, width: int = 1) -> list[str]:
+    """`fetch`, from the value as if it were broadcast to `shape`."""
+    return _fetch_through(kernel, value, Strided.contiguous(value.shape).broadcast_to(shape), index, width)
 
 
 def write(kernel: Kernel, index: str, elements: list[str], condition: str | None = None) -> None:
@@ -67,24 +78,24 @@ def compute(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
 
 def checked_index(kernel: Kernel, node: Node, position: str, size: int) -> str:
     """The index at a position of the node's second input, made safe. One out of range sets the node's flag."""
-    (given,) = read(kernel, node.inputs[1], position)
+    (given,) = fetch(kernel, node.inputs[1], position)
     storage = kernel.step.storage
     inside = kernel.let("bool", f"{given} >= -{size} && {given} < {size}")
     if node in storage.checked:
         with kernel.block(f"if (!{inside})"):
-            access.store(kernel, Tensor(storage.flags), f"{storage.checked.index(node)}", ["1"])
+            access.store(kernel, DeviceTensor(storage.flags), f"{storage.checked.index(node)}", ["1"])
     return kernel.let("int", f"!{inside} ? 0 : {given} < 0 ? (int){given} + {size} : (int){given}")
 
 
-def _read_through(kernel: Kernel, value: Value, layout: Layout, index: str, width: int) -> list[str]:
-    if layout.is_identity:
-        return read(kernel, value, index, width)
+def _fetch_through(kernel: Kernel, value: Value, layout: Strided, index: str, width: int) -> list[str]:
+    if is_identity(layout):
+        return fetch(kernel, value, index, width)
     merged = layout.merged()
-    if width == 1 or merged.has_vectors(width):
-        return read(kernel, value, merged.locate(index), width)
-    if is_fixed(merged.strides[-1], 0) and divides(width, merged.shape[-1]):
-        return read(kernel, value, merged.locate(index)) * width
-    return [read(kernel, value, merged.locate(f"{index} + {lane}"))[0] for lane in range(width)]
+    if width == 1 or has_vectors(merged, width):
+        return fetch(kernel, value, place_of(merged, index), width)
+    if same(merged.strides[-1], 0) and divides(width, merged.shape[-1]):
+        return fetch(kernel, value, place_of(merged, index)) * width
+    return [fetch(kernel, value, place_of(merged, f"{index} + {lane}"))[0] for lane in range(width)]
 
 
 def _one_by_one(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
@@ -92,7 +103,7 @@ def _one_by_one(kernel: Kernel, node: Node, index: str, width: int) -> list[str]
 
 
 def _map(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
-    operands = [read_broadcast(kernel, value, node.output.shape, index, width) for value in node.inputs]
+    operands = [fetch_broadcast(kernel, value, node.output.shape, index, width) for value in node.inputs]
     return [kernel.let(c_type(node.output.dtype), _scalar_function(kernel, node, lane)) for lane in zip(*operands)]
 
 
@@ -102,38 +113,37 @@ def _scalar_function(kernel: Kernel, node: Node, operands: tuple[str, ...]) -> s
         return scalar.quantize(operands[0], operands[1], operands[2], target)
     if node.kind == "dequantize":
         return scalar.dequantize(operands[0], operands[1], operands[2], source, target)
-    op = node.attrs["op"]
+    attrs = MapAttrs.of(node)
+    op = attrs.op
     if op == "cast":
         return scalar.cast(kernel, operands[0], source, target)
     if op == "bitcast":
         return f"as_{c_type(target)}({operands[0]})"
     if special := exact.expression(kernel, node, op, operands):
         return special
-    return scalar.apply(kernel, op, node.inputs[-1].dtype, *operands, attrs=node.attrs)
+    return scalar.apply(kernel, op, node.inputs[-1].dtype, *operands, attrs=attrs)
 
 
 def _view(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
     (x,) = node.inputs
-    if node.attrs["op"] == "reshape":
-        return read(kernel, x, index, width)
-    layout = Layout.of(x.shape).viewed(node)
-    assert layout
-    return _read_through(kernel, x, layout, index, width)
+    if ViewAttrs.of(node).op == "reshape":
+        return fetch(kernel, x, index, width)
+    return _fetch_through(kernel, x, Strided.of(node), index, width)
 
 
 def _gather(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
     x, indices = node.inputs
-    axis = node.attrs["axis"]
+    axis = GatherAttrs.of(node).axis
     outer, _, inner = around(x.shape, axis)
     if not divides(width, inner):
         return _one_by_one(kernel, node, index, width)
     before, position, after = coordinates(index, (outer, indices.size, inner))
     chosen = checked_index(kernel, node, position, x.shape[axis])
-    return read(kernel, x, offset_of((before, chosen, after), (x.shape[axis] * inner, inner, 1)), width)
+    return fetch(kernel, x, offset_of((before, chosen, after), (x.shape[axis] * inner, inner, 1)), width)
 
 
 def _concat(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
-    axis = node.attrs["axis"]
+    axis = ConcatAttrs.of(node).axis
     lengths = [math.prod(part.shape[axis:]) for part in node.inputs]
     if not divides(width, *lengths):
         return _one_by_one(kernel, node, index, width)
@@ -150,7 +160,7 @@ def _concat(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
                 choose(middle, stop)
             return
         place = f"{row} * {lengths[first]} + {column} - {sum(lengths[:first])}"
-        for result, element in zip(results, read(kernel, node.inputs[first], place, width)):
+        for result, element in zip(results, fetch(kernel, node.inputs[first], place, width)):
             kernel.line(f"{result} = {element};")
 
     choose(0, len(lengths))
@@ -159,21 +169,23 @@ def _concat(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
 
 def _pad(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
     (x,) = node.inputs
-    pads, mode = node.attrs["pads"], node.attrs["mode"]
-    whole_vectors = mode == "constant" or not any(pads[-1])
+    attrs = PadAttrs.of(node)
+    pads, mode = attrs.pads, attrs.mode
+    whole_vectors = mode == "constant" or not may_be_nonzero(pads[-1])
     if width > 1 and not (whole_vectors and divides(width, x.shape[-1], *pads[-1])):
         return _one_by_one(kernel, node, index, width)
     places, inside = [], []
     for place, size, (before, after) in zip(coordinates(index, node.output.shape), x.shape, pads):
-        if before or after:
+        if may_be_nonzero((before, after)):
             place = kernel.index(f"{place} - {before}")
             inside.append(f"(uint){place} < (uint){size}")
             place = _folded(kernel, place, size, mode)
         places.append(place)
-    elements = read(kernel, x, offset_of(places, row_major(x.shape)), width)
+    elements = fetch(kernel, x, offset_of(places, row_major(x.shape)), width)
     if mode != "constant" or not inside:
         return elements
-    filler, kept = literal(node.attrs["value"], x.dtype), kernel.let("bool", " && ".join(inside))
+    filler = literal(attrs.value, x.dtype)
+    kept = kernel.let("bool", " && ".join(inside))
     return [kernel.let(c_type(x.dtype), f"{kept} ? {element} : {filler}") for element in elements]
 
 

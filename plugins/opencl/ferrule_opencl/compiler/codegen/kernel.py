@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,30 +13,41 @@ import numpy as np
 
 from ferrule.plugin import Value
 from ferrule_opencl.compiler.codegen.numbers import c_type
-from ferrule_opencl.compiler.codegen.sizes import MARK, ceil_div, divides
+from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides
 from ferrule_opencl.compiler.target import Target
 
 if TYPE_CHECKING:
     from ferrule_opencl.compiler.steps import Step
 
 
+Packing = tuple[Callable[..., np.ndarray], tuple[Any, ...]]
+
+
 @dataclass(frozen=True)
-class Tensor:
+class DeviceTensor:
     """A value in device memory."""
 
     value: Value
     #: Whether float32 elements are stored as halves.
     half: bool = False
     #: For a constant: a function and its further arguments, which arrange the data as the kernel reads it.
-    packing: tuple[Callable[..., np.ndarray], tuple[Any, ...]] | None = None
+    packing: Packing | None = None
+    #: Whether the float32 elements of a constant are stored as bfloat16, as the model has them.
+    bfloat: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return self.value.size * self.stored_dtype.itemsize
 
     @property
     def stored_dtype(self) -> np.dtype:
+        if self.bfloat and self.value.data is not None:
+            return self.value.data.dtype
         return np.dtype(np.float16) if self.half else self.value.dtype
 
 
 #: An int is a size, which may be free.
-Argument = Tensor | np.generic | int
+Argument = DeviceTensor | np.generic | int
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 
 
@@ -53,6 +63,16 @@ class LocalArray(NamedTuple):
     length: int
     #: A multiple of 16.
     nbytes: int
+
+
+class KernelCode(NamedTuple):
+    """All that building a kernel takes. `node` is for messages alone."""
+
+    name: str
+    source: str
+    helpers: tuple[str, ...]
+    registers: int | None
+    node: str
 
 
 class Kernel:
@@ -72,11 +92,11 @@ class Kernel:
         self.can_chain = True
         #: What each work-item may use, where the vendor's compiler takes such a grant. None leaves it to choose.
         self.registers: int | None = 128
-        self.written: set[Tensor] = set()
-        self.read: set[Tensor] = set()
+        self.written: set[DeviceTensor] = set()
+        self.read: set[DeviceTensor] = set()
         #: Tensors that it reaches in ways that an image does not allow, and those that it takes as images.
-        self.need_buffers: set[Tensor] = set()
-        self.images: set[Tensor] = set()
+        self.need_buffers: set[DeviceTensor] = set()
+        self.images: set[DeviceTensor] = set()
         #: Functions and macros that the source needs. Kernels of one program share them.
         self.helpers: dict[str, None] = {}
         #: What has been computed in the open blocks, so that it is computed once.
@@ -177,10 +197,7 @@ class Kernel:
 
     @cached_property
     def body(self) -> str:
-        def free_size(mark: re.Match[str]) -> str:
-            return self.size(mark[0], self.step.storage.tape.sizes[int(mark[1])])
-
-        return MARK.sub(free_size, "\n".join(self._lines))
+        return self.step.storage.marks.replaced("\n".join(self._lines), lambda size: self.size(size, size))
 
     @cached_property
     def parameters(self) -> list[Parameter]:
@@ -188,7 +205,7 @@ class Kernel:
         return list(self._parameters.values())
 
     def qualifier(self, argument: Argument) -> str:
-        is_writable = isinstance(argument, Tensor) and (argument in self.written or argument in self.images)
+        is_writable = isinstance(argument, DeviceTensor) and (argument in self.written or argument in self.images)
         return "" if is_writable else "const "
 
     @cached_property
@@ -214,9 +231,13 @@ class Kernel:
         return f"__kernel{size}\nvoid {self.name}{self._definition}"
 
     @property
+    def code(self) -> KernelCode:
+        return KernelCode(self.name, self.source, tuple(self.helpers), self.registers, self.step.node.name)
+
+    @property
     def arguments(self) -> list[Argument]:
         return [parameter.argument for parameter in self.parameters]
 
     @property
-    def tensors(self) -> list[Tensor]:
-        return [argument for argument in self.arguments if isinstance(argument, Tensor)]
+    def tensors(self) -> list[DeviceTensor]:
+        return [argument for argument in self.arguments if isinstance(argument, DeviceTensor)]

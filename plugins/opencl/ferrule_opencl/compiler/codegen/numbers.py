@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ferrule.plugin import Sym
+
 #: bool is 0 or 1. The two 16-bit floats are held as their bits, since only casts look inside them.
 C_TYPES = {
     "bool": "uchar",
@@ -39,16 +41,18 @@ def c_type(dtype: np.dtype, width: int = 1) -> str:
     return C_TYPES[dtype.name] + (str(width) if width > 1 else "")
 
 
-def is_float(dtype: np.dtype) -> bool:
+def is_c_float(dtype: np.dtype) -> bool:
     return c_type(dtype) in ("float", "double")
 
 
 def literal(number: Any, dtype: np.dtype) -> str:
     """An exact C expression for a number as a `dtype`, in any locale."""
     ctype = c_type(dtype)
+    if isinstance(number, Sym):
+        number = int(number)
     if dtype.name in ("float16", "bfloat16"):
         return f"((ushort){int(np.array(number, dtype).view(np.uint16))})"
-    if not is_float(dtype):
+    if not is_c_float(dtype):
         return f"(({ctype}){int(number) % 2**64:#x}UL)" if abs(int(number)) >= 2**31 else f"(({ctype}){int(number)})"
     with np.errstate(over="ignore"):
         rounded = float(dtype.type(number))
@@ -61,7 +65,7 @@ def literal(number: Any, dtype: np.dtype) -> str:
 
 def extreme(dtype: np.dtype, highest: bool) -> str:
     """The highest or the lowest value of a dtype."""
-    if is_float(dtype):
+    if is_c_float(dtype):
         return literal(math.inf if highest else -math.inf, dtype)
     if dtype.kind == "b":
         return literal(highest, dtype)

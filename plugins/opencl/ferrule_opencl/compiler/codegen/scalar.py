@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ferrule_opencl.compiler.codegen.kernel import Kernel
-from ferrule_opencl.compiler.codegen.numbers import c_type, is_float, literal
+from ferrule_opencl.compiler.codegen.numbers import c_type, is_c_float, literal
 
 # In these tables {a}, {b} and {c} are the operands, {T} is their type and {U} an unsigned type to compute in.
 # Other fields are the op's attributes, or CONSTANTS.
@@ -127,7 +127,7 @@ static inline ushort double_to_float16(double x) {
 
 
 def _table(dtype: np.dtype) -> Mapping[str, str]:
-    if is_float(dtype):
+    if is_c_float(dtype):
         return FLOAT
     return {"i": SIGNED, "u": UNSIGNED, "b": BOOL}.get(dtype.kind, {"where": ANY_TYPE["where"]})
 

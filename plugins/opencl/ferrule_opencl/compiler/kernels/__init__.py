@@ -5,14 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ferrule_opencl.compiler.codegen.kernel import Kernel
-from ferrule_opencl.compiler.kernels import attention, elementwise, lines, product, rnn, scan, scatter, sort, windows
+from ferrule_opencl.compiler.kernels import (
+    attention,
+    elementwise,
+    lines,
+    product,
+    resize,
+    rnn,
+    scan,
+    scatter,
+    sort,
+    windows,
+)
 from ferrule_opencl.compiler.kernels.product.tiles import Tile
 from ferrule_opencl.compiler.steps import Step, is_depthwise
 from ferrule_opencl.compiler.target import Target
 
 GENERATORS: dict[str, Callable[[Step, Target], list[Kernel]]] = {
     "pool": windows.pool,
-    "resize": windows.resize,
+    "resize": resize.resize,
     "reduce": lines.reduce,
     "argreduce": lines.argreduce,
     "softmax": lines.softmax,

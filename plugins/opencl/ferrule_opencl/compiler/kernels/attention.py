@@ -10,16 +10,16 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from ferrule.plugin import Node
+from ferrule.plugin import AttentionAttrs, Node, Strided
 from ferrule_opencl.compiler.codegen import access
 from ferrule_opencl.compiler.codegen.expression import write
+from ferrule_opencl.compiler.codegen.indexing import coordinates, element_at, has_vectors, paired_coordinates
 from ferrule_opencl.compiler.codegen.kernel import Kernel
-from ferrule_opencl.compiler.codegen.layout import Layout, coordinates, paired_coordinates
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32, c_type, lanes, literal
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides, floor_power_of_two
 from ferrule_opencl.compiler.kernels import tensor_attention
 from ferrule_opencl.compiler.kernels.scores import masked, raise_peak
-from ferrule_opencl.compiler.steps import Operand, Step
+from ferrule_opencl.compiler.steps import Step, StridedTensor
 from ferrule_opencl.compiler.target import Target
 
 #: Queries for each team and keys in a block, best first. Each load of a key or a value serves all of a team's queries.
@@ -74,7 +74,7 @@ class _Query:
 class _Rows:
     """Rows of q, k or v in local memory. With `spare`, an unused vector keeps them in different banks."""
 
-    def __init__(self, kernel: Kernel, operand: Operand, count: int, width: int, spare: bool) -> None:
+    def __init__(self, kernel: Kernel, operand: StridedTensor, count: int, width: int, spare: bool) -> None:
         self._kernel, self._operand, self._count, self._width = kernel, operand, count, width
         self.vectors = int(operand.layout.shape[-1]) // width
         self._pitch, self._ctype = self.vectors + spare, c_type(FLOAT32, width)
@@ -87,7 +87,7 @@ class _Rows:
         with kernel.loop(ceil_div(entries, size), unroll=4) as trip:
             entry = kernel.index(f"{trip} * {size} + {item}")
             row, vector = kernel.index(f"{entry} / {self.vectors}"), kernel.index(f"{entry} % {self.vectors}")
-            index = layout.index_of((image, f"{first_row} + {row}", head, f"{vector} * {self._width}"))
+            index = element_at(layout, (image, f"{first_row} + {row}", head, f"{vector} * {self._width}"))
             exists = [f"({first_row} + {row} < {layout.shape[1]})"]
             loaded = access.load_if(kernel, exists, self._load, index, self._ctype)
             guard = "" if divides(size, entries) else f"if ({entry} < {entries}) "
@@ -106,7 +106,7 @@ class _Attention:
         q, k, v = (kernel.step.storage.operand(value) for value in self.node.inputs[:3])
         batch, self.query_count, heads, _ = q.layout.shape
         _, self.key_count, key_heads, _ = v.layout.shape
-        self.width = 4 if all(operand.layout.has_vectors(4) for operand in (q, k, v)) else 1
+        self.width = 4 if all(has_vectors(operand.layout, 4) for operand in (q, k, v)) else 1
 
         grid = (batch, heads, ceil_div(self.query_count, blocks.queries))
         group, item = kernel.launch_groups(math.prod(grid), blocks.teams * blocks.members)
@@ -155,7 +155,7 @@ class _Attention:
                 elements = lanes(self.q.read(query.row, vector), self.width)
                 for score, of_key in zip(of_query, keys):
                     kernel.line(" ".join(f"{score} += {a} * {b};" for a, b in zip(elements, of_key)))
-        scale = literal(self.node.attrs["scale"], FLOAT32)
+        scale = literal(AttentionAttrs.of(self.node).scale, FLOAT32)
         for query, of_query in zip(self.queries, scores):
             for score, own_key in zip(of_query, own_keys):
                 key = kernel.index(f"{first_key} + {own_key}")
@@ -208,9 +208,9 @@ class _Attention:
 
     def _finish(self) -> None:
         self._across_team([query.total for query in self.queries], "{} + {}")
-        layout = Layout.of(self.node.output.shape)
+        layout = Strided.contiguous(self.node.output.shape)
         for query in self.queries:
             for sums, vector in zip(query.sums, self._own(self.v.vectors)):
-                index = layout.index_of((self.image, query.number, self.head, f"({vector}) * {self.width}"))
+                index = element_at(layout, (self.image, query.number, self.head, f"({vector}) * {self.width}"))
                 exists = f"{query.number} < {self.query_count} && {vector} < {self.v.vectors}"
                 write(self.kernel, index, [f"{each} / {query.total}" for each in lanes(sums, self.width)], exists)

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ferrule.plugin import ArgreduceAttrs, NormAttrs, ReduceAttrs, SoftmaxAttrs, Strided, same
 from ferrule_opencl.compiler.codegen import exact, scalar
-from ferrule_opencl.compiler.codegen.expression import read, read_broadcast, write
+from ferrule_opencl.compiler.codegen.expression import fetch, fetch_broadcast, write
+from ferrule_opencl.compiler.codegen.indexing import has_vectors, place_of
 from ferrule_opencl.compiler.codegen.kernel import Kernel
-from ferrule_opencl.compiler.codegen.layout import Layout
-from ferrule_opencl.compiler.codegen.numbers import INT32, c_type, extreme, is_float, literal
-from ferrule_opencl.compiler.codegen.sizes import ceil_div, fixed_or, floor_power_of_two, is_fixed
+from ferrule_opencl.compiler.codegen.numbers import INT32, c_type, extreme, is_c_float, literal
+from ferrule_opencl.compiler.codegen.sizes import ceil_div, fixed_or, floor_power_of_two, is_number
 from ferrule_opencl.compiler.steps import Step
 from ferrule_opencl.compiler.target import Target
 
@@ -41,15 +42,15 @@ class Lines:
 
     def __init__(self, kernel: Kernel, axes: Sequence[int], vectors: bool = True, rereads: bool = False) -> None:
         self.kernel, self.x = kernel, kernel.step.node.inputs[0]
-        whole = Layout.of(self.x.shape)
+        whole = Strided.contiguous(self.x.shape)
         self._along = whole.take(axes).merged()
         across = whole.take(axis for axis in range(len(whole.shape)) if axis not in axes).merged()
         self.length = math.prod(self._along.shape)
-        self._contiguous = bool(self._along.shape) and is_fixed(self._along.strides[-1], 1)
-        self.width = 4 if vectors and (self._along if self._contiguous else across).has_vectors(4) else 1
+        self._contiguous = bool(self._along.shape) and same(self._along.strides[-1], 1)
+        self.width = 4 if vectors and has_vectors(self._along if self._contiguous else across, 4) else 1
         self.totals, self._step = (1, self.width) if self._contiguous else (self.width, 1)
         self._launch(math.prod(across.shape) // self.totals)
-        self._start = kernel.index(across.locate(self.line))
+        self._start = kernel.index(place_of(across, self.line))
         #: The condition under which this work-item stores its lines' totals.
         self.leads = f"{self.exists} && {self._member} == 0"
         self._shared: dict[tuple[str, int], str] = {}
@@ -75,7 +76,7 @@ class Lines:
     def _team_size(self, teams: int) -> int:
         target, loads = self.kernel.target, fixed_or(self.length // self._step, 256)
         if not target.vendor.parallel_groups:
-            return 1 if is_fixed(self.length) and self.length <= LONGEST_SERIAL_SUM else target.group
+            return 1 if is_number(self.length) and self.length <= LONGEST_SERIAL_SUM else target.group
         to_fill = ceil_div(target.busy_items, fixed_or(teams, 128))
         at_least = max(32 if self._contiguous else 1, loads // 256)
         # Lines that lie side by side are read together, so some must share each group.
@@ -85,12 +86,12 @@ class Lines:
         return size // 2 if size > 32 and loads == 3 * size // 2 else size
 
     def _piece(self, position: str) -> Piece:
-        index = self.kernel.index(f"{self._start} + {self._along.locate(position)}")
-        return Piece(position, index, read(self.kernel, self.x, index, self.width))
+        index = self.kernel.index(f"{self._start} + {place_of(self._along, position)}")
+        return Piece(position, index, fetch(self.kernel, self.x, index, self.width))
 
     def _hold(self) -> list[Piece]:
         stride, last = self._team * self._step, self.length - self._step
-        if not (is_fixed(self.length) and self.length <= MOST_HELD * stride):
+        if not (is_number(self.length) and self.length <= MOST_HELD * stride):
             return []
         positions = (f"min({self._member} * {self._step} + {first}, {last})" for first in range(0, self.length, stride))
         return [self._piece(self.kernel.index(position)) for position in positions]
@@ -158,7 +159,8 @@ class Lines:
 
 def reduce(step: Step, target: Target) -> list[Kernel]:
     node, kernel = step.node, Kernel("reduce", step, target)
-    lines, op, dtype = Lines(kernel, node.attrs["axes"]), node.attrs["op"], node.output.dtype
+    attrs = ReduceAttrs.of(node)
+    lines, op, dtype = Lines(kernel, attrs.axes), attrs.op, node.output.dtype
     if op in ("max", "min"):
         totals = lines.total(op, extreme(dtype, highest=op == "min"))
     else:
@@ -171,21 +173,23 @@ def reduce(step: Step, target: Target) -> list[Kernel]:
 
 def argreduce(step: Step, target: Target) -> list[Kernel]:
     node, kernel = step.node, Kernel("argreduce", step, target)
-    lines, dtype = Lines(kernel, [node.attrs["axis"]], vectors=False), node.inputs[0].dtype
-    beats, wins_tie = ">" if node.attrs["op"] == "max" else "<", ">" if node.attrs["last"] else "<"
+    attrs = ArgreduceAttrs.of(node)
+    lines, dtype = Lines(kernel, [attrs.axis], vectors=False), node.inputs[0].dtype
+    beats = ">" if attrs.op == "max" else "<"
+    wins_tie = ">" if attrs.last else "<"
 
     def fold(own: list[str], other: list[str]) -> None:
         (best, best_at), (rival, rival_at) = own, other
         better, equal = f"{rival} {beats} {best}", f"{rival} == {best}"
-        if is_float(dtype):
+        if is_c_float(dtype):
             better += f" || (isnan({rival}) && !isnan({best}))"
             equal += f" || (isnan({rival}) && isnan({best}))"
         with kernel.block(f"if ({better} || (({equal}) && {rival_at} {wins_tie} {best_at}))"):
             kernel.line(f"{best} = {rival}; {best_at} = {rival_at};")
 
     # It starts with the worst value, at a position that loses every tie.
-    worst = extreme(dtype, highest=node.attrs["op"] == "min")
-    leader = [kernel.variable(c_type(dtype), worst), kernel.variable("int", "-1" if node.attrs["last"] else "INT_MAX")]
+    worst = extreme(dtype, highest=attrs.op == "min")
+    leader = [kernel.variable(c_type(dtype), worst), kernel.variable("int", "-1" if attrs.last else "INT_MAX")]
     for position, _, (element,) in lines.pieces():
         fold(leader, [element, position])
     lines.agree(leader, [dtype, INT32], fold)
@@ -195,10 +199,11 @@ def argreduce(step: Step, target: Target) -> list[Kernel]:
 
 def softmax(step: Step, target: Target) -> list[Kernel]:
     node, kernel = step.node, Kernel("softmax", step, target)
-    lines, dtype = Lines(kernel, [node.attrs["axis"]], rereads=True), node.output.dtype
+    attrs = SoftmaxAttrs.of(node)
+    lines, dtype = Lines(kernel, [attrs.axis], rereads=True), node.output.dtype
     peaks = lines.spread(lines.total("max", extreme(dtype, highest=False)))
     sums = lines.spread(lines.total("add", "0", lambda x, lane: f"exp({x} - {peaks[lane]})"))
-    formula = "{x} - {peak} - log({total})" if node.attrs["log"] else "exp({x} - {peak}) / {total}"
+    formula = "{x} - {peak} - log({total})" if attrs.log else "exp({x} - {peak}) / {total}"
     with kernel.block(f"if ({lines.exists})"):
         for _, index, elements in lines.pieces():
             results = [formula.format(x=x, peak=peak, total=total) for x, peak, total in zip(elements, peaks, sums)]
@@ -208,17 +213,18 @@ def softmax(step: Step, target: Target) -> list[Kernel]:
 
 def norm(step: Step, target: Target) -> list[Kernel]:
     node, kernel = step.node, Kernel("norm", step, target)
-    lines, dtype = Lines(kernel, node.attrs["axes"], rereads=True), node.output.dtype
-    ctype, epsilon = c_type(dtype), literal(node.attrs["epsilon"], dtype)
+    attrs = NormAttrs.of(node)
+    lines, dtype = Lines(kernel, attrs.axes, rereads=True), node.output.dtype
+    ctype, epsilon = c_type(dtype), literal(attrs.epsilon, dtype)
 
     def scales_and_biases(index: str) -> list[list[str]]:
-        return [read_broadcast(kernel, value, node.output.shape, index, lines.width) for value in node.inputs[1:]]
+        return [fetch_broadcast(kernel, value, node.output.shape, index, lines.width) for value in node.inputs[1:]]
 
     # Loaded now, they arrive while the totals are found. The later reads get the same variables.
     for piece in lines.held:
         scales_and_biases(piece.place)
     means = ["0"] * lines.width
-    if node.attrs["center"]:
+    if attrs.center:
         means = lines.spread([kernel.let(ctype, f"{total} / {lines.length}") for total in lines.total("add", "0")])
     squares = lines.total("add", "0", lambda x, lane: f"({x} - {means[lane]}) * ({x} - {means[lane]})")
     factors = lines.spread([kernel.let(ctype, f"rsqrt({total} / {lines.length} + {epsilon})") for total in squares])

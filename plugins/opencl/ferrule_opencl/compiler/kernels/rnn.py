@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 
-from ferrule.plugin import Node, Value
+from ferrule.plugin import Node, RnnAttrs, Value
 from ferrule_opencl.compiler.codegen import access, scalar
-from ferrule_opencl.compiler.codegen.expression import read
-from ferrule_opencl.compiler.codegen.kernel import Kernel, Tensor
+from ferrule_opencl.compiler.codegen.expression import fetch
+from ferrule_opencl.compiler.codegen.kernel import DeviceTensor, Kernel
 from ferrule_opencl.compiler.codegen.numbers import c_type
 from ferrule_opencl.compiler.steps import Step
 from ferrule_opencl.compiler.target import Target
@@ -28,11 +28,12 @@ class _Recurrence:
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.node = kernel, kernel.step.node
+        attrs = RnnAttrs.of(self.node)
         self.gates, self.recurrent, self.first_state, *self.extra = self.node.inputs
         (steps, batch, self.columns), self.hidden = self.gates.shape, self.recurrent.shape[0]
-        self.cell, self.dtype = self.node.attrs["cell"], self.node.output.dtype
+        self.cell, self.dtype = attrs.cell, self.node.output.dtype
         #: Whether a GRU applies its reset gate to the state before the recurrent product, rather than after.
-        self.resets_first = self.cell == "gru" and not self.node.attrs["linear_before_reset"]
+        self.resets_first = self.cell == "gru" and not attrs.linear_before_reset
         self.sequence, self.item = kernel.launch_groups(batch, kernel.target.group)
         # `second` is an LSTM's cell, or a GRU's state after the reset.
         self.state, self.second, self.products = (
@@ -41,7 +42,7 @@ class _Recurrence:
         )
         self._load_state()
         with kernel.loop(steps) as count:
-            step = f"{steps - 1} - {count}" if self.node.attrs["reverse"] else count
+            step = f"{steps - 1} - {count}" if attrs.reverse else count
             self._advance(kernel.index(f"({step}) * {batch} + {self.sequence}"))
         if self.cell == "lstm":
             with self._each_unit() as unit:
@@ -51,16 +52,16 @@ class _Recurrence:
         return self.kernel.loop(self.hidden, self.item, self.kernel.group_size)
 
     def _store(self, output: Value, row: str, array: str, unit: str) -> None:
-        access.store(self.kernel, Tensor(output), f"{row} * {self.hidden} + {unit}", [f"{array}[{unit}]"])
+        access.store(self.kernel, DeviceTensor(output), f"{row} * {self.hidden} + {unit}", [f"{array}[{unit}]"])
 
     def _extra(self, index: str) -> str:
         """An element of an LSTM's first cell, or of a GRU's bias."""
-        return read(self.kernel, self.extra[0], index)[0] if self.extra else "0"
+        return fetch(self.kernel, self.extra[0], index)[0] if self.extra else "0"
 
     def _load_state(self) -> None:
         with self._each_unit() as unit:
             index = f"{self.sequence} * {self.hidden} + {unit}"
-            self.kernel.line(f"{self.state}[{unit}] = {read(self.kernel, self.first_state, index)[0]};")
+            self.kernel.line(f"{self.state}[{unit}] = {fetch(self.kernel, self.first_state, index)[0]};")
             if self.cell == "lstm":
                 self.kernel.line(f"{self.second}[{unit}] = {self._extra(index)};")
 
@@ -84,13 +85,13 @@ class _Recurrence:
         with kernel.loop(stop, f"{start} + {self.item}", kernel.group_size) as column:
             total = kernel.variable(c_type(self.dtype))
             with kernel.loop(self.hidden, unroll=8) as row:
-                (weight,) = read(kernel, self.recurrent, f"{row} * {self.columns} + {column}")
+                (weight,) = fetch(kernel, self.recurrent, f"{row} * {self.columns} + {column}")
                 kernel.line(f"{total} += {vector}[{row}] * {weight};")
             kernel.line(f"{self.products}[{column}] = {total};")
         kernel.barrier()
 
     def _projection(self, row: str, gate: int, unit: str) -> str:
-        return read(self.kernel, self.gates, f"{row} * {self.columns} + {gate * self.hidden} + {unit}")[0]
+        return fetch(self.kernel, self.gates, f"{row} * {self.columns} + {gate * self.hidden} + {unit}")[0]
 
     def _product(self, gate: int, unit: str) -> str:
         return f"{self.products}[{gate * self.hidden} + {unit}]"

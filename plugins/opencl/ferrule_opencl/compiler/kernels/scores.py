@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ferrule_opencl.compiler.codegen.expression import read
+from ferrule.plugin import Strided
+from ferrule_opencl.compiler.codegen.expression import fetch
+from ferrule_opencl.compiler.codegen.indexing import offset_of
 from ferrule_opencl.compiler.codegen.kernel import Kernel
-from ferrule_opencl.compiler.codegen.layout import Layout, offset_of
 
 
 def masked(kernel: Kernel, score: str, place: Sequence[str]) -> str:
@@ -15,8 +16,8 @@ def masked(kernel: Kernel, score: str, place: Sequence[str]) -> str:
     if not masks:
         return score
     batch, queries, heads, _ = q.shape
-    strides = Layout.of(masks[0].shape).broadcast((batch, heads, queries, k.shape[1])).strides
-    mask, *seen = (read(kernel, value, offset_of(place, strides))[0] for value in masks)
+    strides = Strided.contiguous(masks[0].shape).broadcast_to((batch, heads, queries, k.shape[1])).strides
+    mask, *seen = (fetch(kernel, value, offset_of(place, strides))[0] for value in masks)
     return f"({seen[0]} ? {score} + {mask} : {mask})" if seen else f"{score} + {mask}"
 
 

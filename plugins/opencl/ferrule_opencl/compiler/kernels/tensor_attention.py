@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import math
 
+from ferrule.plugin import AttentionAttrs
 from ferrule_opencl.compiler.codegen import access, ptx
 from ferrule_opencl.compiler.codegen.expression import write
+from ferrule_opencl.compiler.codegen.indexing import coordinates, element_at, has_vectors, offset_of, row_major
 from ferrule_opencl.compiler.codegen.kernel import Kernel
-from ferrule_opencl.compiler.codegen.layout import coordinates, offset_of, row_major
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32, lanes, literal
-from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides, is_fixed
+from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides, is_number
 from ferrule_opencl.compiler.kernels.product.tiles import PANEL, WARP
 from ferrule_opencl.compiler.kernels.scores import masked, raise_peak
-from ferrule_opencl.compiler.steps import Operand, Step
+from ferrule_opencl.compiler.steps import Step, StridedTensor
 from ferrule_opencl.compiler.target import Target
 
 QUERIES, KEYS = 16, 64
@@ -27,13 +28,14 @@ MAX_HEAD = 128
 
 
 def suits(step: Step, target: Target) -> bool:
-    def in_panels(operand: Operand) -> bool:
+    def in_panels(operand: StridedTensor) -> bool:
         size = operand.layout.shape[-1]
-        fits = is_fixed(size) and divides(PANEL, size) and size <= MAX_HEAD
-        return fits and operand.tensor.half and operand.layout.has_vectors(8)
+        fits = is_number(size) and divides(PANEL, size) and size <= MAX_HEAD
+        return fits and operand.tensor.half and has_vectors(operand.layout, 8)
 
     operands = map(step.storage.operand, step.node.inputs[:3])
-    return target.tensor_cores and target.max_group >= WARP and all(map(in_panels, operands))
+    in_halves = step.storage.wants_half and target.tensor_cores
+    return in_halves and target.max_group >= WARP and all(map(in_panels, operands))
 
 
 class TensorAttention:
@@ -70,10 +72,10 @@ class TensorAttention:
                 self._weigh_values(kernel.index(f"{first_key} + {8 * n}"), scores[n : n + 2])
         self._finish()
 
-    def _address(self, operand: Operand, head: str, row: str, column: str) -> str:
-        return operand.layout.index_of((self.image, row, head, column))
+    def _address(self, operand: StridedTensor, head: str, row: str, column: str) -> str:
+        return element_at(operand.layout, (self.image, row, head, column))
 
-    def _eight_halves(self, operand: Operand, head: str, row: str, start: int) -> str:
+    def _eight_halves(self, operand: StridedTensor, head: str, row: str, start: int) -> str:
         address = self._address(operand, head, row, f"{start} + {self.member} * 8")
         return access.load_bits(self.kernel, operand.tensor, address, 8)
 
@@ -93,7 +95,7 @@ class TensorAttention:
             for a, b in ("xy", "zw"):
                 left = kernel.let("uint4", f"(uint4)({upper}.{a}, {lower}.{a}, {upper}.{b}, {lower}.{b})")
                 self._multiply(scores, left, f"{keys}.{a}", f"{keys}.{b}")
-        scale = literal(self.node.attrs["scale"], FLOAT32)
+        scale = literal(AttentionAttrs.of(self.node).scale, FLOAT32)
         for number, score in enumerate(lanes(scores, 4)):
             key = kernel.index(f"{first_key} + {self.member} * 2 + {number % 2}")
             place = (self.image, self.head, self.rows[number // 2], self._existing(key))

@@ -19,7 +19,7 @@ from ferrule.plugin import (
 )
 from ferrule_opencl.driver.binding import Handle, Library
 from ferrule_opencl.driver.discovery import advice, places
-from ferrule_opencl.driver.discovery.probe import find_device, load, survey, try_device
+from ferrule_opencl.driver.discovery.probe import find_device, load_driver, survey, try_device
 
 if TYPE_CHECKING:
     from ferrule.plugin import Settings
@@ -120,7 +120,7 @@ def _select(devices: list[_Found], wanted: int | str | None, tried: list[Attempt
 
 def _open(path: str, found: _Found, settings: Settings, tried: list[Attempt]) -> tuple[Library, Handle, Handle]:
     try:
-        library = load(path)
+        library = load_driver(path)
         return library, *find_device(library, found.facts)
     except (LibraryError, DeviceError) as error:
         forget_probes(settings)

@@ -31,7 +31,7 @@ def survey(tries_lone_gpu: bool, path: str, stage: Callable[[str], None]) -> dic
     A context can take seconds, so only a device that is likely to be chosen is tried here: a GPU that is the library's
     only device. That saves starting a second child for it.
     """
-    library = load(path)
+    library = load_driver(path)
     stage("listing platforms")
     platforms = library.platforms()
     if not platforms:
@@ -53,7 +53,7 @@ def survey(tries_lone_gpu: bool, path: str, stage: Callable[[str], None]) -> dic
 
 def try_device(wanted: Mapping[str, Any], path: str, stage: Callable[[str], None]) -> dict[str, Any]:
     """Run a kernel on one of the devices that `survey` gave, and check its values."""
-    library = load(path)
+    library = load_driver(path)
     stage(_RUNNING.format(wanted["name"]))
     if problem := _problem(library, *find_device(library, wanted)):
         raise LibraryError(f"does not work on {wanted['name']}: {problem}", _NO_COMPILER)
@@ -67,7 +67,7 @@ def find_device(library: Library, wanted: Mapping[str, Any]) -> tuple[Handle, Ha
     raise LibraryError(f"does not list {wanted['name']} any more")
 
 
-def load(path: str) -> Library:
+def load_driver(path: str) -> Library:
     try:
         return Library(path)
     except MissingSymbol as error:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from ferrule_opencl.compiler.codegen.indexing import coordinates
 from ferrule_opencl.compiler.codegen.kernel import Kernel
-from ferrule_opencl.compiler.codegen.layout import coordinates
 from ferrule_opencl.compiler.codegen.numbers import c_type
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides
 from ferrule_opencl.compiler.kernels.product import left

@@ -18,7 +18,7 @@ def ranked_tiles(problem: Problem, target: Target) -> list[Tile]:
     return [tile for tile, _ in estimated_tiles(problem, target)]
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=8)
 def estimated_tiles(problem: Problem, target: Target) -> list[tuple[Tile, float]]:
     """Each with its microseconds, quickest first."""
     if not target.vendor.parallel_groups or not problem.floats:

@@ -10,8 +10,8 @@ from __future__ import annotations
 import numpy as np
 
 from ferrule_opencl.compiler.codegen import access
-from ferrule_opencl.compiler.codegen.kernel import Tensor
-from ferrule_opencl.compiler.codegen.layout import offset_of
+from ferrule_opencl.compiler.codegen.indexing import offset_of
+from ferrule_opencl.compiler.codegen.kernel import DeviceTensor
 from ferrule_opencl.compiler.codegen.numbers import lanes
 from ferrule_opencl.compiler.kernels.product import right
 from ferrule_opencl.compiler.kernels.product.block import Block
@@ -44,7 +44,7 @@ def scaled(weights: np.ndarray, groups: int) -> np.ndarray:
 def terms(block: Block, rows: list[Place], columns: list[str], depth: str, exists: str | None) -> list[list[str]]:
     """As in `direct.py`, but one term stands for all four positions."""
     assert isinstance(block.left, InMemory)
-    weights = Tensor(block.node.inputs[1], True, (scaled, (block.batches,)))
+    weights = DeviceTensor(block.node.inputs[1], True, (scaled, (block.batches,)))
 
     def weights_at(lane: int, column: str) -> str:
         loaded = access.load_half4(block.kernel, weights, right.packed_index(block, f"{depth} + {lane}", column))
@@ -58,7 +58,7 @@ def terms(block: Block, rows: list[Place], columns: list[str], depth: str, exist
 
 
 def scale_back(block: Block, sums: Sums, columns: list[str]) -> None:
-    table = Tensor(block.node.inputs[1], False, (column_scales, (block.batches,)))
+    table = DeviceTensor(block.node.inputs[1], False, (column_scales, (block.batches,)))
     for vector, column in enumerate(columns):
         scales = access.load(block.kernel, table, offset_of([block.batch], [right.packed_columns(block)], column), 4)
         for row in range(block.tile.rows):

@@ -8,16 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ferrule.plugin import Node
+from ferrule.plugin import ConvAttrs, Node, Strided
 from ferrule_opencl.compiler.codegen import access
 from ferrule_opencl.compiler.codegen.expression import finish
-from ferrule_opencl.compiler.codegen.kernel import Kernel, Tensor
-from ferrule_opencl.compiler.codegen.layout import Layout, coordinates, in_range, offset_of
+from ferrule_opencl.compiler.codegen.indexing import coordinates, in_range, offset_of, place_of
+from ferrule_opencl.compiler.codegen.kernel import DeviceTensor, Kernel
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32, c_type, vector_of
-from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides
+from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides, may_be_nonzero
 from ferrule_opencl.compiler.kernels.product.tiles import fused_row_bytes
 from ferrule_opencl.compiler.kernels.windows import depthwise_sums
-from ferrule_opencl.compiler.steps import Operand, is_pointwise_conv
+from ferrule_opencl.compiler.steps import StridedTensor, is_pointwise_conv
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class InMemory(Left):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         self.node: Node = kernel.step.node
-        self.x: Operand = kernel.step.storage.operand(self.node.inputs[0])
+        self.x: StridedTensor = kernel.step.storage.operand(self.node.inputs[0])
 
     def address(self, row: Place, position: Place) -> tuple[str, list[str]]:
         """An element's index in the input, and what must hold for it to exist."""
@@ -72,7 +72,7 @@ class InMemory(Left):
     def load_half4(self, row: Place, position: Place) -> str:
         return self._load(row, position, access.load_half4, "half4")
 
-    def _load(self, row: Place, position: Place, load: Callable[[Kernel, Tensor, str], str], ctype: str) -> str:
+    def _load(self, row: Place, position: Place, load: Callable[[Kernel, DeviceTensor, str], str], ctype: str) -> str:
         index, conditions = self.address(row, position)
         return access.load_if(self.kernel, conditions, partial(load, self.kernel, self.x.tensor), index, ctype)
 
@@ -84,16 +84,17 @@ class Matrix(InMemory):
         super().__init__(kernel)
         layout, shape = self.x.layout, self.node.output.shape
         if self.node.kind != "matmul":
-            steps = (1, *self.node.attrs["strides"])
-            self.rows = Layout(shape[:-1], tuple(stride * step for stride, step in zip(layout.strides, steps)))
+            steps = (1, *ConvAttrs.of(self.node).strides)
+            self.rows = Strided(0, shape[:-1], tuple(stride * step for stride, step in zip(layout.strides, steps)))
             self.start = f"{layout.offset}"
             return
         batch_axes = len(self.node.inputs[1].shape) - 2
         self.rows = replace(layout.take(range(batch_axes, len(shape) - 1)), offset=0)
-        self.start = kernel.index(layout.take(range(batch_axes)).broadcast(shape[:batch_axes]).locate(batch))
+        matrices = layout.take(range(batch_axes)).broadcast_to(shape[:batch_axes])
+        self.start = kernel.index(place_of(matrices, batch))
 
     def row(self, row: str) -> Place:
-        return Place(self.kernel.index(f"{self.start} + {self.rows.locate(row)}"))
+        return Place(self.kernel.index(f"{self.start} + {place_of(self.rows, row)}"))
 
     def position(self, depth: str) -> Place:
         return Place(offset_of([depth], self.x.layout.strides[-1:]))
@@ -104,7 +105,7 @@ class Windows(InMemory):
 
     def __init__(self, kernel: Kernel, group: str) -> None:
         super().__init__(kernel)
-        self.group, self.attrs = group, self.node.attrs
+        self.group, self.attrs = group, ConvAttrs.of(self.node)
         self.sizes, self.strides = self.x.layout.shape[1:-1], self.x.layout.strides[1:-1]
 
     def row(self, row: str) -> Place:
@@ -116,20 +117,20 @@ class Windows(InMemory):
 
     def position(self, depth: str) -> Place:
         *taps, channel = coordinates(depth, self.node.inputs[1].shape[:-1])
-        spatial = [self.kernel.index(f"{tap} * {gap}") for tap, gap in zip(taps, self.attrs["dilations"])]
+        spatial = [self.kernel.index(f"{tap} * {gap}") for tap, gap in zip(taps, self.attrs.dilations)]
         offset = offset_of([channel], self.x.layout.strides[-1:], self._spatial_offset(spatial))
         return Place(self.kernel.index(offset), spatial)
 
     def _origins(self, outputs: list[str]) -> list[str]:
-        axes = zip(outputs, self.attrs["strides"], self.attrs["pads"])
+        axes = zip(outputs, self.attrs.strides, self.attrs.pads)
         return [f"{at} * {stride} - {before}" for at, stride, (before, _) in axes]
 
     def _spatial_offset(self, spatial: list[str]) -> str:
         return offset_of(spatial, self.strides)
 
     def address(self, row: Place, position: Place) -> tuple[str, list[str]]:
-        axes = zip(row.spatial, position.spatial, self.sizes, self.attrs["pads"])
-        inside = [in_range(f"{origin} + {tap}", size) for origin, tap, size, pads in axes if any(pads)]
+        axes = zip(row.spatial, position.spatial, self.sizes, self.attrs.pads)
+        inside = [in_range(f"{origin} + {tap}", size) for origin, tap, size, pads in axes if may_be_nonzero(pads)]
         return f"{row.offset} + {position.offset}", [*position.conditions, *inside]
 
 
@@ -137,14 +138,14 @@ class TransposedWindows(Windows):
     """Each output pixel gathers from the inputs that would have scattered to it."""
 
     def _origins(self, outputs: list[str]) -> list[str]:
-        return [f"{at} + {before}" for at, (before, _) in zip(outputs, self.attrs["pads"])]
+        return [f"{at} + {before}" for at, (before, _) in zip(outputs, self.attrs.pads)]
 
     def _spatial_offset(self, spatial: list[str]) -> str:
         return "0"
 
     def address(self, row: Place, position: Place) -> tuple[str, list[str]]:
         places, conditions = [], list(position.conditions)
-        for origin, tap, size, stride in zip(row.spatial, position.spatial, self.sizes, self.attrs["strides"]):
+        for origin, tap, size, stride in zip(row.spatial, position.spatial, self.sizes, self.attrs.strides):
             spread = self.kernel.index(f"{origin} - {tap}")
             places.append(f"{spread} / {stride}")
             conditions += [in_range(spread, size * stride), f"({spread} % {stride} == 0)"]

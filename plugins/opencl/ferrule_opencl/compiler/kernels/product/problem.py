@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from ferrule.plugin import ConvAttrs
+from ferrule_opencl.compiler.codegen.indexing import has_vectors
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32
-from ferrule_opencl.compiler.codegen.sizes import divides, fixed_or, is_fixed
+from ferrule_opencl.compiler.codegen.sizes import divides, fixed_or, is_number
 from ferrule_opencl.compiler.steps import Step, is_pointwise_conv
 
-#: A matmul with a free number of rows has one kernel for few and one for many, and both are built at once.
-FEW_ROWS, MANY_ROWS = 128, 4096
+TYPICAL_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -42,18 +43,18 @@ def sizes_of(step: Step) -> tuple[int, int, int, int]:
     if node.kind == "matmul":
         batch_axes = len(right) - 2
         return math.prod(shape[:batch_axes]), math.prod(shape[batch_axes:-1]), right[-1], right[-2]
-    groups = node.attrs["groups"]
+    groups = ConvAttrs.of(node).groups
     return groups, math.prod(shape[:-1]), right[-1] // groups, math.prod(right[:-1])
 
 
-def has_weights(step: Step) -> bool:
+def has_packed_weights(step: Step) -> bool:
     """Whether the right matrix is a constant that is packed for the kernel."""
     right = step.node.inputs[1]
     return right.data is not None and (step.node.kind != "matmul" or len(right.shape) == 2)
 
 
 def has_half_weights(step: Step) -> bool:
-    return has_weights(step) and step.storage.wants_half and step.node.output.dtype == FLOAT32
+    return has_packed_weights(step) and step.storage.wants_half and step.node.output.dtype == FLOAT32
 
 
 def has_half_input(step: Step) -> bool:
@@ -64,46 +65,31 @@ def vector_width(step: Step) -> int:
     """How many neighbours in the depth can be loaded at once: 8, 4 or 1."""
     node = step.node
     layout = step.storage.operand(node.inputs[0]).layout
-    run = layout.shape[-1] // node.attrs.get("groups", 1)
-    return next((width for width in (8, 4) if layout.has_vectors(width) and divides(width, run)), 1)
+    groups = 1 if node.kind == "matmul" else ConvAttrs.of(node).groups
+    run = layout.shape[-1] // groups
+    return next((width for width in (8, 4) if has_vectors(layout, width) and divides(width, run)), 1)
 
 
-def problem_of(step: Step) -> Problem:
+def problem_of(step: Step, typical_rows: int = TYPICAL_ROWS) -> Problem:
+    """`typical_rows` stands for a free number of rows."""
     node = step.node
     batches, rows, columns, depth = sizes_of(step)
     floats = node.output.dtype == FLOAT32
     return Problem(
         batches=fixed_or(batches, 8),
-        rows=rows if is_fixed(rows) else _typical_rows(step, rows),
+        rows=fixed_or(rows, typical_rows),
         columns=fixed_or(columns, 128),
         depth=fixed_or(depth, 128),
         width=vector_width(step),
         floats=floats,
         halves=has_half_weights(step),
         windowed=node.kind != "matmul" and not is_pointwise_conv(node),
-        feeder_taps=_fusible_taps(step.feeder) if step.feeder and floats and is_fixed(depth) else 0,
+        feeder_taps=_fusible_taps(step.feeder) if step.feeder and floats and is_number(depth) else 0,
     )
-
-
-def with_other_rows(step: Step, problem: Problem) -> Problem:
-    """What `problem_of` gives for this step when a sentence's length takes it from few rows to many, or back."""
-    if step.node.kind != "matmul" or is_fixed(sizes_of(step)[1]) or not has_weights(step):
-        return problem
-    return replace(problem, rows=MANY_ROWS if problem.rows == FEW_ROWS else FEW_ROWS)
-
-
-def _typical_rows(step: Step, rows: int) -> int:
-    if step.node.kind == "matmul":
-        return MANY_ROWS if has_weights(step) and rows > 4 * FEW_ROWS else FEW_ROWS
-    # Maps of any size are grouped by powers of four, so that few programs serve them all.
-    typical = 1
-    while rows > 2 * typical:
-        typical *= 4
-    return typical
 
 
 def _fusible_taps(feeder: Step) -> int:
     x, weights = feeder.node.inputs[:2]
-    if feeder.result.shape != feeder.node.output.shape or not feeder.storage.operand(x).layout.has_vectors(4):
+    if feeder.result.shape != feeder.node.output.shape or not has_vectors(feeder.storage.operand(x).layout, 4):
         return 0
     return fixed_or(math.prod(weights.shape[:-2]), 9)

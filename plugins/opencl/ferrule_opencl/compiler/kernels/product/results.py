@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 
 from ferrule_opencl.compiler.codegen import access
-from ferrule_opencl.compiler.codegen.expression import finish, read
-from ferrule_opencl.compiler.codegen.layout import offset_of
+from ferrule_opencl.compiler.codegen.expression import fetch, finish
+from ferrule_opencl.compiler.codegen.indexing import offset_of
 from ferrule_opencl.compiler.codegen.numbers import lanes, vector_of
 from ferrule_opencl.compiler.codegen.sizes import divides
 from ferrule_opencl.compiler.kernels.product.block import Block
 
 #: From the number of a vector of sums to its row and first column in the block, all as C expressions.
-Placement = Callable[[str], tuple[str, str]]
+SumPlace = Callable[[str], tuple[str, str]]
 
 
 class Sums:
     """An array of `count` vectors of four neighbouring columns, which start at zero."""
 
-    def __init__(self, block: Block, count: int, place: Placement) -> None:
+    def __init__(self, block: Block, count: int, place: SumPlace) -> None:
         self._block, self._kernel, self._count, self._place = block, block.kernel, count, place
         self._name = self._declare("sums", [f"({block.vector_type})(0)"] * count)
 
@@ -118,7 +118,7 @@ class Sums:
         block, node = self._block, self._block.node
         if len(node.inputs) > 2:
             channel = column if node.kind == "matmul" else offset_of([block.batch], [block.columns], column)
-            biases = read(self._kernel, node.inputs[2], channel, len(sums))
+            biases = fetch(self._kernel, node.inputs[2], channel, len(sums))
             sums = [f"{total} + {bias}" for total, bias in zip(sums, biases)]
         return finish(self._kernel, self._index(row, column), sums)
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ferrule_opencl.compiler.codegen import access
-from ferrule_opencl.compiler.codegen.expression import read
-from ferrule_opencl.compiler.codegen.kernel import Tensor
-from ferrule_opencl.compiler.codegen.layout import offset_of
+from ferrule_opencl.compiler.codegen.expression import fetch
+from ferrule_opencl.compiler.codegen.indexing import has_vectors, offset_of, place_of
+from ferrule_opencl.compiler.codegen.kernel import DeviceTensor
 from ferrule_opencl.compiler.codegen.numbers import vector_of
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides
 from ferrule_opencl.compiler.kernels.product.block import Block
-from ferrule_opencl.compiler.kernels.product.problem import has_half_weights, has_weights
+from ferrule_opencl.compiler.kernels.product.problem import has_half_weights, has_packed_weights
 
 
 def by_group(weights: np.ndarray, groups: int, depth_multiple: int, column_multiple: int) -> np.ndarray:
@@ -34,8 +36,10 @@ def packed_index(block: Block, position: str, column: str) -> str:
 def load(block: Block, position: str, column: str, exists: str | None) -> str:
     """A variable with four neighbours in a row, or with zeros unless the position in the depth `exists`."""
     kernel = block.kernel
-    if has_weights(kernel.step):
-        weights = Tensor(block.node.inputs[1], has_half_weights(kernel.step), (by_group, (block.batches, 1, 4)))
+    if has_packed_weights(kernel.step):
+        value = block.node.inputs[1]
+        stored = DeviceTensor(value, half=True) if has_half_weights(kernel.step) else kernel.step.storage.tensor(value)
+        weights = replace(stored, packing=(by_group, (block.batches, 1, 4)))
         loaded = access.load(kernel, weights, packed_index(block, position, column), 4)
     elif block.node.kind == "matmul":
         loaded = _from_matrices(block, position, column)
@@ -57,21 +61,22 @@ def _from_computed_filters(block: Block, position: str, column: str) -> str:
     kernel, filters = block.kernel, block.node.inputs[1]
     start = offset_of((position, block.batch), (filters.shape[-1], block.columns))
     if divides(4, block.columns):
-        elements = read(kernel, filters, f"{start} + {column}", 4)
+        elements = fetch(kernel, filters, f"{start} + {column}", 4)
     else:
-        elements = [read(kernel, filters, f"{start} + {at}")[0] for at in _each_column(block, column)]
+        elements = [fetch(kernel, filters, f"{start} + {at}")[0] for at in _each_column(block, column)]
     return kernel.let(block.vector_type, vector_of(elements, block.dtype))
 
 
 def _from_matrices(block: Block, position: str, column: str) -> str:
     kernel, right = block.kernel, block.kernel.step.storage.operand(block.node.inputs[1])
     batch_axes = len(right.layout.shape) - 2
-    matrix = right.layout.take(range(batch_axes)).broadcast(block.node.output.shape[:batch_axes]).locate(block.batch)
+    matrices = right.layout.take(range(batch_axes)).broadcast_to(block.node.output.shape[:batch_axes])
+    matrix = place_of(matrices, block.batch)
 
     def place(at: str) -> str:
         return offset_of((position, at), right.layout.strides[-2:], matrix)
 
-    if right.layout.has_vectors(4):
+    if has_vectors(right.layout, 4):
         return access.load(kernel, right.tensor, place(column), 4)
     elements = [access.load(kernel, right.tensor, place(at)) for at in _each_column(block, column)]
     return kernel.let(block.vector_type, vector_of(elements, block.dtype))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ferrule_opencl.compiler.codegen.layout import paired_coordinates
+from ferrule_opencl.compiler.codegen.indexing import paired_coordinates
 from ferrule_opencl.compiler.codegen.numbers import lanes
 from ferrule_opencl.compiler.codegen.sizes import ceil_div
 from ferrule_opencl.compiler.kernels.product import right

@@ -13,7 +13,7 @@ import itertools
 import numpy as np
 
 from ferrule_opencl.compiler.codegen import access, ptx
-from ferrule_opencl.compiler.codegen.kernel import Tensor
+from ferrule_opencl.compiler.codegen.kernel import DeviceTensor
 from ferrule_opencl.compiler.codegen.numbers import lanes
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides
 from ferrule_opencl.compiler.kernels.product.block import Block
@@ -48,7 +48,7 @@ class _Warp:
         self.first_column = kernel.index(f"{number} % {tile.across} * {tile.columns}")
         self.slice = kernel.index(f"{number} / {tile.across * tile.down}")
         self.bands, self.panels = tile.rows // BAND, tile.columns // PANEL
-        self.weights = Tensor(block.node.inputs[1], True, (in_fragments, (block.batches,)))
+        self.weights = DeviceTensor(block.node.inputs[1], True, (in_fragments, (block.batches,)))
         self.padded_depth = ceil_div(block.depth, PANEL) * PANEL
 
     def start_of_panel(self, panel: str) -> str:
