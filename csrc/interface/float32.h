@@ -114,10 +114,17 @@ struct stage {
 // The kernel that transforms weights as it goes takes this many tiles together.
 enum { LEAN_GROUP = 4 };
 
+// The weights of a 3x3 convolution, as the model has them.
+struct kernel_taps {
+    const void *data;  // Floats, at any address.
+    word strides[4];   // By row, column, input and output.
+};
+
 struct winograd {
     const float *x, *zeros;
-    const float *taps;     // [output vector][input channel][tap][lane]
-    const float *weights;  // Transformed: [panel][point][input channel][panel's columns]. The lean kernel has none.
+    // Transformed, as [panel][point][input][panel's columns]. For the lean kernel, [output vector][input][tap][lane].
+    const float *weights;
+    struct kernel_taps taps;  // Read only to repair a result that is not finite.
     float *y;
     word batch, height, width, inputs;
     word y_height, y_width, outputs, y_pitch;
@@ -130,7 +137,7 @@ struct winograd {
 
 // Makes a `struct winograd`'s weights from its taps.
 struct winograd_weights {
-    const float *taps;
+    struct kernel_taps taps;
     const float *transform;  // [point][tap]
     float *weights;
     word inputs, outputs, points, panel;

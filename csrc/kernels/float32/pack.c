@@ -1,9 +1,6 @@
 // Lays right-hand matrices out in panels: weights once, and other tensors in each run.
 #include "product.h"
 
-// Weights are read where a model's file has them, which need not be aligned.
-typedef float loose_float __attribute__((aligned(1)));
-
 INLINE vfloat load_loose(const loose_float *from, word count) {
     vfloat value = splat(0);
     if (count >= LANES) memcpy(&value, (const char *)from, sizeof value);

@@ -68,6 +68,9 @@ struct task_grid product_grid(const struct sharing *sharing, struct product_shap
 // The rounds of a product that is shared in `down` parts of rows.
 word product_rounds(const struct sharing *sharing, struct product_shape shape, word down);
 
+// Weights are read where a model's file has them, which need not be aligned.
+typedef float loose_float __attribute__((aligned(1)));
+
 // Packs some panels of a `k` by `n` matrix with any strides.
 void pack_panels(float *packed, const float *b, word k, word n, word k_stride, word n_stride, word panel,
                  struct span panels);

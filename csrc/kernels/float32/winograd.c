@@ -5,11 +5,10 @@
 enum { SMALL_BLOCK = 12, LARGE_BLOCK = 16 };
 
 static float sum_directly(const struct winograd *args, struct place at, word channel) {
-    const float *taps = args->taps + channel / LANES * args->inputs * 9 * LANES + channel % LANES;
     float sum = 0;
-    for (word tap = 0; tap < 9; tap++, taps += LANES) {
+    for (word tap = 0; tap < 9; tap++) {
         const float *x = pixel_at(args, at.image, at.row + tap / 3, at.column + tap % 3);
-        for (word k = 0; k < args->inputs && sum == sum; k++) sum += x[k] * taps[k * 9 * LANES];
+        for (word k = 0; k < args->inputs && sum == sum; k++) sum += x[k] * *tap_at(&args->taps, tap, k, channel);
     }
     return sum;
 }
@@ -114,29 +113,4 @@ KERNEL(winograd, struct winograd, schedule_winograd) {
         else convolve_block(4, args, tiles, panels, task->scratch);
     }
     restore_mode(mode);
-}
-
-static struct schedule schedule_winograd_weights(struct winograd_weights *args, const struct sharing *sharing) {
-    return in_tasks(sharing, divide_up(args->outputs, args->panel), args->inputs * args->points * args->panel);
-}
-
-KERNEL(winograd_weights, struct winograd_weights, schedule_winograd_weights) {
-    const word inputs = args->inputs, points = args->points;
-    const struct span panels = share(task, divide_up(args->outputs, args->panel));
-    for (word left = panels.begin * args->panel; left < panels.end * args->panel; left += args->panel) {
-        const word width = round_up(min_word(args->panel, args->outputs - left), LANES);
-        float *to = args->weights + left * points * inputs;
-        for (word point = 0; point < points; point++) {
-            const float *factors = args->transform + 9 * point;
-            for (word input = 0; input < inputs; input++) {
-                for (word column = left; column < left + width; column += LANES, to += LANES) {
-                    const float *taps = args->taps + (column * inputs + input * LANES) * 9;
-                    vfloat sum = splat(0);
-                    // Products are rounded on their own, so that x86 gets the same weights with FMA and without.
-                    UNROLL for (int tap = 0; tap < 9; tap++) sum += in_register(load(taps + tap * LANES) * factors[tap]);
-                    store(to, sum);
-                }
-            }
-        }
-    }
 }

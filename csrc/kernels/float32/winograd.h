@@ -57,6 +57,12 @@ INLINE const float *pixel_at(const struct winograd *args, word image, word row, 
     return inside ? args->x + ((image * args->height + row) * args->width + column) * args->inputs : args->zeros;
 }
 
+INLINE const loose_float *tap_at(const struct kernel_taps *taps, word tap, word input, word output) {
+    const word *strides = taps->strides;
+    const word offset = tap / 3 * strides[0] + tap % 3 * strides[1] + input * strides[2] + output * strides[3];
+    return (const loose_float *)taps->data + offset;
+}
+
 // The transforms spread a NaN or an infinity over a tile, and can overflow. This sums such results again directly:
 // `count` channels from `channel` on, of `width` pixels from `at` on.
 void repair_line(const struct winograd *args, struct place at, word width, word channel, word count, vfloat *line);

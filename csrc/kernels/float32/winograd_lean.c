@@ -84,7 +84,7 @@ KERNEL(winograd_lean, struct winograd, schedule_winograd_lean) {
             scatter_patch(TILE, args, place_of(args, first + min_word(i, count - 1)), to, POINT_FLOATS, POINTS * GROUP);
         }
         for (word vector = vectors.begin; vector < vectors.end; vector++) {
-            const float *taps = args->taps + vector * tap_floats;
+            const float *taps = args->weights + vector * tap_floats;
             const word bytes = tap_floats * (word)sizeof(float) / groups,
                        columns = min_word(LANES, args->outputs - vector * LANES);
             for (word group = 0; group < groups; group++) {

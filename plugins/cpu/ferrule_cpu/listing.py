@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,8 +40,7 @@ def _require_below(numbers: np.ndarray, ends: Any, what: str) -> None:
     _require(((numbers >= 0) & (numbers < ends)).all(), f"{what} is out of range")
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     """The parts of a `struct program`. Its addresses are those of `functions` and then of `constants`."""
 
     words: np.ndarray

@@ -7,13 +7,15 @@ import math
 import mmap
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ferrule.plugin import Value
 from ferrule_cpu.native import as_word, enum, ffi
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 ALIGNMENT = enum("ALIGNMENT")
 HUGE_PAGE = 2 << 20

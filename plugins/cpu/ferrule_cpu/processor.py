@@ -14,6 +14,12 @@ SPIN_MICROSECONDS = {"low": 0, "normal": 500, "high": 20_000}
 SHARING = {"task_work": 16384, "piece_work": 65536, "round_work": 2**28}
 
 
+def _with_addresses(item: Any) -> Any:
+    if isinstance(item, dict):
+        return {name: _with_addresses(member) for name, member in item.items()}
+    return ffi.cast("void *", item.__array_interface__["data"][0]) if isinstance(item, np.ndarray) else item
+
+
 class Processor:
     def __init__(self, threads: int, power: str) -> None:
         self.kernels = best_kernels()
@@ -25,14 +31,11 @@ class Processor:
         self.pool = ffi.gc(pool, runtime().ferrule_pool_close)
 
     def _arguments(self, kernel: str, members: dict[str, Any]) -> Any:
-        for name, item in members.items():
-            if isinstance(item, np.ndarray):
-                members[name] = ffi.cast("void *", item.__array_interface__["data"][0])
-        return ffi.new(f"{self.kernels.struct_of(kernel)} *", members)
+        return ffi.new(f"{self.kernels.struct_of(kernel)} *", _with_addresses(members))
 
     def call(self, kernel: str, **members: Any) -> None:
         """Run a kernel now. An array stands for the address of its first element."""
-        arguments = self._arguments(kernel, dict(members))
+        arguments = self._arguments(kernel, members)
         runtime().ferrule_call(self.pool, self.kernels[kernel], arguments, self.sharing)
 
     def scratch_bytes(self, kernel: str, **members: Any) -> int:

@@ -15,6 +15,7 @@ from ferrule_cpu.float32.units import Destination, Unit
 from ferrule_cpu.memory import aligned_zeros
 from ferrule_cpu.native import enum
 from ferrule_cpu.sizes import Length, Shape, divide_up, round_up
+from ferrule_cpu.structs import Members
 
 #: By the side of the output tile: what turns three taps into the points of csrc/kernels/float32/winograd.h, and a
 #: divisor for it.
@@ -113,14 +114,24 @@ def _transform(tile: int) -> np.ndarray:
     return np.ascontiguousarray(np.einsum("ia,jb->jiab", one_axis, one_axis).reshape(-1, 9), np.float32)
 
 
-def _taps(draft: Draft, weights: Value) -> np.ndarray:
-    """The lean kernel multiplies by these, and the other sums them again where a result is not finite."""
+def _taps(draft: Draft, weights: Value) -> Members:
+    """C's `struct kernel_taps`. The weights stay where they are, if any order of their axes is contiguous."""
     data = weights.data
     assert data is not None
-    return draft.packed(weights, "taps", lambda: pack_constant(draft, data.transpose(2, 0, 1, 3)[None], draft.lanes))
+    order = sorted(range(4), key=lambda axis: -data.strides[axis])
+    array = data.transpose(order)
+    if not array.flags.c_contiguous:
+        array, order = draft.constant(weights), [0, 1, 2, 3]
+    return {"data": array, "strides": [array.strides[order.index(axis)] // 4 for axis in range(4)]}
 
 
-def _transformed(draft: Draft, weights: Value, taps: np.ndarray, tile: int, panel: int) -> np.ndarray:
+def _lean_weights(draft: Draft, weights: Value) -> np.ndarray:
+    data = weights.data
+    assert data is not None
+    return draft.packed(weights, "lean", lambda: pack_constant(draft, data.transpose(2, 0, 1, 3)[None], draft.lanes))
+
+
+def _transformed(draft: Draft, weights: Value, taps: Members, tile: int, panel: int) -> np.ndarray:
     def pack() -> np.ndarray:
         (inputs, outputs), transform = weights.shape[2:], _transform(tile)
         packed = draft.weights.zeros(len(transform) * inputs * round_up(outputs, draft.lanes))
@@ -135,12 +146,13 @@ def lower_winograd(draft: Draft, unit: Unit, method: Method, final: Destination)
     (x, weights, *_), shape = unit.node.inputs, unit.node.output.shape
     inputs, outputs = weights.shape[2:]
     taps = _taps(draft, weights)
-    kernel, panel, transformed = "winograd_lean", draft.lanes, None
-    if not method.lean:
+    if method.lean:
+        kernel, panel, packed = "winograd_lean", draft.lanes, _lean_weights(draft, weights)
+    else:
         # Large weights serve few tiles, so each thread needs a panel of its own.
         threads = 1 if _stay_cached(draft, weights, method.tile) else draft.threads
         panel = min(panel_width(draft, outputs), round_up(divide_up(outputs, threads), draft.lanes))
-        kernel, transformed = "winograd", _transformed(draft, weights, taps, method.tile, panel)
+        kernel, packed = "winograd", _transformed(draft, weights, taps, method.tile, panel)
     epilogue = Epilogue(unit)
     destination = epilogue.destination(final)
     (top, _), (left, _) = ConvAttrs.of(unit.node).pads
@@ -149,7 +161,7 @@ def lower_winograd(draft: Draft, unit: Unit, method: Method, final: Destination)
         x=x,
         zeros=draft.packed(weights, "zeros", lambda: aligned_zeros([inputs])),
         taps=taps,
-        weights=transformed,
+        weights=packed,
         y=destination.at(0),
         batch=shape[0],
         height=x.shape[1],
