@@ -20,6 +20,7 @@ class Tolerance:
 
 TOLERANCES = {
     "fp32": Tolerance(of_range=1e-4),
+    "waveform": Tolerance(of_range=2e-3),  # fp32; with and without optimisations, onnxruntime is 7.6e-4 apart on Piper
     "small weights": Tolerance(of_range=5e-4),  # .mnn in float; fp16 or low-bit weights with float arithmetic
     "fp16": Tolerance(of_range=3e-2),
     "fp16 in fp32": Tolerance(of_range=3e-3),

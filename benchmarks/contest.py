@@ -134,7 +134,7 @@ class Contest:
         for engine in list(self.engines):
             with self._entered(engine) as worker:
                 worker.call("load", self._setup(engine, requests[0]))
-                worker.call("each", requests, {})
+                worker.call("together", requests[:1], 0)
                 alone[engine] = worker.call("together", requests[:1], seconds)[0]
                 worker.call("together", requests, 0)  # The second thread's first run allocates.
         for _, engine in self._turns(self.arena.rounds(ROUNDS)):

@@ -6,6 +6,7 @@ import ctypes
 import multiprocessing
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -33,6 +34,9 @@ class Bench:
     """What a worker can be asked to do. Times are taken here, around the call that a user would make."""
 
     run: Runner
+
+    def __init__(self) -> None:
+        self._callers = ThreadPoolExecutor()  # As in a server, the threads outlast a request.
 
     def load(self, setup: Setup) -> float:
         self.run = dict  # Frees the last model first.
@@ -69,17 +73,19 @@ class Bench:
     def together(self, requests: Sequence[Arrays], seconds: float) -> tuple[Cost, list[Arrays]]:
         """A thread for each request makes it again and again. Gives the time over the runs, and their last outputs."""
 
+        everyone = threading.Barrier(len(requests))
+
         def caller(inputs: Arrays) -> tuple[int, Arrays]:
+            everyone.wait()
             count, outputs = 0, {}
             while count < 2 or time.perf_counter() < start + seconds:
                 count, outputs = count + 1, self.run(inputs)
             return count, outputs
 
         _forget_peak()
-        with ThreadPoolExecutor(len(requests)) as pool:
-            start = time.perf_counter()
-            counts, outputs = zip(*pool.map(caller, requests))
-            taken = time.perf_counter() - start
+        start = time.perf_counter()
+        counts, outputs = zip(*self._callers.map(caller, requests))
+        taken = time.perf_counter() - start
         return Cost(taken / sum(counts), memory_bytes()), list(outputs)
 
     def job(self, setup: Setup, make_stream: Callable[[], Sequence[Arrays]]) -> tuple[Cost, Arrays]:

@@ -178,5 +178,5 @@ WORKLOADS: dict[str, Model] = {
             ("ultraface_free_size.onnx", "ultraface_rfb.onnx"),
         ]
     },
-    "piper.onnx": Model(partial(from_hub, samples.PIPER_VOICES, samples.PIPER_VOICE), samples.phonemes),
+    "piper.onnx": Model(partial(from_hub, samples.PIPER_VOICES, samples.PIPER_VOICE), samples.phonemes, "waveform"),
 }
