@@ -33,6 +33,6 @@ class SharedConstants:
         if data is None or data.nbytes < _SMALLEST or data.dtype.hasobject or data.itemsize > 8:
             return value
         sample = data.flat[:: data.size // _SAMPLES + 1].tobytes()
-        known = self._by_sample.setdefault((data.dtype, data.shape, sample), value)
+        known = self._by_sample.setdefault((value.dtype, data.dtype, data.shape, sample), value)
         assert known.data is not None
         return known if known is value or _same_bits(known.data, data) else value

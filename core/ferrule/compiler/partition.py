@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 from ferrule.compiler.template import Template
 from ferrule.errors import UnsupportedOperator
 from ferrule.graph.ir import Graph, Node, Value, needed_nodes
+from ferrule.graph.narrow import with_wide_constants
 from ferrule.graph.symbolic import Sizes, Symbols, is_symbolic
 from ferrule.kinds import KINDS
 from ferrule.kinds.attributes import ViewAttrs
@@ -152,7 +153,7 @@ class Partitioner:
         self, name: str, device: Device, nodes: Sequence[Node]
     ) -> tuple[dict[Node, list[Node]], dict[Node, str]]:
         """The nodes that a device takes, each whole or as all of its parts, and why it declines the others."""
-        offered = {node: [node] for node in nodes}
+        offered = {node: [with_wide_constants(node, device.takes_narrow_constants)] for node in nodes}
         declined: dict[Node, str] = {}
         first_reasons: dict[Node, str] = {}
         refused = {node.id: found for node in nodes if (found := self._refusals.get((name, node.id)))}
@@ -237,6 +238,6 @@ class Partitioner:
             main = next((piece for piece in pieces if piece.kind not in _LIGHT_KINDS), pieces[-1])
             precision = device.precision(main) if device else "fp32"
             records.append(Placement(node.name, node.kind, name, precision, self._reason(node)))
-        origins = {piece.id: node.id for node in group for piece in self._pieces[node] if piece is not node}
+        origins = {piece.id: node.id for node in group for piece in self._pieces[node] if piece.id != node.id}
         graph = whole.part([piece for node in group for piece in self._pieces[node]])
         return Part(name, graph, records, origins)

@@ -57,6 +57,7 @@ class Tracer(Builder):
     """
 
     folds_dequantize = False
+    keeps_narrow = True
 
     def __init__(
         self, limits: Limits, known: Sequence[Results], subprogram: Callable[..., Any], compute: Compute

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ferrule.errors import Defect, FerruleError, InputError, ModelError
-from ferrule.graph.dtypes import is_float
+from ferrule.graph.dtypes import FLOAT32, is_float, is_half
 from ferrule.graph.ir import Attrs, Node, Shape, Value
 from ferrule.graph.limits import UNLIMITED, Limits
+from ferrule.graph.narrow import FEWEST_NARROW, is_narrow, widened
 from ferrule.graph.symbolic import Sizes, Sym, hint, is_empty, is_symbolic
 from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.interruptions import is_interruption
@@ -47,6 +48,8 @@ class Builder:
 
     #: While a model is read, integer weights stay integers, so that a pass can find the quantised operators.
     folds_dequantize = True
+    #: And a large float16 or bfloat16 constant keeps its data when it is cast to float32.
+    keeps_narrow = False
 
     def __init__(self, limits: Limits = UNLIMITED) -> None:
         self.nodes: list[Node] = []
@@ -108,8 +111,8 @@ class Builder:
 
     def observe(self, value: Value, exactly: bool) -> np.ndarray:
         """What a tensor holds, for a shape or a branch. Unless `exactly`, integers may come as symbols."""
-        if value.data is not None:
-            return value.data
+        if (data := widened(value).data) is not None:
+            return data
         if value in self.contents:
             contents = self.contents[value]
             if not exactly:
@@ -173,13 +176,12 @@ class Builder:
         return self.constant(np.empty(tuple(map(int, shape)), dtype))
 
     def _fold(self, kind: str, inputs: Sequence[Value], attrs: TypedAttrs, dtype: np.dtype) -> tuple[Value, ...] | None:
-        arrays = [value.data for value in inputs if value.data is not None]
-        if len(arrays) == len(inputs):
+        if all(value.data is not None for value in inputs):
             varies = isinstance(attrs, HostAttrs) and attrs.varies
             if varies or (kind == "dequantize" and not self.folds_dequantize):
                 return None
             try:
-                return tuple(map(self.constant, evaluate_kind(kind, arrays, attrs)))
+                return self._fold_constants(kind, inputs, attrs, dtype)
             except InputError as error:
                 if is_interruption(error):
                     raise
@@ -196,6 +198,26 @@ class Builder:
         if contents is None or contents.size > MAX_SHAPE_TENSOR:
             return None
         return (self.symbols(contents, dtype),)
+
+    def _fold_constants(self, kind: str, inputs: Sequence[Value], attrs: Attrs, dtype: np.dtype) -> tuple[Value, ...]:
+        arrays = [np.asarray(value.data) for value in inputs]
+        if self.keeps_narrow and dtype == FLOAT32 and arrays and is_half(arrays[0].dtype):
+            if kind == "map" and attrs["op"] == "cast":
+                return (self._narrow_constant(arrays[0]),)
+            if kind in ("view", "gather") or (kind == "concat" and len({array.dtype for array in arrays}) == 1):
+                return (self._narrow_constant(*evaluate_kind(kind, arrays, attrs)),)
+        return tuple(map(self.constant, evaluate_kind(kind, _in_true_dtypes(inputs, arrays), attrs)))
+
+    def _narrow_constant(self, halves: np.ndarray) -> Value:
+        if halves.size < FEWEST_NARROW:
+            return self.constant(halves.astype(FLOAT32))
+        return Value(FLOAT32, halves.shape, self.constant(halves).data)
+
+
+def _in_true_dtypes(values: Sequence[Value], arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    if not any(map(is_narrow, values)):
+        return arrays
+    return [array.astype(value.dtype) if is_narrow(value) else array for value, array in zip(values, arrays)]
 
 
 def check_tensor_bytes(dtype: np.dtype, shape: tuple[int, ...], limit: float) -> None:
@@ -230,7 +252,7 @@ def evaluate_kind(kind: str, arrays: Sequence[np.ndarray], attrs: Attrs) -> list
 def evaluate(node: Node, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The outputs of a node, given an array for each of its inputs, as the `reference` backend computes them."""
     try:
-        return evaluate_kind(node.kind, arrays, node.attrs)
+        return evaluate_kind(node.kind, _in_true_dtypes(node.inputs, arrays), node.attrs)
     except InputError as error:
         if is_interruption(error):
             raise

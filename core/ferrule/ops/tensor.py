@@ -11,6 +11,7 @@ import numpy as np
 from ferrule.errors import ModelError
 from ferrule.graph.dtypes import INT64, is_integer
 from ferrule.graph.ir import Attrs, Shape, Value
+from ferrule.graph.narrow import widened
 from ferrule.graph.symbolic import Sym, hint, same, same_shape
 from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.interruptions import is_interruption
@@ -60,7 +61,8 @@ class Tensor:
     @property
     def data(self) -> np.ndarray | None:
         """The contents if this is a constant, else None."""
-        return None if self.stored.data is None else self.stored.data.transpose(self.order)
+        data = widened(self.stored).data
+        return None if data is None else data.transpose(self.order)
 
     @property
     def is_known(self) -> bool:

@@ -87,6 +87,8 @@ class Device(ABC):
     has_lanes: bool = False
     #: True if the device has `compile_range`. Graphs that `declines` gets may then hold `Sym`s too.
     takes_sizes: bool = False
+    #: True if the `data` of float32 weights may be float16 or bfloat16, as the file has it. Otherwise it is widened.
+    takes_narrow_constants: bool = False
     #: Names all that saved programs depend on, such as the backend's version and the processor. None saves nothing.
     saved_format: str | None = None
 

@@ -41,6 +41,7 @@ from ferrule_opencl.runtime.weights import DeviceWeights
 
 class OpenCLDevice(Device):
     takes_sizes = True
+    takes_narrow_constants = True
 
     def __init__(self, settings: Settings) -> None:
         fork_guard.check()

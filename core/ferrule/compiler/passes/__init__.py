@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ferrule.compiler.passes import activations, affine, attention, norms, uniform
 from ferrule.compiler.passes.exactness import mark_exact
-from ferrule.compiler.passes.halves import widen_halves
+from ferrule.compiler.passes.halves import widen_all_but_weights, widen_halves
 from ferrule.compiler.passes.rewriter import Rules, rewrite
 from ferrule.graph.ir import Graph, needed_nodes
 
@@ -24,6 +24,7 @@ def optimise(graph: Graph, is_body: bool = False) -> Graph:
     `is_body` says that the outputs are those of one trip of a loop.
     """
     graph = widen_halves(Graph(needed_nodes(graph.nodes, graph.outputs), graph.inputs, graph.outputs))
+    graph = widen_all_but_weights(graph)
     if any(node.kind == "dequantize" for node in graph.nodes):
         from ferrule.compiler.passes import quantized  # a float model starts sooner without it
 

@@ -9,6 +9,7 @@ from ferrule.compiler.passes.exactness.weights import is_round
 from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, label, scalar, unless_exact
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Node, Value
+from ferrule.graph.narrow import is_narrow
 from ferrule.graph.symbolic import same, same_shape
 from ferrule.kinds.attributes import ConvAttrs, PadAttrs, QuantizedAttrs
 from ferrule.ops import Tensor
@@ -46,6 +47,8 @@ def into_weights(graph: Rewriter, node: Node) -> Tensor | None:
     per_channel = _per_channel(shift if scale is None else scale, y, layer)  # type: ignore[arg-type]
     if per_channel is None:
         return None
+    if layer.kind == "matmul" and is_narrow(layer.inputs[1]) and scale is not None and scale.size == 1:
+        return None  # twice the bytes to read would cost more than the multiplication
     x, w, *bias = map(Tensor, layer.inputs)
     change = ops.tensor(np.array(per_channel))
     if scale is None:

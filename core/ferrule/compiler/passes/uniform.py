@@ -40,7 +40,7 @@ def as_bias(graph: Rewriter, node: Node) -> Tensor | None:
     uniform: list[tuple[Tensor, Tensor]] = []
     start = 0
     for part, pixel in zip(concat.inputs, pixels):
-        weights = ops.tensor(w.data[..., start : start + part.shape[-1], :])
+        weights = Tensor(w)[..., start : start + part.shape[-1], :]
         (uniform if pixel else varying).append((Tensor(pixel or part), weights))
         start += part.shape[-1]
 
