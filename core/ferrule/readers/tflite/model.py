@@ -98,7 +98,8 @@ class TfliteModel(Model):
         check(set(self._inputs.values()) == set(subgraph.inputs), "its signature does not name its inputs")
         for name, spec in (*self._inputs.items(), *outputs.items()):
             check(not spec.is_resource, "its input or output {!r} is a resource, not a tensor", name)
-        self._tensors = {spec.name: spec for spec in subgraph.tensors if not spec.is_resource} | self._inputs | outputs
+        self._tensors = {spec.name: spec for spec in subgraph.tensors if not spec.is_resource}
+        self._tensors |= self._inputs | outputs
         self.inputs = [TensorInfo(name, spec.dtype, spec.free_shape) for name, spec in self._inputs.items()]
         # Converters leave the shapes of a custom operator's outputs blank.
         custom = [operation for operation in subgraph.operations if operation.operator not in schema.BUILTINS]
@@ -151,7 +152,8 @@ class TfliteModel(Model):
         return next((o.name for o in operations if self._tensors.get(tensor) in o.outputs), tensor)
 
     def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
-        state = {key: ops.tensor(array) for key, array in self._fixed.items()} | {k: inputs[k] for k in self.state}
+        state = {key: ops.tensor(array) for key, array in self._fixed.items()}
+        state |= {key: inputs[key] for key in self.state}
         given = {spec: inputs[name] for name, spec in self._inputs.items()}
         arguments = [given[spec] for spec in self._program.subgraphs[self._main].inputs]
         names = [name for name in outputs if name not in self.state]

@@ -22,7 +22,8 @@ def stored_positions(sparsity: Table, shape: tuple[int, ...]) -> np.ndarray:
     """The row-major position of each stored value."""
     order, block_axes, levels = sparsity.order, sparsity.block_axes, sparsity.levels
     rank = len(shape)
-    check(sorted(order) == list(range(rank + len(block_axes))) and len(levels) == len(order), _DAMAGED)
+    check(sorted(order) == list(range(rank + len(block_axes))), _DAMAGED)
+    check(len(levels) == len(order), _DAMAGED)
     sizes = list(shape)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(rank)]
     for inner, axis in enumerate(block_axes, rank):
@@ -39,7 +40,8 @@ def stored_positions(sparsity: Table, shape: tuple[int, ...]) -> np.ndarray:
             continue
         segments, indices = _vector(level.segments_type, level.segments), _vector(level.indices_type, level.indices)
         counts = np.diff(segments)
-        check(len(segments) == len(positions) + 1 and segments[0] == 0 and segments[-1] == len(indices), _DAMAGED)
+        check(len(segments) == len(positions) + 1, _DAMAGED)
+        check(segments[0] == 0 and segments[-1] == len(indices), _DAMAGED)
         check(((counts >= 0) & (counts <= sizes[axis])).all(), _DAMAGED)
         check(((indices >= 0) & (indices < sizes[axis])).all(), _DAMAGED)
         positions = positions.repeat(counts) + indices * strides[axis]

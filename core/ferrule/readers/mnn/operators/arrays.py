@@ -79,8 +79,13 @@ def _gather(call: Call) -> Tagged:
 
 @operator("TensorArrayConcat")
 def _concat(call: Call) -> Tagged:
-    join, axis = np.stack if call.options.new_axis else np.concatenate, call.options.axis
-    return call.like(1, _on_items(call, lambda items: join([_item(items, i) for i in range(len(items))], axis)))
+    new_axis, axis = call.options.new_axis, call.options.axis
+
+    def join(items: Items) -> np.ndarray:
+        arrays = [_item(items, index) for index in range(len(items))]
+        return np.stack(arrays, axis) if new_axis else np.concatenate(arrays, axis)
+
+    return call.like(1, _on_items(call, join))
 
 
 @operator("TensorArrayWrite", "TensorArrayScatter")
@@ -111,7 +116,10 @@ def _split(call: Call) -> list[Tagged]:
     axis, keep_dims = call.options.axis, call.options.keep_dims
 
     def split(items: Items, value: np.ndarray, lengths: np.ndarray) -> None:
-        ends = range(lengths.item(), value.shape[axis], lengths.item()) if lengths.size == 1 else lengths.cumsum()[:-1]
+        if lengths.size == 1:
+            ends = np.arange(lengths.item(), value.shape[axis], lengths.item())
+        else:
+            ends = lengths.cumsum()[:-1]
         pieces = np.split(value.copy(), ends, axis)
         items[:] = pieces if keep_dims or lengths.size > 1 else [piece.squeeze(axis) for piece in pieces]
 

@@ -33,7 +33,8 @@ def _inverse_erf(x: Tensor) -> Tensor:
     square = ops.sqrt(middle * middle - logarithm / 0.147) - middle
     y = ops.elementwise("sign", x) * ops.sqrt(ops.maximum(square, 0))
     for _ in range(2):
-        y = ops.where(abs(x) < 1, y - (ops.erf(y) - x) * ops.exp(y * y) * (math.sqrt(math.pi) / 2), y)
+        correction = (ops.erf(y) - x) * ops.exp(y * y) * (math.sqrt(math.pi) / 2)
+        y = ops.where(abs(x) < 1, y - correction, y)
     return y
 
 

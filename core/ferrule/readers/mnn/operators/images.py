@@ -86,7 +86,9 @@ def _pooling_3d(call: Call) -> Tensor:
 def _scaled(size: Any, scale: float) -> Any:
     """MNN multiplies in float32, which whole scales do not need."""
     check(0 < scale < np.inf, "a scale of {} is not positive and finite", scale)
-    return size * int(scale) if float(scale).is_integer() else int(np.float32(int(size)) * np.float32(scale))
+    if float(scale).is_integer():
+        return size * int(scale)
+    return int(np.float32(int(size)) * np.float32(scale))
 
 
 def _with_pixels(call: Call, sizes: Sequence[Any]) -> list[Any]:

@@ -38,7 +38,9 @@ def _reshape(call: Call) -> Tensor:
         dims = [x.shape[x.axis(axis)] if size == 0 else size for axis, size in enumerate(dims)]
     if not as_image:
         return x.reshape(dims)
-    return call.from_image(call.image().reshape([dims[0], *dims[2:], dims[1]] if len(dims) > 2 else dims))
+    if len(dims) > 2:
+        dims.append(dims.pop(1))
+    return call.from_image(call.image().reshape(dims))
 
 
 @operator("Flatten")

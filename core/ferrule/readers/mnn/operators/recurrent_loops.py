@@ -77,7 +77,9 @@ class _Matcher:
     def all_match(self, patterns: Iterable[Formula], names: Iterable[str | None]) -> bool:
         """Names beyond the patterns may be anything."""
         patterns, names = list(patterns), list(names)
-        return len(names) >= len(patterns) and all(self.matches(p, name or "") for p, name in zip(patterns, names))
+        if len(names) < len(patterns):
+            return False
+        return all(self.matches(pattern, name or "") for pattern, name in zip(patterns, names))
 
 
 def _recurrent_weights(product: Operation, width: Any, hidden: Any) -> tuple[Tensor, Tensor] | None:

@@ -166,8 +166,8 @@ def max_unpool(
     rank = len(kernel_shape)
     strides, pads = strides or (1,) * rank, pads or (0, 0) * rank
     axes = ops.paired("axes, taps, strides and pads", x.shape[2:], kernel_shape, strides, pairs(pads))
-    sizes = [*x.shape[:2], *((size - 1) * stride + taps - sum(pair) for size, taps, stride, pair in axes)]
-    sizes = sizes if shape is None else shape.ints()
+    unpooled = [(size - 1) * stride + taps - sum(pair) for size, taps, stride, pair in axes]
+    sizes = [*x.shape[:2], *unpooled] if shape is None else shape.ints()
     return ops.scatter(ops.full([math.prod(sizes)], 0, x.dtype), positions, x).reshape(sizes)
 
 

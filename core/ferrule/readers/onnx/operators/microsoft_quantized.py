@@ -249,7 +249,8 @@ def gather_block_quantized(
         return _unpacked(x, bits) if packed else x.astype(np.int8)
 
     table = unpacked(table)
-    zeros = ops.full(scales.shape, 2 ** (bits - 1) if packed else 0, table.dtype) if zeros is None else unpacked(zeros)
+    middle = 2 ** (bits - 1) if packed else 0
+    zeros = ops.full(scales.shape, middle, table.dtype) if zeros is None else unpacked(zeros)
 
     def gathered(parameter: Tensor) -> Tensor:
         """Rows are gathered before blocks are spread, so that the whole table is never dequantised."""

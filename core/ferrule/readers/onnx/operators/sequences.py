@@ -125,7 +125,9 @@ def optional(item: Item = None, *, type: Any = None) -> Item:
 
 @operator("OptionalHasElement")
 def optional_has_element(item: Item = None) -> Tensor:
-    return _fact(item, lambda held: held is not None, BOOL) if isinstance(item, Boxed) else ops.tensor(item is not None)
+    if isinstance(item, Boxed):
+        return _fact(item, lambda held: held is not None, BOOL)
+    return ops.tensor(item is not None)
 
 
 def _is_tensor(held: Any) -> bool:

@@ -98,7 +98,8 @@ def _strided_slice(call: Call) -> Tensor:
 
 def _pads(call: Call) -> list[tuple[int, int]]:
     pads, shape = call.pairs(1), call.raw(0).shape
-    check_sizes(len(pads) == len(shape) and all(min(pair) >= 0 for pair in pads), "pads {} do not fit {}", pads, shape)
+    fits = len(pads) == len(shape) and all(min(pair) >= 0 for pair in pads)
+    check_sizes(fits, "pads {} do not fit {}", pads, shape)
     return pads
 
 
@@ -155,7 +156,8 @@ def _dilate(call: Call) -> Tensor:
     check(len(dilations) == x.ndim and min(dilations, default=1) >= 1, "dilations {} do not fit", dilations)
     for axis, dilation in enumerate(dilations):
         size = x.shape[axis]
-        gaps = [(0, dilation - 1 if other == axis + 1 else 0) for other in range(x.ndim + 1)]
+        gaps = [(0, 0)] * (x.ndim + 1)
+        gaps[axis + 1] = (0, dilation - 1)
         spaced = ops.pad(x.unsqueeze([axis + 1]), gaps, value=call.raw(2))
         spaced = spaced.reshape([*x.shape[:axis], size * dilation, *x.shape[axis + 1 :]])
         x = ops.slice_axis(spaced, axis, 0, (size - 1) * dilation + 1)
