@@ -223,7 +223,10 @@ def scan(
 ) -> tuple[Tensor, ...]:
     ops.check(0 < num_scan_inputs <= len(inputs), "it cannot scan {} of {} inputs", num_scan_inputs, len(inputs))
     states, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
+    tensors = inputs[1:] if node.opset < 9 else inputs
+    ops.check(all(isinstance(x, Tensor) for x in tensors), "one of its inputs is missing or is not a tensor")
     if node.opset < 9:
+        ops.check(states, "it cannot scan its first input, which holds the lengths")
         return _batched_scan(body, states[0], states[1:], scanned, directions)
     leading = [x.moveaxis(axis, 0) for x, axis in _paired(scanned, scan_input_axes)]
     results = _scan(body, states, _directed(leading, scan_input_directions))
@@ -236,7 +239,7 @@ def _batched_scan(
     body: Body, lengths: Tensor | None, states: Sequence[Tensor], scanned: Sequence[Tensor], directions: Sequence[int]
 ) -> tuple[Tensor, ...]:
     """Opset 8 has a batch axis in front, and a length for each of its items."""
-    batch, longest = scanned[0].shape[:2]
+    batch, longest = ops.with_axes(scanned[0], 2).shape[:2]
     rows = []
     for row, length in enumerate([longest] * int(batch) if lengths is None else lengths.ints()):
         results = _scan(body, [x[row] for x in states], _directed([x[row, :length] for x in scanned], directions))

@@ -48,7 +48,7 @@ def string_normalizer(
     locale: str = "",
     stopwords: Sequence[str] = (),
 ) -> Tensor:
-    change = _CASE_CHANGES[case_change_action]
+    change = ops.choice(_CASE_CHANGES, case_change_action, "case_change_action")
     key = str if is_case_sensitive else str.lower
     stopped = {key(word) for word in stopwords}
 
