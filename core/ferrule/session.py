@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ferrule.compiler.arrays import NeedsData, OnDevice, Unknown
-from ferrule.compiler.tracer import Tracer
+from ferrule.compiler.arrays import OnDevice
 from ferrule.errors import ConfigError, FerruleError
 from ferrule.graph.ir import Graph
-from ferrule.ops import Tensor
-from ferrule.ops.builder import current
 from ferrule.plugin.contract import Backend
-from ferrule.readers import Source, read_model
-from ferrule.readers.model import Model
-from ferrule.readers.shapes import Shapes, replace_shapes
+from ferrule.readers import Source
 from ferrule.records import Placement, StepTime, TensorInfo
-from ferrule.registry.devices import Devices
 from ferrule.registry.discovery import given_objects
-from ferrule.runtime import feeding, filling
+from ferrule.runtime import feeding, filling, sharing
 from ferrule.runtime.failures import explaining
+from ferrule.runtime.prepared import PreparedModel
 from ferrule.runtime.recipe import Recipe, check_digests, own_copy
+from ferrule.runtime.request import Request
 from ferrule.runtime.runner import Runner
-from ferrule.runtime.turns import Turns
+from ferrule.runtime.turns import Gate, interrupted_error
 from ferrule.settings import load_settings
-from ferrule.spelling import suggestion
+
+if TYPE_CHECKING:
+    from ferrule.readers.model import Model
+    from ferrule.readers.shapes import Shapes
 
 
 def load(
@@ -66,35 +62,8 @@ def load(
     return Session(model, {**chosen, "memory": memory, "power": power}, outputs, signature, config, shapes)
 
 
-def _chosen_outputs(model: Model, names: Sequence[str] | None) -> list[TensorInfo]:
-    """An inner tensor's dtype and shape are not known until the model is traced."""
-    if names is None:
-        return list(model.outputs)
-    if isinstance(names, str) or not isinstance(names, Sequence) or not names:
-        raise ConfigError(f"`outputs` is a list of one or more tensor names, but got {names!r}")
-    declared = {info.name: info for info in (*model.inputs, *model.outputs)}
-    known = {*declared, *model.tensors()}
-    for name in names:
-        if not isinstance(name, str) or name not in known:
-            raise ConfigError(f"The model has no tensor {name!r}. {suggestion(str(name), sorted(known)[:5000])}")
-    return [declared.get(name) or TensorInfo(name, np.dtype(np.void), None) for name in dict.fromkeys(names)]
-
-
-def _keeps_free_sizes(info: TensorInfo, traced: Tensor) -> bool:
-    """Whether each free dimension is a symbol in a trace. Sizes 0 and 1 are not."""
-    declared = info.shape or (None,) * traced.ndim
-    return all(isinstance(name, int) or not isinstance(size, int) for name, size in zip(declared, traced.shape))
-
-
-def _release(runner: Runner, devices: Devices) -> None:
-    try:
-        runner.close()
-    finally:
-        devices.close()
-
-
 class Session:
-    """A loaded model. Make one with `ferrule.load`. Threads may share it: their runs take turns."""
+    """A loaded model. Make one with `ferrule.load`. Threads may share it, and their runs overlap."""
 
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
@@ -112,13 +81,17 @@ class Session:
         """A pickle calls this, with the `digests` that the model's files must have."""
 
         def open_model() -> None:
-            settings = load_settings(config, **arguments)
-            model = read_model(source, settings.limits, signature)
-            check_digests(model, digests)
-            if shapes is not None:
-                replace_shapes(model, shapes)
-            self._recipe = Recipe.of(model, source, arguments, outputs, signature, config, shapes)
-            self._open(model, _chosen_outputs(model, outputs), Devices(settings))
+            request = Request(source, load_settings(config, **arguments), *map(own_copy, (outputs, signature, shapes)))
+            prepared = sharing.acquire(request)
+            self._close = weakref.finalize(self, sharing.release, prepared)
+            self._close.atexit = False  # a daemon thread may still be in a run
+            try:
+                check_digests(prepared.files, digests)
+                self._recipe = Recipe.of(request.found, prepared.files, arguments, outputs, signature, config, shapes)
+                self._open(prepared)
+            except BaseException:
+                self._close()
+                raise
 
         explaining("sizes in `shapes`" if shapes else None, open_model)
 
@@ -127,30 +100,30 @@ class Session:
 
         The outputs come in the model's order and belong to the caller. `out` maps names to arrays to fill.
         """
-        return self._turns.take(explaining, self._culprit, self._run, inputs, out, None)
+        return self._gate.turns.take(explaining, self._culprit, self._run, inputs, out, None)
 
     def profile(self, inputs: Any) -> list[StepTime]:
         """Run the model, and give the time of each step. Variables are left as they were."""
-        return self._turns.take(explaining, self._culprit, self._profile, inputs)
+        return self._gate.turns.take(explaining, self._culprit, self._profile, inputs)
 
     def placement(self, shapes: Mapping[str, Sequence[int]] | None = None) -> list[Placement]:
         """Where each node runs and why: for the given input shapes, else the latest run's, else the model's own."""
-        if shapes is None and (latest := self._turns.take_or_peek(self._latest_placement)) is not None:
+        if shapes is None and (latest := self._gate.turns.take_or_peek(self._latest_placement)) is not None:
             return latest
-        return self._turns.take(explaining, self._culprit, self._on_zeros, Runner.placement, shapes) or []
+        return self._gate.turns.take(explaining, self._culprit, self._on_zeros, Runner.placement, shapes) or []
 
     def stats(self) -> dict[str, int]:
         """Counters, summed over the session's devices."""
-        return self._turns.take_or_peek(self._stats)
+        return self._gate.turns.take_or_peek(self._stats)
 
     def reset(self) -> None:
         """Give a stateful model's variables their first values again."""
         self._check_open()
-        self._turns.take_or_postpone(self._reset)
+        self._gate.turns.take_or_postpone(self._reset)
 
     def close(self) -> None:
         """Free the devices and their memory, once a run that is under way has ended. Its arrays stay valid."""
-        self._turns.take_or_postpone(self._free)
+        self._gate.turns.take_or_postpone(self._free)
 
     def __enter__(self) -> Session:
         return self
@@ -163,6 +136,8 @@ class Session:
             raise ConfigError(
                 f"A session that was given {' and '.join(objects)} cannot be pickled. Load it in the other process"
             )
+        if self._is_open and not self._workbench.is_interrupted():
+            self._prepared.save()  # the copy then maps what this session has prepared
         return Session, self._recipe.session_arguments()
 
     def __repr__(self) -> str:
@@ -171,45 +146,40 @@ class Session:
 
     def _graphs(self, shapes: Mapping[str, Sequence[int]] | None = None) -> list[Graph]:
         """The optimised graphs, for tools and tests."""
-        return self._turns.take(explaining, self._culprit, self._on_zeros, Runner.graphs, shapes)
+        return self._gate.turns.take(explaining, self._culprit, self._on_zeros, Runner.graphs, shapes)
 
-    def _open(self, model: Model, outputs: list[TensorInfo], devices: Devices) -> None:
-        self.inputs = list(model.inputs)
-        self.outputs = outputs
-        self._model = model
-        self._output_names = [info.name for info in outputs]
-        self._state = list(model.state.values())
-        self._turns = Turns()
-        self._devices = devices
-        self._runner = _runner_for(model, outputs, devices, is_reshaped=bool(self._recipe.shapes))
-        self._close = weakref.finalize(self, _release, self._runner, devices)
-        self._close.atexit = False  # a daemon thread may still be in a run
-        is_fixed = all(map(feeding.is_fixed, model.inputs))
-        self._culprit = "values of the inputs" if is_fixed else "sizes of the inputs"
-        try:
-            if is_fixed and not model.boxed:
-                with suppress(NeedsData):
-                    self._prepare()
-        except BaseException:
-            self._close()
-            raise
+    @property
+    def _model(self) -> Model:
+        self._check_open()
+        return self._prepared.model
 
-    def _prepare(self) -> None:
-        """Compile a model of fixed sizes before its first run."""
-        model = self._model
-        inputs = [Unknown(info.dtype, info.shape) for info in model.inputs] + self._state  # type: ignore[arg-type]
-        never_vary = all(map(feeding.is_fixed, model.accepted_inputs)) and not model.state
-        if never_vary and not self._runner.depends_on_data(inputs):
-            model.end_tracing()  # before backends pack the weights, which is when memory peaks
-        self._runner.prepare(inputs)
+    def _open(self, prepared: PreparedModel) -> None:
+        face = self._face = prepared.face
+        self.inputs = list(face.inputs)
+        self.outputs = face.outputs
+        self._prepared, self._runner = prepared, prepared.runner
+        self._devices, self._workbench = prepared.devices, prepared.workbench
+        self._output_names = [info.name for info in face.outputs]
+        self._state = list(face.state.values())
+        self._gate = Gate(runs_overlap=prepared.has_lanes and not face.state)
+        self._culprit = "values of the inputs" if all(map(feeding.is_fixed, face.inputs)) else "sizes of the inputs"
+        self._is_open = True
+        self._closing = threading.Lock()
 
     def _check_open(self) -> None:
-        if not self._close.alive:
+        if not self._is_open:
             raise FerruleError("The session is closed. Load the model again")
 
-    def _run(self, inputs: Any, out: Any, times: list[StepTime] | None) -> dict[str, Any]:
+    def _check_is_free(self) -> None:
+        """A signal handler may have interrupted another session of the same prepared model."""
         self._check_open()
-        arrays = feeding.checked_inputs(inputs, self._model, self._devices)
+        if self._workbench.is_interrupted():
+            raise interrupted_error()
+
+    def _run(self, inputs: Any, out: Any, times: list[StepTime] | None) -> dict[str, Any]:
+        self._check_is_free()
+        face = self._face
+        arrays = feeding.checked_inputs(inputs, face, self._devices)
         targets = direct = None
         if out is not None or OnDevice in map(type, arrays):
             targets = filling.checked_targets({} if out is None else out, self.outputs, self._devices)
@@ -219,8 +189,10 @@ class Session:
             filling.fill(targets, results, self.outputs)
         self._state = results[len(self._output_names) :]
         named = dict(zip(self._output_names, results))
-        for name in self._model.boxed.intersection(named) if self._model.boxed else ():
+        for name in face.boxed.intersection(named) if face.boxed else ():
             named[name] = own_copy(named[name].item())
+        if self._workbench.changed_at is not None:
+            self._prepared.save_if_quiet()
         return named
 
     def _profile(self, inputs: Any) -> list[StepTime]:
@@ -238,49 +210,21 @@ class Session:
         return self._runner.placement()
 
     def _on_zeros(self, ask: Callable[[Runner, list[Any]], Any], shapes: Mapping[str, Sequence[int]] | None) -> Any:
-        self._check_open()
-        return ask(self._runner, feeding.zeros_for(shapes, self._model) + self._state)
+        self._check_is_free()
+        return ask(self._runner, feeding.zeros_for(shapes, self._face) + self._state)
 
     def _stats(self) -> dict[str, int]:
         self._check_open()
-        totals = Counter({"memory_bytes": 0, "plans": self._runner.count_plans()})
-        totals.update(programs_built=0, programs_from_cache=0)
-        for device in self._devices.opened.values():
-            totals.update(device.stats())
-        return dict(totals)
+        return self._prepared.stats()
 
     def _reset(self) -> None:
-        if self._close.alive:
-            self._state = list(self._model.state.values())
+        if self._is_open:
+            self._state = list(self._face.state.values())
 
     def _free(self) -> None:
-        if self._close.alive:
+        """Of several threads that close at once, one does the work."""
+        self._is_open = False
+        if self._closing.acquire(blocking=False):
+            self._gate.wait_for_others()
             self._close()
-            del self._model, self._runner, self._state
-
-
-def _complete_outputs(
-    outputs: list[TensorInfo], model: Model, inputs: Sequence[Tensor], results: Sequence[Tensor], is_reshaped: bool
-) -> None:
-    """Fill in what the file does not declare from a trace, but for sizes that hang on what it took as given."""
-    branched = any(barrier.reading != "nothing" for barrier in cast(Tracer, current()).barriers)
-    is_only_trace = not branched and all(map(feeding.is_fixed, model.inputs))
-    sizes_hold = not branched and all(map(_keeps_free_sizes, model.inputs, inputs))
-    for position, (info, result) in enumerate(zip(outputs, results)):
-        is_open = not feeding.is_fixed(info) if is_reshaped else info.shape is None
-        if is_open and info.name not in model.boxed and (is_only_trace or info.dtype == np.void):
-            shape = tuple(size if sizes_hold and isinstance(size, int) else None for size in result.shape)
-            outputs[position] = TensorInfo(info.name, result.dtype, shape)
-
-
-def _runner_for(model: Model, outputs: list[TensorInfo], devices: Devices, *, is_reshaped: bool) -> Runner:
-    input_names = [*(info.name for info in model.inputs), *model.state]
-    output_names = [*(info.name for info in outputs), *model.state]
-
-    def function(*tensors: Tensor) -> list[Tensor]:
-        results = model.trace(dict(zip(input_names, tensors)), output_names)
-        _complete_outputs(outputs, model, tensors, results, is_reshaped)
-        return results
-
-    shapes = [() if info.name in model.boxed else info.shape for info in model.accepted_inputs]
-    return Runner(function, shapes, devices)
+            del self._prepared, self._runner, self._workbench, self._state

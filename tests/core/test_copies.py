@@ -10,7 +10,6 @@ import onnx
 import pytest
 
 import ferrule
-from ferrule.readers import files
 from tests.onnx_builder import OnnxBuilder, random_floats
 
 X = random_floats(1, 32)
@@ -50,20 +49,11 @@ def test_a_file_that_has_changed_since_the_load(path, copier):
     assert_is_the_first(session)
 
 
-def test_an_old_file_is_hashed_only_for_a_copy(path, monkeypatch):
-    monkeypatch.setattr(files, "_CLOCK_TICK_NS", 0)
-    hashed = []
-    sha256 = files._sha256
-    monkeypatch.setattr(files, "_sha256", lambda stream: hashed.append(stream) or sha256(stream))
-    copied, uncopied = ferrule.load(path), ferrule.load(path)
-    assert not hashed
-    assert_is_the_first(copy.copy(copied))
-    changed_ns = path.stat().st_ctime_ns
-    while path.stat().st_ctime_ns == changed_ns:
-        overwrite_unnoticeably(path, product(1))
-    for session in (copied, uncopied):
-        with pytest.raises(ferrule.ModelError, match=r"m\.onnx.* has changed"):
-            copy.copy(session)
+def test_a_touch_changes_nothing_and_a_closed_session_is_still_copied(path):
+    session = ferrule.load(path)
+    path.write_bytes(product(0))
+    session.close()
+    assert_is_the_first(copy.copy(session))
 
 
 def test_a_pickle_opens_again_once_the_same_bytes_are_back(path):

@@ -102,7 +102,7 @@ def test_a_count_that_depends_on_the_data():
     x = m.input("x", [12])
     model = m.finish(m.ReduceSum(chosen := m.Exp(m.Gather(x, m.NonZero(m.Relu(x))))), chosen)
     inputs = [{"x": np.arange(12, dtype=np.float32) - first} for first in (5, 2, 11, 10, 8, 11, 5)]
-    assert check_runs(model, inputs) <= 3
+    assert check_runs(model, inputs) == 1
 
 
 def branching(condition):

@@ -16,7 +16,7 @@ def scaled_product(m, x):
     return m.Mul(m.MatMul(x, random_floats(SIDE, SIDE)), random_floats(SIDE))
 
 
-def test_a_model_of_fixed_sizes_holds_its_weights_once():
+def test_a_model_of_fixed_sizes_keeps_no_weights_on_the_heap():
     m = OnnxBuilder()
     model, inputs = m.finish(scaled_product(m, m.input("x", [1, SIDE]))), {"x": random_floats(1, SIDE)}
     ferrule.load(model, backend="reference").close()  # so that imports are not counted
@@ -27,7 +27,8 @@ def test_a_model_of_fixed_sizes_holds_its_weights_once():
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert 1 <= held / (4 * SIDE * SIDE) < 1.2
+    assert held / (4 * SIDE * SIDE) < 0.2
+    assert 1 <= session.stats()["memory_bytes"] / (4 * SIDE * SIDE) < 1.2, "the reference reads them from their file"
     assert session.placement({"x": (1, SIDE)})
     assert_same(session.run(inputs), oracle(model)(inputs))
 

@@ -15,7 +15,7 @@ from tests.settings.support import setting_names
 PINNED = Path(__file__).with_name("public.txt")
 MODULES = ["ferrule", "ferrule.plugin", "ferrule.compat.onnxruntime", "ferrule.compat.onnx_backend"]
 #: Classes of which the docs show these members alone.
-SHOWN = {"ferrule.plugin.Sym": [], "ferrule.plugin.Symbols": ["fresh"]}
+SHOWN = {"ferrule.plugin.Sym": [], "ferrule.plugin.Symbols": []}
 
 
 def _parameters(name, function):

@@ -9,7 +9,8 @@ import sys
 import numpy as np
 import pytest
 
-from ferrule.system.store import MappedStore, Store
+from ferrule.system.mapped_store import MappedStore
+from ferrule.system.store import Store
 
 
 @pytest.fixture(params=["read", "map"])

@@ -100,6 +100,10 @@ class Trace:
             count += 1
         return count, keys
 
+    @property
+    def late_stages(self) -> list[Stage]:
+        return self.stages[self.early_stages :]
+
     def sizes(self, numbers: Numbers) -> Sizes:
         return Sizes(self.symbols, numbers)
 

@@ -17,7 +17,19 @@ if TYPE_CHECKING:
 Shape = tuple[Any, ...]
 Attrs = Mapping[str, Any]
 
-new_id = itertools.count().__next__
+_ids = itertools.count()
+_ID_MARGIN = 2**16  # for the ids that other threads take meanwhile
+
+
+def new_id() -> int:
+    return next(_ids)
+
+
+def skip_ids(used: int) -> None:
+    """Give no id below `used` from now on: graphs from another process have those."""
+    global _ids
+    if used > new_id():
+        _ids = itertools.count(used + _ID_MARGIN)
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -33,6 +45,8 @@ class Value:
     shape: Shape
     data: np.ndarray | None = field(default=None, repr=False)
     id: int = field(default_factory=new_id)
+    #: A backend has said that it keeps a form of its own, so a run does not read `data`.
+    _is_let_go: bool = field(default=False, repr=False)
 
     @property
     def size(self) -> int:

@@ -48,13 +48,17 @@ class Symbols:
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
         self.hints: list[int] = []  # of the free atoms
-        self.guards: dict[int, dict[tuple[int, Any], Guard]] = defaultdict(dict)  # by the stage that decides them
+        self.guards: dict[int, dict[tuple[Sym, Any], Guard]] = defaultdict(dict)  # by the stage that decides them
         #: The places of the free atoms that a guard allows one value.
         self.tied: set[int] = set()
         self._polynomials: dict[frozenset[tuple[Monomial, int]], Sym] = {}
         self._computed: dict[tuple[Operation, Any, Any], Sym] = {}
         #: How an f-string writes a `Sym`. A generator of source text puts the name of an argument there.
         self.spelling: Callable[[Sym], str] = repr
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Whoever needs its guards after it is stored keeps them on a tape."""
+        return Symbols, (), {"atoms": self.atoms, "hints": self.hints, "tied": self.tied}
 
     def fresh(self, hint: int, stage: int = 0, may_be_zero: bool = False) -> Sym:
         self.hints.append(hint)
@@ -103,7 +107,7 @@ class Symbols:
 
     def record(self, guard: Guard) -> None:
         difference, test, outcome = guard
-        self.guards[difference.stage].setdefault((id(difference), test), guard)
+        self.guards[difference.stage].setdefault((difference, test), guard)
         if outcome and test is operator.eq:
             monomial, *others = filter(None, difference.terms)
             source = self.atoms[monomial[0]].source
@@ -155,6 +159,9 @@ class Sym:
         # A model's layers repeat, and so does the arithmetic on their sizes.
         self._sums: dict[Any, Any] = {}
         self._products: dict[Any, Any] = {}
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        return None, {**{name: getattr(self, name) for name in self.__slots__}, "_sums": {}, "_products": {}}
 
     def evaluate(self, atom_value: Callable[[int], int]) -> int:
         return sum(factor * math.prod(map(atom_value, monomial)) for monomial, factor in self.terms.items())

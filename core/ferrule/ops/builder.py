@@ -14,6 +14,7 @@ from ferrule.errors import Defect, FerruleError, InputError, ModelError
 from ferrule.graph.dtypes import FLOAT32, is_float, is_half
 from ferrule.graph.ir import Attrs, Node, Shape, Value
 from ferrule.graph.limits import UNLIMITED, Limits
+from ferrule.graph.mapped import drop_pages
 from ferrule.graph.narrow import FEWEST_NARROW, is_narrow, widened
 from ferrule.graph.symbolic import Sizes, Sym, hint, is_empty, is_symbolic
 from ferrule.graph.typed_attrs import TypedAttrs
@@ -181,11 +182,14 @@ class Builder:
             if varies or (kind == "dequantize" and not self.folds_dequantize):
                 return None
             try:
-                return self._fold_constants(kind, inputs, attrs, dtype)
+                results = self._fold_constants(kind, inputs, attrs, dtype)
             except InputError as error:
                 if is_interruption(error):
                     raise
                 raise ModelError(str(error)) from None
+            for array in arrays:
+                drop_pages(array)
+            return results
         known = []
         for value in inputs:
             if value in self.contents:

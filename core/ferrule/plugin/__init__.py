@@ -13,6 +13,7 @@ from ferrule.records import Attempt, DeviceInfo, StepTime, TensorInfo
 from ferrule.settings import Libraries, Setting, Settings
 
 if TYPE_CHECKING:
+    from ferrule.graph.mapped import let_go
     from ferrule.graph.symbolic import Sym, Symbols, factor_of, hint, is_symbolic, larger, same, smaller
     from ferrule.graph.tape import Tape
     from ferrule.kinds.attributes import (
@@ -60,7 +61,8 @@ if TYPE_CHECKING:
         resolve_library,
         system_folders,
     )
-    from ferrule.system.store import MappedStore, Store
+    from ferrule.system.mapped_store import MappedStore
+    from ferrule.system.store import Store
 else:
     _SYMBOLIC = ("Sym", "Symbols", "factor_of", "hint", "is_symbolic", "larger", "same", "smaller")
     _HOMES = {
@@ -75,7 +77,8 @@ else:
         "Child": "ferrule.system.children",
         "ChildFailed": "ferrule.system.children",
         "ForkGuard": "ferrule.system.fork",
-        "MappedStore": "ferrule.system.store",
+        "MappedStore": "ferrule.system.mapped_store",
+        "let_go": "ferrule.graph.mapped",
         "Store": "ferrule.system.store",
     }
 
@@ -165,6 +168,7 @@ __all__ = [
     "is_android",
     "is_symbolic",
     "larger",
+    "let_go",
     "open_library",
     "plan_arena",
     "resize_taps",

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import importlib
 import struct
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ferrule.errors import ConfigError, Defect, ModelError
 from ferrule.interruptions import is_interruption
-from ferrule.readers.files import Contents
-from ferrule.readers.model import Model
-from ferrule.readers.origin import Origin, Source, locate
+from ferrule.readers.files import Contents, ModelFile
+from ferrule.readers.origin import Found, Origin, Source
 from ferrule.settings import Limits
+from ferrule.system.spill import Spill
 
-__all__ = ["Source", "locate", "read_model"]
+if TYPE_CHECKING:
+    from ferrule.readers.model import Model
+
+__all__ = ["Source", "read_model"]
 
 _NOT_MODELS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself. Run `git lfs pull`",
@@ -61,8 +66,15 @@ def _is_flatbuffer(data: bytes, size: int) -> bool:
     return 4 <= root - struct.unpack_from("<i", data, root)[0] < size
 
 
-def read_model(source: Source, limits: Limits | None = None, signature: str | None = None) -> Model:
-    with Origin(source) as origin:
+def read_model(
+    source: Source | Found,
+    limits: Limits | None = None,
+    signature: str | None = None,
+    spill: Spill | None = None,
+    kept: Sequence[ModelFile] = (),
+) -> Model:
+    """Weights are copied to `spill`, if there is one. With `kept` files of an earlier reading, none is opened."""
+    with Origin(source, spill, kept) as origin:
         try:
             model = _read(origin, limits or Limits(), signature)
             model.files = origin.files()

@@ -1,79 +1,108 @@
 """The files that a model is read from.
 
-They are copied into memory, never mapped: people overwrite a model while a session of it is alive.
+What is read is copied, and the file itself is never mapped: people overwrite a model while a session of it is alive.
 """
 
 from __future__ import annotations
 
+import bisect
 import io
 import os
 import stat
-import time
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.graph.mapped import drop_pages, span_of
 from ferrule.interruptions import is_interruption
+from ferrule.system.spill import SMALLEST_ARRAY, SMALLEST_SPILL, Spill
 
-# The coarsest clock of a file system, FAT's. A file as young as this could change again and keep its stamp.
-_CLOCK_TICK_NS = 2 * 10**9
+#: Bytes of a file, with the offset that they lie at.
+Piece = tuple[int, np.ndarray]
 
-
-class Stamp(NamedTuple):
-    """What changes with a file. A program can set the time of modification back, but not the time of change."""
-
-    device: int
-    inode: int
-    size: int
-    modified_ns: int
-    changed_ns: int
-
-    @classmethod
-    def of(cls, status: os.stat_result) -> Stamp:
-        return cls(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+_BUFFER_BYTES = 2**18  # small enough to stay in the processor's cache between a read and a write
+_HASHED_AT_ONCE = 2**23
 
 
-@dataclass
+def digest_of(blocks: Iterable[Any]) -> str:
+    import xxhash
+
+    checksum = xxhash.xxh3_128()
+    for block in blocks:
+        checksum.update(block)
+    return checksum.hexdigest()
+
+
+@dataclass(eq=False)
 class ModelFile:
     """A file as it was when a model was read from it. `path` is absolute, and keeps its links."""
 
     path: Path
-    stamp: Stamp
+    size: int
+    #: In order of their offsets: all of a model's own file, and what the model uses of a weights file.
+    pieces: list[Piece] = field(repr=False)
+    #: What the model calls it, if it is a weights file.
+    names: list[str] = field(default_factory=list)
     _digest: str | None = None
 
     def digest(self) -> str:
-        """The SHA-256 of what was read. A load does not wait for it, so it is an error if the file has changed."""
+        """Of what was read. A load does not wait for it."""
         if self._digest is None:
-            try:
-                with self.path.open("rb") as stream:
-                    digest = _sha256(stream)
-                    is_same = Stamp.of(os.fstat(stream.fileno())) == self.stamp
-            except OSError as error:
-                if is_interruption(error):
-                    raise
-                is_same = False
-            if not is_same:
-                raise ModelError(f"{str(self.path)!r} has changed or gone since the model was loaded. Load it again")
-            self._digest = digest
+            self._digest = digest_of(block for _, piece in self._disjoint() for block in _blocks(piece))
         return self._digest
 
+    def is_unchanged(self) -> bool:
+        """By its contents, since a file can change and keep its size and its time."""
+        try:
+            if not self.path.is_file() or self.path.stat().st_size != self.size:
+                return False
+            with self.path.open("rb", buffering=0) as stream:
+                ranges = [(offset, len(piece)) for offset, piece in self._disjoint()]
+                return digest_of(block for span in ranges for block in _read_blocks(stream, *span)) == self.digest()
+        except OSError as error:
+            if is_interruption(error):
+                raise
+            return False
 
-def _sha256(stream: io.BufferedReader | io.BytesIO) -> str:
-    import hashlib  # which loads OpenSSL
+    def forget_contents(self) -> None:
+        self.digest()
+        self.pieces = []
 
-    stream.seek(0)
-    return hashlib.file_digest(stream, "sha256").hexdigest()
+    def _disjoint(self) -> Iterator[Piece]:
+        reached = 0
+        for offset, piece in self.pieces:
+            skipped = max(reached - offset, 0)
+            yield offset + skipped, piece[skipped:]
+            reached = max(reached, offset + len(piece))
+
+
+def _blocks(piece: np.ndarray) -> Iterator[np.ndarray]:
+    for start in range(0, len(piece), _HASHED_AT_ONCE):
+        block = piece[start : start + _HASHED_AT_ONCE]
+        yield block
+        drop_pages(block)
+
+
+def _read_blocks(stream: Any, offset: int, length: int) -> Iterator[memoryview]:
+    """Each block is overwritten by the next. They end early if the file does."""
+    buffer = np.empty(min(length, _BUFFER_BYTES), np.uint8).data
+    stream.seek(offset)
+    while length and (count := stream.readinto(buffer[:length])):
+        yield buffer[:count]
+        length -= count
 
 
 class Contents:
     """The bytes of a model that is in memory already. Readers get every byte through these three methods."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, spill: Spill | None = None) -> None:
         self.size = len(data)
         self._data = data
+        self._spill = spill if self.size >= SMALLEST_SPILL else None
 
     def read(self, offset: int, length: int) -> bytes:
         """A few bytes, or fewer at the end."""
@@ -81,23 +110,53 @@ class Contents:
 
     def part(self, offset: int, length: int) -> np.ndarray:
         """A range that lies inside, as an array of bytes that will never change."""
-        return np.frombuffer(self._data, np.uint8, length, offset)
+        part = np.frombuffer(self._data, np.uint8, length, offset)
+        if self._spill is None or length < SMALLEST_ARRAY or span_of(part)[0] % 4 == 0:
+            return part
+        aligned = self._spill.keep(length, [part.data])
+        return part if aligned is None else aligned
 
     def whole(self) -> memoryview:
         """All of it, for a format whose weights can be used where they lie."""
         return self.part(0, self.size).data
 
+    def pause(self) -> None:
+        """Close the file until more is asked for. A model may have more files than a process can keep open."""
+
+
+class KeptContents(Contents):
+    """The bytes of a file that was read before, and may be another by now."""
+
+    def __init__(self, file: ModelFile) -> None:
+        self.size = file.size
+        self._exact = {(offset, len(piece)): piece for offset, piece in file.pieces}
+        self._pieces = [(offset, piece) for offset, piece in file._disjoint() if len(piece)]
+
+    def read(self, offset: int, length: int) -> bytes:
+        first = max(bisect.bisect_right(self._pieces, offset, key=lambda piece: piece[0]) - 1, 0)
+        last = bisect.bisect_left(self._pieces, offset + length, key=lambda piece: piece[0])
+        chosen = self._pieces[first:last]
+        return b"".join(piece[max(offset - start, 0) : offset + length - start].tobytes() for start, piece in chosen)
+
+    def part(self, offset: int, length: int) -> np.ndarray:
+        if (offset, length) in self._exact:
+            return self._exact[offset, length]
+        if (0, self.size) in self._exact:
+            return self._exact[0, self.size][offset : offset + length]
+        return np.frombuffer(self.read(offset, length), np.uint8)
+
 
 class FileContents(Contents):
-    """The bytes of a file. Each part has memory of its own, so that a weight is freed when its last user lets go."""
+    """The bytes of a file. Each part is copied when it is asked for, and so is aligned."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, spill: Spill | None = None) -> None:
         self._path = path
         with path.open("rb") as stream:
             status = os.fstat(stream.fileno())
             self._piped = None if stat.S_ISREG(status.st_mode) else stream.read()
-        self._stamp = Stamp.of(status)
+        self._stamp = _stamp(status)
         self.size = status.st_size if self._piped is None else len(self._piped)
+        self._spill = spill
         self._stream: io.BufferedReader | io.BytesIO | None = None
         self._parts: dict[tuple[int, int], np.ndarray] = {}
         self._bytes_left = self.size
@@ -111,31 +170,38 @@ class FileContents(Contents):
             if length > self._bytes_left and length != self.size:
                 return self.part(0, self.size)[offset : offset + length]
             self._bytes_left -= length
-            part = self._parts[offset, length] = np.empty(length, np.uint8)
-            if self._at(offset).readinto(part.data) != length:
-                raise self._changed()
-            part.flags.writeable = False
+            self._parts[offset, length] = self._copy(offset, length)
         return self._parts[offset, length]
 
     def pause(self) -> None:
-        """Close the file until more is asked for. A model may have more files than a process can keep open."""
         if self._stream is not None:
             self._stream.close()
             self._stream = None
 
-    def record(self) -> ModelFile:
+    def record(self, is_needed_whole: bool) -> ModelFile:
         """What was read, once all of it has been."""
-        stream = self._at(0)
-        is_young = time.time_ns() - self._stamp.changed_ns < _CLOCK_TICK_NS
-        has_telling_stamp = not is_young and self._piped is None and os.name == "posix"
-        digest = None if has_telling_stamp else _sha256(stream)
-        if self._piped is None:
-            now = Stamp.of(os.fstat(stream.fileno()))
-            # A new link or owner moves the time of change too, and harms nothing.
-            if now._replace(changed_ns=self._stamp.changed_ns) != self._stamp:
-                raise self._changed()
+        reached = 0
+        for offset, length in [*sorted(self._parts), (self.size, 0)] if is_needed_whole else ():
+            if offset > reached:
+                self._parts[reached, offset - reached] = self._copy(reached, offset - reached)
+            reached = max(reached, offset + length)
+        if self._piped is None and _stamp(os.fstat(self._at(0).fileno())) != self._stamp:
+            raise self._changed()
         self.pause()
-        return ModelFile(self._path, self._stamp, digest)
+        return ModelFile(self._path, self.size, [(span[0], self._parts[span]) for span in sorted(self._parts)])
+
+    def _copy(self, offset: int, length: int) -> np.ndarray:
+        if self._spill is not None and length >= SMALLEST_ARRAY and self._spill.is_worthwhile(self.size):
+            stream = self._at(offset)
+            if (kept := self._spill.keep(length, _read_blocks(stream, offset, length))) is not None:
+                if stream.tell() != offset + length:
+                    raise self._changed()
+                return kept
+        part = np.empty(length, np.uint8)
+        if self._at(offset).readinto(part.data) != length:
+            raise self._changed()
+        part.flags.writeable = False
+        return part
 
     def _at(self, offset: int) -> io.BufferedReader | io.BytesIO:
         if self._stream is None:
@@ -145,3 +211,7 @@ class FileContents(Contents):
 
     def _changed(self) -> ModelError:
         return ModelError(f"{self._path.name!r} changed while it was read. Load it again once it is written")
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -46,6 +47,10 @@ class Model(ABC):
     @abstractmethod
     def tensors(self) -> list[str]:
         """The names of the tensors that nodes compute, in order. Any of them can be asked for as an output."""
+
+    def draws_random(self) -> bool:
+        """Whether it may keep the state of a random generator. The formats name such operators alike."""
+        return any(re.search("(?i)random|multinomial|bernoulli|dropout", name) for name in self.operators())
 
     def producer(self, tensor: str) -> str:
         """The name of the node that computes one of `tensors()`. Many formats name a node after its output."""

@@ -3,57 +3,70 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ferrule.errors import ModelError
 from ferrule.interruptions import is_interruption
 from ferrule.readers import hub
-from ferrule.readers.files import Contents, FileContents, ModelFile
+from ferrule.readers.files import Contents, FileContents, KeptContents, ModelFile
+from ferrule.system.spill import Spill
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 
-def _find(source: str | os.PathLike[str]) -> tuple[Path, hub.HubFile | None]:
+class Found(NamedTuple):
+    """A model's absolute path or its bytes, and for one from the hub its address with the commit."""
+
+    where: Path | bytes
+    hub_file: hub.HubFile | None = None
+
+
+def find_model(source: Source) -> Found:
+    """A model on Hugging Face is downloaded first."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Found(bytes(source))
+    if not isinstance(source, str | os.PathLike):
+        raise ModelError(f"A model is a path, bytes or an hf:// address, not {type(source).__name__}")
     if isinstance(source, str) and source.startswith(("http://", "https://")):
         raise ModelError(f"{source!r} is a web address. Download the file first, or write it as hf://owner/repo/path")
     if isinstance(source, str) and source.startswith(hub.PREFIX):
         address = hub.HubFile.parse(source)
         path = address.download()
-        return path, address.pinned(path)
-    return Path(os.path.expanduser(os.fsdecode(source))).absolute(), None
-
-
-def locate(source: str | os.PathLike[str]) -> Path:
-    """The absolute path of a model, which is downloaded first if it is on Hugging Face."""
-    return _find(source)[0]
+        return Found(path, address.pinned(path))
+    return Found(Path(os.path.expanduser(os.fsdecode(source))).absolute())
 
 
 class Origin:
     """A model's files while it is read. Weights come only from the model's folder or below it."""
 
-    def __init__(self, source: Source) -> None:
-        self.path: Path | None = None
-        self.hub_file: hub.HubFile | None = None
+    def __init__(self, source: Source | Found, spill: Spill | None = None, kept: Sequence[ModelFile] = ()) -> None:
+        where, self.hub_file = source if isinstance(source, Found) else find_model(source)
+        self.path = None if isinstance(where, bytes) else where
+        self.label = "the model's bytes" if isinstance(where, bytes) else repr(str(where))
+        self._spill = spill
+        self._kept = tuple(kept)
         self._opened: dict[Path, FileContents] = {}
-        self._by_name: dict[str, FileContents] = {}
-        self._latest: FileContents | None = None
-        if isinstance(source, bytes | bytearray | memoryview):
-            self.label = "the model's bytes"
-            self.contents = Contents(bytes(source))
-            return
-        if not isinstance(source, str | os.PathLike):
-            raise ModelError(f"A model is a path, bytes or an hf:// address, not {type(source).__name__}")
-        self.path, self.hub_file = _find(source)
-        self.label = repr(str(self.path))
+        self._by_name: dict[str, Contents] = {name: KeptContents(file) for file in kept for name in file.names}
+        self._latest: Contents | None = None
+        if isinstance(where, bytes):
+            self.contents = Contents(where, spill)
+        elif kept:
+            self.contents = KeptContents(kept[0])
+        else:
+            self.contents = self._open_model(where)
+
+    def _open_model(self, path: Path) -> FileContents:
         try:
-            self.contents = self._opened[self.path] = FileContents(self.path)
+            self._opened[path] = FileContents(path, self._spill)
         except (OSError, ValueError) as error:
             if is_interruption(error):
                 raise
             raise ModelError(f"Cannot read {self.label}: {getattr(error, 'strerror', error)}. Check the path") from None
+        return self._opened[path]
 
     def __enter__(self) -> Self:
         return self
@@ -78,7 +91,11 @@ class Origin:
 
     def files(self) -> tuple[ModelFile, ...]:
         """Every file that was read, the model's own first."""
-        return tuple(contents.record() for contents in self._opened.values())
+        files = {contents: contents.record(path == self.path) for path, contents in self._opened.items()}
+        for name, contents in self._by_name.items():
+            if isinstance(contents, FileContents):
+                files[contents].names.append(name)
+        return self._kept or tuple(files.values())
 
     def _open(self, name: str) -> FileContents:
         path = self._weights_path(name)
@@ -86,7 +103,7 @@ class Origin:
             raise ModelError(f"its weights file {name!r} is missing. Put that file beside the model")
         if path not in self._opened:
             try:
-                self._opened[path] = FileContents(path)
+                self._opened[path] = FileContents(path, self._spill)
             except OSError as error:
                 if is_interruption(error):
                     raise

@@ -33,9 +33,12 @@ class Devices:
             yield name, self.opened[name]
         for name in _FALLBACKS if self.settings.fallback else ():
             if name not in self.preferred:
-                if name not in self.opened:
-                    self.opened[name] = self._open_fallback(name)
-                yield name, self.opened[name]
+                yield name, self.device(name)
+
+    def device(self, name: str) -> Device:
+        if name not in self.opened:
+            self.opened = {**self.opened, name: self._open_fallback(name)}  # other threads may be going through it
+        return self.opened[name]
 
     def _open_fallback(self, name: str) -> Device:
         try:
@@ -44,9 +47,10 @@ class Devices:
             error.add_note(f"It was needed for nodes that {', '.join(self.preferred)} declined.")
             raise
 
-    def warn_of_fallback(self, records: Sequence[Placement]) -> None:
+    def warn_of_fallback(self, records: Sequence[Placement], again: bool = False) -> None:
+        """Once, unless `again`: for another session of these devices."""
         fallen = [record for record in records if record.backend not in (*self.preferred, HOST)]
-        if not fallen or self._warned:
+        if not fallen or (self._warned and not again):
             return
         others = " and ".join(dict.fromkeys(record.backend for record in fallen))
         warnings.warn(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,20 @@ from ferrule.errors import InputError
 from ferrule.first_party import FIRST_PARTY
 from ferrule.graph.dtypes import is_float
 from ferrule.ops import box
-from ferrule.readers.model import Model
 from ferrule.records import TensorInfo
 from ferrule.registry.devices import Devices
+
+
+@dataclass
+class Face:
+    """What a run needs to know of a model. The fields are those of `readers.model.Model`."""
+
+    inputs: list[TensorInfo]
+    accepted_inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    boxed: frozenset[str]
+    state: dict[str, np.ndarray]
+    draws_random: bool
 
 
 def describe(info: TensorInfo) -> str:
@@ -102,7 +114,7 @@ def checked_input(given: Any, info: TensorInfo, devices: Devices) -> Any:
     return array if type(array) is OnDevice else for_kernels(array)
 
 
-def checked_inputs(inputs: Any, model: Model, devices: Devices) -> list[Any]:
+def checked_inputs(inputs: Any, model: Face, devices: Devices) -> list[Any]:
     """An array for each of the model's inputs, from a dict of them or from the only one."""
     if type(inputs) is not dict and not isinstance(inputs, Mapping):
         if len(model.inputs) != 1:
@@ -120,7 +132,7 @@ def checked_inputs(inputs: Any, model: Model, devices: Devices) -> list[Any]:
     return arrays
 
 
-def zeros_for(shapes: Mapping[str, Sequence[int]] | None, model: Model) -> list[np.ndarray]:
+def zeros_for(shapes: Mapping[str, Sequence[int]] | None, model: Face) -> list[np.ndarray]:
     """Inputs of the given shapes that take no memory, for a plan that no run has made."""
     if not isinstance(shapes, Mapping | None):
         raise InputError(f"`shapes` maps input names to shapes, but got a {type(shapes).__name__}")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +16,11 @@ from ferrule.compiler.template import Template
 from ferrule.compiler.trace import Arrays, Numbers
 from ferrule.compiler.variant import Variant
 from ferrule.errors import DeviceError
+from ferrule.graph.ir import Graph
+from ferrule.graph.mapped import drop_pages
 from ferrule.graph.symbolic import Sizes
 from ferrule.plugin.contract import Declined, Program, ProgramRange
+from ferrule.records import Placement
 from ferrule.runtime.steps import HostStep, ProgramStep
 from ferrule.runtime.workbench import Workbench
 
@@ -48,7 +53,8 @@ class _Refused(Exception):
 class CompiledVariant:
     """Each part is compiled once, unless its sizes vary and its device takes none as arguments."""
 
-    def __init__(self, variant: Variant, workbench: Workbench) -> None:
+    def __init__(self, variant: Variant, workbench: Workbench, saved: dict[Part, Any] | None = None) -> None:
+        self._saved = saved or {}
         self.variant = variant
         self._workbench = workbench
         self._closer = workbench.closer_for(self)
@@ -81,23 +87,51 @@ class CompiledVariant:
         plan.derived = {value.id: np.empty(sizes.of(value.shape), value.dtype) for value in self.variant.empty}
         return plan
 
-    def adopt(self, part: Part, compiled: Program | ProgramRange) -> None:
+    def save(self) -> dict[Part, Any]:
+        saved = {part: compiled.save() for part, compiled in self.compiled.items() if self._is_saved_by(part)}
+        return {**self._saved, **{part: item for part, item in saved.items() if item is not None}}
+
+    def restore_all(self) -> None:
+        for part in list(self._saved):
+            self._compiled(part)
+
+    def _is_saved_by(self, part: Part) -> bool:
+        return self._workbench.devices.device(part.backend).saved_format is not None
+
+    def _compiled(self, part: Part) -> Any:
+        if part in self.compiled:
+            return self.compiled[part]
+        device = self._workbench.devices.device(part.backend)
+        compiled: Program | ProgramRange | None = None
+        if part in self._saved:
+            with suppress(DeviceError):  # the cache then only costs time
+                compiled = device.restore(self._saved.pop(part))
+        if compiled is None:
+            graph, symbols = part.graph, self.variant.symbols
+            compiled = device.compile_range(graph, symbols) if part.is_symbolic else device.compile(graph)
+            if self._is_saved_by(part):
+                self._workbench.changed_at = time.monotonic()
+            _drop_constants_pages(graph)
         self._closer.callback(compiled.close)
         self.compiled[part] = compiled
+        return compiled
 
     def _program(self, part: Part, numbers: Numbers, sizes: Sizes) -> Program | None:
-        device = self._workbench.devices.opened[part.backend]
-        if device.takes_sizes or not part.is_symbolic:
-            if part not in self.compiled:
-                symbols = self.variant.symbols
-                self.adopt(
-                    part, device.compile_range(part.graph, symbols) if part.is_symbolic else device.compile(part.graph)
-                )
-            return self.compiled[part].bind(numbers) if part.is_symbolic else self.compiled[part]
+        device = self._workbench.devices.device(part.backend)
+        if not part.is_symbolic:
+            return self._compiled(part)  # type: ignore[no-any-return]
+        if device.takes_sizes:
+            return self._compiled(part).bind(numbers)  # type: ignore[no-any-return]
         if part not in self._templates:
             self._templates[part] = Template(part.graph)
         graph = self._templates[part].at(sizes)
         return None if numbers != self._hints and device.declines(graph) else device.compile(graph)
+
+
+def _drop_constants_pages(graph: Graph) -> None:
+    for node in graph.nodes:
+        for value in node.inputs:
+            drop_pages(value.data)
 
 
 def _refusals(part: Part, declined: Declined) -> Refusals:
@@ -107,16 +141,27 @@ def _refusals(part: Part, declined: Declined) -> Refusals:
     return {(part.backend, part.origins.get(i, i)): Refusal(declined.reason, i in part.origins) for i in ids}
 
 
+class SavedPlanner(NamedTuple):
+    records: list[Placement]
+    fallen: set[int] | None
+    variants: list[tuple[Emptiness, Variant, dict[Part, Any]]]
+
+
 class SegmentPlanner:
     """Makes the plans of one segment, from the few variants that it keeps."""
 
-    def __init__(self, segment: Segment, workbench: Workbench) -> None:
+    def __init__(self, segment: Segment, workbench: Workbench, saved: SavedPlanner | None = None) -> None:
         """The first variant, for the sizes that were traced, is partitioned now and compiled when it is needed."""
         self.segment = segment
         self.places = segment.places
         self._workbench = workbench
         self._settings = workbench.devices.settings
         self._variants: dict[Emptiness, list[CompiledVariant]] = defaultdict(list)
+        if saved is not None:
+            self.records, self._fallen = saved.records, saved.fallen
+            for emptiness, variant, programs in saved.variants:
+                self._variants[emptiness].append(CompiledVariant(variant, workbench, programs))
+            return
         hints = segment.symbols.hints
         emptiness = segment.measure(hints, self._settings.limits.tensor_bytes)
         with workbench.calling:
@@ -135,6 +180,17 @@ class SegmentPlanner:
             sizes = Sizes(segment.symbols, numbers)
             plan.derived.update((value.id, made.compute(value, sizes)) for value, made in segment.derived.items())
         return plan
+
+    def save(self) -> SavedPlanner:
+        kept = [(emptiness, compiled) for emptiness, alike in self._variants.items() for compiled in alike]
+        variants = [(emptiness, compiled.variant, compiled.save()) for emptiness, compiled in kept]
+        return SavedPlanner(self.records, self._fallen, variants)
+
+    def restore_all(self) -> None:
+        """So that what is compiled next finds the weights that the saved programs have packed."""
+        for alike in self._variants.values():
+            for compiled in alike:
+                compiled.restore_all()
 
     def _bind(self, numbers: Numbers, emptiness: Emptiness) -> Plan:
         own = tuple([numbers[place] for place in self.segment.node_places])

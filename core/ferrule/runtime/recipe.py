@@ -11,7 +11,7 @@ import numpy as np
 from ferrule.errors import ModelError
 from ferrule.readers import Source
 from ferrule.readers.files import ModelFile
-from ferrule.readers.model import Model
+from ferrule.readers.origin import Found
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,11 @@ class Recipe:
     files: tuple[ModelFile, ...]
 
     @classmethod
-    def of(cls, model: Model, source: Source, *choices: Any) -> Recipe:
+    def of(cls, found: Found, files: tuple[ModelFile, ...], *choices: Any) -> Recipe:
         """`choices` are the fields between `source` and `files`."""
-        if isinstance(source, bytes | bytearray | memoryview):
-            source = bytes(source)
-        else:
-            source = str(model.hub_file) if model.hub_file else model.files[0].path
+        source = str(found.hub_file) if found.hub_file else found.where
         arguments, outputs, signature, config, shapes = map(own_copy, choices)
-        return cls(source, arguments, outputs, signature, config, shapes, model.files)
+        return cls(source, arguments, outputs, signature, config, shapes, files)
 
     def session_arguments(self) -> tuple[Any, ...]:
         """Stored pickles hold these by position, so a new one goes at the end."""
@@ -42,9 +39,9 @@ class Recipe:
         return self.source, self.arguments, self.outputs, self.signature, self.config, self.shapes, digests
 
 
-def check_digests(model: Model, digests: Sequence[str]) -> None:
+def check_digests(files: Sequence[ModelFile], digests: Sequence[str]) -> None:
     """The model's own file comes first and names the others, so if it is the same, so is their number."""
-    for file, digest in zip(model.files, digests):
+    for file, digest in zip(files, digests):
         if file.digest() != digest:
             raise ModelError(
                 f"{str(file.path)!r} has changed since the session was first loaded, so this would be another model. "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,8 @@ from ferrule.graph.ir import Graph, Value
 from ferrule.ops.host import TensorFunction
 from ferrule.records import Placement, StepTime
 from ferrule.registry.devices import Devices
-from ferrule.runtime.plan import Plan, SegmentPlanner
+from ferrule.runtime.plan import Plan, SavedPlanner, SegmentPlanner
 from ferrule.runtime.plan_cache import PlanCache
-from ferrule.runtime.tracing import make_trace
 from ferrule.runtime.workbench import Workbench
 
 _MOST_TRACES = 16
@@ -37,6 +36,15 @@ class PreparedTrace:
     @property
     def planners(self) -> list[SegmentPlanner]:
         return [planner for stage in self.stages for planner in stage]
+
+    @property
+    def records(self) -> list[Placement]:
+        return [record for planner in self.planners for record in planner.records]
+
+
+class SavedRunner(NamedTuple):
+    patterns: Patterns
+    traces: list[tuple[Trace, list[list[SavedPlanner]]]]
 
 
 @dataclass(eq=False, slots=True)
@@ -68,6 +76,7 @@ class Runner:
         self._traces: list[PreparedTrace] = []
         #: The inputs that are keys by their value, and the routes under such keys.
         self._routing: tuple[list[int], dict[tuple[Any, ...], _Route]] = [], {}
+        self._restored: list[PreparedTrace] = []
         self._plans = PlanCache(self.workbench)
         self._latest: tuple[PreparedTrace, dict[SegmentPlanner, Plan]] | None = None
 
@@ -141,18 +150,37 @@ class Runner:
     def count_plans(self) -> int:
         return sum(len(runner._plans) for runner in self._family())
 
-    def held_arrays(self) -> Iterator[np.ndarray]:
-        """The constants of its traces. Several may be views of the same memory."""
+    def constants(self) -> Iterator[Value]:
         for runner in self._family():
             for prepared in runner._traces:
                 nodes = (node for stage in prepared.trace.stages for node in stage.graph.nodes)
-                yield from (value.data for node in nodes for value in node.inputs if value.data is not None)
+                yield from (value for node in nodes for value in node.inputs if value.data is not None)
 
     def plan_bytes(self) -> int:
         return sum(runner._plans.nbytes for runner in self._family())
 
+    def warn_of_fallback_again(self) -> None:
+        self.workbench.devices.warn_of_fallback([r for prepared in self._traces for r in prepared.records], again=True)
+
+    def save(self) -> SavedRunner | None:
+        """The traces that have no loop, whose body only the model's reader can trace."""
+        traces = [prepared for prepared in self._traces if not prepared.bodies]
+        saved = [(each.trace, [[planner.save() for planner in stage] for stage in each.stages]) for each in traces]
+        return SavedRunner(self._patterns, saved) if saved else None
+
+    def restore(self, saved: SavedRunner) -> None:
+        self._patterns = saved.patterns
+        for trace, planners in saved.traces:
+            stages = [
+                [SegmentPlanner(segment, self.workbench, state) for segment, state in zip(stage.segments, states)]
+                for stage, states in zip(trace.late_stages, planners)
+            ]
+            self._restored.append(PreparedTrace(trace, stages, []))
+            self._add(self._restored[-1])
+
     def close(self) -> None:
         """Close every program. No run may be in progress."""
+        self._restored.clear()
         self._forget(self._traces)
         self.workbench.close()
 
@@ -201,7 +229,10 @@ class Runner:
     def _trace(
         self, inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern
     ) -> tuple[PreparedTrace, Results | None]:
+        from ferrule.runtime.tracing import make_trace  # a warm start never needs the passes
+
         workbench, bodies = self.workbench, []
+        self._offer_restored_weights()
 
         def subprogram(body: TensorFunction) -> Callable[..., list[np.ndarray]]:
             runner = Runner(body, [], workbench)
@@ -209,17 +240,29 @@ class Runner:
             return lambda *arrays: runner.run([for_kernels(np.asarray(array)) for array in arrays])
 
         trace, found = make_trace(self._function, inputs, pattern, known, workbench, subprogram, self._is_body)
-        late = trace.stages[trace.early_stages :]
-        stages = [[SegmentPlanner(segment, workbench) for segment in stage.segments] for stage in late]
+        workbench.after_tracing()
+        stages = [[SegmentPlanner(segment, workbench) for segment in stage.segments] for stage in trace.late_stages]
         prepared = PreparedTrace(trace, stages, bodies)
-        workbench.devices.warn_of_fallback([record for planner in prepared.planners for record in planner.records])
-        self._plans.make_room_for(len(prepared.planners))
-        if not trace.key_inputs.issubset(self._routing[0]):
-            self._routing = sorted({*self._routing[0], *trace.key_inputs}), {}
-        self._traces = [*self._traces, prepared]
-        self._forget(self._traces[:-_MOST_TRACES])
+        self._add(prepared)
         workbench.close_abandoned()
         return prepared, found
+
+    def _add(self, prepared: PreparedTrace) -> None:
+        self.workbench.devices.warn_of_fallback(prepared.records)
+        self._plans.make_room_for(len(prepared.planners))
+        if not prepared.trace.key_inputs.issubset(self._routing[0]):
+            self._routing = sorted({*self._routing[0], *prepared.trace.key_inputs}), {}
+        self._traces = [*self._traces, prepared]
+        self._forget(self._traces[:-_MOST_TRACES])
+
+    def _offer_restored_weights(self) -> None:
+        while self._restored:
+            prepared = self._restored.pop()
+            for stage in prepared.trace.stages:
+                self.workbench.constants.adopt(stage.graph)
+            with self.workbench.calling:
+                for planner in prepared.planners:
+                    planner.restore_all()
 
     def _forget(self, traces: Sequence[PreparedTrace]) -> None:
         if not traces:

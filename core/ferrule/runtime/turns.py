@@ -1,4 +1,4 @@
-"""Lets one call at a time into a session, whether the next comes from a thread or from a signal handler."""
+"""Lets calls into a session: one at a time, or one for each thread. A signal handler never breaks into one."""
 
 from __future__ import annotations
 
@@ -13,6 +13,13 @@ from ferrule.errors import FerruleError
 Result = TypeVar("Result")
 
 _all_turns: weakref.WeakSet[Turns] = weakref.WeakSet()
+
+
+def interrupted_error() -> FerruleError:
+    return FerruleError(
+        "The model is in the middle of a call on this thread, which a signal handler has interrupted. "
+        "Call it after the handler has returned"
+    )
 
 
 class Turns:
@@ -32,10 +39,7 @@ class Turns:
         # No context manager: an interrupt at the start of its `__exit__` would keep the turn for ever.
         with self._lock:
             if self._holder is not None:
-                raise FerruleError(
-                    "The session is in the middle of a call on this thread, which a signal handler has interrupted. "
-                    "Call it after the handler has returned, or load a second session for the handler"
-                )
+                raise interrupted_error()
             try:
                 self._holder = threading.get_ident()
                 return action(*arguments)
@@ -59,6 +63,31 @@ class Turns:
         if not self.is_interrupted():
             self._lock = threading.RLock()
             self._holder = None
+
+
+class Gate:
+    """The turns of a session: each thread has its own if runs may overlap, and else all have the same."""
+
+    def __init__(self, runs_overlap: bool) -> None:
+        self._common = None if runs_overlap else Turns()
+        self._own = threading.local()
+        self._each: list[weakref.ref[Turns]] = []
+
+    @property
+    def turns(self) -> Turns:
+        try:
+            return self._common or self._own.turns  # type: ignore[no-any-return]
+        except AttributeError:
+            turns = self._own.turns = Turns()
+            self._each.append(weakref.ref(turns, self._each.remove))
+            return turns
+
+    def wait_for_others(self) -> None:
+        """Until each call that has begun on another thread has ended."""
+        own = self.turns
+        for reference in self._each.copy():
+            if (turns := reference()) is not None and turns is not own:
+                turns.take(lambda: None)
 
 
 def _after_fork() -> None:

@@ -6,11 +6,13 @@ import itertools
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 from ferrule.compiler.constants import SharedConstants
 from ferrule.registry.devices import Devices
+from ferrule.system.spill import spill_folders
 
 _workbenches: weakref.WeakSet[Workbench] = weakref.WeakSet()
 
@@ -20,7 +22,10 @@ class Workbench:
 
     def __init__(self, devices: Devices) -> None:
         self.devices = devices
-        self.constants = SharedConstants()
+        self.constants = SharedConstants(spill_folders(devices.settings))
+        #: When a program that can be saved was last compiled, unless it has been saved since.
+        self.changed_at: float | None = None
+        self.after_tracing: Callable[[], None] = lambda: None
         self._closers: dict[weakref.ref[Any], tuple[int, ExitStack]] = {}
         self._abandoned: list[weakref.ref[Any]] = []
         self._ages = itertools.count()
@@ -32,6 +37,10 @@ class Workbench:
         self.tracing = threading.RLock()
         #: Held for each call that a device takes one at a time.
         self.calling = threading.RLock()
+
+    def is_interrupted(self) -> bool:
+        """Asked before a call begins: whether this thread is in the middle of another, under a signal handler."""
+        return self.tracing._is_owned() or self.calling._is_owned()  # type: ignore[attr-defined,no-any-return]
 
     def closer_for(self, owner: object) -> ExitStack:
         """A stack that is closed once nothing holds `owner`. So a cache can drop a plan that another thread runs."""

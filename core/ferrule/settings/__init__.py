@@ -53,6 +53,7 @@ class Settings:
     probe_timeout: int
     limits: Limits
     sources: Mapping[str, str] = field(repr=False)
+    cache_bytes: int
     _sections: Mapping[str, Mapping[str, Any]] = field(repr=False)
     #: All that is no option of the core, as it was written. A section's heading is its name and a dot.
     _written: Mapping[str, Given] = field(repr=False)

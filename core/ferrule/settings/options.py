@@ -34,6 +34,7 @@ OPTIONS = {
     "memory": _LEVEL,
     "power": _LEVEL,
     "cache_dir": _Option(values.path, cache_folder),
+    "cache_bytes": _Option(values.count(least=0), 4 * 2**30),
     "plugin_path": _Option(values.paths, ()),
     "probe_timeout": _Option(values.count(most=3600), 20),
     **{f"{LIMITS}.{name}": _Option(values.count(), default) for name, default in asdict(Limits()).items()},

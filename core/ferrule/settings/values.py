@@ -30,13 +30,15 @@ def choice(*options: str) -> Parser:
     return parse
 
 
-def count(most: int = _LARGEST) -> Parser:
+def count(most: int = _LARGEST, least: int = 1) -> Parser:
     def parse(value: Any, base: Path) -> int:
         if isinstance(value, str) and value.strip().isdecimal():
             value = int(value)
-        if isinstance(value, numbers.Integral) and not isinstance(value, bool) and 1 <= int(value) <= most:
+        if isinstance(value, numbers.Integral) and not isinstance(value, bool) and least <= int(value) <= most:
             return int(value)
-        bounds = "above 0, such as 1000" if most == _LARGEST else f"from 1 to {most}"
+        bounds = f"from {least} to {most}"
+        if most == _LARGEST:
+            bounds = "above 0, such as 1000" if least else "from 0 up"
         raise ValueError(f"expected a whole number {bounds}")
 
     return parse

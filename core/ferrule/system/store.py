@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import mmap
 import os
 import stat
 import time
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -39,7 +39,7 @@ class Store:
     def read(self, key: str) -> bytes | None:
         path = self._path(key)
         try:
-            with _open_trusted(path) as file:
+            with open_trusted(path) as file:
                 header, contents = file.read(self._header_bytes), file.read()
         except OSError:
             return None
@@ -56,7 +56,7 @@ class Store:
             if not _is_own(self._folder.stat()):
                 return False
             self._make_room(size, replaced=path)
-            _write_atomically(path, (self._header(path.name, parts), *parts))
+            _write_atomically(path, chain([self._header(path.name, parts)], self._one_by_one(parts)))
         except OSError:
             return False
         return True
@@ -74,6 +74,9 @@ class Store:
         for part in parts:
             checksum.update(part)
         return self._first_line + checksum.digest()
+
+    def _one_by_one(self, parts: Iterable[Part]) -> Iterable[Part]:
+        return parts
 
     def _accept(self, path: Path, header: bytes, contents: Part) -> bool:
         if not header.startswith(self._first_line) or header != self._header(path.name, [contents]):
@@ -107,40 +110,12 @@ class Store:
                     yield path, path.lstat()
 
 
-class MappedStore(Store):
-    """A store of large entries, which processes share by mapping them."""
-
-    #: The contents of a mapped entry start at a multiple of this.
-    ALIGNMENT = 64
-
-    def map(self, key: str) -> memoryview | None:
-        """The contents, read-only. They outlast the entry's removal or replacement."""
-        path = self._path(key)
-        try:
-            with _open_trusted(path) as file:
-                whole = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        except (OSError, ValueError):  # the second is for an empty file
-            return None
-        header, contents = bytes(whole[: self._header_bytes]), whole[self._header_bytes :]
-        return contents if self._accept(path, header, contents) else None
-
-    def _header(self, name: str, parts: Iterable[Part]) -> bytes:
-        # SHA-256 would take longer than all the rest of a warm start.
-        import xxhash
-
-        checksum = xxhash.xxh3_128(name.encode())
-        for part in parts:
-            checksum.update(part)
-        header = self._first_line + checksum.digest()
-        return header + bytes(-len(header) % self.ALIGNMENT)
-
-
 def _is_own(status: os.stat_result) -> bool:
     return not hasattr(os, "geteuid") or status.st_uid == os.geteuid()
 
 
 @contextlib.contextmanager
-def _open_trusted(path: Path) -> Iterator[BinaryIO]:
+def open_trusted(path: Path) -> Iterator[BinaryIO]:
     """A checksum stops accidents alone. Entries hold code, so they must also come from this user or from root."""
 
     def without_waiting(name: str, flags: int) -> int:

@@ -10,10 +10,12 @@ import click
 
 from ferrule.cli import display, options
 from ferrule.registry.discovery import all_backends, with_sections
+from ferrule.runtime import warm_start
 from ferrule.settings import load_settings
 
 #: Where the core writes. `cache_dir` may be a folder with other things in it, and those are never touched.
 PARTS = {
+    "Prepared models": f"{warm_start.FOLDER}/" + "[0-9a-f]" * 64 + ".*",
     "Driver probes": "probes/" + "[0-9a-f]" * 32 + "*",
 }
 
@@ -25,7 +27,7 @@ class CacheUsage:
     bytes: int
 
 
-@click.command(short_help="Show or clear compiled programs, tunings and driver probes.")
+@click.command(short_help="Show or clear prepared models, compiled programs, tunings and driver probes.")
 @click.argument("action", type=click.Choice(["show", "dir", "clear"]), default="show")
 @options.as_json
 def cache(action: str, as_json: bool) -> None:

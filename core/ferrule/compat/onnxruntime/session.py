@@ -77,7 +77,7 @@ class InferenceSession:
         running = chosen(providers, provider_options)
         threads = self._options.intra_op_num_threads
         session = ferrule.load(source, threads=threads if threads > 0 else None, **load_arguments(running))
-        check_digests(session._model, digests)
+        check_digests(session._recipe.files, digests)
         self._session, self._providers = session, running
 
     def run(
@@ -149,7 +149,7 @@ class InferenceSession:
         """Nested lists take the input's dtype, as in onnxruntime."""
         if isinstance(value, OrtValue):
             return value.numpy()
-        if not isinstance(value, list) or name in self._session._model.boxed:
+        if not isinstance(value, list) or name in self._session._face.boxed:
             return value
         dtype = next((tensor.dtype for tensor in self._session.inputs if tensor.name == name), None)
         try:

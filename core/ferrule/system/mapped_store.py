@@ -1,0 +1,50 @@
+"""A cache on disk whose entries are mapped, not read."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ferrule.graph.mapped import FileMapping, drop_pages
+from ferrule.system.store import Part, Store, open_trusted
+
+_CHECKED_AT_ONCE = 2**23
+
+
+class MappedStore(Store):
+    """A store of large entries, which processes share by mapping them."""
+
+    #: The contents of a mapped entry start at a multiple of this.
+    ALIGNMENT = 64
+
+    def map(self, key: str) -> memoryview | None:
+        """The contents, read-only. They outlast the entry's removal or replacement."""
+        path = self._path(key)
+        try:
+            with open_trusted(path) as file:
+                whole = memoryview(FileMapping(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except (OSError, ValueError):  # the second is for an empty file
+            return None
+        header, contents = bytes(whole[: self._header_bytes]), whole[self._header_bytes :]
+        return contents if self._accept(path, header, contents) else None
+
+    def _header(self, name: str, parts: Iterable[Part]) -> bytes:
+        # SHA-256 would take longer than all the rest of a warm start.
+        import xxhash
+
+        checksum = xxhash.xxh3_128(name.encode())
+        for part in parts:
+            whole = np.frombuffer(memoryview(part).cast("B"), np.uint8)
+            for start in range(0, len(whole), _CHECKED_AT_ONCE):
+                checksum.update(whole[start : start + _CHECKED_AT_ONCE])
+                drop_pages(whole[start : start + _CHECKED_AT_ONCE])  # or all of it would be in memory at once
+        header = self._first_line + checksum.digest()
+        return header + bytes(-len(header) % self.ALIGNMENT)
+
+    def _one_by_one(self, parts: Iterable[Part]) -> Iterator[Part]:
+        for part in parts:
+            yield part
+            if isinstance(part, np.ndarray):
+                drop_pages(part)

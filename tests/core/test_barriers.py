@@ -1,0 +1,133 @@
+"""Sizes that come from the data need neither a new trace nor numpy for what comes before them."""
+
+import itertools
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+import ferrule
+from tests.core.support import ChoosyDevice, use_device
+from tests.core.test_dynamic import check_runs
+from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
+
+COUNTS = [0, 1, 2, 5]
+
+
+def picked_rows(m):
+    x = m.input("x", [6, 4])
+    return m.GatherND(x, m.Transpose(m.NonZero(m.input("mask", [6], np.bool_)))), x
+
+
+AFTER_A_COUNT = {
+    "product": lambda m, rows, x: m.Softmax(m.MatMul(rows, random_floats(4, 3))),
+    "sum": lambda m, rows, x: m.ReduceSum(rows, [0]),
+    "inner product": lambda m, rows, x: m.MatMul(m.Transpose(rows), rows),
+    "concat": lambda m, rows, x: m.Exp(m.Concat(x, rows, axis=0)),
+    "first two": lambda m, rows, x: m.Slice(rows, [0], [2]),
+    "all but one": lambda m, rows, x: m.Slice(rows, [1], [2**63 - 1]),
+    "reshape": lambda m, rows, x: m.Reshape(rows, m.Concat(m.Shape(rows, end=1), [2, 2], axis=0)),
+    "convolution": lambda m, rows, x: m.Conv(m.Reshape(rows, [-1, 1, 2, 2]), random_floats(3, 1, 3, 3), pads=[1] * 4),
+}
+
+
+@pytest.mark.parametrize("first", COUNTS)
+@pytest.mark.parametrize("name", AFTER_A_COUNT)
+def test_one_trace_serves_every_count_whichever_comes_first(name, first):
+    m = OnnxBuilder()
+    model = m.finish(AFTER_A_COUNT[name](m, *picked_rows(m)))
+    runs = [{"x": random_floats(6, 4), "mask": np.arange(6) < count} for count in (first, *COUNTS, *COUNTS)]
+    assert check_runs(model, runs) == 1
+
+
+def test_experts_are_compiled_apart_and_never_see_an_empty_tensor(monkeypatch):
+    device = use_device(monkeypatch, ChoosyDevice())
+    m = OnnxBuilder()
+    y = x = m.input("x", [6, 4])
+    choice = m.input("choice", [6], np.int64)
+    every_rows = [m.Transpose(m.NonZero(m.Equal(choice, expert))) for expert in range(5)]
+    for expert, rows in enumerate(every_rows):
+        y = m.ScatterND(y, rows, m.MatMul(m.GatherND(x, rows), random_floats(4, 4, seed=expert)), reduction="add")
+    choices = np.random.default_rng(0).integers(0, 5, (60, 6))
+    assert check_runs(m.finish(y), [{"x": random_floats(6, 4), "choice": row} for row in choices]) == 1
+    products = [sum(node.kind == "matmul" for node in graph.nodes) for graph in device.graphs]
+    assert max(products) == 1
+    assert sum(products) <= 5 * 6
+    assert all(value.size for graph in device.graphs for value in (*graph.inputs, *graph.producers))
+
+
+def backbone(m):
+    x = m.input("x", [1, 8, "h", "w"])
+    for layer in range(3):
+        x = m.Tanh(m.Conv(x, random_floats(8, 8, 3, 3, seed=layer) / 8, pads=[1] * 4))
+    return x
+
+
+def count_convolutions(device):
+    return sum(node.kind == "conv" for graph in device.graphs for node in graph.nodes)
+
+
+def test_what_comes_before_a_barrier_runs_on_the_backend_and_once(monkeypatch):
+    device = use_device(monkeypatch, ChoosyDevice())
+    m = OnnxBuilder()
+    model = m.finish(m.NonZero(m.Greater(m.ReduceMax(backbone(m), [2, 3], keepdims=0), 0.5)))
+    assert check_runs(model, [{"x": random_floats(1, 8, 64, 64)}]) == 1
+    assert count_convolutions(device) == 3
+
+
+def test_many_barriers_do_not_each_compute_the_backbone(monkeypatch):
+    device = use_device(monkeypatch, ChoosyDevice())
+    m = OnnxBuilder()
+    peaks = m.ReduceMax(backbone(m), [2, 3], keepdims=0)
+    model = m.finish(*(m.NonZero(m.Greater(peaks, step / 10)) for step in range(8)))
+    assert check_runs(model, [{"x": random_floats(1, 8, 64, 64)}]) == 1
+    assert count_convolutions(device) <= 3 * 3
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"])
+def test_one_trace_serves_every_computed_scale(mode, coordinates):
+    m = OnnxBuilder()
+    x = m.input("x", [1, 2, "h", "w"])
+    scale = m.Div(16.0, m.Cast(m.Shape(x, start=2, end=3), to=TensorProto.FLOAT))
+    scales = m.Concat([1.0, 1.0], scale, scale, axis=0)
+    model = m.finish(m.Resize(x, "", scales, mode=mode, coordinate_transformation_mode=coordinates))
+    assert check_runs(model, [{"x": random_floats(1, 2, height, 12)} for height in (7, 11, 13, 19, 23)]) == 1
+
+
+def test_scales_as_an_input_that_are_ratios_or_are_wrong():
+    m = OnnxBuilder()
+    model = m.finish(m.Resize(m.input("x", [1, 1, 4, 6]), "", m.input("scales", [4]), mode="linear"))
+    runs = [{"x": random_floats(1, 1, 4, 6), "scales": np.float32([1, 1, s, s])} for s in (2, 3, 0.5, 1.7, 1, 0.6)]
+    assert check_runs(model, runs) == 3
+    for wrong in (0, -1, np.nan, np.inf):
+        with pytest.raises(ferrule.ModelError, match="positive and finite"):
+            ferrule.load(model).run({**runs[0], "scales": np.float32([1, 1, wrong, 1])})
+
+
+def test_lengths_in_the_data_may_be_short_or_past_the_end():
+    m = OnnxBuilder()
+    x, lengths = m.input("x", [5]), m.Cast(m.input("lengths", [3]), to=TensorProto.INT64)
+    model = m.finish(*(m.Exp(m.Slice(x, [0], m.Slice(lengths, [at], [at + 1]))) for at in range(3)))
+    runs = [{"x": random_floats(5), "lengths": np.float32(ends)} for ends in itertools.product([0, 1, 3, 9], repeat=3)]
+    assert check_runs(model, runs) == 1
+
+
+def test_many_inputs_that_may_be_empty_stop_needing_traces():
+    m = OnnxBuilder()
+    model = m.finish(m.Sum(*(m.ReduceSum(m.Exp(m.input(name, [None, 2])), [0]) for name in "abcd")))
+    sizes = itertools.product([0, 1, 3], repeat=4)
+    assert check_runs(model, [{name: random_floats(n, 2) for name, n in zip("abcd", row)} for row in sizes]) <= 13
+
+
+def test_tensors_that_follow_from_sizes_are_kept_within_a_bound_in_bytes():
+    m = OnnxBuilder()
+    x = m.input("x", ["n"])
+    model = m.finish(m.Where(m.Less(m.Range(0, m.Squeeze(m.Shape(x)), 1), 5000), x, 0.0))
+    session, expected, held = ferrule.load(model), oracle(model), []
+    for size in range(500_000, 500_010):
+        inputs = {"x": np.ones(size, np.float32)}
+        assert_same(session.run(inputs), expected(inputs))
+        held.append(session.stats()["memory_bytes"])
+    assert held[0] >= 8 * 500_000
+    assert max(held) - held[0] <= 2**24

@@ -1,0 +1,182 @@
+"""A prepared model comes back from the cache as the same model, and never as a stale or damaged one."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import ferrule
+from ferrule.runtime import prepared
+from tests.core.test_copies import overwrite_unnoticeably
+from tests.isolation import isolated  # noqa: F401
+from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
+
+SIDE = 640  # large enough for the weights to go to a file
+
+
+def network(seed=0, side=SIDE):
+    m = OnnxBuilder()
+    x = m.MatMul(m.input("x", ["rows", side]), random_floats(side, side, seed=seed))
+    y = m.Relu(m.Mul(x, random_floats(side)))
+    return m.finish(y, m.NonZero(m.Greater(m.Slice(m.input("flags", ["rows"]), [0], [2]), 0.0)))
+
+
+def feed(rows, side=SIDE):
+    return {"x": random_floats(rows, side), "flags": random_floats(rows, seed=rows)}
+
+
+def check(session, model, *counts):
+    for rows in counts:
+        assert_same(session.run(feed(rows)), oracle(model)(feed(rows)))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def entries(cache):
+    return sorted(cache.glob("models/*"))
+
+
+@pytest.fixture
+def path(tmp_path, cache):
+    """A model that has run at three rows."""
+    path = tmp_path / "m.onnx"
+    path.write_bytes(network())
+    with ferrule.load(path) as session:
+        assert not is_warm(session)
+        check(session, network(), 3)
+    return path
+
+
+def is_warm(session):
+    return session._prepared.is_from_cache
+
+
+def test_a_warm_start_gives_the_same_bits_without_parsing(path):
+    with ferrule.load(path, config={"cache_bytes": 0}) as cold:
+        expected = cold.run(feed(3))
+    with ferrule.load(path) as warm:
+        assert is_warm(warm)
+        for name, array in warm.run(feed(3)).items():
+            np.testing.assert_array_equal(array, expected[name])
+        assert warm._prepared._source._model is None
+        assert {record.backend for record in warm.placement()} == {"cpu", "host"}
+
+
+def test_new_sizes_and_traces_after_a_warm_start_are_right_and_are_saved_too(path):
+    with ferrule.load(path) as session:
+        check(session, network(), 3)
+        packed = session.stats()["memory_bytes"]
+        check(session, network(), 1, 0, 40)
+        assert session.stats()["memory_bytes"] < 1.5 * packed
+    with ferrule.load(path) as session:
+        check(session, network(), 1, 40, 3)
+        assert session._prepared._source._model is None
+
+
+def test_a_model_with_the_same_size_and_time_is_not_served_stale(path):
+    overwrite_unnoticeably(path, network(seed=1))
+    with ferrule.load(path) as session:
+        assert not is_warm(session)
+        check(session, network(seed=1), 3)
+
+
+def test_nor_is_one_whose_external_weights_have_changed(tmp_path, cache):
+    def save(seed, folder):
+        folder.mkdir()
+        model = onnx.load_from_string(network(seed))
+        onnx.save(model, folder / "m.onnx", save_as_external_data=True, location="weights")
+        return folder / "m.onnx"
+
+    path, other = save(0, tmp_path / "a"), save(1, tmp_path / "b")
+    for _ in range(2):
+        with ferrule.load(path) as session:
+            check(session, network(), 3)
+    live = ferrule.load(path)
+    assert is_warm(live)
+    overwrite_unnoticeably(path.with_name("weights"), other.with_name("weights").read_bytes())
+    with ferrule.load(path) as session:
+        check(session, network(seed=1), 3)
+    check(live, network(), 1)
+
+
+@pytest.mark.parametrize("starts_warm", [False, True])
+def test_a_live_session_outlasts_its_model_and_the_cache(path, cache, starts_warm):
+    if not starts_warm:
+        shutil.rmtree(cache)
+    with ferrule.load(path) as session:
+        assert is_warm(session) == starts_warm
+        path.write_bytes(b"")
+        shutil.rmtree(cache)
+        check(session, network(), 3, 1, 50)
+
+
+@pytest.mark.parametrize("place", [0, 100, 0.5, -1])
+def test_a_damaged_entry_is_ignored_and_replaced(path, cache, place):
+    (entry,) = entries(cache)
+    damaged = bytearray(entry.read_bytes())
+    damaged[int(place * len(damaged)) if isinstance(place, float) else place] ^= 1
+    entry.write_bytes(damaged)
+    for expected in (False, True):
+        with ferrule.load(path) as session:
+            assert is_warm(session) == expected
+            check(session, network(), 3)
+
+
+@pytest.mark.parametrize("choice", [{"threads": 3}, {"outputs": ["Relu2"]}, {"shapes": {"x": (3, SIDE)}}])
+def test_other_choices_have_entries_of_their_own(path, choice):
+    with ferrule.load(path, **choice) as session:
+        assert not is_warm(session)
+
+
+def test_the_cache_stays_within_its_bound(path, cache):
+    (first,) = entries(cache)
+    bound = int(1.5 * first.stat().st_size)
+    with ferrule.load(network(seed=1), config={"cache_bytes": bound}) as session:
+        check(session, network(seed=1), 3)
+    (second,) = entries(cache)
+    assert second != first
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(path, monkeypatch):
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(path / "below a file"))
+    with ferrule.load(path) as session:
+        check(session, network(), 3, 1)
+
+
+def test_a_process_that_never_closes_its_session_leaves_it_prepared(tmp_path, cache):
+    (path := tmp_path / "m.onnx").write_bytes(network())
+    (tmp_path / "feed").write_bytes(pickle.dumps(feed(3)))
+    program = "import ferrule, pickle; s = ferrule.load('m.onnx'); s.run(pickle.load(open('feed', 'rb')))"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, env=os.environ)
+    with ferrule.load(path) as session:
+        assert is_warm(session)
+        check(session, network(), 3, 1)
+
+
+def test_a_session_that_goes_on_running_is_saved_in_the_background(path, cache, monkeypatch):
+    shutil.rmtree(cache)
+    monkeypatch.setattr(prepared, "_QUIET_SECONDS", 0)
+    with ferrule.load(path) as session:
+        check(session, network(), 3)
+        session._prepared._saver.join()
+        assert len(entries(cache)) == 1
+
+
+def test_a_seeded_series_begins_anew_in_each_session(tmp_path, cache):
+    m = OnnxBuilder()
+    noisy = m.Add(m.input("x", [1, SIDE]), m.RandomUniform(shape=[1, SIDE], seed=1.0))
+    (path := tmp_path / "m.onnx").write_bytes(m.finish(y := m.MatMul(noisy, random_floats(SIDE, SIDE))))
+    x = random_floats(1, SIDE)
+    with ferrule.load(path) as first, ferrule.load(path) as second:
+        expected = first.run(x)[y]
+        np.testing.assert_array_equal(second.run(x)[y], expected)
+    np.testing.assert_array_equal(ferrule.load(path).run(x)[y], expected)
