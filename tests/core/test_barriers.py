@@ -75,6 +75,16 @@ def test_what_comes_before_a_barrier_runs_on_the_backend_and_once(monkeypatch):
     assert count_convolutions(device) == 3
 
 
+def test_a_count_of_zero_before_a_later_barrier_reaches_no_backend(monkeypatch):
+    device = use_device(monkeypatch, ChoosyDevice())
+    m = OnnxBuilder()
+    rows = m.GatherND(m.input("table", [6, 4]), m.Transpose(m.NonZero(m.input("mask", [6], np.bool_))))
+    peaks = m.Add(m.ReduceMax(backbone(m), [2, 3], keepdims=0), m.ReduceSum(m.Exp(rows), keepdims=0))
+    inputs = {"x": random_floats(1, 8, 64, 64), "table": random_floats(6, 4), "mask": np.zeros(6, bool)}
+    assert check_runs(m.finish(m.NonZero(m.Greater(peaks, 0.5))), [inputs]) == 1
+    assert all(value.size for graph in device.graphs for value in (*graph.inputs, *graph.producers))
+
+
 def test_many_barriers_do_not_each_compute_the_backbone(monkeypatch):
     device = use_device(monkeypatch, ChoosyDevice())
     m = OnnxBuilder()

@@ -187,8 +187,8 @@ class Builder:
                 if is_interruption(error):
                     raise
                 raise ModelError(str(error)) from None
-            for array in arrays:
-                drop_pages(array)
+            for value in inputs:
+                drop_pages(value.data)
             return results
         known = []
         for value in inputs:

@@ -10,7 +10,7 @@ import numpy as np
 from ferrule.compiler.arrays import for_kernels
 from ferrule.compiler.passes import optimise
 from ferrule.compiler.patterns import Pattern
-from ferrule.compiler.segments import Segment
+from ferrule.compiler.segments import Segment, without
 from ferrule.compiler.trace import Trace, arrays_of
 from ferrule.compiler.tracer import Results, Tracer
 from ferrule.compiler.variant import empty_values
@@ -37,8 +37,7 @@ def make_trace(
     probed: list[Graph] = []  # while their constants live, the trace shares them, and backends keep them packed
 
     def compute(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        if not empty_values(graph):
-            graph = optimise(graph)
+        graph = optimise(_without_empty_tensors(graph))
         workbench.constants.share(graph)
         probed.append(graph)
         return _run_once(graph, arrays, workbench)
@@ -55,6 +54,14 @@ def make_trace(
     first = trace.stages[trace.early_stages]
     results = found[trace.early_stages] if first.serves_barrier_alone else None
     return trace, None if results is None else [*map(for_kernels, results)]
+
+
+def _without_empty_tensors(graph: Graph) -> Graph:
+    """They become constants, as in a trace of these sizes, and so never reach a backend."""
+    empty = empty_values(graph)
+    for value in empty:
+        value.data = np.empty(value.shape, value.dtype)
+    return Graph(without(graph, empty), graph.inputs, graph.outputs) if empty else graph
 
 
 def _run_once(graph: Graph, inputs: Sequence[np.ndarray], workbench: Workbench) -> list[np.ndarray]:
