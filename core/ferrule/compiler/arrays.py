@@ -30,10 +30,17 @@ class OnDevice:
     device: Device
 
 
+@dataclass(frozen=True, eq=False)
+class Held(OnDevice):
+    """A cache that a device keeps between runs. The device gets it only to write it in place."""
+
+
 def on_host(array: Any) -> np.ndarray:
     if isinstance(array, Unknown):
         raise NeedsData
     if isinstance(array, OnDevice):
+        if type(array) is Held and isinstance(array.handle, np.ndarray):
+            return array.handle
         copy = np.empty(array.shape, array.dtype)
         array.device.download(array.handle, copy)
         return copy

@@ -21,7 +21,17 @@ Compute = Callable[[Graph, Sequence[np.ndarray]], Sequence[np.ndarray]]
 
 _MOST_NUMPY_WORK = 2**19  # elements; numpy gets through these in the time that compiling takes
 _LAYER_KINDS = frozenset(
-    {"conv", "conv_transpose", "pool", "matmul", "block_matmul", "rnn", "attention", "masked_attention"}
+    {
+        "conv",
+        "conv_transpose",
+        "pool",
+        "matmul",
+        "block_matmul",
+        "rnn",
+        "attention",
+        "masked_attention",
+        "cached_attention",
+    }
 )
 _LAYER_WORK = 16
 _LARGEST_KEPT = 2**16  # bytes

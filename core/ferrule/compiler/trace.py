@@ -60,6 +60,9 @@ class Trace:
         remaining = [node for node in graph.nodes if written.isdisjoint(node.outputs)]
         self.stages.append(Stage(graph.part(remaining), None))
         self.early_stages, self.key_inputs = self._find_early_stages(tracer.derived)
+        #: The ids of the inputs that one node reads, and nothing else. It may overwrite one that is given up.
+        self.read_once = {value.id for value in self.inputs if len(graph.consumers.get(value, ())) == 1}
+        self.read_once -= {value.id for value in graph.outputs}
         needed_later = set(self.outputs)
         for index in reversed(range(len(self.stages))):
             self._complete(index, tracer.derived, needed_later)

@@ -257,6 +257,29 @@ class AttentionAttrs(TypedAttrs):
     scale: float
 
 
+class RotaryAttrs(TypedAttrs):
+    interleaved: bool
+
+
+class CacheWriteAttrs(TypedAttrs):
+    capacity: Size
+
+
+class CachedAttentionAttrs(TypedAttrs):
+    """A `softcap` or a `window` of 0 is none."""
+
+    scale: float
+    softcap: float = 0.0
+    causal: bool = True
+    window: int = 0
+
+    def _validate(self) -> None:
+        if not 0 <= self.softcap < float("inf"):
+            raise ModelError(f"scores cannot be capped at {self.softcap}")
+        if self.window < 0 or (self.window and not self.causal):
+            raise ModelError(f"a window of {self.window} keys must be positive, and its attention causal")
+
+
 Cell = Literal["lstm", "gru", "tanh"]
 
 

@@ -47,6 +47,7 @@ from ferrule.ops.blockwise import (
     unpack_codes,
 )
 from ferrule.ops.builder import current
+from ferrule.ops.caches import cache_write, cached_attention, rotary, rotary_angles
 from ferrule.ops.composites import attention, norm, rnn, softmax
 from ferrule.ops.host import box, host, limits, subprogram
 from ferrule.ops.layers import (

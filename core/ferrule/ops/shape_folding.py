@@ -58,8 +58,14 @@ def _as_dtype(items: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype) -> 
     """None if an integer would wrap around, which symbols cannot."""
     if dtype == BOOL:
         return object_array([*map(bool, items)], shape)
+    return object_array(items, shape) if all(_fits(item, dtype) for item in items) else None
+
+
+def _fits(item: Any, dtype: np.dtype) -> bool:
     low, high = bounds(dtype)
-    return object_array(items, shape) if all(low <= item <= high for item in items) else None
+    if isinstance(item, Sym):  # a backend computes the guards in 64 bits
+        low, high = max(low, -(2**62)), min(high, 2**62)
+    return bool(low <= item <= high)
 
 
 def object_array(items: Sequence[Any], shape: tuple[int, ...]) -> np.ndarray:

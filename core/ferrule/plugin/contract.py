@@ -33,8 +33,8 @@ class Program(ABC):
         """Fill `outputs` from `inputs`, both in the graph's order.
 
         Each is an aligned, C-contiguous numpy array of the value's dtype and shape, or an object that this device's
-        `describe` accepted. Inputs may be read-only, and overlap no output. An index that is out of range raises
-        `InputError`; a failure of the device raises `DeviceError`.
+        `describe` accepted. Inputs may be read-only, and overlap no output unless the device `keeps_state`. An index
+        that is out of range raises `InputError`; a failure of the device raises `DeviceError`.
         """
 
     def profile(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[StepTime] | None:
@@ -91,6 +91,9 @@ class Device(ABC):
     takes_narrow_constants: bool = False
     #: Names all that saved programs depend on, such as the backend's version and the processor. None saves nothing.
     saved_format: str | None = None
+    #: True if a `cache_write` can work in place. Where its cache is an input of the graph that nothing else reads, and
+    #: its result is an output of the same shape, `run` may then get one object from `hold` as both.
+    keeps_state: bool = False
 
     @abstractmethod
     def declines(self, graph: Graph) -> Mapping[int, str]:
@@ -115,6 +118,10 @@ class Device(ABC):
         """What was saved, under the same `saved_format` and settings. The core has checked that it is undamaged."""
         raise NotImplementedError
 
+    def hold(self, array: np.ndarray) -> Any:
+        """A cache in the device's own memory, which `download` reads back. It is freed by being dropped."""
+        return array
+
     def precision(self, node: Node) -> str:
         """The arithmetic that `placement()` reports for a node: "fp32", "fp16" or "int8"."""
         return "fp32"
@@ -132,7 +139,7 @@ class Device(ABC):
         return None
 
     def download(self, source: Any, target: np.ndarray) -> None:
-        """Copy an object that `describe` accepted to the host, for a node that runs elsewhere."""
+        """Copy an object that `describe` accepted or `hold` gave to the host, for a node that runs elsewhere."""
         raise NotImplementedError
 
     def upload(self, source: np.ndarray, target: Any) -> None:

@@ -81,11 +81,16 @@ class Runner:
         self._latest: tuple[PreparedTrace, dict[SegmentPlanner, Plan]] | None = None
 
     def run(
-        self, inputs: Sequence[Any], out: Mapping[int, Any] | None = None, times: list[StepTime] | None = None
+        self,
+        inputs: Sequence[Any],
+        out: Mapping[int, Any] | None = None,
+        times: list[StepTime] | None = None,
+        caches: int = 0,
     ) -> list[Any]:
         """The outputs, in arrays that nothing else holds, or where they fit in those that `out` gives by position.
 
-        `out` must be given, if only empty, when an input is on a device.
+        `out` must be given, if only empty, when an input is on a device. The last `caches` inputs are given up: each
+        may be overwritten and come back as an output, which is then `Held`.
         """
         route = self._route(inputs)
         known = route.computed if route.computed and times is None else route.known
@@ -95,6 +100,7 @@ class Runner:
             arrays = route.arrays.copy()
             arrays.update(zip(trace.input_ids, inputs))
             targets = {trace.outputs[position].id: array for position, array in out.items()} if out else {}
+            given_up = trace.read_once.intersection(trace.input_ids[-caches:]) if caches else ()
             plans = {}
             for index, planners in enumerate(prepared.stages, trace.early_stages):
                 stage = trace.stages[index]
@@ -102,12 +108,12 @@ class Runner:
                     plan = plans[planner] = self._plans.get(planner, numbers)
                     arrays.update(plan.derived)
                     for step in plan.steps:
-                        if out is None and times is None:
+                        if out is None and times is None and not caches:
                             step.run(arrays)
                         else:
                             is_last = stage.barrier is None and planner is planners[-1] and step is plan.steps[-1]
                             is_safe = is_last and not trace.returns_an_input
-                            step.run_fully(arrays, targets if is_safe else _sparing(inputs, targets), times)
+                            step.run_fully(arrays, targets if is_safe else _sparing(inputs, targets), times, given_up)
                 if stage.barrier is None:
                     self._latest = prepared, plans
                     fresh = plan.fresh if len(planners) == 1 else set().union(*(plans[p].fresh for p in planners))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ferrule.compiler.arrays import OnDevice, on_host
+from ferrule.compiler.arrays import Held, OnDevice, on_host
 from ferrule.compiler.partition import HOST, Part
 from ferrule.compiler.trace import Arrays, run_in_numpy
 from ferrule.graph.ir import Node, Shape
@@ -32,7 +33,9 @@ class HostStep:
     def run(self, arrays: Arrays) -> None:
         run_in_numpy(self._node, arrays)
 
-    def run_fully(self, arrays: Arrays, targets: Mapping[int, Any], times: list[StepTime] | None) -> None:
+    def run_fully(
+        self, arrays: Arrays, targets: Mapping[int, Any], times: list[StepTime] | None, given_up: Container[int]
+    ) -> None:
         started = time.perf_counter()
         arrays.update({value.id: on_host(arrays[value.id]) for value in self._node.inputs if value.data is None})
         self.run(arrays)
@@ -44,6 +47,7 @@ class ProgramStep:
     def __init__(self, part: Part, program: Program, sizes: Sizes, workbench: Workbench) -> None:
         self._part = part
         self._program = program
+        self._sizes = sizes
         self._workbench = workbench
         self._device = workbench.devices.opened[part.backend]
         self._has_lanes = self._device.has_lanes
@@ -61,13 +65,17 @@ class ProgramStep:
                 self._program.run(inputs, outputs)
         arrays.update(zip(self.output_ids, outputs))
 
-    def run_fully(self, arrays: Arrays, targets: Mapping[int, Any], times: list[StepTime] | None) -> None:
-        """As `run`, with arrays on devices, the caller's own arrays to fill, and timing."""
-        inputs = [self._for_device(arrays[value_id]) for value_id in self._input_ids]
+    def run_fully(
+        self, arrays: Arrays, targets: Mapping[int, Any], times: list[StepTime] | None, given_up: Container[int]
+    ) -> None:
+        """As `run`, with arrays on devices, the caller's own arrays to fill, timing, and caches to overwrite."""
+        caches = self._caches(arrays, given_up) if given_up else {}
+        inputs = [caches[i] if i in caches else self._for_device(arrays[i]) for i in self._input_ids]
         for value_id, (shape, dtype) in zip(self.output_ids, self._output_types):
-            target = targets.get(value_id)
-            arrays[value_id] = target if self._can_write(target, shape, dtype) else np.empty(shape, dtype)
-        outputs = [self._for_device(arrays[value_id]) for value_id in self.output_ids]
+            if value_id not in caches:
+                target = targets.get(value_id)
+                arrays[value_id] = target if self._can_write(target, shape, dtype) else np.empty(shape, dtype)
+        outputs = [caches[i] if i in caches else self._for_device(arrays[i]) for i in self.output_ids]
         turn: AbstractContextManager[Any] = nullcontext() if self._has_lanes else self._workbench.calling
         with turn:
             steps = None if times is None else self._program.profile(inputs, outputs)
@@ -78,8 +86,33 @@ class ProgramStep:
         if times is not None:
             times.extend(steps)
 
+    @cached_property
+    def _in_place(self) -> list[tuple[int, int]]:
+        """The ids of each cache and its result, where the device can take one object for both."""
+        if not self._device.keeps_state:
+            return []
+        shapes = {value_id: shape for value_id, (shape, _) in zip(self.output_ids, self._output_types)}
+        writes = [(node.inputs[0], node.output) for node in self._part.graph.nodes if node.kind == "cache_write"]
+        return [(old.id, new.id) for old, new in writes if shapes.get(new.id) == self._sizes.of(old.shape)]
+
+    def _caches(self, arrays: Arrays, given_up: Container[int]) -> dict[int, Any]:
+        """The device's object for each cache that it writes in place, under both of its ids."""
+        objects = {}
+        for old, new in self._in_place:
+            if old in given_up:
+                cache = arrays[old]
+                if type(cache) is not Held or cache.device is not self._device:
+                    with self._workbench.calling:
+                        cache = self._held(on_host(cache))
+                arrays[new] = cache
+                objects[old] = objects[new] = cache.handle
+        return objects
+
+    def _held(self, array: np.ndarray) -> Held:
+        return Held(array.dtype, array.shape, self._device.hold(array), self._device)
+
     def _is_own(self, array: Any) -> bool:
-        return isinstance(array, OnDevice) and array.device is self._device
+        return type(array) is OnDevice and array.device is self._device
 
     def _for_device(self, array: Any) -> Any:
         return array.handle if self._is_own(array) else on_host(array)

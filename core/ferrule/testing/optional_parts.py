@@ -5,13 +5,19 @@ from __future__ import annotations
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
 
+from ferrule.compiler.arrays import on_host
 from ferrule.plugin.contract import Device
 from ferrule.registry.devices import Devices
+from ferrule.runtime.runner import Runner
+from ferrule.runtime.state import State
+from ferrule.testing.cache_cases import decoder_layer
 from ferrule.testing.case import Case
 from ferrule.testing.harness import assert_agrees, tolerance_of
 from ferrule.testing.recording import Run, transcripts
@@ -85,6 +91,28 @@ def check_saving(devices: Devices, folder: Path) -> None:
     assert saved_format == devices.opened[backend].saved_format, "saved_format differs from one process to the next"
     for case, job, outputs in zip(cases, jobs, results):
         _assert_as_before(outputs, job.outputs, case, devices, "when it was restored in a new process")
+
+
+def check_state(devices: Devices, oracle: Devices) -> None:
+    """A conversation whose cache grows, and which goes back once. It holds with or without `keeps_state`."""
+    random = np.random.default_rng(0)
+    declared: list[Any] = [[1, "tokens", 4, 16], *[[1, "tokens", 2, 16]] * 2, [1], *[[1, 2, "capacity", 16]] * 2]
+    backend = devices.preferred[0]
+    with (
+        closing(Runner(decoder_layer, declared, devices)) as runner,
+        closing(Runner(decoder_layer, declared, oracle)) as reference,
+    ):
+        state, wanted = (State(each, [(1, 2, 16)] * 2, limit=300) for each in (runner, reference))
+        for position, tokens in [(0, 9), (9, 1), (10, 1), (4, 250), (254, 5), (259, 1)]:
+            inputs = [random.uniform(-2, 2, (1, tokens, heads, 16)).astype(np.float32) for heads in (4, 2, 2)]
+            inputs.append(np.array([position], np.int32))
+            before = state.caches
+            (actual,), (expected,) = (each.run(inputs, position + tokens) for each in (state, wanted))
+            for now, then in zip([actual, *state.caches], [expected, *wanted.caches]):
+                assert_agrees(on_host(now), on_host(then), 1e-4 if devices.settings.precision == "fp32" else 3e-2)
+        writers = {record.backend for record in runner.placement() or () if record.op == "cache_write"}
+        if writers == {backend} and devices.opened[backend].keeps_state:
+            assert all(now is then for now, then in zip(state.caches, before)), "it takes `cache_write` only as parts"
 
 
 def _assert_as_before(now: list[np.ndarray], before: list[np.ndarray], case: Case, devices: Devices, when: str) -> None:

@@ -17,6 +17,7 @@ from ferrule.registry.devices import Devices
 from ferrule.settings import load_settings
 from ferrule.testing import (  # noqa: F401
     block_cases,
+    cache_cases,
     graph_cases,
     layer_cases,
     map_cases,
@@ -26,7 +27,7 @@ from ferrule.testing import (  # noqa: F401
 )
 from ferrule.testing.case import CASES, Case
 from ferrule.testing.harness import assert_agrees, check_case, draw_inputs, runner_for, skip_if_declined
-from ferrule.testing.optional_parts import check_lanes, check_ranges, check_saving
+from ferrule.testing.optional_parts import check_lanes, check_ranges, check_saving, check_state
 
 _USAGE_ERROR = pytest.ExitCode.USAGE_ERROR
 
@@ -94,6 +95,17 @@ def test_refuses_an_index_out_of_range_and_recovers(kind: str, index: int, devic
         assert_agrees(runner.run([x, good])[0], x[[3, 2]] if kind == "gather" else x[[0, 1, 1, 0]], 0)
 
 
+@pytest.mark.parametrize("position", [4, -1, 2**31 - 1])
+def test_refuses_a_position_outside_the_cache_and_recovers(position: int, devices: Devices, backend: str) -> None:
+    cache, x = np.zeros((1, 2, 5, 3), np.float32), np.ones((1, 2, 2, 3), np.float32)
+    good, bad = ([cache, x, np.array([start], np.int32)] for start in (3, position))
+    with closing(runner_for(ops.cache_write, [good], devices)) as runner:
+        skip_if_declined(runner, good, backend)
+        with pytest.raises(InputError):
+            runner.run(bad)
+        assert_agrees(runner.run(good)[0], cache + (np.arange(5)[:, None] >= 3), 0)
+
+
 def test_a_name_from_the_model_stays_text(devices: Devices, backend: str) -> None:
     name = '*/ "\n#error \\ %s {0} \x00 ../é'
 
@@ -120,6 +132,10 @@ def test_a_range_serves_its_sizes_in_any_order(devices: Devices, backend: str) -
     if not devices.opened[backend].takes_sizes:
         pytest.skip("optional: the device takes no sizes as arguments")
     check_ranges(devices)
+
+
+def test_a_cache_lasts_from_run_to_run(devices: Devices, oracle: Devices) -> None:
+    check_state(devices, oracle)
 
 
 def test_saved_programs_run_in_a_new_process(devices: Devices, backend: str, tmp_path: Path) -> None:

@@ -19,6 +19,7 @@ _COMPANIONS = {
     "bind": ("compile_range",),
     "save_program": ("restore_program", "saved_format"),
     "save_range": ("restore_range", "saved_format", "compile_range"),
+    "hold": ("fetch", "release", "keeps_state"),
 }
 _REBUILD = "Build it again with the ferrule.h in ferrule.get_include()."
 

@@ -19,6 +19,7 @@ from ferrule.plugin.contract import Declined, Device, Program, ProgramRange
 from ferrule.records import Attempt, DeviceInfo
 from ferrule.registry.native.abi import STATUS, ffi, load_table, text
 from ferrule.registry.native.declared import declarations_in, settings_of
+from ferrule.registry.native.holding import NativeCaches
 from ferrule.registry.native.programs import NativeCalls, NativeProgram, NativeRange
 from ferrule.registry.native.structs import Structs, address
 from ferrule.settings import Settings, default_settings
@@ -61,6 +62,8 @@ class NativeDevice(Device):
         self.info = DeviceInfo(text(info.name) or self._name, kind, bool(info.emulated), text(info.version))
         self.has_lanes = self._table.has_lanes != ffi.NULL and bool(self._table.has_lanes(self._handle))
         self.takes_sizes = self._table.compile_range != ffi.NULL
+        self.keeps_state = self._table.keeps_state != ffi.NULL and bool(self._table.keeps_state(self._handle))
+        self._caches = NativeCaches(self._calls, self._handle)
         if self._table.saved_format != ffi.NULL and (own := text(self._table.saved_format(self._handle))):
             self.saved_format = f"{own} {_stamp_when_loaded(path)}"
 
@@ -97,6 +100,12 @@ class NativeDevice(Device):
             return NativeProgram(self._calls, handle[0], content)
         return NativeRange(self._calls, handle[0], content, tape)
 
+    def hold(self, array: np.ndarray) -> Any:
+        return array if self._table.hold == ffi.NULL else self._caches.hold(array)
+
+    def download(self, source: Any, target: np.ndarray) -> None:
+        self._caches.fetch(source, target)
+
     def precision(self, node: Node) -> str:
         return self._precision
 
@@ -108,6 +117,7 @@ class NativeDevice(Device):
     def close(self) -> None:
         handle, self._handle = self._handle, None
         if handle is not None:
+            self._caches.close()
             self._table.close(handle)
 
     def _constant(self, value: Value) -> np.ndarray:

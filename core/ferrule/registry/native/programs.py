@@ -41,6 +41,11 @@ class NativeCalls(NamedTuple):
         return content
 
 
+def _pointers(objects: Sequence[Any]) -> list[Any]:
+    """Of arrays, and of caches that the library holds."""
+    return [address(item) if isinstance(item, np.ndarray) else item.pointer for item in objects]
+
+
 class NativeProgram(Program):
     """`kept` owns the memory that the library may point into."""
 
@@ -49,7 +54,7 @@ class NativeProgram(Program):
 
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         error = ffi.new("ferrule_error *")
-        status = self._calls.table.run(self._handle, [*map(address, inputs)], [*map(address, outputs)], error)
+        status = self._calls.table.run(self._handle, _pointers(inputs), _pointers(outputs), error)
         self._calls.check(status, error)
 
     def save(self) -> Any:

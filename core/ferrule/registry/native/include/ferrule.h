@@ -154,7 +154,7 @@ typedef struct ferrule_backend {
                               const char **reasons, ferrule_error *error);
 
     /* The arrays are in the order of the graph's inputs and outputs, aligned for their dtype. No output overlaps
-     * another array. */
+     * another array, unless the device `keeps_state`. */
     ferrule_status (*run)(ferrule_program *program, const void *const *inputs, void *const *outputs,
                           ferrule_error *error);
 
@@ -208,6 +208,17 @@ typedef struct ferrule_backend {
      * Without them, it gets the section as it was written. */
     size_t setting_count;
     const ferrule_setting *settings;
+
+    /* State. Not 0 if a `cache_write` can work in place. Where its cache is an input of the graph that nothing else
+     * reads, and its result is an output of the same shape, `run` may then get one pointer as both. */
+    int32_t (*keeps_state)(ferrule_device *device);
+
+    /* State in the device's own memory: all three or none. With them, a pointer that `run` gets as both an input and an
+     * output is one from `hold`, which Ferrule never follows, and no other is. With lanes, `fetch` may come at any time.
+     * All that is held is released before `close`. */
+    ferrule_status (*hold)(ferrule_device *device, const void *bytes, size_t length, void **held, ferrule_error *error);
+    ferrule_status (*fetch)(ferrule_device *device, void *held, void *bytes, size_t length, ferrule_error *error);
+    void (*release)(ferrule_device *device, void *held);
 } ferrule_backend;
 
 /* END DECLARATIONS */
