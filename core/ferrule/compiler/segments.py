@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
+from operator import itemgetter
 
 from ferrule.graph.ir import Graph, Node, Value
 from ferrule.graph.symbolic import Sizes, Sym, Symbols, is_symbolic, symbols_in
@@ -31,6 +32,11 @@ def _foreseen(nodes: Iterable[Node]) -> list[Value]:
     return [value for node in nodes for value in (*node.inputs, *(() if is_open_ended(node) else node.outputs))]
 
 
+def picker(places: Sequence[int]) -> Callable[[Sequence[int]], Hashable]:
+    """A quick way to a key from the numbers at some places."""
+    return itemgetter(*places) if places else itemgetter(slice(0))
+
+
 def _places(sizes: Iterable[Sym], symbols: Symbols) -> list[int]:
     return sorted({place for size in set(sizes) for place in size.free_places()} - symbols.tied)
 
@@ -52,9 +58,10 @@ class Segment:
         self._vanishing = [size for size in dimensions if size.may_be_zero]
         in_nodes = symbols_in((*(v.shape for v in _foreseen(graph.nodes)), *(node.attrs for node in graph.nodes)))
         in_derived = symbols_in(tuple((value.shape, made.arguments) for value, made in derived.items()))
-        #: The places, among the trace's free sizes, of those that the nodes depend on, and of all that a plan does.
+        #: The places, among the trace's free sizes, of those that the nodes depend on.
         self.node_places = _places(in_nodes, symbols) if symbols.atoms else []
-        self.places = sorted({*self.node_places, *_places(in_derived, symbols)})
+        #: From the trace's free sizes, what tells one plan from another.
+        self.key_of = picker(sorted({*self.node_places, *_places(in_derived, symbols)}))
 
     @cached_property
     def _tape(self) -> Tape:

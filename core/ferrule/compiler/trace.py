@@ -8,11 +8,11 @@ from typing import Any
 
 from ferrule.compiler.arrays import for_kernels
 from ferrule.compiler.patterns import Pattern
-from ferrule.compiler.segments import Segment, derived_among, split
+from ferrule.compiler.segments import Segment, derived_among, picker, split
 from ferrule.compiler.template import Template
 from ferrule.compiler.tracer import Barrier, Results, Tracer, read_barrier
 from ferrule.graph.ir import Graph, Node, Value, upstream
-from ferrule.graph.symbolic import Sizes, Sym, is_symbolic
+from ferrule.graph.symbolic import Sizes, Sym, Symbols, is_symbolic
 from ferrule.graph.tape import Tape
 from ferrule.ops.builder import Derived, check_tensor_bytes, evaluate
 
@@ -22,6 +22,7 @@ Numbers = tuple[int, ...]
 Arrays = dict[int, Any]
 
 _LARGEST_KEY_INPUT = 16
+_MOST_REMEMBERED = 256
 
 
 @dataclass(eq=False)
@@ -35,6 +36,26 @@ class Stage:
     spent: list[int] = field(default_factory=list)
     #: If so, a run that knows what the barrier finds can skip the stage.
     serves_barrier_alone: bool = False
+
+
+class _GuardCheck:
+    """The guards that one stage decides. Counts from the data repeat, so it remembers those that passed."""
+
+    def __init__(self, symbols: Symbols, stage: int) -> None:
+        guards = symbols.guards[stage].values()
+        self._tape = Tape(symbols, (), guards)
+        self._key = picker(sorted({place for guard in guards for place in guard.value.free_places()}))
+        self._passed: set[Any] = set()
+
+    def passes(self, numbers: Numbers) -> bool:
+        key = self._key(numbers)
+        if key not in self._passed:
+            if self._tape.evaluate(numbers) is None:
+                return False
+            if len(self._passed) >= _MOST_REMEMBERED:
+                self._passed.clear()
+            self._passed.add(key)
+        return True
 
 
 class Trace:
@@ -66,7 +87,7 @@ class Trace:
         needed_later = set(self.outputs)
         for index in reversed(range(len(self.stages))):
             self._complete(index, tracer.derived, needed_later)
-        self._tapes = [Tape(self.symbols, (), self.symbols.guards[index].values()) for index in range(len(self.stages))]
+        self._checks = [_GuardCheck(self.symbols, index) for index in range(len(self.stages))]
 
     def _complete(self, index: int, derived: Mapping[Value, Derived], needed_later: set[Value]) -> None:
         stage = self.stages[index]
@@ -77,7 +98,10 @@ class Trace:
             read = [*part.inputs, *(results if group is groups[-1] else ())]
             stage.segments.append(Segment(part, derived_among(read, derived), self.symbols))
         stage.serves_barrier_alone = stage.barrier is not None and set(results).issuperset(graph.outputs)
-        stage.spent = [value.id for value in {*graph.inputs, *graph.producers, *results} - needed_later]
+        crossing = {value for segment in stage.segments for value in (*segment.graph.inputs, *segment.graph.outputs)}
+        on_host = {value for node in graph.nodes if node.kind == "host" for value in (*node.inputs, *node.outputs)}
+        held = graph.producers if index < self.early_stages else on_host
+        stage.spent = [value.id for value in {*crossing, *held, *results} - needed_later if value.data is None]
         needed_later.update(graph.inputs, results)
 
     def _find_early_stages(self, derived: Mapping[Value, Derived]) -> tuple[int, set[int]]:
@@ -125,7 +149,7 @@ class Trace:
                 if traced != size:
                     return None
         numbers = tuple(bound.values())
-        return None if self._tapes[0].evaluate(numbers) is None else numbers
+        return numbers if self._checks[0].passes(numbers) else None
 
     def admit_results(self, index: int, numbers: Numbers, results: Results) -> Numbers | None:
         """The same, for what a run found at the end of a stage."""
@@ -138,7 +162,7 @@ class Trace:
         if structure != barrier.structure:
             return None
         numbers += found
-        return None if self._tapes[index + 1].evaluate(numbers) is None else numbers
+        return numbers if self._checks[index + 1].passes(numbers) else None
 
     def compute_early(self, index: int, numbers: Numbers, arrays: Arrays) -> None:
         (segment,), sizes = self.stages[index].segments, self.sizes(numbers)

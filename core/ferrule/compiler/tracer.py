@@ -39,7 +39,12 @@ def read_barrier(reading: Reading, arrays: Results) -> tuple[Any, tuple[int, ...
     if reading == "nothing":
         return None, ()
     if reading == "shapes":
-        return [(array.dtype, array.ndim) for array in arrays], tuple(n for array in arrays for n in array.shape)
+        structure = []
+        sizes: tuple[int, ...] = ()
+        for array in arrays:
+            structure.append((array.dtype, array.ndim))
+            sizes += array.shape
+        return structure, sizes
     (array,) = arrays
     if reading == "contents" and array.dtype.kind == "f":
         return None, tuple(

@@ -120,6 +120,8 @@ def take(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
 
 def _flat_indices(coordinates: Sequence[Tensor], sizes: Sequence[Any], trusted: Sequence[int] = ()) -> Tensor:
     """Row-major positions. A coordinate that is out of range gives a position that is, so that kernels refuse it."""
+    if len(coordinates) == len(sizes) == 1:  # kernels count from the end and check the range themselves
+        return _as_indices(coordinates[0])
     flat, valid = tensor(0, INT64), None
     for axis, (coordinate, size) in enumerate(zip(coordinates, sizes, strict=True)):
         coordinate = _as_indices(coordinate).astype(INT64)

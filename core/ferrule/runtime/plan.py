@@ -153,7 +153,7 @@ class SegmentPlanner:
     def __init__(self, segment: Segment, workbench: Workbench, saved: SavedPlanner | None = None) -> None:
         """The first variant, for the sizes that were traced, is partitioned now and compiled when it is needed."""
         self.segment = segment
-        self.places = segment.places
+        self.key_of = segment.key_of
         self._workbench = workbench
         self._settings = workbench.devices.settings
         self._variants: dict[Emptiness, list[CompiledVariant]] = defaultdict(list)

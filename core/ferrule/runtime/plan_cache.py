@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Container
+from collections.abc import Container, Hashable
 
 from ferrule.compiler.trace import Numbers
 from ferrule.runtime.plan import Plan, SegmentPlanner
@@ -19,7 +19,7 @@ class PlanCache:
         self.nbytes = 0
         self._workbench = workbench
         self._memory = workbench.devices.settings.memory
-        self._plans: OrderedDict[tuple[SegmentPlanner, Numbers], Plan] = OrderedDict()
+        self._plans: OrderedDict[tuple[SegmentPlanner, Hashable], Plan] = OrderedDict()
         self._segments = 1
 
     def __len__(self) -> int:
@@ -30,7 +30,7 @@ class PlanCache:
         self._segments = max(self._segments, segments)
 
     def get(self, planner: SegmentPlanner, numbers: Numbers) -> Plan:
-        key = (planner, tuple([numbers[place] for place in planner.places]) if planner.places else ())
+        key = (planner, planner.key_of(numbers))
         try:
             self._plans.move_to_end(key)
             return self._plans[key]
