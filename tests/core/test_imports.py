@@ -32,6 +32,14 @@ def test_a_run_on_the_default_backend_imports_nothing_that_it_does_not_use():
     assert not modules & unused
 
 
+def test_a_warm_start_needs_no_reader_no_pass_and_no_op_library(tmp_path):
+    (path := tmp_path / "m.onnx").write_bytes(negation())
+    program = f"import ferrule\nferrule.load({str(path)!r}).run([1, 2, 3])"
+    unused = {"google.protobuf", "ferrule.compiler.passes", "ferrule.ops", "ferrule_cpu.lowering"}
+    assert imported_by(program) > unused
+    assert not imported_by(program) & unused
+
+
 def test_every_public_name_is_there():
     import ferrule
 

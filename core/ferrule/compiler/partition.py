@@ -4,70 +4,24 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Container, Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple, Protocol
 
+from ferrule.compiler.parts import HOST, Candidates, Part, Refusal, list_nodes
 from ferrule.compiler.template import Template
 from ferrule.errors import UnsupportedOperator
 from ferrule.graph.ir import Graph, Node, Value, needed_nodes
 from ferrule.graph.narrow import with_wide_constants
-from ferrule.graph.symbolic import Sizes, Symbols, is_symbolic
+from ferrule.graph.symbolic import Sizes, Symbols
 from ferrule.kinds import KINDS
 from ferrule.kinds.attributes import ViewAttrs
 from ferrule.ops.builder import Builder, expand
 from ferrule.plugin.contract import Device
 from ferrule.records import Placement
-from ferrule.settings import Limits, Settings
+from ferrule.settings import Limits
 
-HOST = "host"
 _LIGHT_KINDS = frozenset({"map", "view", "concat", "pad"})
 _LARGEST_ISLAND = 4
-
-
-class Candidates(Protocol):
-    """The devices that may be given nodes."""
-
-    settings: Settings
-    #: Those that are open so far, by their backend's name.
-    opened: dict[str, Device]
-    #: The backend that computes in this process's own memory, so that nothing is transferred to reach it.
-    home: str
-
-    def in_order(self) -> Iterator[tuple[str, Device]]:
-        """In order of preference. Each is opened only when it is reached."""
-
-
-class Refusal(NamedTuple):
-    """A node that a backend accepted, and then could not compile. `of_parts` if it had been expanded already."""
-
-    reason: str
-    of_parts: bool
-
-
-@dataclass(eq=False)
-class Part:
-    """Nodes that run together. `origins` has, for each node from an expansion, the id of the composite."""
-
-    backend: str
-    graph: Graph
-    records: list[Placement]
-    origins: dict[int, int] = field(default_factory=dict)
-
-    @cached_property
-    def is_symbolic(self) -> bool:
-        graph = self.graph
-        shapes = (value.shape for value in (*graph.inputs, *graph.producers))
-        return any(map(is_symbolic, chain(shapes, (node.attrs for node in graph.nodes))))
-
-
-def list_nodes(records: Sequence[Placement], most: int) -> str:
-    lines = [f"  {record.node!r} ({record.op}): {record.reason}" for record in records[:most]]
-    if len(records) > most:
-        lines.append(f"  and {len(records) - most} more")
-    return "\n".join(lines)
 
 
 def _with_reason_of_part(reason: str, part: Node, part_reason: str) -> str:

@@ -8,11 +8,12 @@ from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Se
 from functools import cached_property
 from operator import itemgetter
 
+from ferrule.graph.derived import Derived
 from ferrule.graph.ir import Graph, Node, Value
+from ferrule.graph.limits import check_tensor_bytes
 from ferrule.graph.symbolic import Sizes, Sym, Symbols, is_symbolic, symbols_in
 from ferrule.graph.tape import Tape
 from ferrule.kinds.attributes import HostAttrs
-from ferrule.ops.builder import Derived, check_tensor_bytes
 
 #: Which of a segment's sizes that may be zero are zero.
 Emptiness = tuple[bool, ...]
@@ -122,7 +123,7 @@ def _grouped(graph: Graph, origins: Mapping[Node, _Origins]) -> list[list[Node]]
     while any(ready.values()):
         own: list[int] | None = None
         groups.append([])
-        while queue := neutral or (own if own is not None else min(filter(None, ready.values()), default=None)):
+        while queue := neutral or (own if own is not None else _earliest(ready.values())):
             own = own if queue is neutral else queue
             node = graph.nodes[heapq.heappop(queue)]
             groups[-1].append(node)
@@ -131,6 +132,10 @@ def _grouped(graph: Graph, origins: Mapping[Node, _Origins]) -> list[list[Node]]
                 if not unmet[reader]:
                     heapq.heappush(ready[origins[reader]], positions[reader])
     return groups
+
+
+def _earliest(queues: Iterable[list[int]]) -> list[int]:
+    return min((queue for queue in queues if queue), default=[])
 
 
 def derived_among(values: Iterable[Value], derived: Mapping[Value, Derived]) -> dict[Value, Derived]:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrule.compiler.arrays import for_kernels
+from ferrule.compiler.barriers import Barrier, Results, read_barrier
 from ferrule.compiler.patterns import Pattern
 from ferrule.compiler.segments import Segment, derived_among, picker, split
 from ferrule.compiler.template import Template
-from ferrule.compiler.tracer import Barrier, Results, Tracer, read_barrier
+from ferrule.graph.derived import Derived
 from ferrule.graph.ir import Graph, Node, Value, upstream
+from ferrule.graph.limits import check_tensor_bytes
 from ferrule.graph.symbolic import Sizes, Sym, Symbols, is_symbolic
 from ferrule.graph.tape import Tape
-from ferrule.ops.builder import Derived, check_tensor_bytes, evaluate
+
+if TYPE_CHECKING:
+    from ferrule.compiler.tracer import Tracer
 
 #: The values of a trace's symbols, as far as a run knows them.
 Numbers = tuple[int, ...]
@@ -176,6 +181,14 @@ def arrays_of(values: Sequence[Value], arrays: Arrays) -> list[Any]:
     return [arrays[value.id] if value.data is None else value.data for value in values]
 
 
+@functools.cache
+def _evaluator() -> Callable[[Node, Sequence[Any]], list[Any]]:
+    """Importing the op library would be a sixth of a warm start, and most models run no node in Python."""
+    from ferrule.ops.builder import evaluate
+
+    return evaluate
+
+
 def run_in_numpy(node: Node, arrays: Arrays) -> None:
-    results = evaluate(node, arrays_of(node.inputs, arrays))
+    results = _evaluator()(node, arrays_of(node.inputs, arrays))
     arrays.update((value.id, for_kernels(result)) for value, result in zip(node.outputs, results))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from ferrule.compiler.partition import HOST, Candidates, Partitioner, Refusal
+from ferrule.compiler.parts import HOST, Candidates, Refusal
 from ferrule.compiler.segments import Segment, is_open_ended, without
 from ferrule.compiler.template import with_sizes
 from ferrule.graph.ir import Graph, Value
@@ -28,6 +28,8 @@ class Variant:
         refusals: Mapping[tuple[str, int], Refusal],
         has_empty_tensors: bool,
     ) -> None:
+        from ferrule.compiler.partition import Partitioner  # and the op library, which a warm start does without
+
         self.symbols = Symbols()
         graph = segment.graph
         if segment.node_places:

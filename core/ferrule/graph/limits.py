@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ferrule.errors import ModelError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @dataclass(frozen=True)
@@ -18,3 +25,11 @@ class Limits:
 
 #: For a builder that only rearranges or evaluates a graph that was within its limits.
 UNLIMITED = Limits(tensor_bytes=2**64, nodes=2**64)
+
+
+def check_tensor_bytes(dtype: np.dtype, shape: tuple[int, ...], limit: float) -> None:
+    if math.prod(size or 1 for size in shape) * dtype.itemsize > limit:
+        raise ModelError(
+            f"a {dtype} tensor of shape {shape} is larger than the limit of {limit} bytes. "
+            "Raise `tensor_bytes` under [limits] in the settings"
+        )

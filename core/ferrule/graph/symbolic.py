@@ -21,6 +21,8 @@ Monomial = tuple[int, ...]  # atom numbers, sorted; () is the constant term
 Terms = dict[Monomial, int]
 Operation = Callable[[int, int], int]
 
+#: A float32 becomes a symbol as a whole number of these steps to 1, which is exact. NaN and inf become 0.
+FLOAT_STEPS = 2**149
 _MOST_PRODUCT_WORK = 10_000  # repeated products grow without bound, so past this they are done on the numbers
 
 

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from ferrule.errors import Defect, FerruleError, InputError, ModelError
+from ferrule.graph.derived import Derived
 from ferrule.graph.dtypes import FLOAT32, is_float, is_half
 from ferrule.graph.ir import Attrs, Node, Shape, Value
-from ferrule.graph.limits import UNLIMITED, Limits
+from ferrule.graph.limits import UNLIMITED, Limits, check_tensor_bytes
 from ferrule.graph.mapped import drop_pages
 from ferrule.graph.narrow import FEWEST_NARROW, is_narrow, widened
-from ferrule.graph.symbolic import Sizes, Sym, hint, is_empty, is_symbolic
+from ferrule.graph.symbolic import Sym, hint, is_empty, is_symbolic
 from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.interruptions import is_interruption
 from ferrule.kinds import KINDS, typed_attrs
@@ -26,22 +26,9 @@ from ferrule.ops.shape_folding import fold_symbols, object_array
 _MAX_RANK = 32  # numpy's own limit before version 2
 #: A longer tensor of integers is data, and not worth a symbol for each element.
 MAX_SHAPE_TENSOR = 256
-#: A float32 becomes a symbol as a whole number of these steps to 1, which is exact. NaN and inf become 0.
-FLOAT_STEPS = 2**149
 
 _active: ContextVar[Builder] = ContextVar("builder")
 current = _active.get
-
-
-class Derived(NamedTuple):
-    """A tensor that depends on sizes alone. It is computed once for each plan, and fed like an input."""
-
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
-
-    def compute(self, value: Value, sizes: Sizes) -> np.ndarray:
-        array = np.asarray(self.function(*sizes.of(self.arguments)), value.dtype, order="C")
-        return array.reshape(sizes.of(value.shape))
 
 
 class Builder:
@@ -222,14 +209,6 @@ def _in_true_dtypes(values: Sequence[Value], arrays: Sequence[np.ndarray]) -> Se
     if not any(map(is_narrow, values)):
         return arrays
     return [array.astype(value.dtype) if is_narrow(value) else array for value, array in zip(values, arrays)]
-
-
-def check_tensor_bytes(dtype: np.dtype, shape: tuple[int, ...], limit: float) -> None:
-    if math.prod(size or 1 for size in shape) * dtype.itemsize > limit:
-        raise ModelError(
-            f"a {dtype} tensor of shape {shape} is larger than the limit of {limit} bytes. "
-            "Raise `tensor_bytes` under [limits] in the settings"
-        )
 
 
 def expand(kind: str, inputs: Sequence[Value], attrs: Attrs) -> list[Value]:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule.graph.dtypes import FLOAT32, INT32, is_float
-from ferrule.graph.symbolic import is_symbolic
+from ferrule.graph.symbolic import FLOAT_STEPS, is_symbolic
 from ferrule.kinds.attributes import ResizeAttrs, ResizeMode
 from ferrule.kinds.base import with_size
 from ferrule.kinds.resize import axis_taps
-from ferrule.ops.builder import FLOAT_STEPS, current
+from ferrule.ops.builder import current
 from ferrule.ops.layers import resize
 from ferrule.ops.movement import derived, take
 from ferrule.ops.tensor import Tensor, elementwise
@@ -63,13 +63,8 @@ def rescale(x: Tensor, shape: Sequence[Any], scales: Mapping[int, Scale], mode: 
 def _gather_axis(
     x: Tensor, axis: int, new_size: Any, scale: Scale, mode: ResizeMode, options: Mapping[str, Any]
 ) -> Tensor:
-    attrs = ResizeAttrs(
-        {"coordinates": "half_pixel", "rounding": "round_prefer_floor", **options},
-        shape=(),
-        mode=mode,
-        scales=(),
-        roi=((0.0, 1.0),),
-    )
+    defaults = {"coordinates": "half_pixel", "rounding": "round_prefer_floor"}
+    attrs = ResizeAttrs.parse({**defaults, **options, "mode": mode, "shape": (), "scales": (), "roi": ((0.0, 1.0),)})
     arguments = (x.shape[axis], new_size, tuple(scale), attrs)
     count = _TAPS[mode]
     indices = derived(INT32, [count, new_size], _tap_table, 0, *arguments)

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from ferrule.errors import ModelError
 from ferrule.graph.mapped import drop_pages, span_of
@@ -29,8 +30,6 @@ _HASHED_AT_ONCE = 2**23
 
 
 def digest_of(blocks: Iterable[Any]) -> str:
-    import xxhash
-
     checksum = xxhash.xxh3_128()
     for block in blocks:
         checksum.update(block)

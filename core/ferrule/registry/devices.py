@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
-from ferrule.compiler.partition import HOST, list_nodes
+from ferrule.compiler.parts import HOST, list_nodes
 from ferrule.errors import BackendUnavailable, FallbackWarning
 from ferrule.first_party import DEFAULT_BACKEND, REFERENCE_BACKEND
 from ferrule.plugin.contract import Device

@@ -13,7 +13,6 @@ from ferrule.compiler.arrays import OnDevice, for_kernels
 from ferrule.errors import InputError
 from ferrule.first_party import FIRST_PARTY
 from ferrule.graph.dtypes import is_float
-from ferrule.ops import box
 from ferrule.records import TensorInfo
 from ferrule.registry.devices import Devices
 
@@ -114,6 +113,12 @@ def checked_input(given: Any, info: TensorInfo, devices: Devices) -> Any:
     return array if type(array) is OnDevice else for_kernels(array)
 
 
+def _boxed(given: Any) -> np.ndarray:
+    from ferrule.ops import box  # a warm start does without the op library
+
+    return box(given)
+
+
 def checked_inputs(inputs: Any, model: Face, devices: Devices) -> list[Any]:
     """An array for each of the model's inputs, from a dict of them or from the only one."""
     if type(inputs) is not dict and not isinstance(inputs, Mapping):
@@ -128,7 +133,7 @@ def checked_inputs(inputs: Any, model: Face, devices: Devices) -> list[Any]:
         if info.name not in inputs:
             check_names(inputs, model.inputs)
         given = inputs[info.name]
-        arrays.append(box(given) if info.name in model.boxed else checked_input(given, info, devices))
+        arrays.append(_boxed(given) if info.name in model.boxed else checked_input(given, info, devices))
     return arrays
 
 

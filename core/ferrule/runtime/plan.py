@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrule.compiler.partition import HOST, Part, Refusal
+from ferrule.compiler.parts import HOST, Part, Refusal
 from ferrule.compiler.segments import Emptiness, Segment
 from ferrule.compiler.template import Template
 from ferrule.compiler.trace import Arrays, Numbers
@@ -119,9 +119,9 @@ class CompiledVariant:
     def _program(self, part: Part, numbers: Numbers, sizes: Sizes) -> Program | None:
         device = self._workbench.devices.device(part.backend)
         if not part.is_symbolic:
-            return self._compiled(part)  # type: ignore[no-any-return]
+            return self._compiled(part)
         if device.takes_sizes:
-            return self._compiled(part).bind(numbers)  # type: ignore[no-any-return]
+            return self._compiled(part).bind(numbers)
         if part not in self._templates:
             self._templates[part] = Template(part.graph)
         graph = self._templates[part].at(sizes)

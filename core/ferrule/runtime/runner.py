@@ -4,22 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ferrule.compiler.arrays import OnDevice, for_kernels, on_host
+from ferrule.compiler.barriers import Results
 from ferrule.compiler.patterns import Declared, Pattern, Patterns
 from ferrule.compiler.trace import Arrays, Numbers, Trace, arrays_of
-from ferrule.compiler.tracer import Results
 from ferrule.errors import ModelError
 from ferrule.graph.ir import Graph, Value
-from ferrule.ops.host import TensorFunction
 from ferrule.records import Placement, StepTime
 from ferrule.registry.devices import Devices
 from ferrule.runtime.plan import Plan, SavedPlanner, SegmentPlanner
 from ferrule.runtime.plan_cache import PlanCache
 from ferrule.runtime.workbench import Workbench
+
+if TYPE_CHECKING:
+    from ferrule.ops.host import TensorFunction
 
 _MOST_TRACES = 16
 _MOST_ROUTES = 1024

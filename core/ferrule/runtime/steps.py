@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.compiler.arrays import Held, OnDevice, on_host
-from ferrule.compiler.partition import HOST, Part
+from ferrule.compiler.parts import HOST, Part
 from ferrule.compiler.trace import Arrays, run_in_numpy
 from ferrule.graph.ir import Node, Shape
 from ferrule.graph.symbolic import Sizes, is_symbolic

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from ferrule.compiler.arrays import for_kernels
+from ferrule.compiler.barriers import Results
 from ferrule.compiler.passes import optimise
 from ferrule.compiler.patterns import Pattern
 from ferrule.compiler.segments import Segment, without
 from ferrule.compiler.trace import Trace, arrays_of
-from ferrule.compiler.tracer import Results, Tracer
+from ferrule.compiler.tracer import Tracer
 from ferrule.compiler.variant import empty_values
 from ferrule.graph.ir import Graph
 from ferrule.graph.symbolic import Symbols

@@ -76,7 +76,7 @@ class Gate:
     @property
     def turns(self) -> Turns:
         try:
-            return self._common or self._own.turns  # type: ignore[no-any-return]
+            return self._common or self._own.turns
         except AttributeError:
             turns = self._own.turns = Turns()
             self._each.append(weakref.ref(turns, self._each.remove))

@@ -6,7 +6,6 @@ import functools
 import io
 import os
 import pickle
-import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -87,6 +86,8 @@ class Shelf:
 
     def put(self, parts: list[Any]) -> None:
         """A cache must not be what fills a disk."""
+        import shutil
+
         existing = next(folder for folder in (self._folder, *self._folder.parents) if os.path.exists(folder))
         size = sum(memoryview(part).nbytes for part in parts)
         if os.path.isdir(existing) and shutil.disk_usage(existing).free >= size + min(4 * size, _LEFT_FREE):

@@ -40,7 +40,7 @@ class Workbench:
 
     def is_interrupted(self) -> bool:
         """Asked before a call begins: whether this thread is in the middle of another, under a signal handler."""
-        return self.tracing._is_owned() or self.calling._is_owned()  # type: ignore[attr-defined,no-any-return]
+        return self.tracing._is_owned() or self.calling._is_owned()  # type: ignore[attr-defined]
 
     def closer_for(self, owner: object) -> ExitStack:
         """A stack that is closed once nothing holds `owner`. So a cache can drop a plan that another thread runs."""

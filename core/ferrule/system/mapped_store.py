@@ -6,6 +6,7 @@ import mmap
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import xxhash
 
 from ferrule.graph.mapped import FileMapping, drop_pages
 from ferrule.system.store import Part, Store, open_trusted
@@ -30,16 +31,18 @@ class MappedStore(Store):
         header, contents = bytes(whole[: self._header_bytes]), whole[self._header_bytes :]
         return contents if self._accept(path, header, contents) else None
 
+    def _name(self, key: bytes) -> str:
+        return xxhash.xxh3_128_hexdigest(key) + xxhash.xxh3_128_hexdigest(key, seed=1)
+
     def _header(self, name: str, parts: Iterable[Part]) -> bytes:
         # SHA-256 would take longer than all the rest of a warm start.
-        import xxhash
-
         checksum = xxhash.xxh3_128(name.encode())
         for part in parts:
             whole = np.frombuffer(memoryview(part).cast("B"), np.uint8)
             for start in range(0, len(whole), _CHECKED_AT_ONCE):
-                checksum.update(whole[start : start + _CHECKED_AT_ONCE])
-                drop_pages(whole[start : start + _CHECKED_AT_ONCE])  # or all of it would be in memory at once
+                block = whole[start : start + _CHECKED_AT_ONCE]
+                checksum.update(block.data)
+                drop_pages(block)  # or all of it would be in memory at once
         header = self._first_line + checksum.digest()
         return header + bytes(-len(header) % self.ALIGNMENT)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import stat
 import time
@@ -66,11 +65,13 @@ class Store:
             _remove(path)
 
     def _path(self, key: str) -> Path:
-        digest = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
-        return self._folder / f"{digest}.{self._kind}"
+        return self._folder / f"{self._name(key.encode(errors='surrogatepass'))}.{self._kind}"
+
+    def _name(self, key: bytes) -> str:
+        return _sha256(key).hexdigest()
 
     def _header(self, name: str, parts: Iterable[Part]) -> bytes:
-        checksum = hashlib.sha256(name.encode())
+        checksum = _sha256(name.encode())
         for part in parts:
             checksum.update(part)
         return self._first_line + checksum.digest()
@@ -108,6 +109,12 @@ class Store:
             for path in self._folder.glob(pattern):
                 with contextlib.suppress(FileNotFoundError):
                     yield path, path.lstat()
+
+
+def _sha256(start: bytes) -> Any:
+    import hashlib  # which loads OpenSSL
+
+    return hashlib.sha256(start)
 
 
 def _is_own(status: os.stat_result) -> bool:

@@ -9,8 +9,8 @@ import numpy as np
 
 from ferrule.errors import ModelError
 from ferrule.graph.dtypes import FLOAT32, INT32
+from ferrule.graph.limits import check_tensor_bytes
 from ferrule.kinds.base import check
-from ferrule.ops.builder import check_tensor_bytes
 from ferrule.readers.flatbuffer import Table
 from ferrule.readers.limits import Allowance, check_declared_shape
 from ferrule.readers.mnn import packing, schema

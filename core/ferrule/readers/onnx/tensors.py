@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ferrule.graph.dtypes import BOOL, OBJECT, is_integer
+from ferrule.graph.limits import check_tensor_bytes
 from ferrule.kinds.base import check
-from ferrule.ops.builder import check_tensor_bytes
 from ferrule.readers.limits import MAX_RANK
 from ferrule.readers.onnx.dtypes import PACKED_BITS, dtype_of
 from ferrule.readers.onnx.schema import MESSAGES

@@ -10,8 +10,8 @@ import numpy as np
 
 from ferrule.errors import ModelError
 from ferrule.graph.dtypes import FLOAT32, OBJECT, is_integer
+from ferrule.graph.limits import check_tensor_bytes
 from ferrule.kinds.base import check
-from ferrule.ops.builder import check_tensor_bytes
 from ferrule.readers.dtypes import narrow_dtype
 from ferrule.readers.flatbuffer import Buffer, Table
 from ferrule.readers.limits import Allowance, check_declared_shape

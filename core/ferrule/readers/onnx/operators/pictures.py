@@ -8,9 +8,9 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.errors import InputError
+from ferrule.graph.limits import check_tensor_bytes
 from ferrule.interruptions import is_interruption
 from ferrule.ops import Tensor
-from ferrule.ops.builder import check_tensor_bytes
 from ferrule.readers.onnx.table import operator
 
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
