@@ -8,7 +8,8 @@ import pytest
 
 from ferrule.plugin import InputError, Symbols
 from ferrule_opencl.compiler import planner
-from ferrule_opencl.runtime import builder, tuner
+from ferrule_opencl.runtime import builder, lanes, tuner
+from ferrule_opencl.runtime.launches import Launches
 from tests.opencl.sketch import H100, VENDOR, Ranged, Sketch, opened, planned_only
 
 
@@ -139,6 +140,19 @@ def test_memory_follows_the_largest_size_in_use():
             program.close()
         ranged.at((1,)).compare(small)
         assert device.stats()["memory_bytes"] == least
+
+
+def test_sizes_that_keep_coming_back_stop_setting_arguments(monkeypatch):
+    changes, set_sizes = [], Launches.set_sizes
+    monkeypatch.setattr(Launches, "set_sizes", lambda *given: changes.append(set_sizes(*given)))
+    with opened() as device:
+        ranged = Ranged(device, decoder_step, (1,))
+        programs = {past: ranged.bind((past,)) for past in (1, 2, 3)}
+        for _ in range(lanes.CHANGES_BEFORE_OWN_RIG + 3):
+            changes.clear()
+            for past, program in programs.items():
+                ranged.at((past,)).compare(program)
+    assert changes == []
 
 
 def test_programs_that_no_graph_uses_are_bounded_in_bytes(monkeypatch):

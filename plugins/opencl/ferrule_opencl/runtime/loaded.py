@@ -1,4 +1,4 @@
-"""A schedule on a device, first for any size and then for one. All lanes share these, and no run changes them."""
+"""A schedule on a device, first for any size and then for one. All lanes share these."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ class SizedSchedule:
 
     def __init__(self, loaded: LoadedSchedule, sizes: Sequence[int], context: Context, target: Target) -> None:
         self.loaded, self.number = loaded, _new_number()
+        #: How often a rig has been changed over to it from another size.
+        self.changes = 0
         schedule = loaded.schedule
         numbers = schedule.tape.evaluate(sizes)
         assert numbers is not None, "the guards of the range hold, so no divisor is zero"

@@ -16,9 +16,10 @@ from ferrule_opencl.driver.binding import fork_guard
 from ferrule_opencl.driver.context import Context
 from ferrule_opencl.interop.device_objects import DeviceObjects
 from ferrule_opencl.runtime.builder import ProgramBuilder
-from ferrule_opencl.runtime.lanes import Claim, Lanes, Rig
+from ferrule_opencl.runtime.lanes import Claim, Lanes
 from ferrule_opencl.runtime.launches import Launches
 from ferrule_opencl.runtime.loaded import LoadedSchedule, SizedSchedule
+from ferrule_opencl.runtime.rig import Rig
 from ferrule_opencl.runtime.transfers import Port
 from ferrule_opencl.runtime.weights import DeviceWeights
 
@@ -106,7 +107,7 @@ class OpenCLProgram(Program):
         sized, claim = self._sized, Claim()
         try:
             lane = self._lanes.take(claim, sized.scratch_bytes)
-            rig = lane.rig_for(sized.loaded)
+            rig = lane.rig_for(sized)
             is_repeated = rig.set_for(sized)
             launch = rig.launches.enqueue
             if self._pace.may_be_long(sized.scratch_bytes) and any(isinstance(y, np.ndarray) for y in outputs):
@@ -127,7 +128,7 @@ class OpenCLProgram(Program):
         seconds: list[float] = []
         try:
             lane = self._lanes.take(claim, sized.scratch_bytes)
-            rig, launches = lane.rig_for(sized.loaded), Launches(lane.queue, calls, programs)
+            rig, launches = lane.rig_for(sized), Launches(lane.queue, calls, programs)
             rig.set_for(sized)
             rig.set_like_own(launches, sized)
             self._run(rig, inputs, outputs, lambda: seconds.extend(launches.timed()[0]))
