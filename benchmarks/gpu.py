@@ -167,19 +167,25 @@ def start(models: list[gpu_models.Model]) -> Iterator[str]:
 
 
 def lengths(models: list[gpu_models.Model]) -> Iterator[str]:
-    yield "| Precision | First run at a new length, ms | New programs |"
-    yield "|---|---|---|"
+    yield "| Precision | First run at a new length, ms | A length run again, ms | New programs |"
+    yield "|---|---|---|---|"
     (model,) = (model for model in models if model.name == "minilm")
     for precision in PRECISIONS:
         with ferrule.load(model.file(1), backend="opencl", fallback=False, precision=precision) as session:
             session.run(model.inputs(1))
-            before, times = session.stats(), []
+            before = session.stats()
+            first, again = [], []
             for inputs in (model.inputs(1, length) for length in range(10, 100)):
-                started = time.perf_counter()
-                session.run(inputs)
-                times.append(1000 * (time.perf_counter() - started))
+                first.append(_milliseconds(session, inputs))
+                again.append(_milliseconds(session, inputs))
             new = sum(session.stats()[name] - before[name] for name in ("programs_built", "programs_from_cache"))
-            yield f"| {precision} | {_spread(times, digits=1)} | {new} |"
+            yield f"| {precision} | {_spread(first, digits=2)} | {_spread(again, digits=2)} | {new} |"
+
+
+def _milliseconds(session: ferrule.Session, inputs: gpu_models.Arrays) -> float:
+    started = time.perf_counter()
+    session.run(inputs)
+    return 1000 * (time.perf_counter() - started)
 
 
 TABLES = {"speed": speed, "start": start, "lengths": lengths, "accuracy": accuracy}

@@ -122,7 +122,7 @@ class Sketch:
     def expected(self):
         known = dict(self.arrays)
         for node in self.nodes:
-            arrays = [known[value] if value.data is None else value.data for value in node.inputs]
+            arrays = [known[value] if value.data is None else value.data.astype(value.dtype) for value in node.inputs]
             known.update(zip(node.outputs, evaluate(node, arrays)))
         return [known[value] for value in self.graph().outputs]
 

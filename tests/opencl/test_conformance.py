@@ -13,6 +13,7 @@ from tests.support import require
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
 SUITE = ["--pyargs", "ferrule.testing", "--backend", "opencl"]
 KERNELS = [Path(__file__).with_name(name) for name in ("test_kernels.py", "test_tiles.py")]
+SIZES = [Path(__file__).with_name("test_sizes.py"), "-k", "one_range or resize or coming_back"]
 #: Less than any phone has.
 SMALL_DEVICE = {"OCLGRIND_MAX_WGSIZE": "32", "OCLGRIND_LOCAL_MEM_SIZE": "8192", "OCLGRIND_COMPUTE_UNITS": "1"}
 STRAY_STORE = """
@@ -42,7 +43,7 @@ def test_the_suite_passes():
 
 
 @pytest.mark.parametrize("limits", [{"OCLGRIND_COMPUTE_UNITS": "8"}, SMALL_DEVICE], ids=["desktop", "small"])
-@pytest.mark.parametrize("tests", [KERNELS, [*SUITE, "-k", "not large"]], ids=["kernels", "suite"])
+@pytest.mark.parametrize("tests", [KERNELS, SIZES, [*SUITE, "-k", "not large"]], ids=["kernels", "sizes", "suite"])
 def test_oclgrind_finds_nothing(tests, limits, tmp_path):
     require(OCLGRIND.exists(), "it needs Debian's oclgrind")
     variables = {"FERRULE_OPENCL_LIBRARY_PATH": str(OCLGRIND), "FERRULE_CACHE_DIR": str(tmp_path), **limits}

@@ -4,10 +4,11 @@ import locale
 import shutil
 import subprocess
 
+import ml_dtypes
 import numpy as np
 import pytest
 
-from ferrule.plugin import DeviceError
+from ferrule.plugin import DeviceError, Value
 from ferrule_opencl.compiler.codegen import scalar
 from ferrule_opencl.compiler.codegen.numbers import literal
 from ferrule_opencl.runtime import builder
@@ -136,9 +137,10 @@ def test_in_fp16_a_mask_keeps_its_range():
         s.check(device, 3e-3)
 
 
-def test_weights_beyond_the_range_of_a_half_are_an_error():
+@pytest.mark.parametrize("held_as", [np.float32, ml_dtypes.bfloat16])
+def test_weights_beyond_the_range_of_a_half_are_an_error(held_as):
     s = Sketch("wide")
-    s.node("matmul", s.input(2, 4), s.constant(np.full((4, 4), 1e5, np.float32)))
+    s.node("matmul", s.input(2, 4), Value(np.dtype(np.float32), (4, 4), np.full((4, 4), 1e5, held_as)))
     with opened("fp16") as device, pytest.raises(DeviceError, match=r"'wide0' are too large for fp16"):
         device.compile(s.graph())
 

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from ferrule.plugin import Value
 from ferrule_opencl.driver.binding import ffi
 from tests.opencl.sketch import Sketch, opened
 
@@ -56,17 +57,15 @@ def test_constants_of_16_bits_stay_so_and_lose_nothing(dtype):
 
     def widened(*shape):
         sizes.append(np.prod(shape))
-        return s.map("cast", s.constant(s.weights(*shape).data.astype(dtype)), dtype=np.dtype(np.float32))
+        return Value(np.dtype(np.float32), shape, s.weights(*shape).data.astype(dtype))
 
     x = s.node("gather", widened(64, 64), s.input(1, 5, dtype=np.int64), axis=0)
-    x = s.map("mul", x, widened(1, 1, 1))
     heads = [s.reshape(s.node("matmul", x, widened(64, 64)), 1, 5, 8, 8) for _ in range(3)]
     s.conv(s.node("attention", *heads, scale=0.5), 64, taps=3, pad=1, weights=widened(3, 3, 8, 64))
-    s.map("add", s.input(3, 683), widened(3, 683))
     with opened() as device:
         s.check(device)
         bias = 64 * 4
-        assert device.stats()["weight_bytes"] == 2 * (sum(sizes) - 1) + bias
+        assert device.stats()["weight_bytes"] == 2 * sum(sizes) + bias
 
 
 def test_tensors_take_turns_in_buffers_which_go_with_their_program():

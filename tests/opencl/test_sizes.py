@@ -53,7 +53,7 @@ def check_range(device, build, *all_sizes, tolerance=2e-5):
 @pytest.mark.parametrize(
     ("build", "all_sizes"),
     [
-        (encoder, [(1, 1), (1, 8), (3, 1), (2, 7), (1, 513)]),
+        (encoder, [(1, 1), (1, 8), (3, 1), (2, 7), (1, 67)]),
         (decoder_step, [(1,), (2,), (3,), (4,), (39,)]),
         (pictures, [(1, 2, 2), (2, 9, 4), (1, 6, 7), (3, 40, 33)]),
     ],

@@ -28,7 +28,8 @@ class MappedStore(Store):
                 whole = memoryview(FileMapping(file.fileno(), 0, access=mmap.ACCESS_READ))
         except (OSError, ValueError):  # the second is for an empty file
             return None
-        header, contents = bytes(whole[: self._header_bytes]), whole[self._header_bytes :]
+        header = bytes(whole[: self._header_bytes])
+        contents = whole[self._header_bytes :]
         return contents if self._accept(path, header, contents) else None
 
     def _name(self, key: bytes) -> str:

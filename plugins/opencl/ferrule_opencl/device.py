@@ -121,7 +121,9 @@ class OpenCLDevice(Device):
         return "fp16" if self._wants_half and floats else "fp32"
 
     def stats(self) -> Mapping[str, int]:
-        held, builder, lanes = self.context.bytes_held(), self._parts.builder, list(self._parts.lanes.all)
+        held = self.context.bytes_held()
+        builder = self._parts.builder
+        lanes = list(self._parts.lanes.all)
         return {
             "memory_bytes": held[Purpose.WEIGHTS] + held[Purpose.SCRATCH] + held[Purpose.IMAGE],
             "weight_bytes": held[Purpose.WEIGHTS],

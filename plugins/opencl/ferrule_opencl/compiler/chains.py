@@ -64,7 +64,8 @@ def _runs(typical_groups: Mapping[Kernel, int], length: int, target: Target) -> 
 class Chain(Kernel):
     def __init__(self, stages: Sequence[Kernel]) -> None:
         super().__init__("chain", stages[0].step, stages[0].target)
-        self.groups, self.group_size = sum(stage.groups for stage in stages), GROUP_SIZE
+        self.groups = sum(stage.groups for stage in stages)
+        self.group_size = GROUP_SIZE
         self.registers = REGISTERS
         self.written = {COUNTERS}.union(*(stage.written for stage in stages))
         self.stages = stages
@@ -78,7 +79,8 @@ class Chain(Kernel):
         self.need(ptx.TICKETS)
         counters = self.parameter(COUNTERS, "__global uint *", COUNTERS)
         pool = self.local_array("float4", max(stage.local_bytes for stage in self.stages) // 16 + 1, 16)
-        drawn, item = self.local_array("int", 2, 4), self.let("int", "get_local_id(0)")
+        drawn = self.local_array("int", 2, 4)
+        item = self.let("int", "get_local_id(0)")
         with self.block(f"if ({item} == 0)"):
             ticket = self.let("int", f"draw_ticket({counters}, {self._starts[-1]})")
             earlier = self.variable("int")

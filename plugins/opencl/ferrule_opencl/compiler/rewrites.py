@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferrule.plugin import ConcatAttrs, Graph, MapAttrs, Node, SliceAttrs, Value
-from ferrule_opencl.compiler.codegen.numbers import FLOAT32
+from ferrule.plugin import ConcatAttrs, Graph, Node, SliceAttrs, Value
 from ferrule_opencl.compiler.target import MAX_ELEMENTS, Target
 
 #: Each part of a concat is an argument of one kernel.
@@ -17,22 +16,21 @@ MAX_CONCAT_PARTS = 16
 
 
 @dataclass(eq=False, kw_only=True)
-class DerivedConstant(Value):
+class JoinedConstant(Value):
     """The graph's `sources` side by side in the last axis. They are joined only on their way to the device.
 
-    Its `data` has their dtype, which may be narrower than its own. With several sources it holds no elements.
+    Its `data` has their dtype and the joined shape, and stands in for the elements.
     """
 
     sources: tuple[Value, ...]
 
 
 def sources_of(constant: Value) -> tuple[Value, ...]:
-    return constant.sources if isinstance(constant, DerivedConstant) else (constant,)
+    return constant.sources if isinstance(constant, JoinedConstant) else (constant,)
 
 
 def rewrite_graph(graph: Graph, target: Target) -> Graph:
     graph = replace(graph, nodes=[*map(with_kernel_kind, graph.nodes)])
-    graph = _with_narrow_constants(graph)
     graph = _with_shared_projections(graph, target)
     return replace(graph, nodes=[part for node in graph.nodes for part in _narrow_concats(node)])
 
@@ -40,25 +38,6 @@ def rewrite_graph(graph: Graph, target: Target) -> Graph:
 def with_kernel_kind(node: Node) -> Node:
     """The attention kernels take both kinds, and tell them apart by their inputs."""
     return replace(node, kind="attention") if node.kind == "masked_attention" else node
-
-
-def _with_narrow_constants(graph: Graph) -> Graph:
-    """The cast of a 16-bit constant to float32 becomes a constant, which kernels widen as they load it."""
-    constants: dict[Value, Value] = {}
-    nodes = []
-    for node in graph.nodes:
-        if _widens_constant(node) and node.output not in graph.outputs:
-            (narrow,) = node.inputs
-            constants[node.output] = DerivedConstant(FLOAT32, narrow.shape, narrow.data, sources=(narrow,))
-        else:
-            nodes.append(replace(node, inputs=tuple(constants.get(value, value) for value in node.inputs)))
-    return replace(graph, nodes=nodes)
-
-
-def _widens_constant(node: Node) -> bool:
-    if node.kind != "map" or node.inputs[0].data is None or MapAttrs.of(node).op != "cast":
-        return False
-    return node.inputs[0].dtype.name in ("float16", "bfloat16") and node.output.dtype == FLOAT32
 
 
 def _with_shared_projections(graph: Graph, target: Target) -> Graph:
@@ -102,8 +81,7 @@ def _joined(parts: Sequence[Value]) -> Value:
     first = parts[0]
     shape = (*first.shape[:-1], sum(part.shape[-1] for part in parts))
     stand_in = np.broadcast_to(np.zeros((), np.asarray(first.data).dtype), shape)
-    sources = tuple(source for part in parts for source in sources_of(part))
-    return DerivedConstant(first.dtype, shape, stand_in, sources=sources)
+    return JoinedConstant(first.dtype, shape, stand_in, sources=tuple(parts))
 
 
 def _has_plain_weights(matmul: Node) -> bool:

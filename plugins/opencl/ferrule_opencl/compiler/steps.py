@@ -11,9 +11,6 @@ from ferrule.plugin import ConvAttrs, GatherAttrs, Node, Strided, Value, is_symb
 from ferrule_opencl.compiler.codegen.kernel import DeviceTensor
 from ferrule_opencl.compiler.codegen.sizes import SizeMarks, may_be_nonzero
 
-#: A constant that the model holds in 16 bits stays so on the device, unless it is as small as a bias.
-FEWEST_NARROW_ELEMENTS = 2048
-
 
 @dataclass(frozen=True)
 class StridedTensor:
@@ -39,7 +36,8 @@ class Storage:
     images: set[Value] = field(default_factory=set)
 
     def tensor(self, value: Value) -> DeviceTensor:
-        if value.data is None or value.data.dtype == value.dtype or value.size < FEWEST_NARROW_ELEMENTS:
+        """A constant that the model holds in 16 bits stays so on the device."""
+        if value.data is None or value.data.dtype == value.dtype:
             return DeviceTensor(value, value in self.halves)
         is_half = value.data.dtype == np.float16
         return DeviceTensor(value, half=is_half, bfloat=not is_half)

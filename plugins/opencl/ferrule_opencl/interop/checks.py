@@ -25,7 +25,8 @@ def _was_released(memory: Any) -> bool:
     """pyopencl keeps the stale handle of a released object, and has no way to ask. Its flag lies before the handle."""
     if not isinstance(memory, pyopencl.MemoryObject):
         return False
-    contents, handle = ctypes.string_at(id(memory), type(memory).__basicsize__), bytes(ctypes.c_void_p(memory.int_ptr))
+    contents = ctypes.string_at(id(memory), type(memory).__basicsize__)
+    handle = bytes(ctypes.c_void_p(memory.int_ptr))
     position = contents.find(handle)
     return position > 0 and contents[position - len(handle)] == 0
 

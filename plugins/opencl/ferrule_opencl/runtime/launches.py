@@ -105,7 +105,8 @@ class Launches:
                 events.append(Owned(self._queue.context, event[0], "clReleaseEvent"))
         finally:
             self._library.call("clFinish", queue)
-        seconds, count = [self._duration(event) for event in events], len(self._bound)
+        seconds = [self._duration(event) for event in events]
+        count = len(self._bound)
         return [seconds[first : first + count] for first in range(0, len(seconds), count)]
 
     def _duration(self, event: Owned) -> float:

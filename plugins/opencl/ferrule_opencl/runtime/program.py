@@ -167,7 +167,8 @@ class OpenCLProgram(Program):
         def stand_in(port: Port, given: Any) -> Any:
             return np.empty(port.edge.shape, port.edge.dtype) if self._objects.goes_by_host(given) else given
 
-        sources, targets = list(map(stand_in, rig.inputs, inputs)), list(map(stand_in, rig.outputs, outputs))
+        sources = list(map(stand_in, rig.inputs, inputs))
+        targets = list(map(stand_in, rig.outputs, outputs))
         for given, source in zip(inputs, sources):
             if source is not given:
                 self._objects.copy_with_host(given, source, inward=True)

@@ -61,7 +61,8 @@ class Rig:
         self._set_sizes(launches, sized)
 
     def _reserve(self, sized: SizedSchedule) -> list[MemoryObject]:
-        slots, roomy = zip(self._loaded.schedule.slots, sized.slot_bytes), self._loaded.roomy
+        slots = zip(self._loaded.schedule.slots, sized.slot_bytes)
+        roomy = self._loaded.roomy
         return [self._arena.buffer(slot.name, nbytes, sized.number, roomy) for slot, nbytes in slots]
 
     def _set_lasting_buffers(self, launches: Launches) -> None:
@@ -87,7 +88,8 @@ class Rig:
             ports = [StagedPort(queue, edge, buffer, block) for edge, buffer in zip(sized.edges, buffers)]
         else:
             ports = [Port(queue, edge, buffer) for edge, buffer in zip(sized.edges, buffers)]
-        self.inputs, self.outputs = ports[: len(schedule.inputs)], ports[len(schedule.inputs) :]
+        self.inputs = ports[: len(schedule.inputs)]
+        self.outputs = ports[len(schedule.inputs) :]
 
 
 def _first_table(schedule: KernelSchedule) -> int:

@@ -69,7 +69,8 @@ class Tuner:
 
     def measure(self, step: Step, tiles: Sequence[Tile]) -> Iterator[tuple[Tile, float]]:
         """The seconds that each tile takes, leaving out any whose values differ from those of the first."""
-        builder, trial = self._builder.for_trials(), _Trial(self._context, self._target, step)
+        builder = self._builder.for_trials()
+        trial = _Trial(self._context, self._target, step)
         candidates = {tile: generate(step, self._target, tile) for tile in tiles}
         built = builder.build(kernel.code for kernels in candidates.values() for kernel in kernels)
         self.programs_built += builder.programs_built
@@ -98,7 +99,8 @@ class _Trial:
     """Random inputs for one step, at the sizes at hand."""
 
     def __init__(self, context: Context, target: Target, step: Step) -> None:
-        self._queue, self._weights = CommandQueue(context), DeviceWeights(context, target)
+        self._queue = CommandQueue(context)
+        self._weights = DeviceWeights(context, target)
         self._result = step.storage.tensor(step.result)
         self._buffers: dict[DeviceTensor, MemoryObject] = {}
         self._random = np.random.default_rng(0)

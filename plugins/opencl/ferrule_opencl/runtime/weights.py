@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from ferrule.plugin import DeviceError, Value
+from ferrule.plugin import DeviceError, Value, let_go
 from ferrule_opencl.compiler.schedule import StoredConstant
 from ferrule_opencl.compiler.target import Target
 from ferrule_opencl.driver import cl
@@ -27,6 +27,8 @@ class DeviceWeights:
             data = _as_stored(constant)
             check_allocation(data.nbytes, constant.node, self._target)
             forms[form] = self._context.filled_buffer(data, Purpose.WEIGHTS, cl.MEM_READ_ONLY)
+            for source in constant.sources:
+                let_go(source)
         return forms[form]
 
 
@@ -41,6 +43,9 @@ def check_allocation(nbytes: int, node: str, target: Target) -> None:
 def _as_stored(constant: StoredConstant) -> np.ndarray:
     parts = [np.asarray(source.data) for source in constant.sources]
     data = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+    if data.dtype != constant.dtype:
+        # numpy reports an overflow only between its own dtypes.
+        data = data.astype(np.float32, copy=False)
     try:
         with np.errstate(over="raise", under="ignore"):
             data = data.astype(constant.dtype, copy=False)

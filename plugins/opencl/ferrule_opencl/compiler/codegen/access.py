@@ -47,7 +47,8 @@ def load(kernel: Kernel, tensor: DeviceTensor, index: str, width: int = 1) -> st
         return _load_from_image(kernel, tensor, index, width)
     if width not in (1, 4):
         kernel.need_buffers.add(tensor)
-    pointer, ctype = _pointer(kernel, tensor), c_type(tensor.value.dtype, width)
+    pointer = _pointer(kernel, tensor)
+    ctype = c_type(tensor.value.dtype, width)
     if tensor.bfloat:
         count = width if width > 1 else ""
         bits = f"*(__global const ushort{count} *)({pointer} + ({index}))"

@@ -86,7 +86,8 @@ class _Rows:
         entries = self._count * self.vectors
         with kernel.loop(ceil_div(entries, size), unroll=4) as trip:
             entry = kernel.index(f"{trip} * {size} + {item}")
-            row, vector = kernel.index(f"{entry} / {self.vectors}"), kernel.index(f"{entry} % {self.vectors}")
+            row = kernel.index(f"{entry} / {self.vectors}")
+            vector = kernel.index(f"{entry} % {self.vectors}")
             index = element_at(layout, (image, f"{first_row} + {row}", head, f"{vector} * {self._width}"))
             exists = [f"({first_row} + {row} < {layout.shape[1]})"]
             loaded = access.load_if(kernel, exists, self._load, index, self._ctype)
@@ -138,7 +139,8 @@ class _Attention:
     def _new_query(self, row: str, first_query: str) -> _Query:
         kernel = self.kernel
         sums = [kernel.variable(c_type(FLOAT32, self.width)) for _ in self._own(self.v.vectors)]
-        peak, total = kernel.variable("float", "-INFINITY"), kernel.variable("float")
+        peak = kernel.variable("float", "-INFINITY")
+        total = kernel.variable("float")
         return _Query(row, kernel.index(f"{first_query} + {row}"), peak, total, sums)
 
     def _own(self, count: int) -> list[str]:

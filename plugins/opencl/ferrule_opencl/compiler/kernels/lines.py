@@ -65,7 +65,8 @@ class Lines:
         group, self._item = kernel.launch_groups(ceil_div(teams, per_group), size)
         # Neighbouring work-items load neighbouring elements, be those of one line or of several.
         fast, slow = (self._team, per_group) if self._contiguous else (per_group, self._team)
-        inner, outer = kernel.index(f"{self._item} % {fast}"), kernel.index(f"{self._item} / {fast} % {slow}")
+        inner = kernel.index(f"{self._item} % {fast}")
+        outer = kernel.index(f"{self._item} / {fast} % {slow}")
         self._member, team_in_group = (inner, outer) if self._contiguous else (outer, inner)
         self._member_stride = 1 if self._contiguous else per_group
         team = kernel.index(f"{group} * {per_group} + {team_in_group}")
@@ -74,7 +75,8 @@ class Lines:
         self.line = kernel.index(f"min({team}, {teams - 1}) * {self.totals}")
 
     def _team_size(self, teams: int) -> int:
-        target, loads = self.kernel.target, fixed_or(self.length // self._step, 256)
+        target = self.kernel.target
+        loads = fixed_or(self.length // self._step, 256)
         if not target.vendor.parallel_groups:
             return 1 if is_number(self.length) and self.length <= LONGEST_SERIAL_SUM else target.group
         to_fill = ceil_div(target.busy_items, fixed_or(teams, 128))
@@ -98,7 +100,9 @@ class Lines:
 
     def pieces(self) -> Iterator[Piece]:
         """This work-item's share. What the caller writes for a piece goes in a loop, or in a block of its own."""
-        kernel, stride, own_start = self.kernel, self._team * self._step, f"{self._member} * {self._step}"
+        kernel = self.kernel
+        stride = self._team * self._step
+        own_start = f"{self._member} * {self._step}"
         if not self.held:
             with kernel.loop(self.length, own_start, stride) as position:
                 yield self._piece(position)
@@ -174,7 +178,8 @@ def reduce(step: Step, target: Target) -> list[Kernel]:
 def argreduce(step: Step, target: Target) -> list[Kernel]:
     node, kernel = step.node, Kernel("argreduce", step, target)
     attrs = ArgreduceAttrs.of(node)
-    lines, dtype = Lines(kernel, [attrs.axis], vectors=False), node.inputs[0].dtype
+    lines = Lines(kernel, [attrs.axis], vectors=False)
+    dtype = node.inputs[0].dtype
     beats = ">" if attrs.op == "max" else "<"
     wins_tie = ">" if attrs.last else "<"
 

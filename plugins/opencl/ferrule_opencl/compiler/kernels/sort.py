@@ -61,11 +61,13 @@ def _sort_pass(kernel: Kernel, source: Keyed | None, scratch: Keyed | None, runs
     def element(place: str) -> str:
         return access.load(kernel, source[0], at(place)) if source else fetch(kernel, x, at(place))[0]
 
-    own, first = element(position), kernel.index(f"{position} - {position} % {merged}")
+    own = element(position)
+    first = kernel.index(f"{position} - {position} % {merged}")
     rank = kernel.variable("int", first)
     # In each run that is merged, bisection finds how many elements go before this one.
     with kernel.loop(kernel.index(f"min({first} + {merged}, {length})"), first, run) as start:
-        low, high = kernel.variable("int", start), kernel.variable("int", f"min({start} + {run}, {length})")
+        low = kernel.variable("int", start)
+        high = kernel.variable("int", f"min({start} + {run}, {length})")
         with kernel.block(f"while ({low} < {high})"):
             middle = kernel.let("int", f"{low} + ({high} - {low}) / 2")
             other = element(middle)

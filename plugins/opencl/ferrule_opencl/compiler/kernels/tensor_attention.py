@@ -50,12 +50,15 @@ class TensorAttention:
         kernel.can_chain = kernel.registers == 128
 
         grid = (batch, heads, ceil_div(queries, QUERIES))
-        warps, per_group = math.prod(grid), min(WARPS, kernel.target.max_group // WARP)
+        warps = math.prod(grid)
+        per_group = min(WARPS, kernel.target.max_group // WARP)
         group, item = kernel.launch_groups(ceil_div(warps, per_group), per_group * WARP)
-        warp, lane = kernel.index(f"min({group} * {per_group} + {item} / {WARP}, {warps - 1})"), f"{item} % {WARP}"
+        warp = kernel.index(f"min({group} * {per_group} + {item} / {WARP}, {warps - 1})")
+        lane = f"{item} % {WARP}"
         self.image, self.head, block = map(kernel.index, coordinates(warp, grid))
         self.key_head = kernel.index(f"{self.head} / ({heads} / {key_heads})")
-        self.quad, self.member = kernel.index(f"{lane} / 4"), kernel.index(f"{lane} % 4")
+        self.quad = kernel.index(f"{lane} / 4")
+        self.member = kernel.index(f"{lane} % 4")
         # Warps and queries past the end repeat the last one, and store the same results again.
         self.rows = [kernel.index(f"min({block} * {QUERIES} + {self.quad} + {n}, {queries - 1})") for n in (0, 8)]
         self.queries = [

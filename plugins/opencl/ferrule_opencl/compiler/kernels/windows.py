@@ -56,7 +56,9 @@ def _input_places(kernel: Kernel, node: Node, outputs: Sequence[str], taps: Sequ
 
 def depthwise_sums(kernel: Kernel, node: Node, place: list[str], width: int, count: int) -> list[list[str]]:
     """The results for `count` neighbouring pixels of a row, from the one at [image, *spatial, channel]."""
-    x, weights, dtype = kernel.step.storage.operand(node.inputs[0]), node.inputs[1], node.output.dtype
+    x = kernel.step.storage.operand(node.inputs[0])
+    weights = node.inputs[1]
+    dtype = node.output.dtype
     image, *outer, column, channel = place
     *outer_window, taps = weights.shape[:-2]
     attrs = WindowAttrs.of(node)
@@ -96,7 +98,8 @@ def depthwise(step: Step, target: Target) -> list[Kernel]:
         kernel.registers = None
     grid = (*outer, ceil_div(columns, count), channels // width)
     *place, run, vector = map(kernel.index, coordinates(kernel.launch_items(math.prod(grid)), grid))
-    column, channel = kernel.index(f"{run} * {count}"), kernel.index(f"{vector} * {width}")
+    column = kernel.index(f"{run} * {count}")
+    channel = kernel.index(f"{vector} * {width}")
     for pixel, sums in enumerate(depthwise_sums(kernel, node, [*place, column, channel], width, count)):
         exists = f"{column} + {pixel} < {columns}" if pixel and not divides(count, columns) else None
         write(kernel, offset_of([*place, f"{column} + {pixel}", channel], row_major(shape)), sums, exists)
@@ -106,7 +109,9 @@ def depthwise(step: Step, target: Target) -> list[Kernel]:
 def pool(step: Step, target: Target) -> list[Kernel]:
     node, kernel = step.node, Kernel("pool", step, target)
     attrs = PoolAttrs.of(node)
-    x, dtype, window = step.storage.operand(node.inputs[0]), node.output.dtype, attrs.window
+    x = step.storage.operand(node.inputs[0])
+    dtype = node.output.dtype
+    window = attrs.window
     width = 4 if has_vectors(x.layout, 4) else 1
     index = kernel.index(f"{kernel.launch_items(node.output.size // width)} * {width}")
     image, *outputs, channel = map(kernel.index, coordinates(index, node.output.shape))

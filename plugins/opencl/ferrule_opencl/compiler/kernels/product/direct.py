@@ -12,7 +12,8 @@ from ferrule_opencl.compiler.kernels.product.results import Sums
 def multiply(block: Block) -> None:
     kernel, tile, item = block.kernel, block.tile, block.item
     width, vectors = min(block.width, 4), tile.columns // 4
-    x, y = kernel.index(f"{item} % {tile.across}"), kernel.index(f"{item} / {tile.across} % {tile.down}")
+    x = kernel.index(f"{item} % {tile.across}")
+    y = kernel.index(f"{item} / {tile.across} % {tile.down}")
     own_slice = kernel.index(f"{item} / {tile.across * tile.down}")
 
     def place(number: str) -> tuple[str, str]:
@@ -40,7 +41,8 @@ def multiply(block: Block) -> None:
 
 def _terms(block: Block, rows: list[Place], columns: list[str], depth: str, exists: str | None) -> list[list[str]]:
     """For each of the positions in the depth that one load covers, a term for every vector of sums."""
-    width, position = min(block.width, 4), block.left.position(depth).only_if(exists)
+    width = min(block.width, 4)
+    position = block.left.position(depth).only_if(exists)
     lefts = [lanes(block.left.load(row, position, width), width) for row in rows]
     rounds = []
     for lane in range(width):

@@ -166,7 +166,8 @@ class Depthwise(Left):
         super().__init__(kernel)
         step, feeder = kernel.step, kernel.step.feeder
         assert feeder
-        self.first_row, self.pitch = first_row, fused_row_bytes(feeder.node.output.shape[-1], halves) // 16
+        self.first_row = first_row
+        self.pitch = fused_row_bytes(feeder.node.output.shape[-1], halves) // 16
         self.array = kernel.local_array("uint4" if halves else "float4", rows * self.pitch, 16)
         # For now it is the feeder's kernel, so that the nodes which are fused with the feeder are computed too.
         kernel.step = feeder
@@ -181,8 +182,10 @@ class Depthwise(Left):
         vectors, size = depth // 4, kernel.group_size
         with kernel.loop(ceil_div(rows * vectors, size), unroll=2) as trip:
             entry = kernel.index(f"{trip} * {size} + {item}")
-            row, vector = kernel.index(f"{entry} / {vectors}"), kernel.index(f"{entry} % {vectors}")
-            pixel, channel = kernel.index(f"min({self.first_row} + {row}, {math.prod(pixels) - 1})"), f"{vector} * 4"
+            row = kernel.index(f"{entry} / {vectors}")
+            vector = kernel.index(f"{entry} % {vectors}")
+            pixel = kernel.index(f"min({self.first_row} + {row}, {math.prod(pixels) - 1})")
+            channel = f"{vector} * 4"
             place = [*map(kernel.index, coordinates(pixel, pixels)), kernel.index(channel)]
             (sums,) = depthwise_sums(kernel, node, place, 4, 1)
             results = finish(kernel, kernel.index(f"{pixel} * {depth} + {channel}"), sums)

@@ -68,7 +68,8 @@ def _from_computed_filters(block: Block, position: str, column: str) -> str:
 
 
 def _from_matrices(block: Block, position: str, column: str) -> str:
-    kernel, right = block.kernel, block.kernel.step.storage.operand(block.node.inputs[1])
+    kernel = block.kernel
+    right = block.kernel.step.storage.operand(block.node.inputs[1])
     batch_axes = len(right.layout.shape) - 2
     matrices = right.layout.take(range(batch_axes)).broadcast_to(block.node.output.shape[:batch_axes])
     matrix = place_of(matrices, block.batch)

@@ -18,7 +18,8 @@ UNROLL = 8
 def multiply(block: Block) -> None:
     kernel, tile, item = block.kernel, block.tile, block.item
     y, x = map(kernel.index, paired_coordinates(item, tile.down, tile.across))
-    own_slice, vectors = kernel.index(f"{item} / {tile.across * tile.down}"), tile.columns // 4
+    own_slice = kernel.index(f"{item} / {tile.across * tile.down}")
+    vectors = tile.columns // 4
 
     def place(number: str) -> tuple[str, str]:
         """Work-items interleave in runs of four rows and of four columns."""
@@ -63,7 +64,8 @@ class _Slabs:
         self._block, kernel, tile = block, block.kernel, block.tile
         self.depth, self._width = tile.unroll * tile.slices, min(block.width, 4)
         # The spare vector keeps the transposing stores in different banks.
-        self.left_pitch, self.right_pitch = tile.block_rows // 4 + 1, tile.block_columns // 4
+        self.left_pitch = tile.block_rows // 4 + 1
+        self.right_pitch = tile.block_columns // 4
         self.left = kernel.local_array("float4", 2 * self.depth * self.left_pitch, 16)
         self.right = kernel.local_array("float4", 2 * self.depth * self.right_pitch, 16)
         self._left_share = self._share_of(tile.block_rows, self.depth // self._width)
@@ -73,7 +75,10 @@ class _Slabs:
 
     def _share_of(self, rows: int, columns: int) -> list[_Entry]:
         """The entries of a table that this work-item copies, if all of the group's take turns."""
-        kernel, item, size, total = self._block.kernel, self._block.item, self._block.tile.group_size, rows * columns
+        kernel = self._block.kernel
+        item = self._block.item
+        size = self._block.tile.group_size
+        total = rows * columns
         share = []
         for first in range(0, total, size):
             whole = first + size <= total

@@ -43,7 +43,8 @@ class _Warp:
     def __init__(self, block: Block) -> None:
         self._block, kernel, tile = block, block.kernel, block.tile
         kernel.need(ptx.MMA)
-        self.lane, number = kernel.index(f"{block.item} % {WARP}"), kernel.index(f"{block.item} / {WARP}")
+        self.lane = kernel.index(f"{block.item} % {WARP}")
+        number = kernel.index(f"{block.item} / {WARP}")
         self.first_row = kernel.index(f"{number} / {tile.across} % {tile.down} * {tile.rows}")
         self.first_column = kernel.index(f"{number} % {tile.across} * {tile.columns}")
         self.slice = kernel.index(f"{number} / {tile.across * tile.down}")

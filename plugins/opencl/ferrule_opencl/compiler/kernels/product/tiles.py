@@ -61,7 +61,8 @@ class Tile:
         return self.rows * self.columns // (WARP if self.on_tensor_cores else 1)
 
     def groups(self, problem: Problem) -> int:
-        down, across = ceil_div(problem.rows, self.block_rows), ceil_div(problem.columns, self.block_columns)
+        down = ceil_div(problem.rows, self.block_rows)
+        across = ceil_div(problem.columns, self.block_columns)
         return problem.batches * down * across
 
     @property
