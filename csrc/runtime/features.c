@@ -57,8 +57,9 @@ int ferrule_supports(const char *name) {
 #elif defined(__aarch64__)
     FEATURE("neon", 1);
 #if defined(__linux__)
-    enum { ASIMDDP = 1 << 20 };
+    enum { ASIMDDP = 1 << 20, I8MM = 1 << 13 };
     FEATURE("dotprod", getauxval(AT_HWCAP) & ASIMDDP);
+    FEATURE("i8mm", (getauxval(AT_HWCAP) & ASIMDDP) && (getauxval(AT_HWCAP2) & I8MM));
 #endif
 #elif defined(__arm__) && defined(__linux__)
     enum { NEON = 1 << 12, VFPV4 = 1 << 16 };

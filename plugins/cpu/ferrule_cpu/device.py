@@ -16,7 +16,7 @@ from ferrule_cpu.processor import Processor
 from ferrule_cpu.program import CpuProgram, CpuRange
 
 #: Beside the instruction set, these decide which kernels a program uses.
-_FEATURES = ("adders", "amx_tiles", "avx512vnni", "avxvnni", "dotprod")
+_FEATURES = ("adders", "amx_tiles", "avx512vnni", "avxvnni", "dotprod", "i8mm")
 
 
 class CpuDevice(Device):
@@ -24,6 +24,7 @@ class CpuDevice(Device):
 
     has_lanes = True
     takes_sizes = True
+    takes_narrow_constants = True
 
     def __init__(self, threads: int, memory: str = "normal", power: str = "normal") -> None:
         self.processor = Processor(threads, power)

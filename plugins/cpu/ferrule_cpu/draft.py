@@ -79,11 +79,11 @@ class Draft:
         return form
 
     def constant(self, value: Value) -> np.ndarray:
-        """A constant's data, contiguous."""
+        """A constant's data, contiguous and in the constant's own dtype."""
         data: Any = value.data
-        if data.flags.c_contiguous and data.flags.aligned:
+        if data.flags.c_contiguous and data.flags.aligned and data.dtype == value.dtype:
             return data
-        return self.packed(value, "contiguous", lambda: aligned(data))
+        return self.packed(value, "contiguous", lambda: aligned(data.astype(value.dtype, copy=False)))
 
     def locate(self, value: Value, offset: Length = 0) -> tuple[Value, Length]:
         """The buffer that holds a value, and where in it."""

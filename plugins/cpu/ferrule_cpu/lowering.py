@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ferrule.plugin import Graph, Symbols
-from ferrule_cpu import float32, general, integer  # noqa: F401  (importing them registers their rules)
+from ferrule_cpu import blocks, float32, general, integer  # noqa: F401  (importing them registers their rules)
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.fusion import find_fusions
 from ferrule_cpu.linking import link

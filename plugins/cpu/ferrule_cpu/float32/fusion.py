@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ferrule.plugin import ConcatAttrs, ConvAttrs, Graph, Node, ResizeAttrs, Sym, TransposeAttrs, Value, ViewAttrs
+from ferrule_cpu.blocks.products import is_block_product, is_half_product, lower_block_product, lower_half_product
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.convolution import is_spread, lower_transposed, lower_windows
 from ferrule_cpu.float32.matmul import lower_product
@@ -34,7 +35,11 @@ class FusedUnits:
         first, result = self.units[0], self.units[-1].output
         final = _place_in(self.concat, self.concat.inputs.index(result)) if self.concat else Destination.of(result)
         draft.subject = (first.node.kind, first.names)
-        if first.node.kind == "matmul":
+        if first.node.kind == "block_matmul":
+            lower_block_product(draft, first, final)
+        elif is_half_product(first.node):
+            lower_half_product(draft, first, final)
+        elif first.node.kind == "matmul":
             lower_product(draft, first, final)
         elif first.node.kind == "map":
             lower_maps(draft, [first.node, *first.maps], first.node.inputs[0], final)
@@ -73,6 +78,8 @@ def _leads_unit(node: Node) -> bool:
         return is_pointwise(node)
     if node.kind == "matmul":
         return all_float32(node)
+    if node.kind == "block_matmul":
+        return is_block_product(node)
     if node.kind == "conv_transpose" and node.inputs[1].data is None:
         return False
     return node.kind in ("conv", "conv_transpose", "pool") and len(node.output.shape) == 4 and all_float32(node)
@@ -82,7 +89,7 @@ def _is_layer(node: Node) -> bool:
     return node.kind in ("conv", "pool") or is_spread(node)
 
 
-@lowers("map", "matmul", "conv", "conv_transpose", "pool", when=_leads_unit, tuned=True)
+@lowers("map", "matmul", "block_matmul", "conv", "conv_transpose", "pool", when=_leads_unit, tuned=True)
 def _lower_alone(draft: Draft, node: Node) -> None:
     FusedUnits([Unit(node)]).lower(draft)
 

@@ -59,6 +59,7 @@ def _as_matrices(array: np.ndarray) -> Strided | None:
 
 def write_panels(draft: Draft, packed: np.ndarray, matrices: np.ndarray, panel: int) -> None:
     """Lay out the matrices along the first axis, one after another. The last axis is their columns."""
+    matrices = matrices.astype(np.float32, copy=False)
     taps, layout = 1, _as_matrices(matrices)
     if layout is None:
         # Most formats keep the taps of a convolution inside its input channels.
@@ -90,7 +91,7 @@ def _in_place(weights: np.ndarray) -> tuple[np.ndarray, Strided] | None:
     columns = weights.shape[-1]
     depth, turned = weights.size // columns, np.moveaxis(weights, -1, 0)
     for array, strides in ((weights, (0, columns, 1)), (turned, (0, 1, depth))):
-        if array.flags.c_contiguous:
+        if array.flags.c_contiguous and array.dtype == np.float32:
             return array, Strided(0, (1, depth, columns), strides)
     return None
 

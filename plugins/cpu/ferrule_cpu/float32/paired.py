@@ -32,7 +32,9 @@ def paired_weights(draft: Draft, weights: Value, rows: float) -> Panels | None:
     sizes = (rows, data.size // columns, columns, data.size)
     if any(map(operator.lt, sizes, _LEAST_SIZES)):
         return None
-    return draft.packed(weights, "paired", lambda: _pack(draft, data.reshape(-1, columns)))
+    return draft.packed(
+        weights, "paired", lambda: _pack(draft, data.reshape(-1, columns).astype(np.float32, copy=False))
+    )
 
 
 def _power_of_two(squares: np.ndarray) -> np.ndarray:

@@ -120,7 +120,7 @@ def _taps(draft: Draft, weights: Value) -> Members:
     assert data is not None
     order = sorted(range(4), key=lambda axis: -data.strides[axis])
     array = data.transpose(order)
-    if not array.flags.c_contiguous:
+    if not array.flags.c_contiguous or array.dtype != weights.dtype:
         array, order = draft.constant(weights), [0, 1, 2, 3]
     return {"data": array, "strides": [array.strides[order.index(axis)] // 4 for axis in range(4)]}
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from ferrule.plugin import GatherAttrs, Node, ScatterAttrs
+from ferrule.plugin import GatherAttrs, Node, ScatterAttrs, Value
 from ferrule_cpu.draft import Draft
+from ferrule_cpu.general.casts import cast
 from ferrule_cpu.general.types import BOOL, NAMES, is_plain
 from ferrule_cpu.rules import lowers
 from ferrule_cpu.sizes import around
@@ -16,18 +17,22 @@ def lower_gather(draft: Draft, node: Node) -> None:
     (x, indices), axis = node.inputs, GatherAttrs.of(node).axis
     outer, size, inner = around(x.shape, axis, axis + 1)
     # It moves bytes, so a table of embeddings stays where the file has it, aligned or not.
-    is_in_place = x.data is not None and x.data.flags.c_contiguous
+    table = x.data if x.data is not None and x.data.flags.c_contiguous else x
+    # A table in half precision stays so, and only what is taken from it is widened.
+    taken = node.output if table.dtype == x.dtype else Value(table.dtype, node.output.shape)
     draft.step(
         "gather",
-        source=x.data if is_in_place else x,
+        source=table,
         indices=indices,
-        target=node.output,
+        target=taken,
         is_wide=indices.dtype.itemsize == 8,
         outer=outer,
         size=size,
         count=indices.size,
-        bytes=inner * x.dtype.itemsize,
+        bytes=inner * table.dtype.itemsize,
     )
+    if taken is not node.output:
+        cast(draft, taken, node.output)
 
 
 def _can_scatter(node: Node) -> bool:

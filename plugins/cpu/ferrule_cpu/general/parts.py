@@ -32,7 +32,7 @@ def viewed(draft: Draft, x: Value, source: Strided, shape: Sequence[int] | None 
         return y
 
     def rearrange() -> Value:
-        flat = np.ascontiguousarray(x.data).reshape(-1)[source.offset :]
+        flat = np.ascontiguousarray(x.data, x.dtype).reshape(-1)[source.offset :]
         strides = [stride * flat.itemsize for stride in source.strides]
         picked = np.lib.stride_tricks.as_strided(flat.view(f"u{flat.itemsize}"), source.shape, strides)
         return constant(aligned(picked).view(x.dtype).reshape(shape))

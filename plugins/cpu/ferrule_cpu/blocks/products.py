@@ -1,0 +1,79 @@
+"""Products that read their weights as the file has them: in blocks, or in half precision."""
+
+from __future__ import annotations
+
+import math
+
+from ferrule.plugin import BlockWeights, Node, Value, is_symbolic, smaller
+from ferrule_cpu.blocks.strips import CHUNK, Strips, block_strips, fits_strips, half_strips
+from ferrule_cpu.draft import Draft
+from ferrule_cpu.float32.epilogue import Epilogue
+from ferrule_cpu.float32.units import FLOAT32, Destination, Unit
+from ferrule_cpu.integer.weights import QUAD_FEATURES
+from ferrule_cpu.native import Kernels, enum, ffi, supports
+from ferrule_cpu.sizes import divide_up
+
+#: Smaller matrices stay in the cache as floats, and with more rows the arithmetic takes all the time.
+_FEWEST_HALVES, _MOST_ROWS_OF_HALVES = 2**16, 64
+
+
+def is_block_product(node: Node) -> bool:
+    if node.kind != "block_matmul" or node.output.dtype != FLOAT32:
+        return False
+    weights = BlockWeights.of(node)
+    return all(piece.data is not None for piece in weights.pieces) and fits_strips(weights)
+
+
+def is_half_product(node: Node) -> bool:
+    if node.kind != "matmul" or (data := node.inputs[1].data) is None or data.itemsize != 2:
+        return False
+    rows = node.output.shape[:-1]
+    has_few_rows = is_symbolic(rows) or math.prod(rows) <= _MOST_ROWS_OF_HALVES
+    return data.ndim == 2 and data.size >= _FEWEST_HALVES and has_few_rows
+
+
+def _block_kernel(kernels: Kernels) -> str:
+    """The best way that this processor has to multiply bytes."""
+    for name, feature in (("block_matmul_matrix", "i8mm"), ("block_matmul_quads", QUAD_FEATURES.get(kernels.isa))):
+        if feature and supports(feature) and kernels.has(name):
+            return name
+    return "block_matmul"
+
+
+def lower_block_product(draft: Draft, unit: Unit, final: Destination) -> None:
+    x, weights = unit.node.inputs[0], BlockWeights.of(unit.node)
+    strips = block_strips(draft, weights)
+    digits = 1 if weights.attrs.rounds else 0 if unit.node.exact else enum("DIGITS")
+    rows, depth, rounded = math.prod(x.shape[:-1]), weights.shape[1], None
+    if digits:
+        held = rows if digits == 1 else smaller(rows, enum("MOST_ROWS_IN_DIGITS"))
+        rounded = draft.temporary(held * divide_up(depth, CHUNK) * digits * ffi.sizeof("struct rounded"))
+        block = strips.members["form"]["block"]
+        draft.step("round_rows", x=x, rounded=rounded, m=rows, k=depth, block=block, digits=digits)
+    epilogue = Epilogue(unit)
+    epilogue.bias = None  # the third input is the scales
+    _multiply(draft, _block_kernel(draft.kernels), x, strips, epilogue, final, rounded=rounded, digits=digits)
+
+
+def lower_half_product(draft: Draft, unit: Unit, final: Destination) -> None:
+    x, weights, *_ = unit.node.inputs
+    _multiply(draft, "half_matmul", x, half_strips(draft, weights), Epilogue(unit), final)
+
+
+def _multiply(
+    draft: Draft, kernel: str, x: Value, strips: Strips, epilogue: Epilogue, final: Destination, **members: object
+) -> None:
+    destination = epilogue.destination(final)
+    draft.step(
+        kernel,
+        a=x,
+        strips=strips.array,
+        c=destination.at(0),
+        m=math.prod(x.shape[:-1]),
+        c_pitch=destination.pitch,
+        epilogue=epilogue.members,
+        **strips.members,
+        **members,
+    )
+    epilogue.add_instructions(draft)
+    epilogue.finish(draft, final)
