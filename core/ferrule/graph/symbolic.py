@@ -19,7 +19,7 @@ from ferrule.graph.typed_attrs import TypedAttrs
 
 Monomial = tuple[int, ...]  # atom numbers, sorted; () is the constant term
 Terms = dict[Monomial, int]
-Operation = Callable[[int, int], int]
+IntegerFunction = Callable[[int, int], int]
 
 #: A float32 becomes a symbol as a whole number of these steps to 1, which is exact. NaN and inf become 0.
 FLOAT_STEPS = 2**149
@@ -31,7 +31,7 @@ class Atom(NamedTuple):
 
     hint: int
     stage: int
-    source: int | tuple[Operation, Any, Any]  # its place among the free atoms, or how it is computed
+    source: int | tuple[IntegerFunction, Any, Any]  # its place among the free atoms, or how it is computed
     #: The trace is not tied to whether it is zero. Tensors that it makes empty are left out when a run is planned.
     may_be_zero: bool
 
@@ -54,7 +54,7 @@ class Symbols:
         #: The places of the free atoms that a guard allows one value.
         self.tied: set[int] = set()
         self._polynomials: dict[frozenset[tuple[Monomial, int]], Sym] = {}
-        self._computed: dict[tuple[Operation, Any, Any], Sym] = {}
+        self._computed: dict[tuple[IntegerFunction, Any, Any], Sym] = {}
         #: How an f-string writes a `Sym`. A generator of source text puts the name of an argument there.
         self.spelling: Callable[[Sym], str] = repr
 
@@ -99,7 +99,7 @@ class Symbols:
             return self.polynomial(whole) + remainder // hint(divisor)
         return self.polynomial(whole) + self.computed(operator.floordiv, remainder, divisor)
 
-    def computed(self, operation: Operation, left: Any, right: Any) -> Sym:
+    def computed(self, operation: IntegerFunction, left: Any, right: Any) -> Sym:
         key = (operation, left, right)
         if key not in self._computed:
             parts = [part for part in (left, right) if isinstance(part, Sym)]
@@ -257,7 +257,7 @@ def larger(a: Any, b: Any) -> Any:
     return _extreme(max, a, b)
 
 
-def _extreme(choose: Operation, a: Any, b: Any) -> Any:
+def _extreme(choose: IntegerFunction, a: Any, b: Any) -> Any:
     difference = a - b
     if not isinstance(difference, Sym):
         return b + choose(difference, 0)

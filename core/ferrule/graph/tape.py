@@ -6,10 +6,10 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ferrule.graph.symbolic import Guard, Monomial, Operation, Sym, Symbols
+from ferrule.graph.symbolic import Guard, IntegerFunction, Monomial, Sym, Symbols
 
 #: An instruction's first number is a place in this. Division rounds down, and a comparison gives 0 or 1.
-OPERATIONS: tuple[Operation, ...] = (
+OPERATIONS: tuple[IntegerFunction, ...] = (
     operator.add,
     operator.mul,
     operator.floordiv,
@@ -70,7 +70,7 @@ class _Recorder:
     def __init__(self, symbols: Symbols) -> None:
         self.free = 0
         self.constants: dict[int, _Operand] = {}
-        self.steps: dict[tuple[Operation, _Operand, _Operand], _Operand] = {}
+        self.steps: dict[tuple[IntegerFunction, _Operand, _Operand], _Operand] = {}
         self._atoms = symbols.atoms
         self._sizes: dict[Sym, _Operand] = {}
         self._monomials: dict[Monomial, _Operand] = {}
@@ -113,5 +113,5 @@ class _Recorder:
         operation, left, right = source
         return self._step(operation, self.size(left), self.size(right))
 
-    def _step(self, operation: Operation, left: _Operand, right: _Operand) -> _Operand:
+    def _step(self, operation: IntegerFunction, left: _Operand, right: _Operand) -> _Operand:
         return self.steps.setdefault((operation, left, right), ("step", len(self.steps)))

@@ -23,7 +23,7 @@ from ferrule.interruptions import is_interruption
 from ferrule.system.spill import SMALLEST_ARRAY, SMALLEST_SPILL, Spill
 
 #: Bytes of a file, with the offset that they lie at.
-Piece = tuple[int, np.ndarray]
+PlacedArray = tuple[int, np.ndarray]
 
 _BUFFER_BYTES = 2**18  # small enough to stay in the processor's cache between a read and a write
 _HASHED_AT_ONCE = 2**23
@@ -43,7 +43,7 @@ class ModelFile:
     path: Path
     size: int
     #: In order of their offsets: all of a model's own file, and what the model uses of a weights file.
-    pieces: list[Piece] = field(repr=False)
+    pieces: list[PlacedArray] = field(repr=False)
     #: What the model calls it, if it is a weights file.
     names: list[str] = field(default_factory=list)
     _digest: str | None = None
@@ -71,7 +71,7 @@ class ModelFile:
         self.digest()
         self.pieces = []
 
-    def _disjoint(self) -> Iterator[Piece]:
+    def _disjoint(self) -> Iterator[PlacedArray]:
         reached = 0
         for offset, piece in self.pieces:
             skipped = max(reached - offset, 0)

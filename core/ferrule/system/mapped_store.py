@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from ferrule.graph.mapped import FileMapping, drop_pages
-from ferrule.system.store import Part, Store, open_trusted
+from ferrule.system.store import BytesLike, Store, open_trusted
 
 _CHECKED_AT_ONCE = 2**23
 
@@ -35,7 +35,7 @@ class MappedStore(Store):
     def _name(self, key: bytes) -> str:
         return xxhash.xxh3_128_hexdigest(key) + xxhash.xxh3_128_hexdigest(key, seed=1)
 
-    def _header(self, name: str, parts: Iterable[Part]) -> bytes:
+    def _header(self, name: str, parts: Iterable[BytesLike]) -> bytes:
         # SHA-256 would take longer than all the rest of a warm start.
         checksum = xxhash.xxh3_128(name.encode())
         for part in parts:
@@ -47,7 +47,7 @@ class MappedStore(Store):
         header = self._first_line + checksum.digest()
         return header + bytes(-len(header) % self.ALIGNMENT)
 
-    def _one_by_one(self, parts: Iterable[Part]) -> Iterator[Part]:
+    def _one_by_one(self, parts: Iterable[BytesLike]) -> Iterator[BytesLike]:
         for part in parts:
             yield part
             if isinstance(part, np.ndarray):

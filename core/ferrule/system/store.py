@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 #: Bytes, a memoryview or a contiguous array.
-Part = Any
+BytesLike = Any
 
 _DIGEST_NAME = "[0-9a-f]" * 64
 _DRAFT_SUFFIX = ".partial"
@@ -44,7 +44,7 @@ class Store:
             return None
         return contents if self._accept(path, header, contents) else None
 
-    def write(self, key: str, *parts: Part) -> bool:
+    def write(self, key: str, *parts: BytesLike) -> bool:
         """Keep the parts, one after another. Gives whether that could be done."""
         path = self._path(key)
         size = self._header_bytes + sum(memoryview(part).nbytes for part in parts)
@@ -70,16 +70,16 @@ class Store:
     def _name(self, key: bytes) -> str:
         return _sha256(key).hexdigest()
 
-    def _header(self, name: str, parts: Iterable[Part]) -> bytes:
+    def _header(self, name: str, parts: Iterable[BytesLike]) -> bytes:
         checksum = _sha256(name.encode())
         for part in parts:
             checksum.update(part)
         return self._first_line + checksum.digest()
 
-    def _one_by_one(self, parts: Iterable[Part]) -> Iterable[Part]:
+    def _one_by_one(self, parts: Iterable[BytesLike]) -> Iterable[BytesLike]:
         return parts
 
-    def _accept(self, path: Path, header: bytes, contents: Part) -> bool:
+    def _accept(self, path: Path, header: bytes, contents: BytesLike) -> bool:
         if not header.startswith(self._first_line) or header != self._header(path.name, [contents]):
             return False
         with contextlib.suppress(OSError):
@@ -136,7 +136,7 @@ def open_trusted(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
-def _write_atomically(path: Path, parts: Iterable[Part]) -> None:
+def _write_atomically(path: Path, parts: Iterable[BytesLike]) -> None:
     draft = path.with_suffix(f".{os.urandom(8).hex()}{_DRAFT_SUFFIX}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:

@@ -58,7 +58,7 @@ class Driver(NamedTuple):
         return op is Op.RESIZE_BILINEAR and output.dtype == INT8  # negative results are up to two steps off
 
 
-class Found(NamedTuple):
+class FoundDrivers(NamedTuple):
     library: NnapiLibrary
     chosen: list[Driver]
     listed: list[Driver]
@@ -103,7 +103,7 @@ def choose(drivers: Sequence[Driver], wanted: int | str | None) -> list[Driver]:
     return exact or [driver for driver in ranked if word in driver.name.lower()][:1]
 
 
-def find(settings: Settings) -> Found:
+def find(settings: Settings) -> FoundDrivers:
     """The first library that has a device to use. Raises `BackendUnavailable` if there is none."""
     section = settings.section("nnapi")
     entries, wanted = section["library_path"], section["device"]
@@ -124,7 +124,7 @@ def find(settings: Settings) -> Found:
             continue
         tried.append(Attempt(candidate.path, f"{candidate.outcome}, at feature level {library.level}"))
         if chosen := choose(seen, wanted):
-            return Found(library, chosen, seen, tried)
+            return FoundDrivers(library, chosen, seen, tried)
     reason, advice = _no_library(named=bool(entries)) if seen is None else _no_device(seen, wanted)
     raise BackendUnavailable("nnapi", reason, tried, fix if fix and seen is None else advice)
 

@@ -23,8 +23,8 @@ from ferrule.cli.inputs.shapes import (
     parsed_model,
     shapes_to_load,
     with_batch_of_one,
+    with_known_sizes,
     with_shapes,
-    with_sizes,
 )
 from ferrule.errors import InputError
 from ferrule.records import TensorInfo
@@ -83,7 +83,7 @@ class Feeds:
             raise InputError(f"No --input NAME=FILE is given for {listed}.")
         known = named_sizes(declared.values(), {name: array.shape for name, array in arrays.items()})
         generator = np.random.default_rng(0)
-        sized = [with_batch_of_one(with_sizes(info, known)) for info in missing]
+        sized = [with_batch_of_one(with_known_sizes(info, known)) for info in missing]
         return arrays | {info.name: _made_up(info, generator) for info in sized}
 
     def _warn_of_unused_options(self, declared: Mapping[str, TensorInfo], arrays: NamedArrays) -> None:

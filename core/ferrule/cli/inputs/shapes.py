@@ -48,7 +48,10 @@ def with_shapes(inputs: Sequence[TensorInfo], shapes: GivenShapes) -> list[Tenso
             raise InputError(f"--shape names {key!r}, but the model's inputs are {names}{advice}.")
     given = {name: shapes[name if name in shapes else ""] for name in names if name in shapes or "" in shapes}
     known |= named_sizes(inputs, given)
-    return [replace(info, shape=given[info.name]) if info.name in given else with_sizes(info, known) for info in inputs]
+    return [
+        replace(info, shape=given[info.name]) if info.name in given else with_known_sizes(info, known)
+        for info in inputs
+    ]
 
 
 def named_sizes(inputs: Iterable[TensorInfo], shapes: Mapping[str, Shape]) -> dict[str, int]:
@@ -67,7 +70,7 @@ def with_batch_of_one(info: TensorInfo) -> TensorInfo:
     return replace(info, shape=(1, *info.shape[1:]))
 
 
-def with_sizes(info: TensorInfo, known: Mapping[str, int | str | None]) -> TensorInfo:
+def with_known_sizes(info: TensorInfo, known: Mapping[str, int | str | None]) -> TensorInfo:
     if info.shape is None:
         return info
     return replace(info, shape=tuple(known.get(size, size) if isinstance(size, str) else size for size in info.shape))

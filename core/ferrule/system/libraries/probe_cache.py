@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ferrule.system.libraries.folders import child_environment
-from ferrule.system.libraries.probe_child import Probe, describe_probe
+from ferrule.system.libraries.probe_child import LibraryProbe, describe_probe
 from ferrule.system.store import Store
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _unwritten: dict[tuple[Path, str], bytes] = {}
 class ProbeRecord:
     """The place of one library's result, under the present environment."""
 
-    def __init__(self, settings: Settings, probe: Probe, path: str, variables: Iterable[str]) -> None:
+    def __init__(self, settings: Settings, probe: LibraryProbe, path: str, variables: Iterable[str]) -> None:
         patterns = (*_VARIABLES, *variables)
         environment = {
             k: v for k, v in child_environment().items() if any(fnmatchcase(k, pattern) for pattern in patterns)

@@ -19,20 +19,20 @@ FIRST_STAGE = "loading"
 _CPP_RUNTIMES = ("libstdc++.so", "libgcc_s.so")
 
 #: Takes a library's path, and a function to call with the name of each stage. Gives facts that JSON can hold.
-Probe = Callable[[str, Callable[[str], None]], dict[str, Any]]
+LibraryProbe = Callable[[str, Callable[[str], None]], dict[str, Any]]
 
 
-def describe_probe(probe: Probe) -> dict[str, Any]:
+def describe_probe(probe: LibraryProbe) -> dict[str, Any]:
     """What another process needs to make the same probe: a module-level function, or a `partial` of one."""
     function, arguments = (probe.func, probe.args) if isinstance(probe, partial) else (probe, ())
     return {"module": function.__module__, "function": function.__name__, "arguments": arguments}
 
 
-def file_of(probe: Probe) -> str:
+def file_of(probe: LibraryProbe) -> str:
     return sys.modules[describe_probe(probe)["module"]].__file__ or ""
 
 
-def run_probe(probe: Probe, path: str, announce: Callable[[str], None]) -> dict[str, Any]:
+def run_probe(probe: LibraryProbe, path: str, announce: Callable[[str], None]) -> dict[str, Any]:
     """Give `facts`, or `outcome` and `fix`; and `files`, the libraries that came in with this one."""
     stages = []
 

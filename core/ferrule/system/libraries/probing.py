@@ -9,7 +9,7 @@ from typing import Any
 
 from ferrule.system.children import Child, ChildFailed
 from ferrule.system.libraries import probe_child
-from ferrule.system.libraries.probe_child import Probe, describe_probe
+from ferrule.system.libraries.probe_child import LibraryProbe, describe_probe
 
 _START_SECONDS = 120
 # A library that did not answer may only have met a busy machine.
@@ -18,7 +18,7 @@ _ONE_AT_A_TIME = threading.RLock()
 _FAULTY = "Reinstall or remove this library; it fails by itself, before Ferrule uses it."
 
 
-def probe_library(probe: Probe, path: str, seconds: int) -> dict[str, Any]:
+def probe_library(probe: LibraryProbe, path: str, seconds: int) -> dict[str, Any]:
     """What `probe_child.run_probe` gives, with `seconds` allowed for each stage."""
     result = _in_child(probe, path, seconds)
     if result is None:
@@ -27,7 +27,7 @@ def probe_library(probe: Probe, path: str, seconds: int) -> dict[str, Any]:
     return result
 
 
-def _in_child(probe: Probe, path: str, seconds: int) -> dict[str, Any] | None:
+def _in_child(probe: LibraryProbe, path: str, seconds: int) -> dict[str, Any] | None:
     """None if no child got as far as the library."""
     request = {**describe_probe(probe), "path": path, "seconds": seconds, "runtimes": probe_child.loaded_cpp_runtimes()}
     try:

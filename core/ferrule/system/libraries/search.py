@@ -14,7 +14,7 @@ from ferrule.records import Attempt
 from ferrule.system.libraries import folders
 from ferrule.system.libraries.loading import LibraryError, check_file
 from ferrule.system.libraries.probe_cache import ProbeRecord
-from ferrule.system.libraries.probe_child import Probe, file_of
+from ferrule.system.libraries.probe_child import LibraryProbe, file_of
 
 if TYPE_CHECKING:
     from ferrule.settings import Settings
@@ -41,7 +41,7 @@ def find_libraries(
     entries: Iterable[str | Path],
     *,
     patterns: Sequence[str],
-    probe: Probe,
+    probe: LibraryProbe,
     variables: Sequence[str] = (),
     watch: Sequence[str] = (),
 ) -> Iterator[Candidate]:
@@ -126,7 +126,7 @@ class Prober:
     """One probe, with what its results depend on."""
 
     settings: Settings
-    probe: Probe
+    probe: LibraryProbe
     variables: Sequence[str]
     watch: Sequence[str]
 

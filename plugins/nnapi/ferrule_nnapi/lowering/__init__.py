@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from ferrule.plugin import ClipAttrs, Graph, MapAttrs, Node, Quantized, Value, evaluate
 from ferrule_nnapi.lowering import convolution, elementwise, matmul, movement, quantized, reduction, sampling
-from ferrule_nnapi.lowering.builder import ModelBuilder, Request, Unsupported, constant, default_quant, reshape
+from ferrule_nnapi.lowering.builder import ModelBuilder, RuleRequest, Unsupported, constant, default_quant, reshape
 from ferrule_nnapi.lowering.infinities import saturating_nodes
 from ferrule_nnapi.model import BYTES, INT64, NnapiModel, NnapiOperand, Quant
 
-RULES: dict[str, Callable[[ModelBuilder, Request], NnapiOperand]] = {
+RULES: dict[str, Callable[[ModelBuilder, RuleRequest], NnapiOperand]] = {
     "argreduce": reduction.argreduce,
     "concat": movement.concat,
     "conv": convolution.conv,
@@ -94,7 +94,7 @@ class _Lowering:
                 return elementwise.clip(self._builder, inputs[0], (attrs.min, attrs.max), writer)
         output = node.output
         result = NnapiOperand(output.dtype, output.shape or (1,), default_quant(output.dtype))
-        return RULES[node.kind](self._builder, Request(node.attrs, inputs, result))
+        return RULES[node.kind](self._builder, RuleRequest(node.attrs, inputs, result))
 
     def _read(self, value: Value, reader: Node) -> NnapiOperand:
         if value.data is not None:

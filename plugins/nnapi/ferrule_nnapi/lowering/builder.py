@@ -60,7 +60,7 @@ class Unsupported(Exception):
 
 
 @dataclass(frozen=True)
-class Request:
+class RuleRequest:
     """What a rule lowers: a plain node, or the operator inside a `quantized` one."""
 
     #: Read these through the kind's class, as in `ConvAttrs.of(request)`.

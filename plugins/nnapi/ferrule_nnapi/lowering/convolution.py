@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule.plugin import ConvAttrs
 from ferrule_nnapi.codes import Fuse, Op
-from ferrule_nnapi.lowering.builder import ModelBuilder, OpArgument, Request, Unsupported, constant, reshape
+from ferrule_nnapi.lowering.builder import ModelBuilder, OpArgument, RuleRequest, Unsupported, constant, reshape
 from ferrule_nnapi.lowering.movement import PadPairs, padded, sliced, transpose
 from ferrule_nnapi.model import FLOAT32, NnapiOperand
 
@@ -18,7 +18,7 @@ NHWC = False  # the value of NNAPI's layout argument
 MAX_SPREAD = 16
 
 
-def conv(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def conv(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     x, weights, bias = _image_operands(request)
     attrs = ConvAttrs.of(request)
     strides, pads, groups = attrs.strides, attrs.pads, attrs.groups
@@ -45,7 +45,7 @@ def conv(builder: ModelBuilder, request: Request) -> NnapiOperand:
     return builder.emit(op, arguments, request.result)
 
 
-def conv_transpose(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def conv_transpose(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     x, weights, bias = _image_operands(request)
     attrs = ConvAttrs.of(request)
     strides, dilations, pads = attrs.strides, attrs.dilations, attrs.pads
@@ -73,7 +73,7 @@ def conv_transpose(builder: ModelBuilder, request: Request) -> NnapiOperand:
     return conv(builder, replace(request, inputs=[x, mirrored, bias], attrs=plain))
 
 
-def unstrided_conv(builder: ModelBuilder, request: Request, groups: int = 1) -> NnapiOperand:
+def unstrided_conv(builder: ModelBuilder, request: RuleRequest, groups: int = 1) -> NnapiOperand:
     """A convolution with no strides, dilations or pads, for rules that are best said as one."""
     attrs = ConvAttrs(strides=(1, 1), dilations=(1, 1), pads=((0, 0), (0, 0)), groups=groups)
     return conv(builder, replace(request, attrs=attrs))
@@ -85,7 +85,7 @@ def geometry(pads: PadPairs, strides: Sequence[int]) -> list[int]:
     return [left, right, top, bottom, strides[1], strides[0]]
 
 
-def weighted_operands(request: Request) -> tuple[NnapiOperand, NnapiOperand, NnapiOperand]:
+def weighted_operands(request: RuleRequest) -> tuple[NnapiOperand, NnapiOperand, NnapiOperand]:
     """The input, the weights and the bias, which NNAPI always wants."""
     x, weights, *bias = request.inputs
     if x.dtype != FLOAT32 and not request.quantized:
@@ -93,7 +93,7 @@ def weighted_operands(request: Request) -> tuple[NnapiOperand, NnapiOperand, Nna
     return x, weights, bias[0] if bias else constant(np.zeros(weights.shape[-1], FLOAT32))
 
 
-def _image_operands(request: Request) -> tuple[NnapiOperand, NnapiOperand, NnapiOperand]:
+def _image_operands(request: RuleRequest) -> tuple[NnapiOperand, NnapiOperand, NnapiOperand]:
     if len(request.result.shape) != 4:
         raise Unsupported("NNAPI has no convolution over more than two axes")
     return weighted_operands(request)

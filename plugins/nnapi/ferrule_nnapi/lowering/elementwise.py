@@ -10,7 +10,7 @@ import numpy as np
 
 from ferrule.plugin import AlphaAttrs, ClipAttrs, MapAttrs, Node
 from ferrule_nnapi.codes import MAX_RANK, Fuse, Op
-from ferrule_nnapi.lowering.builder import ModelBuilder, Request, Unsupported, constant, reshape
+from ferrule_nnapi.lowering.builder import ModelBuilder, RuleRequest, Unsupported, constant, reshape
 from ferrule_nnapi.lowering.movement import tiled
 from ferrule_nnapi.lowering.scales import relabel, to_float
 from ferrule_nnapi.model import (
@@ -64,7 +64,7 @@ _CASTS = {(INT32, FLOAT32), (FLOAT16, FLOAT32), (FLOAT32, FLOAT16), (FLOAT32, IN
 _QUANTIZED = {"add", "sub", "mul", "max", "min", "prelu", "leaky_relu", "hard_swish", "sigmoid", "tanh", "clip"}
 
 
-def scalar_map(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def scalar_map(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     name, x, result = MapAttrs.of(request).op, request.inputs[0], request.result
     if request.quantized:
         _check_quantized(request)
@@ -150,7 +150,7 @@ def check_fixed_output(op: Op, result: NnapiOperand) -> None:
             raise Unsupported(f"NNAPI's quantised {op.name} needs an output of scale {scale} and zero point {zero}")
 
 
-def _check_quantized(request: Request) -> None:
+def _check_quantized(request: RuleRequest) -> None:
     name, output = MapAttrs.of(request).op, request.result.quant
     scales = [x.quant.scale for x in request.inputs]
     if name not in _QUANTIZED:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ferrule_nnapi.codes import LEVEL_6, Fuse, Op
-from ferrule_nnapi.lowering.builder import ModelBuilder, OpArgument, Request, Unsupported, reshape
+from ferrule_nnapi.lowering.builder import ModelBuilder, OpArgument, RuleRequest, Unsupported, reshape
 from ferrule_nnapi.lowering.convolution import unstrided_conv, weighted_operands
 from ferrule_nnapi.lowering.elementwise import binary
 from ferrule_nnapi.lowering.movement import joined, sliced, tiled, transpose
@@ -17,7 +17,7 @@ from ferrule_nnapi.model import NnapiOperand
 MAX_UNROLLED = 32
 
 
-def matmul(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def matmul(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     a, b, bias = weighted_operands(request)
     depth, columns = b.shape[-2:]
     if b.size == depth * columns:
@@ -48,7 +48,7 @@ def _stacked(builder: ModelBuilder, x: NnapiOperand, batch: Sequence[int]) -> Nn
 
 
 def _by_one_matrix(
-    builder: ModelBuilder, request: Request, a: NnapiOperand, b: NnapiOperand, bias: NnapiOperand
+    builder: ModelBuilder, request: RuleRequest, a: NnapiOperand, b: NnapiOperand, bias: NnapiOperand
 ) -> NnapiOperand:
     depth, columns = b.shape
     rows = a.size // depth

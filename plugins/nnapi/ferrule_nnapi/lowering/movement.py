@@ -12,7 +12,7 @@ from ferrule.plugin import ConcatAttrs, GatherAttrs, PadAttrs, SliceAttrs, Trans
 from ferrule_nnapi.codes import MAX_RANK, Op
 from ferrule_nnapi.lowering.builder import (
     ModelBuilder,
-    Request,
+    RuleRequest,
     Unsupported,
     around,
     constant,
@@ -26,7 +26,7 @@ from ferrule_nnapi.model import BYTES, INT32, NnapiOperand, Shape
 PadPairs = Sequence[tuple[int, int]]
 
 
-def view(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def view(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     (x,), shape, attrs = request.inputs, request.result.shape, ViewAttrs.of(request)
     match attrs:
         case ViewAttrs(op="reshape"):
@@ -103,7 +103,7 @@ def tiled(builder: ModelBuilder, x: NnapiOperand, shape: Shape) -> NnapiOperand:
     return x
 
 
-def concat(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def concat(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     return joined(builder, request.inputs, ConcatAttrs.of(request).axis)
 
 
@@ -116,7 +116,7 @@ def joined(builder: ModelBuilder, parts: Sequence[NnapiOperand], axis: int) -> N
     return reshape(builder.emit(Op.CONCATENATION, [*pieces, axis], output), shape)
 
 
-def pad(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def pad(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     (x,), attrs = request.inputs, PadAttrs.of(request)
     if attrs.mode == "constant":
         if not isinstance(attrs.value, int | float):
@@ -143,7 +143,7 @@ def padded(builder: ModelBuilder, x: NnapiOperand, pads: PadPairs, value: float 
     return builder.emit(Op.PAD_V2, [x, pads, int(value) if x.dtype in BYTES else float(value)], x, shape)
 
 
-def gather(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def gather(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     (x, indices), axis = request.inputs, GatherAttrs.of(request).axis
     size = x.shape[axis]
     # A driver need not check indices, so NNAPI gets only those that are known to be in range.

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule.plugin import Node, Quantized, Value
 from ferrule_nnapi.codes import Op
-from ferrule_nnapi.lowering.builder import ModelBuilder, Request, Unsupported, constant
+from ferrule_nnapi.lowering.builder import ModelBuilder, RuleRequest, Unsupported, constant
 from ferrule_nnapi.lowering.scales import relabel, to_float
 from ferrule_nnapi.model import BYTES, FLOAT32, INT8, INT32, NnapiOperand, Quant
 
@@ -17,16 +17,16 @@ _WEIGHTED = ("conv", "conv_transpose", "matmul")
 _SMALLEST_SCALE = float(np.finfo(FLOAT32).tiny)
 
 
-def quantize(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def quantize(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     x, scale, zero = request.inputs
     return builder.each(Op.QUANTIZE, x, like=_bytes_like(request.result, scale, zero))
 
 
-def dequantize(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def dequantize(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     return to_float(builder, _labelled(builder, *request.inputs))
 
 
-def inner_request(builder: ModelBuilder, pieces: Quantized, read: Mapping[Value, NnapiOperand]) -> Request:
+def inner_request(builder: ModelBuilder, pieces: Quantized, read: Mapping[Value, NnapiOperand]) -> RuleRequest:
     """The operator inside a `quantized` node, on operands that carry their scales."""
     output = pieces.output
     if output is None:
@@ -42,7 +42,7 @@ def inner_request(builder: ModelBuilder, pieces: Quantized, read: Mapping[Value,
         operands += [_labelled(builder, *triple) for triple in triples[1:]]
     if any(x.dtype != result.dtype for x in operands[:2] if not x.channel_scales):
         raise Unsupported("NNAPI's quantised operations do not mix int8 and uint8")
-    return Request(pieces.attrs, operands, result, quantized=True)
+    return RuleRequest(pieces.attrs, operands, result, quantized=True)
 
 
 def scale_read(node: Node, value: Value) -> Quant | None:

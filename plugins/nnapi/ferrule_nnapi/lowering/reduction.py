@@ -9,7 +9,15 @@ import numpy as np
 
 from ferrule.plugin import ArgreduceAttrs, ReduceAttrs, SoftmaxAttrs
 from ferrule_nnapi.codes import MAX_RANK, Op
-from ferrule_nnapi.lowering.builder import ModelBuilder, Request, Unsupported, constant, reshape, with_size, within_rank
+from ferrule_nnapi.lowering.builder import (
+    ModelBuilder,
+    RuleRequest,
+    Unsupported,
+    constant,
+    reshape,
+    with_size,
+    within_rank,
+)
 from ferrule_nnapi.lowering.convolution import unstrided_conv
 from ferrule_nnapi.lowering.elementwise import check_fixed_output
 from ferrule_nnapi.model import INT32, NnapiOperand, Quant
@@ -25,7 +33,7 @@ _REDUCTIONS = {
 _MAX_SUMMED = 2**23
 
 
-def reduce(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def reduce(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     (x,), attrs = request.inputs, ReduceAttrs.of(request)
     name, axes = attrs.op, attrs.axes
     if request.quantized and name in ("mean", "sum"):
@@ -43,7 +51,7 @@ def reduce(builder: ModelBuilder, request: Request) -> NnapiOperand:
     return x
 
 
-def _quantized_sum(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def _quantized_sum(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     """A depthwise convolution by ones, because MEAN cannot change the scale and REDUCE_SUM is for floats."""
     (x,), attrs = request.inputs, ReduceAttrs.of(request)
     axes = attrs.axes
@@ -60,7 +68,7 @@ def _quantized_sum(builder: ModelBuilder, request: Request) -> NnapiOperand:
     return unstrided_conv(builder, replace(request, inputs=inputs, result=result), groups=channels)
 
 
-def argreduce(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def argreduce(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     attrs = ArgreduceAttrs.of(request)
     if attrs.last:
         raise Unsupported("NNAPI cannot give the last of several extremes")
@@ -70,7 +78,7 @@ def argreduce(builder: ModelBuilder, request: Request) -> NnapiOperand:
     return builder.emit(op, [x, axis], NnapiOperand(INT32, shape), bound=x.shape[axis])
 
 
-def softmax(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def softmax(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     attrs = SoftmaxAttrs.of(request)
     x, axis = within_rank(request.inputs[0], attrs.axis)
     op = Op.LOG_SOFTMAX if attrs.log else Op.SOFTMAX

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule.plugin import Node, PoolAttrs, Value, resize_taps
 from ferrule_nnapi.codes import ANDROID_11, Fuse, Op
-from ferrule_nnapi.lowering.builder import ModelBuilder, OpArgument, Request, Unsupported, constant, with_size
+from ferrule_nnapi.lowering.builder import ModelBuilder, OpArgument, RuleRequest, Unsupported, constant, with_size
 from ferrule_nnapi.lowering.convolution import NHWC, geometry
 from ferrule_nnapi.lowering.elementwise import binary
 from ferrule_nnapi.lowering.movement import padded, taken
@@ -23,7 +23,7 @@ _SAME_PLACE = 1e-4
 TapTable = tuple[np.ndarray, np.ndarray]
 
 
-def pool(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def pool(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     x, attrs = _same_scale(request), PoolAttrs.of(request)
     window, pads = attrs.window, np.array(attrs.pads)
     if len(x.shape) != 4:
@@ -41,7 +41,7 @@ def pool(builder: ModelBuilder, request: Request) -> NnapiOperand:
     return builder.emit(op, arguments, x, request.result.shape)
 
 
-def resize(builder: ModelBuilder, request: Request) -> NnapiOperand:
+def resize(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     x, shape = _same_scale(request), request.result.shape
     node = Node("resize", (Value(FLOAT32, x.shape),), (Value(FLOAT32, shape),), request.attrs, "")
     tables = {axis: (indices, weights) for axis, indices, weights in resize_taps(node)}
@@ -56,7 +56,7 @@ def resize(builder: ModelBuilder, request: Request) -> NnapiOperand:
     return x
 
 
-def _same_scale(request: Request) -> NnapiOperand:
+def _same_scale(request: RuleRequest) -> NnapiOperand:
     if request.quantized and request.inputs[0].quant != request.result.quant:
         raise Unsupported("NNAPI's quantised pools and resizes cannot change the scale")
     return request.inputs[0]
