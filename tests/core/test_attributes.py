@@ -20,7 +20,18 @@ from ferrule.graph.symbolic import Sizes, Symbols
 from ferrule.kinds import KINDS, attributes, typed_attrs
 from ferrule.kinds.scalar import SCALAR_OPS
 from ferrule.ops.builder import Builder
-from ferrule.plugin import ClipAttrs, ConvAttrs, MapAttrs, Node, ScanAttrs, SliceAttrs, Value, WindowAttrs, evaluate
+from ferrule.plugin import (
+    ClipAttrs,
+    ConvAttrs,
+    MapAttrs,
+    Node,
+    ScanAttrs,
+    SliceAttrs,
+    Strided,
+    Value,
+    WindowAttrs,
+    evaluate,
+)
 from tests.support import require
 
 FLOAT = np.dtype(np.float32)
@@ -143,6 +154,11 @@ def test_a_node_with_wrong_attributes_does_not_run(kind, given, message):
 def test_the_op_library_refuses_an_unknown_op(build, computed):
     with Builder(), pytest.raises(ModelError, match="must be one of"):
         build(ops.Tensor(Value(FLOAT, (1, 4, 4, 2))) if computed else ops.tensor(np.ones((1, 4, 4, 2), FLOAT)))
+
+
+def test_an_unknown_view_is_not_taken_for_a_reshape():
+    with pytest.raises(ModelError, match="not 'flip'"):
+        Strided.of(node_of("view", {"op": "flip", "shape": (3,)}))
 
 
 def test_a_node_made_with_a_plain_dict_runs():

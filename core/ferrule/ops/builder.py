@@ -20,7 +20,7 @@ from ferrule.graph.symbolic import Sym, hint, is_empty, is_symbolic
 from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.interruptions import is_interruption
 from ferrule.kinds import KINDS, typed_attrs
-from ferrule.kinds.attributes import HostAttrs
+from ferrule.kinds.attributes import CastAttrs, HostAttrs
 from ferrule.ops.shape_folding import fold_symbols, object_array
 
 _MAX_RANK = 32  # numpy's own limit before version 2
@@ -193,7 +193,7 @@ class Builder:
     def _fold_constants(self, kind: str, inputs: Sequence[Value], attrs: Attrs, dtype: np.dtype) -> tuple[Value, ...]:
         arrays = [np.asarray(value.data) for value in inputs]
         if self.keeps_narrow and dtype == FLOAT32 and arrays and is_half(arrays[0].dtype):
-            if kind == "map" and attrs["op"] == "cast":
+            if isinstance(attrs, CastAttrs) and attrs.op == "cast":
                 return (self._narrow_constant(arrays[0]),)
             if kind in ("view", "gather") or (kind == "concat" and len({array.dtype for array in arrays}) == 1):
                 return (self._narrow_constant(*evaluate_kind(kind, arrays, attrs)),)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ferrule.graph.ir import Node
 from ferrule.graph.symbolic import same, same_shape
+from ferrule.kinds.attributes import SliceAttrs, TransposeAttrs, ViewAttrs
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +44,14 @@ class Strided:
 
     def then(self, view: Node) -> Strided | None:
         """This followed by a `view` node, or None if that is a reshape that needs a copy."""
-        attrs, shape = view.attrs, view.output.shape
-        if attrs["op"] == "transpose":
-            return Strided(self.offset, shape, tuple(self.strides[axis] for axis in attrs["perm"]))
-        if attrs["op"] == "broadcast":
+        attrs, shape = ViewAttrs.of(view), view.output.shape
+        if isinstance(attrs, TransposeAttrs):
+            return Strided(self.offset, shape, tuple(self.strides[axis] for axis in attrs.perm))
+        if attrs.op == "broadcast":
             return self.broadcast_to(shape)
-        if attrs["op"] == "slice":
-            offset = self.offset + sum(start * stride for start, stride in zip(attrs["starts"], self.strides))
-            return Strided(offset, shape, tuple(step * stride for step, stride in zip(attrs["steps"], self.strides)))
+        if isinstance(attrs, SliceAttrs):
+            offset = self.offset + sum(start * stride for start, stride in zip(attrs.starts, self.strides))
+            return Strided(offset, shape, tuple(step * stride for step, stride in zip(attrs.steps, self.strides)))
         return self.reshaped(shape)
 
     def take(self, axes: Iterable[int]) -> Strided:
