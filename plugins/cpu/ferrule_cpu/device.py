@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import platform
 from collections.abc import Mapping
 from typing import Any
 
 from ferrule.plugin import Device, DeviceInfo, Graph, Symbols, decline_each
-from ferrule_cpu.fingerprint import stamp
 from ferrule_cpu.listing import Listing
 from ferrule_cpu.memory import Arenas, PackedWeights
 from ferrule_cpu.native import enum, supports
@@ -33,9 +31,8 @@ class CpuDevice(Device):
         self.memory = memory
         self.weights = PackedWeights()
         self.arenas = Arenas()
-        sources = (enum("FINGERPRINT"), stamp(os.path.dirname(__file__)))
         machine = (self.info.name, kernels.cache_bytes, *filter(supports, _FEATURES))
-        self.saved_format = " ".join(map(str, (*sources, *machine, threads, memory)))
+        self.saved_format = " ".join(map(str, (enum("FINGERPRINT"), *machine, threads, memory)))
 
     def declines(self, graph: Graph) -> Mapping[int, str]:
         from ferrule_cpu.lowering import missing_kernel

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ferrule.plugin import Value
+from ferrule.plugin import Value, let_go
 from ferrule_cpu.native import as_word, enum, ffi
 
 if TYPE_CHECKING:
@@ -81,12 +81,14 @@ class PackedWeights:
         forms = self._packed.setdefault(constant, {})
         if key not in forms:
             forms[key] = make()
+            let_go(constant)
         return forms[key]
 
     def adopt(self, forms: Mapping[tuple[Value, Hashable], Any]) -> None:
         """Take what another process has packed."""
         for (constant, key), form in forms.items():
             self._packed.setdefault(constant, {}).setdefault(key, form)
+            let_go(constant)
 
     @property
     def nbytes(self) -> int:
@@ -97,6 +99,8 @@ class PackedWeights:
 
 class Arena:
     """All that one run writes, besides its outputs. It grows to fit the largest program that has used it."""
+
+    nbytes: int
 
     def __init__(self) -> None:
         self.fault = ffi.new("struct fault *")
