@@ -16,16 +16,19 @@ from ferrule.errors import (
 from ferrule.records import Attempt, BackendInfo, DeviceInfo, Placement, StepTime, TensorInfo
 
 if TYPE_CHECKING:
+    from ferrule.language.model import LanguageModel, load_language_model
     from ferrule.registry.discovery import backends
     from ferrule.registry.native import get_include
     from ferrule.session import Session, load
 else:
     # Imported on first use, so that a program pays only for the parts of Ferrule that it needs.
     _HOMES = {
+        "LanguageModel": "ferrule.language.model",
         "Session": "ferrule.session",
         "backends": "ferrule.registry.discovery",
         "get_include": "ferrule.registry.native",
         "load": "ferrule.session",
+        "load_language_model": "ferrule.language.model",
     }
 
     def __getattr__(name: str) -> Any:
@@ -52,6 +55,7 @@ __all__ = [
     "FallbackWarning",
     "FerruleError",
     "InputError",
+    "LanguageModel",
     "ModelError",
     "Placement",
     "Session",
@@ -61,4 +65,5 @@ __all__ = [
     "backends",
     "get_include",
     "load",
+    "load_language_model",
 ]

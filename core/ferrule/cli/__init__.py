@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ferrule.cli.commands import bench, cache, check, compare, doctor, info, profile, run
+from ferrule.cli.commands import bench, cache, chat, check, compare, doctor, info, profile, run
 from ferrule.cli.display import printable
 from ferrule.errors import BackendUnavailable, FerruleError
 
@@ -49,6 +49,7 @@ def _complain(label: str, message: object) -> None:
     commands=[
         bench.bench,
         cache.cache,
+        chat.chat,
         check.check,
         compare.compare,
         doctor.doctor,
@@ -60,9 +61,9 @@ def _complain(label: str, message: object) -> None:
 )
 @click.version_option(None, "-V", "--version", package_name="ferrule", message="ferrule %(version)s")
 def main() -> None:
-    """Run, inspect and measure ONNX, TFLite and MNN models.
+    """Run, inspect and measure ONNX, TFLite and MNN models, and talk to language models.
 
-    MODEL is a file or hf://owner/repo/path. Every command takes --json.
+    MODEL is a file or hf://owner/repo/path, or a language model's folder. Every command takes --json.
 
     Exit status: 0 done; 1 a check or comparison failed; 2 bad usage, input or model; 3 backend unavailable.
     """

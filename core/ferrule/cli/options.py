@@ -98,14 +98,30 @@ def _apply(options: Sequence[Command], command: Command) -> Command:
     return command
 
 
-def loading(command: Command) -> Command:
-    """Options that the command gets as keyword arguments for `ferrule.load`. One left out comes from the settings."""
+def running(command: Command) -> Command:
+    """Keyword arguments for either kind of load. One that is left out comes from the settings."""
     options = [
         click.option("--fallback/--no-fallback", default=None, help="Whether declined nodes go to another backend."),
         click.option("-t", "--threads", type=click.IntRange(1), metavar="N", help="CPU threads."),
         click.option("--memory", type=_LEVELS, help="Trade memory for speed."),
         click.option("--power", type=_LEVELS, help="Trade power for speed."),
-        click.option("--signature", metavar="NAME", help="Which of a TFLite file's signatures to run."),
+    ]
+    return _apply(options, command)
+
+
+def loading(command: Command) -> Command:
+    """Keyword arguments for `ferrule.load`."""
+    signature = click.option("--signature", metavar="NAME", help="Which of a TFLite file's signatures to run.")
+    return running(signature(command))
+
+
+def language(command: Command) -> Command:
+    """Keyword arguments for `ferrule.load_language_model` alone."""
+    options = [
+        click.option("--weights", type=click.Choice(["int8", "int4"]), help="Quantise a language model's floats."),
+        click.option(
+            "--context", type=click.IntRange(1), metavar="N", help="The most tokens that a language model holds."
+        ),
     ]
     return _apply(options, command)
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import importlib
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from ferrule.errors import ConfigError, Defect, ModelError
 from ferrule.interruptions import is_interruption
+from ferrule.readers import hub
 from ferrule.readers.files import Contents, ModelFile
 from ferrule.readers.origin import Found, Origin, Source
 from ferrule.settings import Limits
@@ -17,7 +18,7 @@ from ferrule.system.spill import Spill
 if TYPE_CHECKING:
     from ferrule.readers.model import Model
 
-__all__ = ["Source", "read_model"]
+__all__ = ["Source", "read_model", "read_with"]
 
 _NOT_MODELS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself. Run `git lfs pull`",
@@ -27,7 +28,7 @@ _NOT_MODELS = {
     b"\x80\x02": "a Python pickle, such as a PyTorch checkpoint. Export it with torch.onnx.export",
     b"\x80\x04\x95": "a Python pickle, such as a PyTorch checkpoint. Export it with torch.onnx.export",
     b"\x89hdf": "an HDF5 file, such as a Keras model. Convert it to .tflite or .onnx",
-    b"gguf": "a GGUF file. Ferrule reads ONNX, TFLite and MNN",
+    b"gguf": f"a GGUF file. {hub.LANGUAGE_ADVICE}",
     b"\x93numpy": "a numpy array, not a model. Pass it as an input",
     b"\xff\xd8\xff": "a JPEG picture, not a model. Pass it as an input",
     b"\x89png": "a PNG picture, not a model. Pass it as an input",
@@ -54,7 +55,10 @@ def _format_of(contents: Contents) -> str:
         if start.startswith(magic):
             raise ModelError(f"it is {description}")
     if data[8:10] == b'{"':
-        raise ModelError("it is a safetensors file, which holds weights but no graph. Export the model to ONNX")
+        raise ModelError(
+            "it is a safetensors file, which holds weights but no graph. Export the model to ONNX, or if it is a "
+            "language model, open its folder with ferrule.load_language_model"
+        )
     return "onnx"
 
 
@@ -74,9 +78,15 @@ def read_model(
     kept: Sequence[ModelFile] = (),
 ) -> Model:
     """Weights are copied to `spill`, if there is one. With `kept` files of an earlier reading, none is opened."""
+    return read_with(lambda origin: _read(origin, limits or Limits(), signature), source, spill, kept)
+
+
+def read_with(
+    reader: Callable[[Origin], Model], source: Source | Found, spill: Spill | None, kept: Sequence[ModelFile]
+) -> Model:
     with Origin(source, spill, kept) as origin:
         try:
-            model = _read(origin, limits or Limits(), signature)
+            model = reader(origin)
             model.files = origin.files()
         except Exception as error:
             if is_interruption(error):

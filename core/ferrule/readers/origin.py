@@ -60,6 +60,8 @@ class Origin:
             self.contents = self._open_model(where)
 
     def _open_model(self, path: Path) -> FileContents:
+        if os.path.isdir(path):
+            raise ModelError(f"Cannot read {self.label}: it is a directory. Name a file in it. {hub.LANGUAGE_ADVICE}")
         try:
             self._opened[path] = FileContents(path, self._spill)
         except (OSError, ValueError) as error:
@@ -75,11 +77,15 @@ class Origin:
         for contents in self._opened.values():
             contents.pause()
 
-    def external(self, name: str, offset: int, length: int) -> np.ndarray:
-        """Some of the bytes of a weights file."""
+    def beside(self, name: str) -> Contents:
+        """A weights file. Only its parts that are asked for are kept."""
         if name not in self._by_name:
             self._by_name[name] = self._open(name)
-        contents = self._by_name[name]
+        return self._by_name[name]
+
+    def external(self, name: str, offset: int, length: int) -> np.ndarray:
+        """Some of the bytes of a weights file."""
+        contents = self.beside(name)
         if offset < 0 or length < 0 or offset + length > contents.size:
             raise ModelError(
                 f"it wants {length} bytes at {offset} of {name!r}, which has {contents.size}. Download that file again"

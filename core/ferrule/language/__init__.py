@@ -1,0 +1,1 @@
+"""Language models: their files, their text, and the loop that generates it."""

@@ -1,0 +1,163 @@
+"""Gathers a decoder's weights from a file's tensors, and checks each against the architecture."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ferrule.errors import ModelError
+from ferrule.graph.mapped import drop_pages
+from ferrule.kinds.base import check
+from ferrule.language.decoder.architecture import Architecture
+from ferrule.language.decoder.matrices import WeightMatrix, stacked
+from ferrule.language.decoder.quantizing import quantized
+from ferrule.language.network import LoadJob
+from ferrule.language.progress import with_bar
+
+
+class StoredTensor(NamedTuple):
+    """A tensor of a file that is not read yet. It is read as a matrix, so a vector has one row."""
+
+    shape: tuple[int, ...]
+    read: Callable[[], WeightMatrix]
+
+
+class Linear(NamedTuple):
+    matrix: WeightMatrix
+    bias: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class LayerWeights:
+    attention_norm: np.ndarray
+    #: One product, or three, that give the queries, keys and values.
+    qkv: list[Linear]
+    output: Linear
+    feed_norm: np.ndarray
+    #: One product, or two, that give the gate and what it gates.
+    gate_up: list[Linear]
+    down: Linear
+    query_norm: np.ndarray | None
+    key_norm: np.ndarray | None
+    attention_result_norm: np.ndarray | None
+    feed_result_norm: np.ndarray | None
+
+
+class DecoderWeights:
+    """`names` has the file's name for each role, with `{}` for a layer's number, and without ".weight" or ".bias"."""
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        tensors: Mapping[str, StoredTensor],
+        names: Mapping[str, str],
+        job: LoadJob,
+    ) -> None:
+        self.types: Counter[str] = Counter()
+        self.nbytes = 0
+        self._architecture = architecture
+        self._left = dict(tensors)
+        self._names = names
+        self._job = job
+        width, numbers = architecture.width, range(len(architecture.layers))
+        self.layers = [*map(self._layer, with_bar(numbers, "Quantising" if job.bits else "Reading"))]
+        self.final_norm = self._norm("final_norm", 0, width)
+        # Errors in the table of tokens reach the logits with nothing after to even them out.
+        table_bits = job.bits and 8
+        self.embedding = self._kept(self._matrix(self._name("embedding", 0), None, width, table_bits))
+        self.head = Linear(self.embedding, None)
+        if self._has("head", 0):
+            (self.head,) = self._linears(0, width, {"head": self.embedding.shape[0]}, table_bits)
+        if self._left:
+            unused = ", ".join(map(repr, sorted(self._left)[:3]))
+            raise ModelError(f"it has weights that {architecture.name} has no place for, such as {unused}")
+        del self._job
+
+    def _layer(self, number: int) -> LayerWeights:
+        shape, bits = self._architecture, self._job.bits
+        width, queries, keys = shape.width, shape.heads * shape.depth, shape.key_heads * shape.depth
+        (down,) = self._linears(number, None, {"down": width}, bits)
+        hidden = down.matrix.shape[1]
+        qkv = {"qkv": queries + 2 * keys} if self._has("qkv", number) else {"q": queries, "k": keys, "v": keys}
+        gate_up = {"gate": hidden, "up": hidden} if self._has("gate", number) else {"gate_up": 2 * hidden}
+
+        def norm_if(is_there: bool, role: str, size: int) -> np.ndarray | None:
+            return self._norm(role, number, size) if is_there else None
+
+        return LayerWeights(
+            attention_norm=self._norm("attention_norm", number, width),
+            qkv=self._linears(number, width, qkv, bits),
+            output=self._linears(number, queries, {"output": width}, bits)[0],
+            feed_norm=self._norm("feed_norm", number, width),
+            gate_up=self._linears(number, width, gate_up, bits),
+            down=down,
+            query_norm=norm_if(shape.norms_heads, "query_norm", shape.depth),
+            key_norm=norm_if(shape.norms_heads, "key_norm", shape.depth),
+            attention_result_norm=norm_if(shape.norms_results, "attention_result_norm", width),
+            feed_result_norm=norm_if(shape.norms_results, "feed_result_norm", width),
+        )
+
+    def _name(self, role: str, number: int, part: str = "weight") -> str:
+        return f"{self._names[role].format(number)}.{part}"
+
+    def _has(self, role: str, number: int, part: str = "weight") -> bool:
+        return self._name(role, number, part) in self._left
+
+    def _take(self, name: str, shape: Sequence[int | None]) -> WeightMatrix:
+        check(name in self._left, "it lacks the tensor {!r}. Download it again", name)
+        stored = self._left.pop(name)
+        fits = len(stored.shape) == len(shape) and all(
+            wanted in (None, size) for wanted, size in zip(shape, stored.shape)
+        )
+        expected = ", ".join(str(size or "any") for size in shape)
+        check(
+            fits and all(stored.shape),
+            "{!r} has the shape {}, and its configuration says ({})",
+            name,
+            stored.shape,
+            expected,
+        )
+        return stored.read()
+
+    def _vector(self, name: str, size: int) -> np.ndarray:
+        matrix = self._take(name, [size])
+        if not isinstance(matrix.contents, np.ndarray):
+            raise ModelError(f"{name!r} is {matrix.type}, but only matrices may be quantised")
+        self._count(matrix)
+        with np.errstate(all="ignore"):
+            return matrix.contents[0].astype(np.float32)
+
+    def _norm(self, role: str, number: int, size: int) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self._vector(self._name(role, number), size) + np.float32(self._architecture.norm_offset)
+
+    def _matrix(self, name: str, rows: int | None, depth: int | None, bits: int | None) -> WeightMatrix:
+        matrix = self._take(name, [rows, depth])
+        return quantized(matrix, bits, self._job.threads) if bits else matrix
+
+    def _linears(self, number: int, depth: int | None, rows: Mapping[str, int], bits: int | None) -> list[Linear]:
+        """Products of one input, joined where that pays."""
+        matrices = [self._matrix(self._name(role, number), count, depth, bits) for role, count in rows.items()]
+        biases = [
+            self._vector(self._name(role, number, "bias"), count) if self._has(role, number, "bias") else None
+            for role, count in rows.items()
+        ]
+        present = [bias for bias in biases if bias is not None]
+        if len(matrices) > 1 and len(present) in (0, len(biases)) and (joined := stacked(matrices)):
+            return [Linear(self._kept(joined), np.concatenate(present) if present else None)]
+        return [Linear(self._kept(matrix), bias) for matrix, bias in zip(matrices, biases)]
+
+    def _kept(self, matrix: WeightMatrix) -> WeightMatrix:
+        self._count(matrix)
+        kept = matrix.mapped(self._job.keep)
+        for piece in kept.pieces:
+            drop_pages(piece)
+        return kept
+
+    def _count(self, matrix: WeightMatrix) -> None:
+        self.types[matrix.type] += matrix.shape[0] * matrix.shape[1]
+        self.nbytes += sum(piece.nbytes for piece in matrix.pieces)
