@@ -65,7 +65,7 @@ def _mix_channels(x: np.ndarray, w: np.ndarray, groups: int) -> np.ndarray:
     rows = x.reshape(math.prod(x.shape[:-1]), groups, len(w)).transpose(1, 0, 2)
     grouped = w.reshape(len(w), groups, w.shape[-1] // groups).transpose(1, 0, 2)
     mixed = rows * grouped if len(w) == 1 else rows @ grouped
-    return mixed.transpose(1, 0, 2).reshape(*x.shape[:-1], -1)
+    return mixed.transpose(1, 0, 2).reshape(*x.shape[:-1], w.shape[-1])
 
 
 def _check_bias(bias: Values, channels: Any) -> None:
