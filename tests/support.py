@@ -12,3 +12,13 @@ def require(condition, why):
     if os.environ.get("CI"):
         pytest.fail(why)
     pytest.skip(why, allow_module_level=True)
+
+
+def slow(*values, **options):
+    """Parameters that `make test` leaves out."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
+
+
+def sample_of(cases, every):
+    """The values of one parameter, of which `make test` runs one in `every`."""
+    return [slow(case) if place % every else case for place, case in enumerate(cases)]

@@ -7,6 +7,7 @@ import numpy as np
 
 from tests.onnx_builder import OnnxBuilder
 from tests.stress.graph_blocks import BlockSteps
+from tests.stress.graph_counts import CountSteps
 from tests.stress.graph_layers import SIZES, LayerSteps
 from tests.stress.graph_masks import MaskSteps
 
@@ -19,13 +20,14 @@ class Made:
     shape: tuple
 
 
-class GraphMaker(LayerSteps, BlockSteps, MaskSteps):
+class GraphMaker(LayerSteps, BlockSteps, MaskSteps, CountSteps):
     """Each `step_` method adds nodes that read `x`. It gives their result and its shape, or None if it cannot."""
 
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)
         self.model = OnnxBuilder()
         self.made = []
+        self.counted = []  # outputs whose shapes depend on the data
         self.grids = {}  # the scale and zero point of each quantised tensor, as numbers or as the names of outputs
 
     def pick(self, options):
@@ -49,6 +51,7 @@ class GraphMaker(LayerSteps, BlockSteps, MaskSteps):
         steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
         steps += [self.step_conv] * 5 + [self.step_activation, self.step_join, self.step_constant_operand] * 3
         steps += [self.step_self_attention, self.step_count, self.step_partial_convolution, self.step_local_energy] * 2
+        steps += [self.step_selection]
         wanted = self.random.integers(3, 14)
         while len(self.made) < wanted:
             result = self.pick(steps)(self.made[-1] if self.chance(0.8) else self.pick(self.made))
@@ -56,4 +59,4 @@ class GraphMaker(LayerSteps, BlockSteps, MaskSteps):
                 self.made.append(Made(result[0], tuple(map(int, result[1]))))
         extra = [made.name for made in self.made[1:-1] if self.chance(0.1)]
         grids = [name for grid in self.grids.values() for name in grid if isinstance(name, str)]
-        return self.model.finish(self.made[-1].name, *extra, *self.grids, *grids), shape
+        return self.model.finish(self.made[-1].name, *extra, *self.counted, *self.grids, *grids), shape

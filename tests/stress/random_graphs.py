@@ -47,6 +47,16 @@ def check_special_value(model, sessions, x, spread, maker):
         assert_special_value_spreads_alike(special, session.run(x), expected, spread)
 
 
+def run_if_defined(session, x, first_shape):
+    """None if a pool's window does not fit even once. onnxruntime runs that, but ONNX defines no value for it."""
+    try:
+        return session.run(x)
+    except ferrule.InputError as error:
+        if x.shape == first_shape or not re.search(r"Pool\): window .* larger than the padded input", str(error)):
+            raise
+    return None
+
+
 def check_graph(seed, backends, config=None):
     """Each graph runs on three inputs, for every third of other sizes. Every fifth also gets NaN or inf."""
     maker, free = GraphMaker(seed), seed % 3 == 0
@@ -58,12 +68,8 @@ def check_graph(seed, backends, config=None):
     later = [maker.floats(*(other_sizes(maker, shape) if free else shape)) for _ in range(2)]
     for x in [first, *(x for x in later if fits(onnxruntime, x))]:
         for session in sessions:
-            try:
-                judge.check(x, session.run(x))
-            except ferrule.InputError as error:
-                # onnxruntime pools with a window that does not fit even once, for which ONNX defines no value.
-                if x.shape == shape or not re.search(r"Pool\): window .* larger than the padded input", str(error)):
-                    raise
+            if (actual := run_if_defined(session, x, shape)) is not None:
+                judge.check(x, actual)
     if seed % 5 == 0 and not maker.grids:  # NaN has no integer
         check_special_value(model, sessions, first, judge.spread(first, {}), maker)
     for session in sessions:

@@ -6,16 +6,28 @@ from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
 from tests.stress.graph_maker import GraphMaker
 from tests.stress.graph_oracle import GraphOracle
 from tests.stress.random_graphs import check_graph
+from tests.stress.shared_graphs import check_shared
+from tests.support import sample_of
 
 
-@pytest.mark.parametrize("seed", range(500))
+@pytest.mark.parametrize("seed", sample_of(range(500), every=4))
 def test_cpu_and_reference_agree_with_onnxruntime(seed):
     check_graph(seed, ["reference", "cpu"])
 
 
-@pytest.mark.parametrize("seed", range(500, 560))
+@pytest.mark.parametrize("seed", sample_of(range(500, 560), every=13))
 def test_opencl_agrees_with_onnxruntime(seed, opencl):
     check_graph(seed, [opencl])
+
+
+@pytest.mark.parametrize("seed", sample_of(range(1000, 1300), every=7))
+def test_cpu_from_a_warm_cache_and_four_threads(seed, tmp_path):
+    check_shared(seed, "cpu", tmp_path)
+
+
+@pytest.mark.parametrize("seed", sample_of(range(2001, 2017), every=9))
+def test_opencl_from_a_warm_cache_and_four_threads(seed, opencl, tmp_path):
+    check_shared(seed, opencl, tmp_path)
 
 
 def test_a_transposed_convolution_of_nothing():
