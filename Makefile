@@ -5,16 +5,26 @@ BIN := $(VENV)/bin
 
 PACKAGES := -e . -e plugins/opencl -e plugins/nnapi
 DEMO_PACKAGES := huggingface_hub "tokenizers<1"
-BUILD_INPUTS := Makefile pyproject.toml setup.py csrc/build.py $(wildcard plugins/*/pyproject.toml)
-BUILD_INPUTS += $(shell find csrc -name '*.[ch]')
+BUILD_INPUTS := Makefile pyproject.toml setup.py $(wildcard plugins/*/pyproject.toml)
+# With the folders, whose times change when a file goes.
+BUILD_INPUTS += $(shell find csrc/* -name __pycache__ -prune -o -print)
+SOURCE_FOLDERS := core plugins
+# The tests start hundreds of processes, which would each compile the test modules again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint bench tools
+.PHONY: demo test test-slow test-all lint bench tools ready
 
-demo: $(VENV)/installed
+demo: ready
 	$(BIN)/python examples/demo.py
 
 test: tools
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: tools
+	$(PYTEST) -m slow $(ARGS)
+
+test-all: tools
+	$(PYTEST) $(ARGS)
 
 lint: tools
 	$(BIN)/ruff check .
@@ -25,7 +35,11 @@ lint: tools
 bench: tools
 	$(BIN)/python -m benchmarks $(ARGS)
 
-tools: $(VENV)/installed $(VENV)/tools
+tools: ready $(VENV)/tools
+
+# pip leaves an editable install uncompiled, and with PYTHONDONTWRITEBYTECODE set every start would compile it again.
+ready: $(VENV)/installed
+	@$(BIN)/python -m compileall -q $(SOURCE_FOLDERS)
 
 # The target is pip, because a Python that lacks Debian's python3-venv fails here and still leaves bin/python.
 $(BIN)/pip:

@@ -66,7 +66,8 @@ def test_float16_rounds_as_numpy_does(device):
 
 
 def test_the_dtypes_of_ml_dtypes(device):
-    ml_dtypes = pytest.importorskip("ml_dtypes")  # 32-bit Arm has no build of it
+    import ml_dtypes  # .ci/arm leaves this test out, since 32-bit Arm has no build of it
+
     values = around_every_half("float32")[::3]
     for dtype in (np.dtype(getattr(ml_dtypes, name)) for name in ["bfloat16", *SMALL]):
         check(device, "map", [values], op="cast", dtype=dtype)
