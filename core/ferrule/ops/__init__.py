@@ -45,6 +45,7 @@ from ferrule.ops.blockwise import (
     block_weights,
     pack_codes,
     unpack_codes,
+    weights_from_steps,
 )
 from ferrule.ops.builder import current
 from ferrule.ops.caches import cache_write, cached_attention, rotary, rotary_angles

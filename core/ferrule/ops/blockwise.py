@@ -13,6 +13,7 @@ from ferrule.graph.dtypes import FLOAT32, INT32, INT64, is_float
 from ferrule.graph.ir import Node, Value
 from ferrule.kinds.attributes import BlockAttrs, BlockShift
 from ferrule.kinds.base import Result, Values, check, check_sizes
+from ferrule.ops.builder import current
 from ferrule.ops.composites import Composite
 from ferrule.ops.layers import matmul
 from ferrule.ops.movement import pad, take
@@ -214,12 +215,37 @@ def block_weights(
     return _named(attrs, [piece for piece in pieces if piece is not None])
 
 
+def weights_from_steps(
+    steps: np.ndarray, scales: np.ndarray, *, zero_points: Any = None, offsets: Any = None
+) -> BlockWeights[np.ndarray]:
+    """`[N, K]` integers of a byte or less in the fewest bits that hold them. The others are `[N, blocks]`."""
+    is_signed = not steps.dtype.name.startswith("u")
+    steps = steps.astype(np.int8 if is_signed else np.uint8, copy=False)
+    magnitude = max(int(steps.max()), ~int(steps.min()))
+    bits, block = max(magnitude.bit_length() + is_signed, 2), steps.shape[1] // scales.shape[1]
+    if block * bits % 8:
+        bits = 8
+    zero = 2 ** (bits - 1) * is_signed
+    codes = pack_codes(np.add(steps.view(np.uint8), np.uint8(zero), order="C"), bits)
+    if zero_points is not None:
+        zero_points = zero_points.astype(FLOAT32) + zero
+        are_codes = np.array_equal(zero_points, zero_points.clip(0, 2**bits - 1).round())
+        if are_codes and zero_points.min() == zero_points.max():
+            zero, zero_points = int(zero_points.min()), None
+        else:
+            zero, zero_points = 0, zero_points.astype(np.uint8) if are_codes else zero_points
+    numbers = {"scales": scales, "zero_points": zero_points, "offsets": offsets}
+    given = {name: np.ascontiguousarray(array) for name, array in numbers.items() if array is not None}
+    return block_weights(codes, given.pop("scales"), bits=bits, block=block, zero=zero, **given)
+
+
 def block_matmul(x: Tensor, weights: BlockWeights[Any], bias: Tensor | None = None, *, rounds: bool = False) -> Tensor:
     """x `[..., K]` times the transpose of the weights. Their last block may reach past the end of x.
 
     With `rounds`, a backend may round x to 8 bits first.
     """
-    weights = replace(weights.mapped(tensor), attrs=weights.attrs.replace(rounds=bool(rounds)))
+    rounds = bool(rounds) or current().rounds_activations
+    weights = replace(weights.mapped(tensor), attrs=weights.attrs.replace(rounds=rounds))
     check_sizes(x.ndim > 0 and weights.scales.ndim == 2, "cannot multiply shape {} by weights in blocks", x.shape)
     if x.ndim == 1:
         return block_matmul(x[None], weights, bias, rounds=rounds)[0]

@@ -38,6 +38,8 @@ class Builder:
     folds_dequantize = True
     #: And a large float16 or bfloat16 constant keeps its data when it is cast to float32.
     keeps_narrow = False
+    #: Set while a model is traced whose home runtime rounds the input of every product with weights in blocks.
+    rounds_activations = False
 
     def __init__(self, limits: Limits = UNLIMITED) -> None:
         self.nodes: list[Node] = []

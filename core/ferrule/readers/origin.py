@@ -77,6 +77,11 @@ class Origin:
         for contents in self._opened.values():
             contents.pause()
 
+    def set_aside(self, array: np.ndarray) -> np.ndarray:
+        """Weights that a reader has decoded, moved to where they take no memory until they are read."""
+        spill = self._spill
+        return spill.moved(array) if spill is not None and spill.is_worthwhile(array.nbytes) else array
+
     def beside(self, name: str) -> Contents:
         """A weights file. Only its parts that are asked for are kept."""
         if name not in self._by_name:

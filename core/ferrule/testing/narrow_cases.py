@@ -13,7 +13,7 @@ from ferrule.ops import Tensor
 from ferrule.readers.dtypes import narrow_dtype
 from ferrule.testing.case import case, floats, integers, resized_case, title, weights
 
-_DTYPES = [np.dtype(np.float16), *([narrow_dtype("bfloat16")] if importlib.util.find_spec("ml_dtypes") else [])]
+HALF_DTYPES = [np.dtype(np.float16), *([narrow_dtype("bfloat16")] if importlib.util.find_spec("ml_dtypes") else [])]
 
 
 def _halves(dtype: Any, *shape: int) -> Tensor:
@@ -42,7 +42,7 @@ _LAYERS: dict[str, tuple[tuple[int, ...], Any, tuple[int, ...]]] = {
     "columns": ((3,), lambda x, w: ops.take(w, (x * 9).astype(np.int32), 1), (70, 67)),
 }
 
-for dtype in _DTYPES:
+for dtype in HALF_DTYPES:
     for name, (input_shape, layer, shape) in _LAYERS.items():
         case(
             title("narrow", dtype.name, name),

@@ -26,10 +26,10 @@ def optimise(graph: Graph, is_body: bool = False) -> Graph:
     graph = widen_halves(Graph(needed_nodes(graph.nodes, graph.outputs), graph.inputs, graph.outputs))
     graph = widen_all_but_weights(graph)
     if any(node.kind == "dequantize" for node in graph.nodes):
-        from ferrule.compiler.passes import quantized  # a float model starts sooner without it
+        from ferrule.compiler.passes import low_bit, quantized  # a float model starts sooner without them
 
         graph = rewrite(graph, {"clip": [activations.merged_clips]}, folds_dequantize=False)  # `quantized` holds one
-        for rules in (quantized.INTEGER_OUTPUT_RULES, quantized.FLOAT_OUTPUT_RULES):
+        for rules in (quantized.INTEGER_OUTPUT_RULES, quantized.FLOAT_OUTPUT_RULES, low_bit.RULES):
             graph = rewrite(graph, rules, folds_dequantize=False)
         graph = rewrite(graph, {})  # the weights that are left become floats
     mark_exact(graph, is_body)

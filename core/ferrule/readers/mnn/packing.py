@@ -39,6 +39,11 @@ class _Stream:
         raw = self.take((count * bits + 7) // 8)
         if bits == 8:
             return raw
+        if 8 % bits == 0:
+            in_bytes = np.empty((len(raw), 8 // bits), np.uint8)
+            for place, shift in enumerate(range(8 - bits, -1, -bits)):
+                in_bytes[:, place] = raw >> shift & (2**bits - 1)
+            return in_bytes.ravel()[:count]
         codes = np.empty(count, np.uint8)
         for start in range(0, count, _BLOCK):
             block = codes[start : start + _BLOCK]
@@ -52,7 +57,8 @@ class _Stream:
         bits = max((len(palette) - 1).bit_length(), 1)
         codes = self.codes(count, bits)
         check(codes.max(initial=0) < len(palette), "its packed weights point outside their palette")
-        return palette[codes], bits
+        is_range = (np.diff(palette) == 1).all()  # as converters write it, and many times faster to apply
+        return (codes.view(np.int8) + palette[0] if is_range else palette[codes]), bits
 
 
 def unpack_dense(raw: np.ndarray, wide_shape: bool, reserve: Reserve) -> np.ndarray:

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ferrule import ops
 from ferrule.errors import ModelError
-from ferrule.graph.dtypes import FLOAT32, INT32
+from ferrule.graph.dtypes import FLOAT32, INT32, is_half
 from ferrule.graph.limits import check_tensor_bytes
+from ferrule.graph.mapped import drop_pages
 from ferrule.kinds.base import check
+from ferrule.ops import BlockWeights, Tensor
 from ferrule.readers.flatbuffer import Table
 from ferrule.readers.limits import Allowance, check_declared_shape
 from ferrule.readers.mnn import packing, schema
@@ -32,10 +35,24 @@ class Weights:
     values: np.ndarray
     bias: np.ndarray | None = None
     scales: np.ndarray | None = None
+    #: Low-bit weights of a float layer, with a row for each output channel. `values` are then their codes.
+    blocks: BlockWeights[np.ndarray] | None = None
+
+    @property
+    def size(self) -> int:
+        return self.values.size if self.blocks is None else math.prod(self.blocks.shape)
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in (self.values, self.bias, self.scales) if array is not None)
+        arrays = [self.values] if self.blocks is None else self.blocks.pieces
+        return sum(array.nbytes for array in (*arrays, self.bias, self.scales) if array is not None)
+
+    def tensor(self) -> Tensor:
+        """MNN computes with half-precision and low-bit weights as float32."""
+        if self.blocks is not None:
+            return ops.block_reals(self.blocks.mapped(ops.tensor)).reshape([-1])
+        values = ops.tensor(self.values)
+        return values.astype(FLOAT32) if is_half(values.dtype) else values
 
 
 def dtype_of(number: int) -> np.dtype:
@@ -105,7 +122,7 @@ class WeightReader:
         check_declared_shape(shape)
         check_tensor_bytes(dtype, shape, self._limits.tensor_bytes)
         if blob.dtype == schema.HALF:
-            flat = self._widened(_as(parts[0] if parts else blob.uint8, "<f2"))
+            flat = _as(parts[0] if parts else blob.uint8, "<f2")
         elif blob.dtype == schema.BFLOAT16:
             high_halves = self._widened(_as(parts[0] if parts else blob.uint8, "<u2"), INT32)
             flat = (high_halves << 16).view(FLOAT32)
@@ -143,7 +160,7 @@ class WeightReader:
         if len(positions):
             return Weights(self._scattered(scales, positions, packed.size), bias)
         if packed.encoding in (_HALF, _FLOATS):
-            return Weights(self._widened(_as(raw, "<f2")) if packed.encoding == _HALF else _as(raw, "<f4"), bias)
+            return Weights(_as(raw, "<f2" if packed.encoding == _HALF else "<f4"), bias)
         steps = self._steps(packed, raw, scales) if len(raw) else quantized.weight
         scales, offsets = _scales_and_offsets(packed, scales)
         if len(quantized.bias) and len(quantized.scale):
@@ -151,6 +168,12 @@ class WeightReader:
         if not len(steps) or (on_integers and len(scales) == options.window.outputs and not offsets.any()):
             return Weights(steps, bias, scales)
         check(len(scales) and len(steps) % len(scales) == 0, "{} scales do not fit {} weights", len(scales), len(steps))
+        drop_pages(raw)
+        if (outputs := options.window.outputs) > 0 and len(scales) % outputs == 0:
+            rows, scales, offsets = (array.reshape(outputs, -1) for array in (steps, scales, offsets))
+            blocks = ops.weights_from_steps(rows, scales, offsets=offsets if offsets.any() else None)
+            blocks = blocks.mapped(self._origin.set_aside)
+            return Weights(blocks.codes, bias, blocks=blocks)
         values = self._widened(steps).reshape(len(scales), -1)
         with np.errstate(all="ignore"):
             values *= scales[:, None]

@@ -14,7 +14,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import ModelError
 from ferrule.graph.dtypes import FLOAT32, INT32, is_float, is_half, is_integer
-from ferrule.ops import Tensor, check
+from ferrule.ops import BlockWeights, Tensor, check
 from ferrule.readers.table import OperatorTable
 from ferrule.readers.tflite.subgraph import Operation
 from ferrule.readers.tflite.tensors import TensorSpec
@@ -87,6 +87,10 @@ class Call:
         """An input as it is stored: for operators that only move values."""
         check(not self.spec(index).is_resource, "input {} is a resource, not a tensor", index)
         return self.values[index]
+
+    def blocks(self, index: int) -> BlockWeights[np.ndarray] | None:
+        """An input that is weights with a scale for each block, for the operators that get it so."""
+        return self.values[index] if self.has(index) and isinstance(self.values[index], BlockWeights) else None
 
     def real(self, index: int, perm: Sequence[int] | None = None) -> Tensor:
         return to_real(self.raw(index), self.spec(index), perm)

@@ -41,6 +41,18 @@ def writes_state(operation: Operation, writers: frozenset[int] | set[int]) -> bo
     )
 
 
+def _constant(spec: TensorSpec) -> Tensor:
+    if spec.blocks is None:
+        return ops.tensor(spec.data)
+    return ops.block_reals(spec.blocks.mapped(ops.tensor)).reshape(spec.shape)
+
+
+def _takes_blocks(operation: Operation, position: int, spec: TensorSpec) -> bool:
+    """Such an input is given as it is stored, and never becomes floats."""
+    is_matrix = spec.blocks is not None and len(spec.shape) == 2
+    return is_matrix and position == 1 and operation.operator in ("FULLY_CONNECTED", "EMBEDDING_LOOKUP")
+
+
 class Interpreter:
     """`state` holds each variable's latest value. The value of a resource tensor is its key there."""
 
@@ -69,13 +81,17 @@ class Interpreter:
                 if spec.is_variable:
                     return self.state[self.program.variables[spec]]
                 check(spec.data is not None, "no operator computes tensor {!r}", spec.name)
-                values[spec] = ops.tensor(spec.data)
+                values[spec] = _constant(spec)
             return values[spec]
 
         writing = {operation for operation in subgraph.operations if writes_state(operation, self.program.writers)}
         for operation in needed_nodes(subgraph.operations, wanted, effects=writing):
             with ops.named(operation.name, operation.operator):
-                built = OPERATORS[operation.operator](Call(operation, [*map(value, operation.inputs)], self))
+                inputs = [
+                    spec.blocks if spec and _takes_blocks(operation, position, spec) else value(spec)
+                    for position, spec in enumerate(operation.inputs)
+                ]
+                built = OPERATORS[operation.operator](Call(operation, inputs, self))
                 results = built if isinstance(built, list) else [built]
                 check(len(results) == len(operation.outputs), "it gives {} outputs", len(results))
                 for spec, result in zip(operation.outputs, results):

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ferrule import ops
 from ferrule.errors import ModelError
-from ferrule.graph.dtypes import FLOAT32, OBJECT, is_integer
+from ferrule.graph.dtypes import FLOAT32, OBJECT, is_half, is_integer
 from ferrule.graph.limits import check_tensor_bytes
 from ferrule.kinds.base import check
+from ferrule.ops import BlockWeights
 from ferrule.readers.dtypes import narrow_dtype
 from ferrule.readers.flatbuffer import Buffer, Table
 from ferrule.readers.limits import Allowance, check_declared_shape
@@ -53,6 +55,8 @@ class TensorSpec:
     data: np.ndarray | None
     is_variable: bool
     is_resource: bool
+    #: For float32 weights with a scale for each block of a row. `data` is then their codes.
+    blocks: BlockWeights[np.ndarray] | None = None
 
     def zeros(self) -> np.ndarray:
         """The tensor whose real values are all 0."""
@@ -126,7 +130,7 @@ class TensorReader:
             try:
                 specs.append(self._spec(table, name))
                 if table.quantization.details_type:
-                    self._dequantize_blocks(specs[-1], table.quantization, tensors)
+                    self._read_blocks(specs[-1], table.quantization, tensors)
             except ModelError as error:
                 raise ModelError(f"tensor {name!r}: {error}") from None
         return specs
@@ -178,8 +182,7 @@ class TensorReader:
             self._unpacked.spend(elements.nbytes + len(raw))
         return elements.reshape(table.shape)
 
-    def _dequantize_blocks(self, spec: TensorSpec, quantization: Table, tensors: tuple[Table, ...]) -> None:
-        """Weights with a scale for each block of a row become float32."""
+    def _read_blocks(self, spec: TensorSpec, quantization: Table, tensors: tuple[Table, ...]) -> None:
         kind, layout = schema.BLOCKWISE
         blocks = quantization.details.read_as(layout)
         if quantization.details_type != kind or spec.data is None:
@@ -188,8 +191,9 @@ class TensorReader:
         fits = size > 0 and spec.shape and spec.shape[-1] % size == 0 and math.prod(blocks.block_shape[:-1]) == 1
         check(fits, "blocks of {} do not fit shape {}", blocks.block_shape or size, spec.shape)
 
-        check(is_integer(spec.dtype), "its blocks hold {}, not integers", spec.dtype)
-        count = spec.data.size // size
+        check(is_integer(spec.dtype) and spec.dtype.itemsize == 1, "its blocks hold {}, not bytes or less", spec.dtype)
+        check(spec.data.size, "its blocks are empty")
+        steps, count = spec.data.reshape(-1, spec.shape[-1]), spec.data.size // size
 
         def per_block(index: int) -> np.ndarray:
             data = self._spec(tensors[index], "").data if 0 <= index < len(tensors) else None
@@ -201,11 +205,11 @@ class TensorReader:
                 count,
                 data.size,
             )
-            return data.astype(FLOAT32).reshape(-1, 1)
+            numbers = data if is_half(data.dtype) else data.astype(FLOAT32)
+            return np.broadcast_to(numbers.ravel(), count).reshape(len(steps), -1)
 
-        self._unpacked.spend(spec.data.size * FLOAT32.itemsize)
-        steps = spec.data.reshape(-1, size).astype(FLOAT32)
-        if blocks.zero_points >= 0:
-            steps -= per_block(blocks.zero_points)
-        steps *= per_block(blocks.scales)
-        spec.data, spec.dtype, spec.quantization = steps.reshape(spec.shape), FLOAT32, None
+        self._unpacked.spend(steps.size + 2 * count * FLOAT32.itemsize)
+        zero_points = per_block(blocks.zero_points) if blocks.zero_points >= 0 else None
+        weights = ops.weights_from_steps(steps, per_block(blocks.scales), zero_points=zero_points)
+        spec.blocks = weights.mapped(self._origin.set_aside)
+        spec.data, spec.dtype, spec.quantization = spec.blocks.codes, FLOAT32, None

@@ -1,4 +1,4 @@
-"""Products and gathers with weights that stay in a few bits, or in half precision."""
+"""Weights that stay in a few bits, or in half precision: their packed form, and rows gathered from them."""
 
 from ferrule_cpu.blocks import gather
 

@@ -10,11 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ferrule.plugin import ConcatAttrs, ConvAttrs, Graph, Node, ResizeAttrs, Sym, TransposeAttrs, Value, ViewAttrs
-from ferrule_cpu.blocks.products import is_block_product, is_half_product, lower_block_product, lower_half_product
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.convolution import is_spread, lower_transposed, lower_windows
 from ferrule_cpu.float32.matmul import lower_product
 from ferrule_cpu.float32.pointwise import Instruction, can_follow, is_pointwise, lower_maps, run_instructions
+from ferrule_cpu.float32.strip_products import (
+    is_block_product,
+    is_half_product,
+    lower_block_product,
+    lower_half_product,
+)
 from ferrule_cpu.float32.units import Destination, Unit, all_float32
 from ferrule_cpu.general.resizing import pick_into_concat
 from ferrule_cpu.rules import lowers

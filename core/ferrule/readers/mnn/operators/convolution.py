@@ -78,8 +78,18 @@ def _weights_and_bias(call: Call, shape: Sequence[Any]) -> tuple[Tensor, Tensor 
         has_bias = len(call.values) > 2 + (call[0].ndim < 5 and call.options.window.has_output_shape)
         w = call[1].reshape([call[1].shape[0], *shape[1:]])
         return w, call[2].reshape([-1]) if has_bias else None
-    bias = None if weights.bias is None else ops.tensor(weights.bias[: call.options.window.outputs])
-    return ops.tensor(weights.values).reshape(shape), bias
+    return weights.tensor().reshape(shape), _stored_bias(call)
+
+
+def _stored_bias(call: Call) -> Tensor | None:
+    bias = call.weights.bias
+    return None if bias is None else ops.tensor(bias[: call.options.window.outputs])
+
+
+def _is_product(x: Tensor, window: Window, inputs: Any) -> bool:
+    """The converter writes every matrix product with constant weights as a convolution of single pixels."""
+    single = all(same(size, 1) for size in (*x.shape[1:-1], *window.kernel, x.shape[-1] // inputs))
+    return single and (window.options.padding != EXPLICIT or not any(window.pads))
 
 
 def _convolve(x: Tensor, window: Window, w: Tensor, bias: Tensor | None, scales: Any = None) -> Tensor:
@@ -87,9 +97,7 @@ def _convolve(x: Tensor, window: Window, w: Tensor, bias: Tensor | None, scales:
     check(w.shape[-2] > 0, "its weights {} have no channels", w.shape)
     groups, padding = x.shape[-1] // w.shape[-2], window.options.padding
     pads: Any = {EXPLICIT: window.pairs, SAME: "same_upper"}.get(padding, "valid")
-    # The converter writes every matrix product with constant weights as a convolution of single pixels.
-    single = all(same(size, 1) for size in (*x.shape[1:-1], *w.shape[:-2], groups))
-    is_product = single and (padding != EXPLICIT or not any(window.pads))
+    is_product = _is_product(x, window, w.shape[-2])
     w = w.reshape(w.shape[-2:]) if is_product else w
     w = w if scales is None else ops.dequantize(w, ops.tensor(scales), axis=-1)
     if is_product:
@@ -99,9 +107,13 @@ def _convolve(x: Tensor, window: Window, w: Tensor, bias: Tensor | None, scales:
 
 @operator("Convolution", "ConvolutionDepthwise", "Convolution3D")
 def _convolution(call: Call) -> Tensor:
-    window, weights = Window.of(call), call.operation.weights
+    x, window, weights = _input(call), Window.of(call), call.operation.weights
+    blocks = None if weights is None else weights.blocks
+    if blocks is not None and x.shape[-1] == blocks.shape[1] and _is_product(x, window, blocks.shape[1]):
+        y = ops.block_matmul(x.reshape([x.shape[0], x.shape[-1]]), blocks, _stored_bias(call))
+        return _output(call, window.activated(y.reshape([*x.shape[:-1], y.shape[-1]])))
     w, bias = _weights_and_bias(call, [window.options.outputs, -1, *window.kernel])
-    return _output(call, window.activated(_convolve(_input(call), window, w, bias, weights and weights.scales)))
+    return _output(call, window.activated(_convolve(x, window, w, bias, weights and weights.scales)))
 
 
 @operator("ConvInt8", "DepthwiseConvInt8")

@@ -20,7 +20,7 @@ def _input(call: Call) -> Tensor:
 
 @operator("Const", "TrainableParam")
 def _const(call: Call) -> Tagged:
-    return Tagged(ops.tensor(call.weights.values), call.options.layout)
+    return Tagged(call.weights.tensor(), call.options.layout)
 
 
 @operator("Shape")

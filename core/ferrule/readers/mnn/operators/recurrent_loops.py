@@ -87,10 +87,10 @@ def _recurrent_weights(product: Operation, width: Any, hidden: Any) -> tuple[Ten
     weights, window = product.weights, product.options.window
     plain = not (window.relu or window.relu6) and (window.kernel_x, window.kernel_y) == (1, 1)
     padded = window.padding == EXPLICIT and any((*window.pads, window.pad_x, window.pad_y))
-    if not plain or padded or weights is None or weights.values.size != width * hidden:
+    if not plain or padded or weights is None or weights.size != width * hidden:
         return None
     bias = np.zeros(window.outputs, np.float32) if weights.bias is None else weights.bias[: window.outputs]
-    return ops.tensor(weights.values).reshape([width, hidden]).transpose([1, 0]), ops.tensor(bias)
+    return weights.tensor().reshape([width, hidden]).transpose([1, 0]), ops.tensor(bias)
 
 
 def _match(step: Subgraph, results: list[Formula]) -> tuple[_Matcher, bool] | None:

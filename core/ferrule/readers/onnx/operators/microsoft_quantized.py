@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph.dtypes import FLOAT32, INT32, is_float
-from ferrule.ops import Tensor
+from ferrule.graph.dtypes import FLOAT32, INT32, is_float, is_integer
+from ferrule.ops import BlockWeights, Tensor
 from ferrule.readers.onnx.operators.layers import conv, gemm, max_pool
 from ferrule.readers.onnx.operators.normalization import over_later_axes
 from ferrule.readers.onnx.operators.quantization import dynamic_quantize_linear, per_row
@@ -24,6 +25,8 @@ _NF4 = (
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
 )
 _BNB4_VALUES = {0: (*_FP4, *(-value for value in _FP4)), 1: _NF4}
+#: The `accuracy_level` at which onnxruntime rounds activations to 8 bits.
+_INT8_ACCURACY = 4
 
 
 def _requantized(y: Tensor, dtype: np.dtype, scale: Tensor, zero: Tensor | None = None) -> Tensor:
@@ -169,12 +172,21 @@ def dynamic_quantize_lstm(x: Tensor, w: Tensor, r: Tensor, *inputs: Any, **attri
 
 def _unpacked(packed: Tensor, bits: int) -> Tensor:
     """Each byte of the last axis as `8 / bits` bytes, lowest bits first."""
+    _check_bits(packed, bits)
+    return ops.unpack_codes(ops.with_axes(packed, 1), bits)
+
+
+def _check_bits(packed: Tensor, bits: int) -> None:
     ops.check(bits in (2, 4, 8) and packed.dtype == np.uint8, "it cannot unpack {} bits from {}", bits, packed.dtype)
-    ops.with_axes(packed, 1)
-    if bits == 8:
-        return packed
-    parts = ops.elementwise("shr", packed[..., None], np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
-    return parts.reshape([*packed.shape[:-1], packed.shape[-1] * (8 // bits)])
+
+
+def _packed_weights(codes: Tensor, scales: Tensor, zeros: Tensor | None, bits: int, block: int) -> BlockWeights[Tensor]:
+    """From tensors that each have a row for each row of the weights. Zero points are floats, or packed like codes."""
+    _check_bits(codes, bits)
+    if zeros is None:
+        return ops.block_weights(codes, scales, bits=bits, block=block, zero=2 ** (bits - 1))
+    zeros = zeros if is_float(zeros.dtype) else _unpacked(zeros, bits)[:, : scales.shape[1]]
+    return ops.block_weights(codes, scales, bits=bits, block=block, zero_points=zeros)
 
 
 @operator("com.microsoft.MatMulNBits")
@@ -193,20 +205,35 @@ def matmul_nbits(
     bits: int = 4,
 ) -> Tensor:
     ops.check(block_size > 0, "its blocks have a size of {}", block_size)
+    ops.check_sizes(ops.with_axes(a, 1).shape[-1] == K, "its input {} does not have {} columns", a.shape, K)
     blocks = (K + block_size - 1) // block_size
-    steps = _unpacked(packed.reshape([N, -1]), bits).astype(a.dtype)
-    scales = scales.reshape([N, blocks])
-    if zeros is None:
-        zeros = ops.full([1, blocks], 2 ** (bits - 1), a.dtype)
-    else:
-        zeros = zeros.reshape([N, -1])
-        zeros = zeros if is_float(zeros.dtype) else _unpacked(zeros, bits)[:, :blocks].astype(a.dtype)
-    if groups is None:
-        centred = steps.reshape([N, blocks, block_size]) - zeros[..., None]
-        w = (centred * scales[..., None]).reshape([N, -1])[:, :K]
-    else:
-        w = (steps[:, :K] - ops.take(zeros, groups[:K], 1)) * ops.take(scales, groups[:K], 1)
-    return ops.matmul(a, w.transpose([1, 0]), bias)
+    zeros = None if zeros is None else zeros.reshape([N, -1])
+    weights = _packed_weights(packed.reshape([N, -1]), scales.reshape([N, blocks]), zeros, bits, block_size)
+    if groups is not None:
+        order = None if groups.data is None else _order_of_blocks(groups[:K].numpy(), block_size)
+        if order is None:
+            return ops.matmul(a, _with_scattered_blocks(weights, groups[:K]).astype(a.dtype).transpose([1, 0]), bias)
+        if (order != np.arange(K)).any():
+            a, weights = ops.take(a, ops.tensor(order), -1), _reordered(weights, order)
+    return ops.block_matmul(a, weights, bias, rounds=accuracy_level == _INT8_ACCURACY)
+
+
+def _order_of_blocks(groups: np.ndarray, block_size: int) -> np.ndarray | None:
+    """GPTQ names each column's block. This is the order of the columns in which blocks are whole, if there is one."""
+    order = np.argsort(groups.ravel(), kind="stable")
+    return order if np.array_equal(groups.ravel()[order], np.arange(groups.size) // block_size) else None
+
+
+def _reordered(weights: BlockWeights[Tensor], order: np.ndarray) -> BlockWeights[Tensor]:
+    bits, columns = weights.attrs.bits, np.concatenate([order, np.arange(len(order), weights.shape[1])])
+    codes = ops.take(ops.unpack_codes(weights.codes, bits), ops.tensor(columns), 1)
+    return replace(weights, codes=ops.tensor(ops.pack_codes(codes.numpy(), bits)))
+
+
+def _with_scattered_blocks(weights: BlockWeights[Tensor], groups: Tensor) -> Tensor:
+    steps = ops.unpack_codes(weights.codes, weights.attrs.bits)[:, : groups.size].astype(FLOAT32)
+    zeros = weights.attrs.zero if weights.shifts is None else ops.take(weights.shifts.astype(FLOAT32), groups, 1)
+    return (steps - zeros) * ops.take(weights.scales.astype(FLOAT32), groups, 1)
 
 
 @operator("com.microsoft.MatMulBnb4")
@@ -230,6 +257,22 @@ def matmul_bnb4(
     return ops.matmul(a, w.transpose([1, 0]) if transB else w)
 
 
+def _table_in_blocks(
+    table: Tensor, scales: Tensor, zeros: Tensor | None, bits: int, block: int
+) -> BlockWeights[Any] | None:
+    """None unless its rows are whole blocks."""
+    is_packed = table.dtype == np.uint8
+    row_bits = table.shape[1] * (8 if is_packed else bits)
+    if scales.ndim != 2 or row_bits != scales.shape[1] * block * bits or block * bits % 8:
+        return None
+    if is_packed:
+        return _packed_weights(table, scales, None if zeros is None else ops.with_rank(zeros, 2), bits, block)
+    constants = [piece for piece in (table, scales, zeros) if piece is not None]
+    if not is_integer(table.dtype) or table.dtype.itemsize > 1 or not all(x.is_known and x.size for x in constants):
+        return None
+    return ops.weights_from_steps(table.numpy(), scales.numpy(), zero_points=None if zeros is None else zeros.numpy())
+
+
 @operator("com.microsoft.GatherBlockQuantized")
 def gather_block_quantized(
     table: Tensor,
@@ -244,6 +287,11 @@ def gather_block_quantized(
 ) -> Tensor:
     axis, packed = table.axis(quantize_axis), table.dtype == np.uint8
     ops.check(block_size > 0, "its blocks have a size of {}", block_size)
+
+    if table.ndim == 2 and (table.axis(gather_axis), axis) == (0, 1):
+        weights = _table_in_blocks(table, scales, zeros, bits, block_size)
+        if weights is not None:
+            return ops.block_gather(weights, indices).astype(scales.dtype)
 
     def unpacked(x: Tensor) -> Tensor:
         return _unpacked(x, bits) if packed else x.astype(np.int8)

@@ -67,7 +67,21 @@ def dequantize_linear(
     real = dtype_of(output_dtype) if output_dtype else scale.dtype
     zero_point = ops.tensor(0, q.dtype) if zero_point is None else zero_point
     # In float32, because half floats cannot hold every 16-bit integer.
-    return ops.dequantize(q, *_parameters(q, scale.astype(FLOAT32), zero_point, axis, block_size)).astype(real)
+    scale = scale.astype(FLOAT32)
+    if block_size > 0 and q.stored.data is not None and q.shape[q.axis(axis)] % block_size == 0:
+        return _dequantize_blocks(q, scale, zero_point, q.axis(axis), block_size).astype(real)
+    return ops.dequantize(q, *_parameters(q, scale, zero_point, axis, block_size)).astype(real)
+
+
+def _dequantize_blocks(q: Tensor, scale: Tensor, zero_point: Tensor, axis: int, block_size: int) -> Tensor:
+    """With an axis for the blocks, so that no scale is repeated and a pass can keep the weights as they are."""
+    blocks = with_size(q.shape, axis, q.shape[axis] // block_size)
+    for parameter in (scale, zero_point):
+        fits = parameter.size == 1 or parameter.shape == blocks
+        ops.check_sizes(fits, "shape {} does not fit {} in blocks of {}", parameter.shape, q.shape, block_size)
+    parameters = [each if each.size == 1 else each.unsqueeze([axis + 1]) for each in (scale, zero_point)]
+    cut = q.reshape([*blocks[: axis + 1], block_size, *blocks[axis + 1 :]])
+    return ops.dequantize(cut, *parameters).reshape(q.shape)
 
 
 @operator("DynamicQuantizeLinear")

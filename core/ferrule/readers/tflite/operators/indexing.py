@@ -28,6 +28,8 @@ def _gather_nd(call: Call) -> Tensor:
 
 @operator("EMBEDDING_LOOKUP")
 def _embedding_lookup(call: Call) -> Tensor:
+    if blocks := call.blocks(1):
+        return ops.block_gather(blocks, call.raw(0))
     ids, quantization = call.raw(0), call.spec(1).quantization
     rows = ops.take(call.raw(1), ids)
     if quantization is None or not is_float(call.output.dtype):

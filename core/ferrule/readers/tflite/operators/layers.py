@@ -97,6 +97,11 @@ def _mediapipe_transpose_conv(call: Call) -> Tensor:
 @operator("FULLY_CONNECTED")
 def _fully_connected(call: Call) -> Tensor:
     check(not call.options.shuffled, "its weights are shuffled for one kernel. Convert it with the default format")
+    if blocks := call.blocks(1):
+        x = call.real(0) if call.options.keep_dims else call.real(0).reshape([-1, blocks.shape[1]])
+        bias = call.real(2).reshape([-1]) if call.has(2) else None
+        ops.check_sizes(x.shape[-1:] == blocks.shape[1:], "cannot multiply {} by weights {}", x.shape, blocks.shape)
+        return call.activated(ops.block_matmul(x, blocks, bias, rounds=True))  # as LiteRT does
     x, w = call.raw(0), call.real(1, (1, 0))
     if not call.options.keep_dims:
         call.values[0] = x.reshape([-1, w.shape[0]])

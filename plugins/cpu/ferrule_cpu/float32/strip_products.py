@@ -32,12 +32,10 @@ def is_half_product(node: Node) -> bool:
     return data.ndim == 2 and data.size >= _FEWEST_HALVES and has_few_rows
 
 
-def _block_kernel(kernels: Kernels) -> str:
-    """The best way that this processor has to multiply bytes."""
-    for name, feature in (("block_matmul_matrix", "i8mm"), ("block_matmul_quads", QUAD_FEATURES.get(kernels.isa))):
-        if feature and supports(feature) and kernels.has(name):
-            return name
-    return "block_matmul"
+def usable_block_kernels(kernels: Kernels) -> list[str]:
+    """One for each way that this processor has to multiply bytes, best first."""
+    features = {"block_matmul_matrix": "i8mm", "block_matmul_quads": QUAD_FEATURES.get(kernels.isa, "")}
+    return [*(name for name, feature in features.items() if kernels.has(name) and supports(feature)), "block_matmul"]
 
 
 def lower_block_product(draft: Draft, unit: Unit, final: Destination) -> None:
@@ -52,7 +50,7 @@ def lower_block_product(draft: Draft, unit: Unit, final: Destination) -> None:
         draft.step("round_rows", x=x, rounded=rounded, m=rows, k=depth, block=block, digits=digits)
     epilogue = Epilogue(unit)
     epilogue.bias = None  # the third input is the scales
-    _multiply(draft, _block_kernel(draft.kernels), x, strips, epilogue, final, rounded=rounded, digits=digits)
+    _multiply(draft, usable_block_kernels(draft.kernels)[0], x, strips, epilogue, final, rounded=rounded, digits=digits)
 
 
 def lower_half_product(draft: Draft, unit: Unit, final: Destination) -> None:
