@@ -27,7 +27,7 @@ from setuptools.errors import CCompilerError
 SOURCE = Path("csrc")
 PACKAGE = Path("plugins", "cpu", "ferrule_cpu")
 #: What Python and C share, each file after those that it includes.
-INTERFACE = ("program.h", "float32.h", "general.h", "integer.h", "blocks.h")
+INTERFACE = ("program.h", "float32.h", "general.h", "integer.h", "blocks.h", "caches.h")
 INTERFACE_MODULE = "_interface.py"
 
 FLAGS = [

@@ -11,6 +11,7 @@
 
 #include <string.h>
 
+#include "../interface/caches.h"
 #include "../interface/float32.h"
 #include "../interface/integer.h"
 

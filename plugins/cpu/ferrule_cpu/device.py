@@ -23,6 +23,7 @@ class CpuDevice(Device):
     has_lanes = True
     takes_sizes = True
     takes_narrow_constants = True
+    keeps_state = True
 
     def __init__(self, threads: int, memory: str = "normal", power: str = "normal") -> None:
         self.processor = Processor(threads, power)
