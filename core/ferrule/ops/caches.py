@@ -34,7 +34,7 @@ def _check_positions(positions: Value, batch: Any) -> None:
 
 
 def _for_each_sequence(positions: Tensor | int, batch: Any) -> Tensor:
-    return tensor(positions, INT32).reshape([-1]).broadcast_to([batch])
+    return tensor(positions).astype(INT32).reshape([-1]).broadcast_to([batch])
 
 
 def _numbers(count: Any) -> Tensor:

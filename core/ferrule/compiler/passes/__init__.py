@@ -15,6 +15,7 @@ _PASSES: tuple[Rules, ...] = (
     {**norms.RULES, **attention.RULES},
     {**affine.RULES, **attention.SCALE_RULES},
     {**uniform.RULES, **attention.HEAD_RULES},
+    attention.CACHE_RULES,
 )
 
 

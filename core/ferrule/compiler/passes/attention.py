@@ -12,7 +12,8 @@ from ferrule.graph.ir import Node, Value
 from ferrule.graph.symbolic import same
 from ferrule.kinds.attributes import AttentionAttrs, SoftmaxAttrs, ViewAttrs
 from ferrule.kinds.base import with_size
-from ferrule.ops import Tensor
+from ferrule.ops import Tensor, views
+from ferrule.ops.caches import swap_heads
 
 _HEADS = 2  # the axis of them in q, k and v
 
@@ -143,8 +144,27 @@ def shared_heads(graph: Rewriter, node: Node) -> Tensor | None:
     return ops.node(node.kind, [Tensor(node.inputs[0]), k, v, *map(Tensor, node.inputs[3:])], node.attrs)
 
 
+def _as_cache(graph: Rewriter, value: Value) -> Tensor | None:
+    """Keys or values as the [batch, head, position, depth] in which they lie, if an earlier run made them."""
+    cache = swap_heads(Tensor(value)).value
+    origin = views.before_reshape(cache)
+    is_given = origin.data is None and origin not in graph.producers
+    return Tensor(cache) if is_given or graph.source(origin, "concat", "cache_write") else None
+
+
+def over_caches(graph: Rewriter, node: Node) -> Tensor | None:
+    """Exporters spell a cache as an input, or a concat with one. `attention` would transpose it for each token."""
+    q, k, v, *mask = node.inputs
+    keys, values = _as_cache(graph, k), _as_cache(graph, v)
+    if keys is None or values is None:
+        return None
+    scale = AttentionAttrs.of(node).scale
+    return ops.cached_attention(Tensor(q), keys, values, 0, *map(Tensor, mask), scale=scale, causal=False)
+
+
 _KINDS = ("attention", "masked_attention")
 
 RULES: Rules = {"softmax": [softmax_before_flattening], "matmul": [attention]}
 SCALE_RULES: Rules = {kind: [factors_into_scale] for kind in _KINDS}
 HEAD_RULES: Rules = {kind: [shared_heads] for kind in _KINDS}
+CACHE_RULES: Rules = {"attention": [over_caches]}

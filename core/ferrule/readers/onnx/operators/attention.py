@@ -10,16 +10,12 @@ from typing import Any
 from ferrule import ops
 from ferrule.graph.dtypes import BOOL, FLOAT32, INT64
 from ferrule.ops import Tensor
+from ferrule.ops.caches import swap_heads
 from ferrule.ops.composites import attention_scores, weighted_values
 from ferrule.readers.onnx.dtypes import dtype_of
 from ferrule.readers.onnx.interpreter import Body
 from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
-
-
-def swap_heads(x: Tensor) -> Tensor:
-    """To and from [batch, head, position, depth]."""
-    return x.transpose([0, 2, 1, 3])
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
@@ -35,7 +31,10 @@ def merge_heads(x: Tensor) -> Tensor:
 
 
 def after_past(past: Tensor | None, x: Tensor) -> Tensor:
-    return x if past is None else ops.concat([swap_heads(past), x], 1)
+    if past is None:
+        return x
+    held = ops.with_rank(past, 4).shape[2]
+    return swap_heads(ops.cache_write(past, x, held, held + x.shape[1]))
 
 
 def distances(queries: Any, keys: Any, offset: Any) -> Tensor:
@@ -94,6 +93,12 @@ def attention(
         offset = past_key.shape[2]
     elif lengths is not None:
         offset = lengths - queries
+    is_whole = not node.wants(3) and v.dtype == q.dtype and not (softcap > 0 and softmax_precision)
+    if is_causal and is_whole and mask is None and (past_key is None or lengths is None):
+        options: dict[str, Any] = {"scale": scale, "softcap": max(softcap, 0.0), "window": max(left_window_size + 1, 0)}
+        y = ops.cached_attention(q, swap_heads(k), swap_heads(v), offset, **options)
+        return swap_heads(y) if query.ndim == 4 else merge_heads(y), swap_heads(k), swap_heads(v)
+
     rules = []
     if is_causal or right_window_size >= 0:
         rules.append(distances(queries, keys, offset) >= (0 if is_causal else -right_window_size))
@@ -145,16 +150,6 @@ def flex_attention(
     return swap_heads(weighted_values(weights, v)).astype(query.dtype)
 
 
-def rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
-    """Turn pairs of the first channels of each head by angles of shape [batch, position, pairs]."""
-    half = ops.with_axes(cos, 1).shape[-1]
-    cos, sin = cos.unsqueeze([-2]), sin.unsqueeze([-2])
-    pairs = x[..., : 2 * half]
-    a, b = (pairs[..., ::2], pairs[..., 1::2]) if interleaved else (pairs[..., :half], pairs[..., half:])
-    turned = ops.stack([a * cos - b * sin, a * sin + b * cos], -1 if interleaved else -2)
-    return ops.concat([turned.reshape([*x.shape[:-1], 2 * half]), x[..., 2 * half :]], -1)
-
-
 @operator("RotaryEmbedding")
 def rotary_embedding(
     x: Tensor,
@@ -171,5 +166,5 @@ def rotary_embedding(
     ops.check_sizes(cos.ndim and cos.shape[-1] >= half, "angles {} do not fit heads {}", cos.shape, heads.shape)
     if positions is not None:
         cos, sin = ops.take(cos, positions), ops.take(sin, positions)
-    y = rotate(heads, cos[..., :half], sin[..., :half], interleaved)
+    y = ops.rotary(heads, cos[..., :half], sin[..., :half], interleaved=bool(interleaved))
     return swap_heads(y) if x.ndim == 4 else merge_heads(y)

@@ -10,8 +10,11 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.errors import UnsupportedOperator
-from ferrule.graph.dtypes import FLOAT32, INT64
+from ferrule.graph.dtypes import FLOAT32, INT32, INT64
+from ferrule.graph.symbolic import larger
+from ferrule.kinds.attributes import CachedAttentionAttrs
 from ferrule.ops import Tensor
+from ferrule.ops.caches import swap_heads
 from ferrule.ops.composites import attention_scores, weighted_values
 from ferrule.readers.onnx.operators.attention import (
     after_past,
@@ -19,14 +22,11 @@ from ferrule.readers.onnx.operators.attention import (
     distances,
     merge_heads,
     rotary_embedding,
-    rotate,
     soft_capped,
     split_heads,
-    swap_heads,
     total,
     usual_scale,
 )
-from ferrule.readers.onnx.operators.selection import tensor_scatter
 from ferrule.readers.onnx.table import operator
 
 
@@ -147,14 +147,15 @@ def multi_head_attention(
     return _attend(q, k, v, mask, score_bias, unidirectional, mask_filter_value, scale), swap_heads(k), swap_heads(v)
 
 
-def _written(past: Tensor | None, x: Tensor, starts: Sequence[Any], length: Any) -> Tensor:
-    """The cache, grown to `length` if it is shorter, with each sequence's new entries from its start."""
-    held = 0 if past is None else ops.with_rank(past, 4).shape[2]
-    if held + x.shape[1] == length and all(start == held for start in starts):
-        return after_past(past, x)
-    cache = x[:, :0] if past is None else swap_heads(past)
-    cache = ops.pad(cache, [(0, 0), (0, max(length - held, 0)), (0, 0), (0, 0)])
-    return swap_heads(tensor_scatter(swap_heads(cache), swap_heads(x), ops.tensor(list(starts), INT64)))
+def _with_sinks(
+    q: Tensor, k: Tensor, v: Tensor, starts: Tensor, bias: Tensor | None, sinks: Tensor, attrs: CachedAttentionAttrs
+) -> Tensor:
+    """A sink is one more key for each head, whose value is 0."""
+    behind = distances(q.shape[1], k.shape[1], starts)
+    visible = (behind >= 0) & (behind < attrs.window) if attrs.window else behind >= 0
+    logits = soft_capped(attention_scores(q, k, attrs.scale), attrs.softcap) + total([as_bias(visible, q.dtype), bias])
+    logits = ops.concat([logits, sinks[:, None, None].broadcast_to([*logits.shape[:-1], 1])], -1)
+    return weighted_values(ops.softmax(logits)[..., :-1], v)
 
 
 @operator("com.microsoft.GroupQueryAttention")
@@ -190,33 +191,29 @@ def group_query_attention(
         q, k, v = map(split_heads, (query, key, value), counts)
     queries, length = q.shape[1], ops.integer(total_length)
     # A first prompt is padded on the right. Later steps follow each sequence's own last position.
-    starts = [0 if queries == length else last + 1 - queries for last in last_positions.ints()]
-    ops.check_sizes(min(starts, default=0) >= 0, "{} new positions do not fit the lengths of the sequences", queries)
-    offset = ops.tensor(starts, INT64)
+    is_first = ops.equal(total_length.astype(INT32).reshape([1]), ops.tensor(queries, INT32))
+    starts = ops.where(is_first, 0, last_positions.astype(INT32).reshape([-1]) + (1 - queries))
     if do_rotary:
         ops.check(cos is not None and sin is not None, "it has no angles to rotate by")
         if positions is None or queries == length:
-            positions = (offset[:, None] if positions is None else positions[:1, :1]) + ops.arange(queries)
+            first = starts[:, None] if positions is None else positions[:1, :1]
+            positions = first + ops.arange(queries, first.dtype)
         angles = [ops.take(ops.tensor(cache), positions) for cache in (cos, sin)]
-        q, k = (rotate(x, angles[0], angles[1], rotary_interleaved) for x in (q, k))
-    k, v = _written(past_key, k, starts, length), _written(past_value, v, starts, length)
-    behind = distances(queries, length, offset)
-    visible = (behind >= 0) & (behind < local_window_size) if local_window_size > 0 else behind >= 0
-    bias = as_bias(visible, q.dtype)
-    if score_bias is not None:
-        bias = bias + score_bias[..., :length]
-    scale = scale or usual_scale(q)
-    seen_k, seen_v = k[:, :length], v[:, :length]
+        q, k = (ops.rotary(x, angles[0], angles[1], interleaved=bool(rotary_interleaved)) for x in (q, k))
+    capacity = length if past_key is None else larger(ops.with_rank(past_key, 4).shape[2], length)
+    keys, values = ops.cache_write(past_key, k, starts, capacity), ops.cache_write(past_value, v, starts, capacity)
+    bias = None if score_bias is None else score_bias[..., :length]
+    attrs = CachedAttentionAttrs(
+        scale=scale or usual_scale(q), softcap=max(softcap, 0.0), window=max(local_window_size, 0)
+    )
     if sinks is None and smooth_softmax == 1:
         sinks = ops.full([num_heads], 0, q.dtype)
-    if softcap <= 0 and sinks is None:
-        y = ops.attention(q, seen_k, seen_v, bias, scale=scale)
+    if sinks is not None:
+        y = _with_sinks(q, swap_heads(keys)[:, :length], swap_heads(values)[:, :length], starts, bias, sinks, attrs)
     else:
-        logits = soft_capped(attention_scores(q, seen_k, scale), softcap) + bias
-        if sinks is not None:  # one more key for each head, whose value is 0
-            logits = ops.concat([logits, sinks[:, None, None].broadcast_to([*logits.shape[:-1], 1])], -1)
-        y = weighted_values(ops.softmax(logits)[..., :length], seen_v)
-    return merge_heads(y), swap_heads(k), swap_heads(v)
+        bias = None if bias is None else ops.pad(bias, [*[(0, 0)] * (bias.ndim - 1), (0, capacity - length)])
+        y = ops.cached_attention(q, keys, values, starts, bias, **attrs)
+    return merge_heads(y), keys, values
 
 
 def _distance_buckets(queries: int, keys: int, buckets: int, farthest: int, both_ways: bool) -> np.ndarray:
