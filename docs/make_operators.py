@@ -58,7 +58,7 @@ RARE_KINDS = {
         SOMETIMES_HOST: """Cast CastLike DFT STFT DequantizePacked Dropout LogCumSumExp Loop Scan Optional*
             ConcatFromSequence Sequence* SplitToSequence""",
         "scan": "CumProd CumSum",
-        "scatter": "Col2Im MaxUnpool Scatter* TensorScatter com.microsoft.GroupQueryAttention",
+        "scatter": "Col2Im MaxUnpool Scatter* TensorScatter",
         "sort": "TopK",
     },
     "TFLite": {

@@ -174,7 +174,8 @@ def test_attention_takes_scaled_operands_and_shared_heads_as_they_are(batch, tok
     session = ferrule.load(model)
     assert_same(session.run(inputs), oracle(model)(inputs))
     counts = node_counts(session)
-    assert (counts["attention"], counts["mul"], counts["broadcast"]) == (1, 0, left if groups > 1 else 0)
+    copies = left if groups > 1 else 0
+    assert (counts["attention" if copies else "cached_attention"], counts["mul"], counts["broadcast"]) == (1, 0, copies)
 
 
 def test_a_long_chain_of_scalings():

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.graph.dtypes import INT32, INT64, is_integer
-from ferrule.graph.symbolic import is_empty, same
+from ferrule.graph.symbolic import Sym, is_empty, same
 from ferrule.kinds.attributes import ConcatAttrs, GatherAttrs, PadAttrs, PadMode, ScatterAttrs, ScatterOp
 from ferrule.kinds.base import check, check_sizes, with_size
 from ferrule.ops.arithmetic import reduce, where
@@ -32,6 +32,11 @@ def arange(count: Any, dtype: Any = INT64) -> Tensor:
     return derived(dtype, [count], np.arange, dim(count))
 
 
+def _is_cache(x: Tensor, axis: int) -> bool:
+    """An input that is free along the axis may be short when it is traced, and long in the runs that count."""
+    return isinstance(x.shape[axis], Sym) and x.stored not in current().producers
+
+
 def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
     check(tensors, "there is nothing to join")
     axis = tensors[0].axis(axis)
@@ -39,7 +44,7 @@ def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
     tensors = [x for x in tensors if not is_empty([x.shape[axis]])] or tensors[:1]
     if len(tensors) == 1:
         return tensors[0]
-    order = leading_order(tensors)
+    order = leading_order([x for x in tensors if _is_cache(x, axis)] or tensors)
     pieces = [x.stored_like(order) for x in tensors]
     (joined,) = current().emit("concat", pieces, ConcatAttrs(axis=order[axis]))
     return Tensor(joined, order)

@@ -12,6 +12,7 @@ from ferrule.graph.ir import needed_nodes
 from ferrule.ops import check
 from ferrule.readers.limits import Allowance
 from ferrule.readers.mnn.call import OPERATORS, Call, Tagged
+from ferrule.readers.mnn.conversation import Conversation
 from ferrule.readers.mnn.subgraph import Operation, Steps, Subgraph
 from ferrule.settings import Limits
 
@@ -33,7 +34,10 @@ def _value(values: Mapping[str, Tagged], name: str) -> Tagged:
 
 
 class Interpreter:
-    def __init__(self, subgraphs: Mapping[str, Subgraph], limits: Limits) -> None:
+    def __init__(
+        self, subgraphs: Mapping[str, Subgraph], limits: Limits, conversation: Conversation | None = None
+    ) -> None:
+        self.conversation = conversation
         self.subgraphs = subgraphs
         self._limits = limits
         self._operations = Allowance(limits, "nodes")

@@ -17,6 +17,7 @@ from ferrule.readers.limits import check_limit
 from ferrule.readers.mnn import schema
 from ferrule.readers.mnn.batch import BatchProof, counts_steps
 from ferrule.readers.mnn.call import Tagged
+from ferrule.readers.mnn.conversation import Conversation, cache_shapes
 from ferrule.readers.mnn.dtypes import output_dtypes
 from ferrule.readers.mnn.interpreter import Interpreter
 from ferrule.readers.mnn.operators import OPERATORS
@@ -102,9 +103,9 @@ class MnnModel(Model):
         guessed = [info.name for info, accepted in zip(self.inputs, self.accepted_inputs) if info != accepted]
         resized = {name: inputs[name] for name in guessed if inputs[name].shape[0] != 1}
         if not resized:
-            return self._build(inputs, outputs)
+            return self.trace_in(None, inputs, outputs)
         try:
-            results = self._build(inputs, [*outputs, *self._main.outputs])
+            results = self.trace_in(None, inputs, [*outputs, *self._main.outputs])
             self._check_rows(resized, results[len(outputs) :])
         except ShapeError as error:
             name, x = next(iter(resized.items()))
@@ -114,6 +115,17 @@ class MnnModel(Model):
                 f"load it with shapes={ {name: (None, *x.shape[1:])} }"
             ) from None
         return results[: len(outputs)]
+
+    def cache_shapes(self) -> list[tuple[int, int, int]] | None:
+        return cache_shapes(self._main)
+
+    def trace_in(
+        self, conversation: Conversation | None, inputs: Mapping[str, Tensor], outputs: Sequence[str]
+    ) -> list[Tensor]:
+        """As `trace`, with no check of the batch. Without a conversation, `Attention` forgets each run."""
+        given = {name: Tagged(inputs[name], declared.layout) for name, declared in self._declared.items()}
+        interpreter = Interpreter(self._subgraphs, self._limits, conversation)
+        return [value.tensor for value in interpreter.run(self._main, given, outputs)]
 
     def _check_rows(self, resized: Mapping[str, Tensor], results: Sequence[Tensor]) -> None:
         batch, *others = (x.shape[0] for x in resized.values())
@@ -127,10 +139,6 @@ class MnnModel(Model):
             follow = [result.shape[:1] == (batch,) for result in results]
         for name, result, follows in zip(self._main.outputs, results, follow):
             check_sizes(follows, "Output {!r}, of shape {}, would not have the rows on axis 0", name, result.shape)
-
-    def _build(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
-        given = {name: Tagged(inputs[name], declared.layout) for name, declared in self._declared.items()}
-        return [value.tensor for value in Interpreter(self._subgraphs, self._limits).run(self._main, given, outputs)]
 
 
 def read(origin: Origin, limits: Limits) -> Model:

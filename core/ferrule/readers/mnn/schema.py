@@ -19,6 +19,7 @@ DTYPES = {
 _BLOB = "dims:(i32) layout:i8 dtype:i32=1 uint8:[u8] int8:[i8] int32:[i32] int64:[i64] float32:[f32] _ external:(i64)"
 _QUANTIZED = """weight:[i8] bias:[i32] scale:[f32] tensor_scale:[f32] _ _ zero_point:i8 output_zero_point:i8
     lowest:i8=-128 highest:i8=127 _ output_dtype:i32=6 float_zero_point:[f32]"""
+_NORM = "axes:(i32) epsilon:f32 scale:[f32] bias:[f32] groups:i32=1 external:(i64) rms:bool"
 
 TABLES = {
     "Net": """business_code:str descriptions:(TensorDescription) about:About operators:(Operator) outputs:(str) _ _
@@ -30,6 +31,7 @@ TABLES = {
     "TensorDescription": "_ index:i32 _ _ steps:Steps",
     "Steps": "scale:f32 zero:f32 lowest:f32=-128 highest:f32=127 dtype:i32",
     "Blob": _BLOB,
+    "Norm": _NORM,
     "Names": "names:(str)",
     "Quantized": _QUANTIZED,
     "Window": """pad_x:i32 pad_y:i32 kernel_x:i32=1 kernel_y:i32=1 stride_x:i32=1 stride_y:i32=1 dilation_x:i32=1
@@ -155,13 +157,15 @@ OPTIONS = {
         "While": (85, "condition:str body:str inputs:(Names) outputs:(str) updates:(Names)"),
         "If": (86, "then:str otherwise:str inputs:(Names) outputs:(Names)"),
         "RandomUniform RandomNormal": (87, "seed:u32 second_seed:u32 _ low:f32 high:f32=1"),
-        "LayerNorm": (88, "axes:(i32) epsilon:f32 scale:[f32] bias:[f32] groups:i32=1 external:(i64) rms:bool"),
+        "LayerNorm": (88, _NORM),
         "TensorArraySplit TensorArrayConcat": (89, "_ _ _ _ axis:i32 keep_dims:bool=1 new_axis:bool"),
         "GridSample": (91, "mode:u8 border:u8 align_corners:bool backward:bool"),
         "CumSum": (94, "exclusive:bool reverse:bool"),
         "GroupNorm": (95, "_ epsilon:f32 scale:[f32] bias:[f32] groups:i32=1 swish:i32 external:(i64)"),
+        "Attention": (98, "keeps_cache:bool=1 _ _ shared_layer:i32=-1 _ gives_rows:bool scale:f32"),
         "Stft": (99, "_ _ onesided:bool=1"),
         "Shape": (101, "has_start:bool start:i32 has_end:bool end:i32"),
+        "RoPE": (102, "turned:i32 heads:i32 key_heads:i32 depth:i32 query_norm:Norm key_norm:Norm"),
     }.items()
     for operator in operators.split()
 }

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.graph.ir import needed_nodes
 from ferrule.kinds.base import check
 from ferrule.readers.flatbuffer import Table
 from ferrule.readers.limits import MAX_RANK
@@ -112,15 +113,21 @@ def _operation(table: Table, names: Sequence[str], steps: dict[str, Steps], read
     return operation
 
 
-def _in_order(operations: list[Operation], given: Sequence[str]) -> list[Operation]:
-    """Inputs and constants may be listed anywhere. The others come after what they read, which rules out cycles."""
-    operations = sorted(operations, key=lambda operation: bool(operation.inputs))
-    ready = set(given)
-    for operation in operations:
-        for name in filter(None, operation.inputs):
-            check(name in ready, "no operator computes tensor {!r} before it is read", name)
-        ready.update(operation.outputs)
-    return operations
+def _in_order(operations: list[Operation], given: Sequence[str], outputs: Sequence[str]) -> list[Operation]:
+    """Inputs and constants may be listed anywhere. The others come after what they read, which rules out cycles.
+
+    The exporter of language models leaves operators behind whose inputs it has fused away. Those are dropped.
+    """
+    needed, ready, kept = set(needed_nodes(operations, outputs)), set(given), []
+    for operation in sorted(operations, key=lambda operation: bool(operation.inputs)):
+        missing = [name for name in operation.inputs if name and name not in ready]
+        check(
+            not missing or operation not in needed, "no operator computes tensor {!r} before it is read", *missing[:1]
+        )
+        if not missing:
+            ready.update(operation.outputs)
+            kept.append(operation)
+    return kept
 
 
 def read_subgraph(table: Table, reader: WeightReader, *, is_main: bool) -> Subgraph:
@@ -136,7 +143,7 @@ def read_subgraph(table: Table, reader: WeightReader, *, is_main: bool) -> Subgr
         outputs = list(dict.fromkeys(table.outputs)) or [name for name in names if name in unread]
     else:
         inputs, outputs = ([_name(names, index) for index in indices] for indices in (table.inputs, table.outputs))
-    operations = _in_order(operations, inputs)
+    operations = _in_order(operations, inputs, outputs)
     known = {*inputs, *(name for operation in operations for name in operation.outputs)}
     for name in outputs:
         check(name in known, "no operator computes its output {!r}", name)

@@ -3,6 +3,7 @@
 from ferrule.readers.mnn.call import OPERATORS
 from ferrule.readers.mnn.operators import (  # noqa: F401
     arrays,
+    attention,
     control,
     convolution,
     detection,

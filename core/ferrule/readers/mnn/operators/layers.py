@@ -75,9 +75,16 @@ def _in_groups(x: Tensor, groups: int, epsilon: float, center: bool = True) -> T
 
 
 @operator("LayerNorm")
-def _layer_norm(call: Call) -> Tensor:
-    x, options = call[0], call.options
-    check(len(call.values) == 1, "it adds a second input, which only MNN's language models do")
+def _layer_norm(call: Call) -> Tensor | list[Tensor]:
+    if not call.has(1):
+        return _normalised(call, call[0])
+    check(len(call.operation.outputs) == 2, "it adds a second input, and does not give the sum")
+    total = call[0] + call[1]
+    return [total, _normalised(call, total)]
+
+
+def _normalised(call: Call, x: Tensor) -> Tensor:
+    options = call.options
     scale, bias = _optional(call.weights.values), _optional(call.weights.bias)
     if options.groups > 1:
         y = _in_groups(x, options.groups, options.epsilon, not options.rms)
