@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 from ferrule.errors import ConfigError
 from ferrule.language import package as formats
-from ferrule.language.network import LanguageNetwork, Outline, ReadOrder, TextSide
+from ferrule.language.network import LanguageNetwork, LoadJob, Outline, TextSide
 from ferrule.language.package import Package
 from ferrule.readers import read_with
 from ferrule.readers.files import ModelFile, digest_of
@@ -66,7 +66,7 @@ class LanguageRequest(Request):
 
         def network_of(origin: Origin) -> LanguageNetwork:
             return reader.read(
-                ReadOrder(self.package, origin, settings.limits, self._bits, settings.threads, spill.moved)
+                LoadJob(self.package, origin, settings.limits, self._bits, settings.threads, spill.moved)
             )
 
         try:

@@ -191,11 +191,11 @@ class LanguageModel:
             raise ConfigError(f"`context` is {context}, but this model holds {outline.context} tokens at most")
         self.context = int(context or outline.context)
         self._rules, self._defaults = face.text_side
-        self._tokenizer = TextTokenizer(self._vocabulary)
+        self._tokenizer = TextTokenizer(self._rules)
         self._turns = Turns()
         self._sequence = CachedSequence(self._prepared, outline, self.context)
-        # A backend that cannot run the model says so now, and no reply stalls after its first token.
-        self._prepared.runner.prepare(self._sequence.sample_inputs(1))
+        # A backend that cannot run the model says so now.
+        self._prepared.runner.prepare(self._sequence.sample_inputs(min(2, self.context) if outline.caches_grow else 1))
 
     def _digests(self) -> tuple[str, ...]:
         return self._text_digest, *(file.digest() for file in self._files)

@@ -32,11 +32,14 @@ class Outline:
     context: int
     #: The heads and the depth of each cache. A layer has one for keys, then one for values.
     caches: tuple[tuple[int, int], ...]
-    #: How many weights there are of each type.
-    weights: Mapping[str, int]
-    weight_bytes: int
+    #: By the type of the weights.
+    weight_bytes: Mapping[str, int]
     #: Phi-3 turns the keys of a sequence that is longer than this by other angles, from its first token on.
     longest_short: int | None = None
+    #: Whether a cache is as long as what it holds, and each run gives a longer one.
+    caches_grow: bool = False
+    #: Whether the graph gives only its last token's logits.
+    scores_last_alone: bool = False
 
 
 class TextSide(NamedTuple):
@@ -77,7 +80,7 @@ class LanguageNetwork(Model):
         self.outline = outline
         #: A function, since a network that is only read for another trace has no use for it.
         self.text_side = text_side
-        self.weight_bytes = outline.weight_bytes
+        self.weight_bytes = sum(outline.weight_bytes.values())
         caches = [
             TensorInfo(f"cache {place}", FLOAT32, (1, heads, "capacity", depth))
             for place, (heads, depth) in enumerate(outline.caches)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ferrule.language.growing import GrowingState
 from ferrule.language.network import Outline
 from ferrule.runtime.prepared import PreparedModel
 from ferrule.runtime.state import State
@@ -21,7 +22,8 @@ class CachedSequence:
     def __init__(self, prepared: PreparedModel, outline: Outline, context: int) -> None:
         self.held: list[int] = []
         self.computed = self.reused = 0
-        self.state = State(prepared.runner, [(1, *shape) for shape in outline.caches], context)
+        runner, shapes = prepared.runner, [(1, *shape) for shape in outline.caches]
+        self.state = GrowingState(runner, shapes) if outline.caches_grow else State(runner, shapes, context)
         self._outline = outline
         self._longest_short = outline.longest_short or context
         self._is_long = False
@@ -48,9 +50,10 @@ class CachedSequence:
     def all_logits(self, tokens: Sequence[int]) -> np.ndarray:
         self._forget(len(tokens) > self._longest_short)
         logits = np.empty((len(tokens), self._outline.vocabulary_size), np.float32)
-        for start in range(0, len(tokens), _CHUNK):
-            chunk = tokens[start : start + _CHUNK]
-            logits[start : start + _CHUNK] = self._run(chunk, np.arange(len(chunk), dtype=np.int32), len(tokens))
+        step = 1 if self._outline.scores_last_alone else _CHUNK
+        for start in range(0, len(tokens), step):
+            chunk = tokens[start : start + step]
+            logits[start : start + step] = self._run(chunk, np.arange(len(chunk), dtype=np.int32), len(tokens))
         return logits
 
     def sample_inputs(self, count: int) -> list[np.ndarray]:
@@ -61,12 +64,13 @@ class CachedSequence:
     def _forget(self, is_long: bool) -> None:
         self._followed = None
         self.held.clear()
+        if is_long != self._is_long:
+            self.state.clear()  # an exported graph tells which it is by the capacity
         self._is_long = is_long
 
     def _run(self, chunk: Sequence[int], rows: np.ndarray, length: int) -> np.ndarray:
         position = len(self.held)
-        if length > self.state.capacity:  # once for a whole prompt
-            self.state.reserve(length)
+        self.state.reserve(length)  # once for a whole prompt
         inputs = [np.array(chunk, np.int32), np.array([position], np.int32), rows, np.array([length], np.int32)]
         (logits,) = self.state.run(inputs, position + len(chunk))
         self.held += chunk

@@ -40,6 +40,8 @@ class Builder:
     keeps_narrow = False
     #: Set while a model is traced whose home runtime rounds the input of every product with weights in blocks.
     rounds_activations = False
+    #: Set while a model is traced whose weights are quantised as they load. It gives `a @ b` another way, or None.
+    replaces_product: Callable[[Any, Any], Any] | None = None
 
     def __init__(self, limits: Limits = UNLIMITED) -> None:
         self.nodes: list[Node] = []

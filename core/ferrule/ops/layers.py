@@ -150,6 +150,8 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
         return matmul(a, b[:, None], bias).squeeze([-1])
     if a.ndim == 1:
         return matmul(a[None], b, bias).squeeze([-2])
+    if (other_way := current().replaces_product) and (product := other_way(a, b)) is not None:
+        return product if bias is None else product + bias
     rank = max(a.ndim, b.ndim)
     a = a.reshape((1,) * (rank - a.ndim) + a.shape)
     shared = all(same(size, 1) for size in b.shape[:-2])

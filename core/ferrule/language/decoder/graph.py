@@ -37,8 +37,7 @@ class DecoderNetwork(LanguageNetwork):
             vocabulary_size=weights.embedding.shape[0],
             context=architecture.context,
             caches=((architecture.key_heads, architecture.depth),) * (2 * len(architecture.layers)),
-            weights=dict(weights.types),
-            weight_bytes=weights.nbytes,
+            weight_bytes=dict(weights.bytes_by_type),
             longest_short=max(span.rotation.longest_short or 0 for span in architecture.layers) or None,
         )
         super().__init__(outline, text_side)

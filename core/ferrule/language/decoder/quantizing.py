@@ -17,6 +17,11 @@ _WEIGHTS_AT_ONCE = 2**16  # they stay in the processor's cache through every pas
 _REACHES_OF_4_BITS = (8.0, 7.0, 7.5, 8.5, 9.0)
 
 
+def bits_of_table(bits: int) -> int:
+    """For the embeddings and the head, whose errors reach the logits with nothing after to even them out."""
+    return max(bits, 8)
+
+
 def quantized(matrix: WeightMatrix, bits: int, threads: int) -> WeightMatrix:
     """Weights that are in blocks already stay as they are."""
     floats, (rows, depth) = matrix.contents, matrix.shape

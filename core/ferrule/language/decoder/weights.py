@@ -14,7 +14,7 @@ from ferrule.graph.mapped import drop_pages
 from ferrule.kinds.base import check
 from ferrule.language.decoder.architecture import Architecture
 from ferrule.language.decoder.matrices import WeightMatrix, stacked
-from ferrule.language.decoder.quantizing import quantized
+from ferrule.language.decoder.quantizing import bits_of_table, quantized
 from ferrule.language.network import LoadJob
 from ferrule.language.progress import with_bar
 
@@ -57,8 +57,7 @@ class DecoderWeights:
         names: Mapping[str, str],
         job: LoadJob,
     ) -> None:
-        self.types: Counter[str] = Counter()
-        self.nbytes = 0
+        self.bytes_by_type: Counter[str] = Counter()
         self._architecture = architecture
         self._left = dict(tensors)
         self._names = names
@@ -66,8 +65,7 @@ class DecoderWeights:
         width, numbers = architecture.width, range(len(architecture.layers))
         self.layers = [*map(self._layer, with_bar(numbers, "Quantising" if job.bits else "Reading"))]
         self.final_norm = self._norm("final_norm", 0, width)
-        # Errors in the table of tokens reach the logits with nothing after to even them out.
-        table_bits = job.bits and 8
+        table_bits = job.bits and bits_of_table(job.bits)
         self.embedding = self._kept(self._matrix(self._name("embedding", 0), None, width, table_bits))
         self.head = Linear(self.embedding, None)
         if self._has("head", 0):
@@ -159,5 +157,4 @@ class DecoderWeights:
         return kept
 
     def _count(self, matrix: WeightMatrix) -> None:
-        self.types[matrix.type] += matrix.shape[0] * matrix.shape[1]
-        self.nbytes += sum(piece.nbytes for piece in matrix.pieces)
+        self.bytes_by_type[matrix.type] += sum(piece.nbytes for piece in matrix.pieces)

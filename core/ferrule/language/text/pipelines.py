@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,24 @@ Component = dict[str, Any]
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)"
+
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CASED = [f"{_LEAD}{_UPPER}*{_LOWER}+", f"{_LEAD}{_UPPER}+{_LOWER}*"]
+#: GPT-2's tokenizers write the bytes that do not print as the characters from 256 on.
+_BYTE_LEVEL = {byte: 256 + place for place, byte in enumerate([*range(33), *range(127, 161), 173])}
+
+
+def _patterns(words: list[str], digits: int, after_signs: str = r"\r\n") -> list[str]:
+    rest = [rf"\p{{N}}{{1,{digits}}}", rf" ?[^\s\p{{L}}\p{{N}}]+[{after_signs}]*", r"\s*[\r\n]+|\s+(?!\S)|\s+"]
+    return ["|".join(words + rest)]
+
+
+LLAMA3_WORDS = _patterns([_CONTRACTION, rf"{_LEAD}\p{{L}}+"], digits=3)
+QWEN2_WORDS = _patterns([_CONTRACTION, rf"{_LEAD}\p{{L}}+"], digits=1)
+TEKKEN_WORDS = _patterns(_CASED, digits=1, after_signs=r"\r\n/")
+GPT4O_WORDS = _patterns([f"{word}{_CONTRACTION}?" for word in _CASED], digits=3, after_signs=r"\r\n/")
 
 
 class WholeToken(NamedTuple):
@@ -72,18 +91,26 @@ def byte_pairs(tokens: Sequence[str], merges: Iterable[str], patterns: Iterable[
     return Pipeline(None, splits, model, byte_level())
 
 
-def sentence_pieces(tokens: Sequence[str], scores: Sequence[float], unknown: int | None, adds_space: bool) -> Pipeline:
-    """SentencePiece joins the neighbours whose union scores highest, and of equals the leftmost, which is longest."""
-    ids = {token: place for place, token in enumerate(tokens)}
-    lengths = {len(token) for token in ids}
+def as_byte_level(token: bytes) -> str:
+    return token.decode("latin-1").translate(_BYTE_LEVEL)
+
+
+def merges_by_score(tokens: Sequence[str], scores: Sequence[float]) -> list[tuple[str, str]]:
+    """For tokenizers that join the neighbours whose union scores highest: of equals the leftmost, which is longest."""
+    known, lengths = set(tokens), sorted({*map(len, tokens)})
     ranked = sorted(
-        (-scores[place], -cut, token[:cut], token[cut:])
-        for token, place in ids.items()
-        for cut in range(1, len(token))
-        if cut in lengths and token[:cut] in ids and token[cut:] in ids
+        (-score, -cut, token[:cut], token[cut:])
+        for token, score in zip(tokens, scores)
+        for cut in lengths[: bisect.bisect_left(lengths, len(token))]
+        if cut and token[:cut] in known and token[cut:] in known
     )
+    return [entry[2:] for entry in ranked]
+
+
+def sentence_pieces(tokens: Sequence[str], scores: Sequence[float], unknown: int | None, adds_space: bool) -> Pipeline:
+    ids = {token: place for place, token in enumerate(tokens)}
     unknown_text = None if unknown is None else tokens[unknown]
-    model = merging(ids, (entry[2:] for entry in ranked), byte_fallback=True, unk_token=unknown_text, fuse_unk=True)
+    model = merging(ids, merges_by_score(tokens, scores), byte_fallback=True, unk_token=unknown_text, fuse_unk=True)
     prefix = [{"type": "Prepend", "prepend": SPACE}] * adds_space
     unprefix = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * adds_space
     decoders = [replacing(SPACE, " "), {"type": "ByteFallback"}, {"type": "Fuse"}, *unprefix]

@@ -22,7 +22,7 @@ from ferrule.readers.mnn.dtypes import output_dtypes
 from ferrule.readers.mnn.interpreter import Interpreter
 from ferrule.readers.mnn.operators import OPERATORS
 from ferrule.readers.mnn.subgraph import Operation, Subgraph, read_subgraph
-from ferrule.readers.mnn.weights import WeightReader, dtype_of
+from ferrule.readers.mnn.weights import WeightReader, Weights, dtype_of
 from ferrule.readers.model import Model, refuse_operators
 from ferrule.readers.origin import Origin
 from ferrule.records import TensorInfo
@@ -118,6 +118,14 @@ class MnnModel(Model):
 
     def cache_shapes(self) -> list[tuple[int, int, int]] | None:
         return cache_shapes(self._main)
+
+    def weights_at(self, offset: int) -> Weights | None:
+        """Those of the convolution whose values lie at this offset of the weights file."""
+        for operation in self._main.operations:
+            place = operation.options.external if operation.operator == "Convolution" else ()
+            if len(place) > 1 and place[0] <= offset < place[0] + place[1]:
+                return operation.weights
+        return None
 
     def trace_in(
         self, conversation: Conversation | None, inputs: Mapping[str, Tensor], outputs: Sequence[str]

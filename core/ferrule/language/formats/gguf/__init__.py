@@ -69,7 +69,7 @@ def _parts(origin: Origin, first: GgufHeader) -> list[tuple[Contents, GgufHeader
     for number in range(2, count + 1):
         contents = origin.beside(f"{stem}-{number:05}-of-{count:05}.gguf")
         header = read_header(contents)
-        contents.part(0, header.length)  # only parts are kept for a later job
+        contents.part(0, header.length)  # only parts are kept for a later reading
         parts.append((contents, header))
     return parts
 

@@ -4,31 +4,21 @@ from __future__ import annotations
 
 from ferrule.kinds.base import check
 from ferrule.language.fields import Fields
+from ferrule.language.text import pipelines
 from ferrule.language.text.pipelines import GPT2_WORDS, WholeToken, byte_pairs, sentence_pieces
 from ferrule.language.text.rules import TextRules
 from ferrule.language.text.tokenizer_files import ENDS_OF_TURNS
 
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
 
-_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-_LEAD = r"[^\r\n\p{L}\p{N}]?"
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
-_CASED = [f"{_LEAD}{_UPPER}*{_LOWER}+", f"{_LEAD}{_UPPER}+{_LOWER}*"]
-
-
-def _pattern(words: list[str], digits: int, after_signs: str = r"\r\n") -> list[str]:
-    rest = [rf"\p{{N}}{{1,{digits}}}", rf" ?[^\s\p{{L}}\p{{N}}]+[{after_signs}]*", r"\s*[\r\n]+|\s+(?!\S)|\s+"]
-    return ["|".join(words + rest)]
-
-
 #: A file only names the way in which text is split into words.
 _SPLITS = {
     name: patterns
     for names, patterns in {
-        "llama-bpe llama3 llama-v3 falcon3 dbrx smaug-bpe": _pattern([_CONTRACTION, rf"{_LEAD}\p{{L}}+"], 3),
-        "qwen2 deepseek-r1-qwen stablelm2": _pattern([_CONTRACTION, rf"{_LEAD}\p{{L}}+"], 1),
-        "tekken pixtral": _pattern(_CASED, 1, r"\r\n/"),
-        "gpt-4o": _pattern([f"{word}{_CONTRACTION}?" for word in _CASED], 3, r"\r\n/"),
+        "llama-bpe llama3 llama-v3 falcon3 dbrx smaug-bpe": pipelines.LLAMA3_WORDS,
+        "qwen2 deepseek-r1-qwen stablelm2": pipelines.QWEN2_WORDS,
+        "tekken pixtral": pipelines.TEKKEN_WORDS,
+        "gpt-4o": pipelines.GPT4O_WORDS,
         "smollm starcoder refact command-r": [r"\p{N}", GPT2_WORDS],
         "gpt-2 phi-2 mpt olmo": [GPT2_WORDS],
         "default": [r"[\p{P}$+<=>^~|]+", GPT2_WORDS, r"\p{N}+", "[0-9]{3}"],
