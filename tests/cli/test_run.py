@@ -138,4 +138,4 @@ def test_exit_statuses(command, write_model, monkeypatch, name):
 def test_help_lists_every_command():
     printed = subprocess.check_output([sys.executable, "-m", "ferrule.cli", "--help"], text=True)
     listed = [line.split()[0] for line in printed.partition("Commands:\n")[2].splitlines()]
-    assert listed == ["bench", "cache", "check", "compare", "doctor", "info", "profile", "run"]
+    assert listed == ["bench", "cache", "chat", "check", "compare", "doctor", "info", "profile", "run"]

@@ -34,7 +34,7 @@ def test_one_node_of_an_older_opset():
 def test_mistakes_are_ferrules_errors():
     assert onnx_backend.supports_device("CPU")
     assert not onnx_backend.supports_device("CUDA:0")
-    with pytest.raises(ferrule.ConfigError, match="opencl"):
+    with pytest.raises(ferrule.ConfigError, match='backend="auto" for a GPU'):
         onnx_backend.prepare(MODEL, "CUDA")
     with pytest.raises(ferrule.InputError, match="takes 1 inputs"):
         onnx_backend.run_model(MODEL, [X, X])

@@ -27,7 +27,7 @@ class CacheUsage:
     bytes: int
 
 
-@click.command(short_help="Show or clear prepared models, compiled programs, tunings and driver probes.")
+@click.command(short_help="Show or clear prepared models, programs, tunings and probes.")
 @click.argument("action", type=click.Choice(["show", "dir", "clear"]), default="show")
 @options.as_json
 def cache(action: str, as_json: bool) -> None:
