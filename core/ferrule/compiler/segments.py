@@ -82,12 +82,8 @@ class Segment:
         return emptiness
 
 
-def split(graph: Graph, symbols: Symbols, foreseen_stages: int) -> list[list[Node]]:
-    """The nodes of a stage, in groups that can run in order.
-
-    A group is compiled anew for each set of its tensors that is empty, and for each range of its sizes. So where many
-    counts come from the data, as with a mixture of experts, each count's nodes get a group of their own.
-    """
+def sources_of_counts(symbols: Symbols, foreseen_stages: int) -> dict[int, int]:
+    """Where each free size that may be zero comes from, by its place. Nothing if they are too few to split a stage."""
     tied = symbols.tied
     sources = {
         atom.source: atom.stage or -1 - atom.source
@@ -95,7 +91,16 @@ def split(graph: Graph, symbols: Symbols, foreseen_stages: int) -> list[list[Nod
         if isinstance(atom.source, int) and atom.may_be_zero and not 0 < atom.stage <= foreseen_stages
     }
     sources = {place: source for place, source in sources.items() if place not in tied}
-    if len(set(sources.values())) > _MOST_ORIGINS:
+    return sources if len(set(sources.values())) > _MOST_ORIGINS else {}
+
+
+def split(graph: Graph, sources: Mapping[int, int]) -> list[list[Node]]:
+    """The nodes of a stage, in groups that can run in order.
+
+    A group is compiled anew for each set of its tensors that is empty, and for each range of its sizes. So where many
+    counts come from the data, as with a mixture of experts, each count's nodes get a group of their own.
+    """
+    if sources:
         origins = {node: _origins(node, sources) for node in graph.nodes}
         if len({source for sizes in origins.values() for size in sizes for source in size}) > _MOST_ORIGINS:
             return _grouped(graph, origins)

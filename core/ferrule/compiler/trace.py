@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ferrule.compiler.arrays import for_kernels
 from ferrule.compiler.barriers import Barrier, Results, read_barrier
 from ferrule.compiler.patterns import Pattern
-from ferrule.compiler.segments import Segment, derived_among, picker, split
+from ferrule.compiler.segments import Segment, derived_among, picker, sources_of_counts, split
 from ferrule.compiler.template import Template
 from ferrule.graph.derived import Derived
 from ferrule.graph.ir import Graph, Node, Value, upstream
@@ -90,14 +90,17 @@ class Trace:
         self.read_once = {value.id for value in self.inputs if len(graph.consumers.get(value, ())) == 1}
         self.read_once -= {value.id for value in graph.outputs}
         needed_later = set(self.outputs)
+        sources = sources_of_counts(self.symbols, self.early_stages)
         for index in reversed(range(len(self.stages))):
-            self._complete(index, tracer.derived, needed_later)
+            self._complete(index, tracer.derived, needed_later, sources)
         self._checks = [_GuardCheck(self.symbols, index) for index in range(len(self.stages))]
 
-    def _complete(self, index: int, derived: Mapping[Value, Derived], needed_later: set[Value]) -> None:
+    def _complete(
+        self, index: int, derived: Mapping[Value, Derived], needed_later: set[Value], sources: Mapping[int, int]
+    ) -> None:
         stage = self.stages[index]
         graph, results = stage.graph, self.outputs if stage.barrier is None else stage.barrier.values
-        groups = [graph.nodes] if index < self.early_stages else split(graph, self.symbols, self.early_stages)
+        groups = [graph.nodes] if index < self.early_stages else split(graph, sources)
         for group in groups:
             part = graph if len(groups) == 1 else graph.part(group)
             read = [*part.inputs, *(results if group is groups[-1] else ())]
