@@ -39,7 +39,8 @@ def test_plans_share_their_packed_weights():
 def test_low_memory_packs_one_matrix_at_a_time():
     with ferrule.load(two_layers(4), threads=1, memory="low") as session:
         session.run(random_floats(4, 512))
-        assert session.stats()["memory_bytes"] < 1.1 * WEIGHT_BYTES
+        as_read = 2 * WEIGHT_BYTES
+        assert 0 < session.stats()["memory_bytes"] - as_read < 1.1 * WEIGHT_BYTES
 
 
 def test_a_profile_names_each_step_by_its_nodes():
