@@ -25,7 +25,7 @@ from ferrule_opencl.compiler.planner import Planner
 from ferrule_opencl.compiler.schedule import ScheduleSet
 from ferrule_opencl.compiler.support import why_declined
 from ferrule_opencl.driver.binding import fork_guard
-from ferrule_opencl.driver.context import Context, Purpose
+from ferrule_opencl.driver.context import Context, MemoryObject, Purpose
 from ferrule_opencl.driver.discovery import choose_device
 from ferrule_opencl.driver.queues import CommandQueue
 from ferrule_opencl.driver.replay import can_record
@@ -41,6 +41,7 @@ from ferrule_opencl.runtime.weights import DeviceWeights
 
 class OpenCLDevice(Device):
     takes_sizes = True
+    keeps_state = True
     takes_narrow_constants = True
 
     def __init__(self, settings: Settings) -> None:
@@ -116,6 +117,10 @@ class OpenCLDevice(Device):
         assert program is not None
         return program
 
+    def hold(self, array: np.ndarray) -> MemoryObject:
+        fork_guard.check()
+        return self.context.filled_buffer(array, Purpose.SCRATCH)
+
     def precision(self, node: Node) -> str:
         floats = any(value.dtype == FLOAT32 for value in (*node.inputs, *node.outputs))
         return "fp16" if self._wants_half and floats else "fp32"
@@ -139,7 +144,11 @@ class OpenCLDevice(Device):
         return self._objects.describe(array, declared)
 
     def download(self, source: Any, target: np.ndarray) -> None:
-        self._objects.copy_with_host(source, target, inward=True)
+        if isinstance(source, MemoryObject):
+            fork_guard.check()
+            self._parts.lanes.read(source, target)
+        else:
+            self._objects.copy_with_host(source, target, inward=True)
 
     def upload(self, source: np.ndarray, target: Any) -> None:
         self._objects.copy_with_host(target, source, inward=False)

@@ -10,16 +10,24 @@ from ferrule_opencl.compiler.codegen.expression import POINTWISE
 from ferrule_opencl.compiler.codegen.indexing import is_identity
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32, INT32
 from ferrule_opencl.compiler.codegen.sizes import SizeMarks, is_number
-from ferrule_opencl.compiler.steps import Step, Storage, indexed_size, is_depthwise, is_pointwise_conv, trace_views
+from ferrule_opencl.compiler.steps import (
+    Step,
+    Storage,
+    indexed_size,
+    indices_of,
+    is_depthwise,
+    is_pointwise_conv,
+    trace_views,
+)
 
 #: How many leading inputs of each kind are addressed with strides.
 STRIDED_INPUTS = {"conv": 1, "conv_transpose": 1, "matmul": 2, "pool": 1, "attention": 3}
 #: Kinds that read each element of their first input in one work-item, so that it can be computed there.
-READS_ONCE = {"reduce", "argreduce", "softmax", "norm", "scan"}
+READS_ONCE = {"reduce", "argreduce", "softmax", "norm", "scan", "cached_attention"}
 #: Kinds that store their outputs themselves.
-STANDS_ALONE = {"sort", "scatter", "rnn"}
+STANDS_ALONE = {"sort", "scatter", "rnn", "cache_write"}
 #: Kinds whose results are activations, which fit a half whatever they were computed from.
-MAKES_ACTIVATIONS = {"conv", "conv_transpose", "matmul", "attention", "norm"}
+MAKES_ACTIVATIONS = {"conv", "conv_transpose", "matmul", "attention", "norm", "block_matmul", "cached_attention"}
 #: Ops whose results may leave the range of a half although their inputs are within it.
 WIDENING_MAPS = {"exp", "pow", "sinh", "cosh", "cast", "bitcast"}
 #: Keeps the arguments of a kernel well within the 1,024 bytes that every device takes.
@@ -53,8 +61,8 @@ def split_into_steps(graph: Graph, marks: SizeMarks, wants_half: bool) -> tuple[
 
     It goes from the outputs back. A node joins the steps that read it if they can compute it, and else ends a new one.
     """
-    checked = [node for node in graph.nodes if node.kind in ("gather", "scatter") and _may_be_out_of_range(node)]
-    storage = Storage(wants_half, checked, Value(INT32, (len(checked),)), marks)
+    checked = list(filter(_may_be_out_of_range, graph.nodes))
+    storage = Storage(wants_half, checked, Value(INT32, (len(checked),)), marks, in_place=_written_in_place(graph))
     stored = _must_be_stored(graph)
     reads: dict[Value, set[_Read]] = defaultdict(set)
     steps = []
@@ -78,8 +86,20 @@ def split_into_steps(graph: Graph, marks: SizeMarks, wants_half: bool) -> tuple[
 
 
 def _may_be_out_of_range(node: Node) -> bool:
-    indices, size = node.inputs[1].data, indexed_size(node)
+    if node.kind not in ("gather", "block_gather", "scatter"):
+        return node.kind == "cache_write"
+    indices, size = indices_of(node).data, indexed_size(node)
     return indices is None or int(indices.min()) < -size or int(indices.max()) >= size
+
+
+def _written_in_place(graph: Graph) -> dict[Value, Value]:
+    found = {}
+    for node in graph.nodes:
+        if node.kind == "cache_write" and node.inputs[0] in graph.inputs and node.output in graph.outputs:
+            cache = node.inputs[0]
+            if len(graph.consumers[cache]) == 1 and cache.shape == node.output.shape:
+                found[node.output] = cache
+    return found
 
 
 def _must_be_stored(graph: Graph) -> set[Value]:
@@ -123,6 +143,8 @@ def _read_of_input(node: Node, position: int, read: _Read) -> _Read:
         return read if op == "reshape" else read.through(node, position, repeated=op == "broadcast")
     if node.kind == "gather":
         return read.through(node, position, repeated=position == 0)
+    if node.kind == "cache_write":
+        return read.through(node, position, repeated=position != 1)
     once = node.kind in ("concat", "pad") or (node.kind in READS_ONCE and position == 0)
     return read.through(node, position, repeated=not once)
 

@@ -86,7 +86,7 @@ def _by_rows(products: Sequence[Step], layers: Sequence[Step]) -> Ladder:
 
 def _by_scale(products: Sequence[Step], free_steps: Sequence[Step], target: Target) -> Ladder:
     """One level is written for the sizes at hand, since many programs never see others."""
-    results = sum(step.result.size for step in free_steps)
+    results = sum(step.written for step in free_steps)
     per_item = hint(results) / len(free_steps) / target.busy_items
     scales = [1.0]
     while per_item * scales[0] / SPACING >= FEWEST_RESULTS:

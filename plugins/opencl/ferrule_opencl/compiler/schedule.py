@@ -1,12 +1,13 @@
 """What the compiler hands to the runtime: plain data, with neither the graph nor a symbol in it.
 
 A `SizePlace` is a place in the numbers that a schedule's tape computes for each size. A `BufferPlace` is a place in
-its slots, constants, tables, flags and counters, taken one after another.
+its slots, constants, tables, caches, flags and counters, taken one after another.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -68,11 +69,19 @@ class SizedTable(NamedTuple):
 
 
 class Edge(NamedTuple):
-    """An input or an output."""
+    """An input or an output, with its position among those of the graph."""
 
+    position: int
     dtype: np.dtype
     shape: tuple[SizePlace, ...]
     buffer: BufferPlace
+
+
+class CacheEdges(NamedTuple):
+    """An input and an output that are one buffer, which the caller may hold."""
+
+    input: Edge
+    output_position: int
 
 
 class CheckedIndex(NamedTuple):
@@ -94,10 +103,21 @@ class KernelSchedule:
     slots: list[ScratchSlot]
     constants: list[StoredConstant]
     tables: list[SizedTable]
+    #: Without the caches.
     inputs: list[Edge]
     outputs: list[Edge]
+    caches: list[CacheEdges]
     checked: list[CheckedIndex]
     is_chained: bool
+
+    @property
+    def first_table(self) -> BufferPlace:
+        return len(self.slots) + len(self.constants)
+
+    @property
+    def flags_place(self) -> BufferPlace:
+        """The counters follow it."""
+        return self.first_table + len(self.tables) + len(self.caches)
 
 
 class ScheduleSet(NamedTuple):
@@ -126,8 +146,10 @@ class Numbering:
     def size(self, size: int) -> SizePlace:
         return self.sizes.setdefault(size, len(self.sizes))
 
-    def edge(self, value: Value) -> Edge:
-        return Edge(value.dtype, tuple(map(self.size, value.shape)), self._buffers[DeviceTensor(value)])
+    def edge(self, value: Value, among: Sequence[Value]) -> Edge:
+        return Edge(
+            among.index(value), value.dtype, tuple(map(self.size, value.shape)), self._buffers[DeviceTensor(value)]
+        )
 
     def call(self, kernel: Kernel) -> KernelCall:
         buffers, sizes, scalars = [], [], []
@@ -152,9 +174,12 @@ def schedule_of(graph: Graph, kernels: LevelKernels, symbols: Symbols, most_load
     # In the order in which they were made, which keeps those of one axis together.
     in_order = sorted(users, key=lambda tensor: tensor.value.id)
     tables = {tensor: tensor.value for tensor in in_order if isinstance(tensor.value, ResizeTable)}
-    slots = share_slots(_lifetimes(graph, kernels, others={*constants, *tables, flags}))
-    alone = [[tensor] for tensor in (*constants, *tables, flags, COUNTERS)]
-    places = Numbering([*(slot.tensors for slot in slots), *alone])
+    in_place = kernels.storage.in_place
+    caches = [[DeviceTensor(old), DeviceTensor(new)] for new, old in in_place.items()]
+    others = {*constants, *tables, flags, *itertools.chain(*caches)}
+    slots = share_slots(_lifetimes(graph, kernels, others))
+    alone = [[tensor] for tensor in (*constants, *tables)]
+    places = Numbering([*(slot.tensors for slot in slots), *alone, *caches, [flags], [COUNTERS]])
 
     scratch, ranks = [], Counter[Form]()
     for slot in slots:
@@ -172,8 +197,9 @@ def schedule_of(graph: Graph, kernels: LevelKernels, symbols: Symbols, most_load
         slots=scratch,
         constants=[stored_constant(tensor, users[tensor]) for tensor in constants],
         tables=[_sized_table(table, places) for table in tables.values()],
-        inputs=[*map(places.edge, graph.inputs)],
-        outputs=[*map(places.edge, graph.outputs)],
+        inputs=[places.edge(value, graph.inputs) for value in graph.inputs if value not in in_place.values()],
+        outputs=[places.edge(value, graph.outputs) for value in graph.outputs if value not in in_place],
+        caches=[CacheEdges(places.edge(old, graph.inputs), graph.outputs.index(new)) for new, old in in_place.items()],
         checked=[CheckedIndex(node.name, places.size(indexed_size(node))) for node in kernels.storage.checked],
         is_chained=is_chained,
         # Last, when every size has its place.
@@ -196,13 +222,15 @@ def _lifetimes(graph: Graph, kernels: LevelKernels, others: Collection[DeviceTen
             return Form.BUFFER
         return Form.HALF_IMAGE if tensor.half else Form.FLOAT_IMAGE
 
-    lifetimes = {DeviceTensor(value): Lifetime(Form.BUFFER, -1, -1) for value in graph.inputs}
+    inputs = map(DeviceTensor, graph.inputs)
+    lifetimes = {tensor: Lifetime(Form.BUFFER, -1, -1) for tensor in inputs if tensor not in others}
     for number, kernel in enumerate(kernels.separate):
         for tensor in kernel.tensors:
             if tensor not in others:
                 lifetimes.setdefault(tensor, Lifetime(form_of(tensor), number, number)).last = number
-    for value in graph.outputs:
-        lifetimes[DeviceTensor(value)].last = len(kernels.separate)
+    for tensor in map(DeviceTensor, graph.outputs):
+        if tensor not in others:
+            lifetimes[tensor].last = len(kernels.separate)
     return lifetimes
 
 

@@ -16,6 +16,8 @@ class Form(Enum):
     BUFFER = auto()
     FLOAT_IMAGE = auto()
     HALF_IMAGE = auto()
+    #: A buffer for a cache that came from the host.
+    CACHE = auto()
 
 
 @dataclass

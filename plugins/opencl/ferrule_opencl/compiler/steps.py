@@ -26,7 +26,7 @@ class Storage:
 
     #: Whether the session asked for fp16.
     wants_half: bool
-    #: The gathers and scatters whose indices may be out of range, and an int32 for each that says if one was.
+    #: The nodes whose indices may be out of range, and an int32 for each that says if one was.
     checked: list[Node]
     flags: Value
     marks: SizeMarks
@@ -34,6 +34,8 @@ class Storage:
     inlined: dict[Value, Node] = field(default_factory=dict)
     halves: set[Value] = field(default_factory=set)
     images: set[Value] = field(default_factory=set)
+    #: Each result of a `cache_write` that overwrites the input of the graph that it is made from, with that input.
+    in_place: dict[Value, Value] = field(default_factory=dict)
 
     def tensor(self, value: Value) -> DeviceTensor:
         """A constant that the model holds in 16 bits stays so on the device."""
@@ -78,8 +80,13 @@ class Step:
         return self.last.output
 
     @property
+    def written(self) -> int:
+        """How many elements it writes."""
+        return self.node.inputs[1].size if self.result in self.storage.in_place else self.result.size
+
+    @property
     def has_free_size(self) -> bool:
-        return is_symbolic(self.result.shape)
+        return is_symbolic(self.written)
 
     @property
     def node(self) -> Node:
@@ -87,9 +94,18 @@ class Step:
         return self.main or self.last
 
 
+def indices_of(node: Node) -> Value:
+    """The indices of a gather of either kind, or of a scatter."""
+    return node.inputs[0 if node.kind == "block_gather" else 1]
+
+
 def indexed_size(node: Node) -> int:
-    """The size of the axis that a gather or a scatter indexes."""
-    return node.inputs[0].shape[GatherAttrs.of(node).axis if node.kind == "gather" else 0]
+    """The size of the axis that such a node indexes, or the capacity of a cache."""
+    if node.kind == "gather":
+        return node.inputs[0].shape[GatherAttrs.of(node).axis]
+    if node.kind == "cache_write":
+        return node.output.shape[2]
+    return node.inputs[1 if node.kind == "block_gather" else 0].shape[0]
 
 
 def is_depthwise(node: Node) -> bool:

@@ -8,6 +8,7 @@ from ferrule_opencl.compiler.codegen.expression import POINTWISE
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32, FLOAT64, has_c_type, is_c_float
 from ferrule_opencl.compiler.kernels import GENERATORS, PRODUCTS
 from ferrule_opencl.compiler.kernels.attention import choose_blocks
+from ferrule_opencl.compiler.kernels.cached_attention import cached_attention_fits, is_faster_as_parts
 from ferrule_opencl.compiler.kernels.rnn import rnn_local_bytes
 from ferrule_opencl.compiler.rewrites import with_kernel_kind
 from ferrule_opencl.compiler.target import MAX_ELEMENTS, Target
@@ -40,6 +41,18 @@ def _why_kind_declines(node: Node, target: Target) -> str | None:
         return f"there is no OpenCL kernel that dequantises {node.inputs[0].dtype}"
     if kind == "attention" and (dtype != FLOAT32 or choose_blocks(node, target) is None):
         return "the attention kernel takes float32 heads that fit in local memory"
+    if kind in ("block_matmul", "block_gather") and (dtype != FLOAT32 or _has_computed_weights(node)):
+        return "the kernels for weights in blocks take constant weights, and give float32"
+    if kind == "rotary" and not is_c_float(dtype):
+        return f"there is no OpenCL kernel that turns {dtype}"
+    if kind == "cached_attention" and (dtype != FLOAT32 or not cached_attention_fits(node, target)):
+        return "the kernel for attention over a cache takes float32 heads that fit in local memory"
+    if kind == "cached_attention" and is_faster_as_parts(node):
+        return "with many queries and no causal mask, the kernel for plain attention is faster"
     if kind == "rnn" and rnn_local_bytes(node) + 1024 > target.local_bytes:
         return "its state does not fit in local memory"
     return None
+
+
+def _has_computed_weights(node: Node) -> bool:
+    return any(piece.data is None for piece in node.inputs[1:])

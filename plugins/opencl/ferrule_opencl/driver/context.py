@@ -57,8 +57,9 @@ class Owned:
     ) -> None:
         self.handle, self.nbytes = handle, nbytes
         self._ledger = context.ledger
-        self._number = context.ledger.add(_Entry(handle, release, purpose, nbytes))
-        self.release = weakref.finalize(self, context.ledger.release, self._number)
+        #: No other object of the context ever has it.
+        self.number = context.ledger.add(_Entry(handle, release, purpose, nbytes))
+        self.release = weakref.finalize(self, context.ledger.release, self.number)
         # At exit the driver may have shut down first.
         self.release.atexit = False
 
@@ -66,11 +67,11 @@ class Owned:
         """For an object whose size is known only after it is made."""
         self.nbytes = nbytes
         entries = self._ledger.entries
-        entries[self._number] = entries[self._number]._replace(nbytes=nbytes)
+        entries[self.number] = entries[self.number]._replace(nbytes=nbytes)
 
     @property
     def is_alive(self) -> bool:
-        return self._number in self._ledger.entries
+        return self.number in self._ledger.entries
 
 
 class MemoryObject(Owned):

@@ -74,7 +74,7 @@ class LaneArena:
         del self._held[name]
 
     def _allocate(self, form: Form, nbytes: int) -> MemoryObject:
-        if form is Form.BUFFER:
+        if form in (Form.BUFFER, Form.CACHE):
             return self._queue.context.buffer(nbytes, Purpose.SCRATCH)
         half = form is Form.HALF_IMAGE
         rows = ceil_div(nbytes, IMAGE_WIDTH * (8 if half else 16))

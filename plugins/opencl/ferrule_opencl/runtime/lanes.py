@@ -5,8 +5,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Collection
 
+import numpy as np
+
 from ferrule_opencl.compiler.schedule import KernelSchedule
 from ferrule_opencl.compiler.target import Target
+from ferrule_opencl.driver.context import MemoryObject
 from ferrule_opencl.driver.queues import CommandQueue
 from ferrule_opencl.runtime.arena import LaneArena
 from ferrule_opencl.runtime.launches import Launches
@@ -88,6 +91,7 @@ class Lanes:
         self._claims: dict[Lane, Claim] = {}
         self._freed = threading.Condition()
         self._waiting = 0
+        self._enqueuing = threading.RLock()
         # What has not been closed.
         self._programs: set[int] = set()
         self._schedules: set[KernelSchedule] = set()
@@ -110,6 +114,19 @@ class Lanes:
             if self._waiting:
                 with self._freed:
                     self._freed.notify_all()
+
+    def enqueue_in_turn(self, launches: Launches) -> None:
+        """Two threads that enqueued at once would hand Python's lock back and forth at every launch."""
+        with self._enqueuing:
+            launches.enqueue()
+
+    def read(self, buffer: MemoryObject, target: np.ndarray) -> None:
+        """Copy to the host, in whichever lane is free."""
+        claim = Claim()
+        try:
+            self.take(claim, 0).queue.read(buffer, target)
+        finally:
+            self.give_back(claim)
 
     def add_program(self, number: int, schedule: KernelSchedule) -> None:
         self._programs.add(number)

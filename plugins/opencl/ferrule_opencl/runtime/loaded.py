@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ferrule_opencl.compiler.schedule import KernelSchedule
+from ferrule_opencl.compiler.schedule import Edge, KernelSchedule
 from ferrule_opencl.compiler.target import Target
 from ferrule_opencl.driver import cl
 from ferrule_opencl.driver.context import Context, MemoryObject, Purpose
 from ferrule_opencl.runtime.builder import Built
-from ferrule_opencl.runtime.transfers import lay_out
+from ferrule_opencl.runtime.transfers import EdgeArray, lay_out
 from ferrule_opencl.runtime.weights import check_allocation
 
 _new_number = itertools.count().__next__
@@ -43,8 +43,12 @@ class SizedSchedule:
         for slot, nbytes in zip(schedule.slots, self.slot_bytes):
             check_allocation(nbytes, slot.node, target)
         self.scratch_bytes = sum(self.slot_bytes)
-        edges = (*schedule.inputs, *schedule.outputs)
-        arrays = [(edge.dtype, tuple([numbers[size] for size in edge.shape])) for edge in edges]
+
+        def array_of(edge: Edge) -> tuple[np.dtype, tuple[int, ...]]:
+            return edge.dtype, tuple([numbers[size] for size in edge.shape])
+
+        self.caches = [EdgeArray(*array_of(cache.input), start=0) for cache in schedule.caches]
+        arrays = [*map(array_of, schedule.inputs), *map(array_of, schedule.outputs)]
         if schedule.checked:
             # The flags of the indices come back as one more output.
             arrays.append((_FLAG, (len(schedule.checked),)))

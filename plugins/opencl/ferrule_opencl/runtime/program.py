@@ -109,11 +109,15 @@ class OpenCLProgram(Program):
             lane = self._lanes.take(claim, sized.scratch_bytes)
             rig = lane.rig_for(sized)
             is_repeated = rig.set_for(sized)
+            if sized.caches:
+                inputs, outputs = rig.set_caches(rig.launches, sized, inputs, outputs)
             launch = rig.launches.enqueue
             if self._pace.may_be_long(sized.scratch_bytes) and any(isinstance(y, np.ndarray) for y in outputs):
                 launch = rig.launches.run_one_by_one
             elif is_repeated and self._may_replay:
                 launch = partial(lane.replay, rig.launches)
+            elif len(self._lanes.all) > 1:
+                launch = partial(self._lanes.enqueue_in_turn, rig.launches)
             started = time.perf_counter()
             self._run(rig, inputs, outputs, launch)
             self._pace.note(time.perf_counter() - started, sized.scratch_bytes)
@@ -131,6 +135,7 @@ class OpenCLProgram(Program):
             rig, launches = lane.rig_for(sized), Launches(lane.queue, calls, programs)
             rig.set_for(sized)
             rig.set_like_own(launches, sized)
+            inputs, outputs = rig.set_caches(launches, sized, inputs, outputs)
             self._run(rig, inputs, outputs, lambda: seconds.extend(launches.timed()[0]))
         finally:
             self._lanes.give_back(claim)
@@ -142,7 +147,7 @@ class OpenCLProgram(Program):
 
     def _run(self, rig: Rig, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]) -> None:
         objects = [given for given in (*inputs, *outputs) if not isinstance(given, np.ndarray)]
-        if any(map(self._objects.goes_by_host, objects)):
+        if objects and any(map(self._objects.goes_by_host, objects)):
             self._run_with_copied_textures(rig, inputs, outputs, launch)
             return
         rig.flags_may_be_set = True

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ferrule_opencl.compiler.chains import COUNTERS
-from ferrule_opencl.compiler.schedule import KernelSchedule
+from ferrule_opencl.compiler.schedule import BufferPlace
+from ferrule_opencl.compiler.slots import Form
 from ferrule_opencl.driver.context import MemoryObject, Purpose
 from ferrule_opencl.driver.queues import CommandQueue
 from ferrule_opencl.runtime.arena import LaneArena
@@ -33,6 +35,9 @@ class Rig:
         self._set_lasting_buffers(self.launches)
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
+        self._plain_ports: tuple[list[Port], list[Port]] = ([], [])
+        #: The number of the buffer that each cache is set to.
+        self._cache_buffers: dict[BufferPlace, int] = {}
         #: The number of the program that it is set for.
         self.program: int | None = None
         self._arena_version: int | None = None
@@ -60,6 +65,29 @@ class Rig:
         self._set_lasting_buffers(launches)
         self._set_sizes(launches, sized)
 
+    def set_caches(
+        self, launches: Launches, sized: SizedSchedule, inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> tuple[list[Any], list[Any]]:
+        """Point the kernels at each cache. Gives the inputs and outputs that are left to copy, as the ports are."""
+        schedule = self._loaded.schedule
+        known = self._cache_buffers if launches is self.launches else {}
+        ports, sources, targets = [], [], []
+        for rank, ((edge, output_position), array) in enumerate(zip(schedule.caches, sized.caches)):
+            buffer = given = inputs[edge.position]
+            if type(given) is not MemoryObject:
+                buffer = self._arena.buffer((Form.CACHE, rank), array.nbytes, sized.number, self._loaded.roomy)
+                ports.append(Port(self.queue, array, buffer))
+                sources.append(given)
+                targets.append(outputs[output_position])
+            if known.get(edge.buffer) != buffer.number:
+                known.pop(edge.buffer, None)
+                launches.set_buffers([buffer], edge.buffer)
+                known[edge.buffer] = buffer.number
+        self.inputs, self.outputs = (ports + plain for plain in self._plain_ports)
+        sources += [inputs[edge.position] for edge in schedule.inputs]
+        targets += [outputs[edge.position] for edge in schedule.outputs]
+        return sources, targets
+
     def _reserve(self, sized: SizedSchedule) -> list[MemoryObject]:
         slots = zip(self._loaded.schedule.slots, sized.slot_bytes)
         roomy = self._loaded.roomy
@@ -68,13 +96,12 @@ class Rig:
     def _set_lasting_buffers(self, launches: Launches) -> None:
         schedule = self._loaded.schedule
         launches.set_buffers(self._loaded.constants, len(schedule.slots))
-        after_tables = _first_table(schedule) + len(schedule.tables)
-        for place, buffer in enumerate((self._flags, self._counters), after_tables):
+        for place, buffer in enumerate((self._flags, self._counters), schedule.flags_place):
             if buffer:
                 launches.set_buffers([buffer], place)
 
     def _set_sizes(self, launches: Launches, sized: SizedSchedule) -> None:
-        launches.set_buffers(sized.tables, _first_table(self._loaded.schedule))
+        launches.set_buffers(sized.tables, self._loaded.schedule.first_table)
         launches.set_sizes(sized.numbers)
 
     def _open_ports(self, sized: SizedSchedule, slots: Sequence[MemoryObject]) -> None:
@@ -90,7 +117,4 @@ class Rig:
             ports = [Port(queue, edge, buffer) for edge, buffer in zip(sized.edges, buffers)]
         self.inputs = ports[: len(schedule.inputs)]
         self.outputs = ports[len(schedule.inputs) :]
-
-
-def _first_table(schedule: KernelSchedule) -> int:
-    return len(schedule.slots) + len(schedule.constants)
+        self._plain_ports = (self.inputs, self.outputs)

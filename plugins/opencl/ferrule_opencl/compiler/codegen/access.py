@@ -79,6 +79,11 @@ def load_bits(kernel: Kernel, tensor: DeviceTensor, index: str, width: int) -> s
     return kernel.let(ctype, f"*(__global const {ctype} *)({_pointer(kernel, tensor)} + ({index}))")
 
 
+def load_word(kernel: Kernel, tensor: DeviceTensor, index: str) -> str:
+    """A uint variable that holds four neighbours of a tensor of bytes."""
+    return kernel.let("uint", f"*(__global const uint *)({_pointer(kernel, tensor)} + ({index}))")
+
+
 def load_if(
     kernel: Kernel, conditions: Sequence[str], load_at: Callable[[str], str], index: str, ctype: str, filler: str = "0"
 ) -> str:

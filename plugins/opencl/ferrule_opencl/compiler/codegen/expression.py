@@ -12,8 +12,20 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from ferrule.plugin import ConcatAttrs, GatherAttrs, MapAttrs, Node, PadAttrs, Strided, Value, ViewAttrs, same
+from ferrule.plugin import (
+    ConcatAttrs,
+    GatherAttrs,
+    MapAttrs,
+    Node,
+    PadAttrs,
+    RotaryAttrs,
+    Strided,
+    Value,
+    ViewAttrs,
+    same,
+)
 from ferrule_opencl.compiler.codegen import access, exact, scalar
+from ferrule_opencl.compiler.codegen.blocks import BlockReader
 from ferrule_opencl.compiler.codegen.indexing import (
     around,
     coordinates,
@@ -26,6 +38,7 @@ from ferrule_opencl.compiler.codegen.indexing import (
 from ferrule_opencl.compiler.codegen.kernel import DeviceTensor, Kernel
 from ferrule_opencl.compiler.codegen.numbers import c_type, lanes, literal
 from ferrule_opencl.compiler.codegen.sizes import divides, may_be_nonzero
+from ferrule_opencl.compiler.steps import indexed_size, indices_of
 
 
 def fetch(kernel: Kernel, value: Value, index: str, width: int = 1) -> list[str]:
@@ -76,15 +89,21 @@ def compute(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
     return POINTWISE[node.kind](kernel, node, index, width)
 
 
-def checked_index(kernel: Kernel, node: Node, position: str, size: int) -> str:
-    """The index at a position of the node's second input, made safe. One out of range sets the node's flag."""
-    (given,) = fetch(kernel, node.inputs[1], position)
-    storage = kernel.step.storage
+def checked_index(kernel: Kernel, node: Node, position: str) -> str:
+    """The index at a position of the node's indices, made safe. One out of range sets the node's flag."""
+    size = indexed_size(node)
+    (given,) = fetch(kernel, indices_of(node), position)
     inside = kernel.let("bool", f"{given} >= -{size} && {given} < {size}")
-    if node in storage.checked:
+    if node in kernel.step.storage.checked:
         with kernel.block(f"if (!{inside})"):
-            access.store(kernel, DeviceTensor(storage.flags), f"{storage.checked.index(node)}", ["1"])
+            raise_flag(kernel, node)
     return kernel.let("int", f"!{inside} ? 0 : {given} < 0 ? (int){given} + {size} : (int){given}")
+
+
+def raise_flag(kernel: Kernel, node: Node) -> None:
+    """Have the run fail, for an index of this node."""
+    storage = kernel.step.storage
+    access.store(kernel, DeviceTensor(storage.flags), f"{storage.checked.index(node)}", ["1"])
 
 
 def _fetch_through(kernel: Kernel, value: Value, layout: Strided, index: str, width: int) -> list[str]:
@@ -138,8 +157,38 @@ def _gather(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
     if not divides(width, inner):
         return _one_by_one(kernel, node, index, width)
     before, position, after = coordinates(index, (outer, indices.size, inner))
-    chosen = checked_index(kernel, node, position, x.shape[axis])
+    chosen = checked_index(kernel, node, position)
     return fetch(kernel, x, offset_of((before, chosen, after), (x.shape[axis] * inner, inner, 1)), width)
+
+
+def _block_gather(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
+    weights = BlockReader(kernel, node)
+    if not divides(width, weights.depth):
+        return _one_by_one(kernel, node, index, width)
+    position, channel = map(kernel.index, coordinates(index, (node.inputs[0].size, weights.depth)))
+    row = checked_index(kernel, node, position)
+    return [weights.element(row, f"{channel} + {lane}") for lane in range(width)]
+
+
+def _rotary(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
+    if width > 1:
+        return _one_by_one(kernel, node, index, width)
+    x, *angles = node.inputs
+    pairs = angles[0].shape[2]
+    sequence, token, _, channel = map(kernel.index, coordinates(index, x.shape))
+    # Channels that are not turned go through the motions as the last one that is.
+    turned = kernel.index(f"min({channel}, {2 * pairs - 1})")
+    if RotaryAttrs.of(node).interleaved:
+        pair, is_second, gap = f"{turned} / 2", kernel.let("bool", f"{turned} % 2"), 1
+    else:
+        is_second = kernel.let("bool", f"{turned} >= {pairs}")
+        pair, gap = f"{is_second} ? {turned} - {pairs} : {turned}", pairs
+    strides = Strided.contiguous(angles[0].shape).broadcast_to((*x.shape[:2], pairs)).strides
+    cos, sin = (fetch(kernel, table, offset_of((sequence, token, pair), strides))[0] for table in angles)
+    (own,) = fetch(kernel, x, index)
+    (other,) = fetch(kernel, x, f"{index} - {channel} + {turned} + ({is_second} ? -{gap} : {gap})")
+    result = f"{own} * {cos} + ({is_second} ? {other} : -{other}) * {sin}"
+    return [kernel.let(c_type(x.dtype), f"{channel} == {turned} ? {result} : {own}")]
 
 
 def _concat(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
@@ -206,6 +255,8 @@ POINTWISE: dict[str, Callable[[Kernel, Node, str, int], list[str]]] = {
     "dequantize": _map,
     "view": _view,
     "gather": _gather,
+    "block_gather": _block_gather,
+    "rotary": _rotary,
     "concat": _concat,
     "pad": _pad,
 }

@@ -101,6 +101,8 @@ class Kernel:
         self.helpers: dict[str, None] = {}
         #: What has been computed in the open blocks, so that it is computed once.
         self.known: dict[Hashable, Any] = {}
+        #: Constants that its generator has made, so that each is one argument.
+        self.constants: dict[Hashable, Value] = {}
         self._parameters: dict[Hashable, Parameter] = {}
         self._lines: list[str] = []
         self._depth = 1

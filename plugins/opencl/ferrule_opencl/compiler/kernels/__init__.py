@@ -7,6 +7,9 @@ from collections.abc import Callable
 from ferrule_opencl.compiler.codegen.kernel import Kernel
 from ferrule_opencl.compiler.kernels import (
     attention,
+    block_matmul,
+    cache_write,
+    cached_attention,
     elementwise,
     lines,
     product,
@@ -29,6 +32,9 @@ GENERATORS: dict[str, Callable[[Step, Target], list[Kernel]]] = {
     "softmax": lines.softmax,
     "norm": lines.norm,
     "attention": attention.attention,
+    "cached_attention": cached_attention.cached_attention,
+    "cache_write": cache_write.cache_write,
+    "block_matmul": block_matmul.block_matmul,
     "scan": scan.scan,
     "sort": sort.sort,
     "scatter": scatter.scatter,

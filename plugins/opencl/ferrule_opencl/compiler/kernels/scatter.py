@@ -28,7 +28,7 @@ def scatter(step: Step, target: Target) -> list[Kernel]:
     owners = max(1, min(target.busy_items // fixed_or(inner, 64), 256)) if target.vendor.parallel_groups else 1
     owner, column = map(kernel.index, coordinates(kernel.launch_items(owners * inner), (owners, inner)))
     with kernel.loop(indices.size) as update:
-        row = checked_index(kernel, node, update, x.shape[0])
+        row = checked_index(kernel, node, update)
         with kernel.block(f"if ({row} % {owners} == {owner})"):
             place = kernel.index(f"{row} * {inner} + {column}")
             (new,) = fetch(kernel, updates, f"{update} * {inner} + {column}")

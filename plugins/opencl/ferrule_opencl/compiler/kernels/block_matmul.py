@@ -1,0 +1,108 @@
+"""A product with weights in blocks, which are turned into floats in registers and nowhere else.
+
+A team of work-items takes four rows of the weights, which are four columns of the result, and a few rows of x. Its
+members take turns along the depth, so that they load neighbouring words of codes.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ferrule_opencl.compiler.codegen.blocks import BlockReader
+from ferrule_opencl.compiler.codegen.expression import fetch, write
+from ferrule_opencl.compiler.codegen.indexing import coordinates
+from ferrule_opencl.compiler.codegen.kernel import Kernel
+from ferrule_opencl.compiler.codegen.numbers import lanes
+from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides, fixed_or, floor_power_of_two
+from ferrule_opencl.compiler.steps import Step
+from ferrule_opencl.compiler.target import Target
+
+COLUMNS = 4
+#: Each weight that is unpacked serves up to this many rows of x.
+MOST_ROWS = 8
+#: For a free number of rows, which is a prompt's.
+TYPICAL_ROWS = 64
+#: A smaller team would load less than a whole sector of memory, and a larger one take long to add up its sums.
+SMALLEST_TEAM, LARGEST_TEAM = 8, 64
+GROUP_SIZE = 128
+
+
+def block_matmul(step: Step, target: Target) -> list[Kernel]:
+    return [_BlockProduct(Kernel("block_matmul", step, target)).kernel]
+
+
+class _BlockProduct:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self._x = kernel.step.node.inputs[0]
+        self._weights = BlockReader(kernel, kernel.step.node)
+        self._rows = math.prod(self._x.shape[:-1])
+        self._columns = self._weights.rows
+        self._chunks = self._weights.depth // self._weights.chunk_length
+        typical_rows = fixed_or(self._rows, TYPICAL_ROWS)
+        self._rows_each = min(typical_rows, MOST_ROWS, kernel.target.vendor.accumulators // COLUMNS)
+        self._launch(ceil_div(typical_rows, self._rows_each) * ceil_div(self._columns, COLUMNS))
+        self._store(self._multiply())
+
+    def _launch(self, typical_teams: int) -> None:
+        kernel, target = self.kernel, self.kernel.target
+        fitting = max(target.local_bytes - 1024, 0) // (16 * self._rows_each)
+        size = floor_power_of_two(min(GROUP_SIZE, target.group, fitting))
+        to_fill = max(SMALLEST_TEAM, ceil_div(target.busy_items, typical_teams))
+        team = min(to_fill, LARGEST_TEAM, self._chunks, size) if target.vendor.parallel_groups else 1
+        self._team = floor_power_of_two(team)
+        columns_each = size // self._team * COLUMNS
+        grid = (ceil_div(self._rows, self._rows_each), ceil_div(self._columns, columns_each))
+        group, self._item = kernel.launch_groups(math.prod(grid), size)
+        down, across = coordinates(group, grid)
+        self._member = kernel.index(f"{self._item} % {self._team}")
+        self._first_row = kernel.index(f"({down}) * {self._rows_each}")
+        self._first_column = kernel.index(f"({across}) * {columns_each} + {self._item} / {self._team} * {COLUMNS}")
+
+    def _multiply(self) -> list[str]:
+        """A vector of this member's sums for each row. Rows and columns past the end repeat the last."""
+        kernel, length = self.kernel, self._weights.chunk_length
+        rows = [kernel.index(f"min({self._first_row} + {n}, {self._rows - 1})") for n in range(self._rows_each)]
+        columns = [kernel.index(f"min({self._first_column} + {n}, {self._columns - 1})") for n in range(COLUMNS)]
+        sums = [kernel.variable("float4") for _ in rows]
+        width = 4 if length % 4 == 0 else 1
+        # With one row there is little to compute, and the time goes into waiting for loads.
+        unroll = 4 if len(rows) * length <= 8 and self._team > 1 else 1
+        with kernel.loop(self._chunks, self._member, self._team, unroll) as chunk:
+            weights = [self._weights.chunk(column, chunk) for column in columns]
+            vectors = [kernel.let("float4", f"(float4)({', '.join(four)})") for four in zip(*weights)]
+            for row, total in zip(rows, sums):
+                for first in range(0, length, width):
+                    place = f"{row} * {self._weights.depth} + {chunk} * {length} + {first}"
+                    terms = zip(fetch(kernel, self._x, place, width), vectors[first:])
+                    kernel.line(" ".join(f"{total} += {element} * {vector};" for element, vector in terms))
+        return sums
+
+    def _store(self, sums: list[str]) -> None:
+        """The members of a team share out its rows, to add up their sums."""
+        kernel, size = self.kernel, self.kernel.group_size
+        if self._team == 1:
+            own = kernel.fresh("sums")
+            kernel.line(f"const float4 {own}[] = {{{', '.join(sums)}}};")
+            with kernel.loop(len(sums), unroll=1) as number:
+                self._write_row(number, kernel.let("float4", f"{own}[{number}]"))
+            return
+        partial = kernel.local_array("float4", len(sums) * size, 16)
+        for row, total in enumerate(sums):
+            kernel.line(f"{partial}[{row * size} + {self._item}] = {total};")
+        kernel.barrier()
+        with kernel.loop(len(sums), self._member, self._team) as number:
+            total = kernel.variable("float4")
+            leader = kernel.index(f"{number} * {size} + {self._item} - {self._member}")
+            with kernel.loop(self._team, unroll=8) as other:
+                kernel.line(f"{total} += {partial}[{leader} + {other}];")
+            self._write_row(number, total)
+
+    def _write_row(self, number: str, vector: str) -> None:
+        row = self.kernel.index(f"{self._first_row} + {number}")
+        elements = lanes(vector, COLUMNS)
+        runs = [elements] if divides(COLUMNS, self._columns) else [[element] for element in elements]
+        for lane, run in enumerate(runs):
+            column = f"{self._first_column} + {lane}"
+            exists = f"{row} < {self._rows} && {column} < {self._columns}"
+            write(self.kernel, f"{row} * {self._columns} + {column}", run, exists)
