@@ -49,7 +49,7 @@ struct epilogue {
     word count;  // Of the instructions that follow this struct.
 };
 
-// In paired weights: the vectors of a panel, and those of a row that are taken together, of which the first two pair up.
+// In paired weights: the vectors of a panel, and those of a row that go together, of which the first two pair up.
 enum { PAIRED_PANEL_VECTORS = 2, TRIO_VECTORS = 3 };
 
 // Lays `k` by `n` matrices out in the panels that kernels/float32/product.h describes.
@@ -74,7 +74,7 @@ struct image {
     float *data;
     word height, width, channels;
     word image_stride, row_stride, pitch, channel_stride;
-    word ring, ring_offset;  // Scheduled: a ring holds only the latest rows, at this place in a thread's scratch memory.
+    word ring, ring_offset;  // Scheduled: a ring holds only the latest rows, this far into a thread's scratch memory.
 };
 
 // One spatial axis of a window. `before` is the padding, and may be negative.

@@ -124,6 +124,7 @@ struct bound_step {
 
 // A program at given sizes. Runs only read it.
 struct binding {
+    word bytes;  // Its own, with its tables.
     word arena_bytes;
     word arguments_offset, scratch_offset, scratch_stride;  // In the arena.
     struct bound_step *steps;

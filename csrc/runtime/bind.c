@@ -39,6 +39,7 @@ static bool make_tables(struct binder *binder) {
         binder->lives[i].offset = bytes;
         bytes += aligned(binder->buffers[i].bytes);
     }
+    binder->binding->bytes += (word)bytes;
     return !bytes || ((word)bytes == bytes && (binder->binding->tables = malloc((size_t)bytes)));
 }
 
@@ -136,13 +137,14 @@ static struct binding *new_binding(const struct program *program) {
     const size_t bytes = sizeof(struct binding) + steps + words + (size_t)program->link_count * sizeof(struct link);
     struct binding *binding = malloc(bytes);
     if (!binding) return NULL;
-    *binding = (struct binding){.steps = (struct bound_step *)(binding + 1)};
+    *binding = (struct binding){.bytes = (word)bytes, .steps = (struct bound_step *)(binding + 1)};
     binding->words = memcpy(binding->steps + program->step_count, program->words, words);
     binding->links = (struct link *)(binding->words + program->word_count);
     return binding;
 }
 
-static enum bind_status complete(struct binding *binding, const struct program *program, const struct sharing *sharing) {
+static enum bind_status complete(struct binding *binding, const struct program *program,
+                                 const struct sharing *sharing) {
     const size_t buffers = (size_t)program->buffer_count;
     struct binder binder = {
         .program = program,

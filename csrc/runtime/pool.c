@@ -204,7 +204,8 @@ void pool_leave(struct visit *visit) {
 }
 
 static void share_out(struct pool *pool, struct board *board, const struct job *job, word first_task) {
-    const uint64_t start = (uint64_t)first_task, tasks = (uint64_t)job->tasks - start, threads = (uint64_t)pool->threads;
+    const uint64_t start = (uint64_t)first_task, tasks = (uint64_t)job->tasks - start;
+    const uint64_t threads = (uint64_t)pool->threads;
     if (!atomic_load_explicit(&pool->has_started, memory_order_relaxed)) start_workers(pool);
     board->job = *job;
     atomic_store_explicit(&board->unfinished, (word)tasks, memory_order_relaxed);

@@ -117,7 +117,7 @@ def sized(shape, a, b):
     return tuple({"a": a, "b": b}.get(size, size) for size in shape)
 
 
-@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("threads", [pytest.param(1, marks=pytest.mark.slow), 3])
 @pytest.mark.parametrize("name", MODELS)
 def test_one_lowering_serves_every_size(name, threads, lowerings):
     shape, layer = MODELS[name]

@@ -16,7 +16,9 @@ enum { TRAFFIC_COST = 8 };
 // The share of the cache that a chain's rings and weights may fill, and the share above which a tensor leaves it.
 static const double HELD_SHARE = 5.0 / 8, SPILLED_SHARE = 1.0 / 3;
 
-static bool sums_channels(const struct stage *stage) { return stage->layer.kind == DENSE || stage->layer.kind == NARROW; }
+static bool sums_channels(const struct stage *stage) {
+    return stage->layer.kind == DENSE || stage->layer.kind == NARROW;
+}
 
 // The terms in each output's sum.
 static word depth_of(const struct stage *stage) {
@@ -65,7 +67,8 @@ static word count_phases(struct stage *const *stages, word count) {
     for (word i = 0; i < count && phases > 1; i++) {
         const struct layer *layer = &stages[i]->layer;
         const struct window down = layer->down;
-        const bool shares_it = down.stride == 1 && (down.size == 1 || down.dilation == phases) && !(down.before % phases);
+        const bool is_spaced_alike = down.size == 1 || down.dilation == phases;
+        const bool shares_it = is_spaced_alike && down.stride == 1 && down.before % phases == 0;
         const bool keeps_height = stages[i]->output.height == stages[i]->input.height;
         if (!shares_it || !keeps_height || (layer->kind != DENSE && layer->kind != DEPTHWISE)) return 1;
     }
@@ -138,7 +141,8 @@ static word make_ring(struct stage *stage, struct stage *reader, word phases, wo
 static struct schedule schedule_chain(const struct sharing *sharing, struct stage *const *stages, word count) {
     struct stage *first = stages[0], *last = stages[count - 1];
     const word phases = first->phases = count_phases(stages, count);
-    for (word i = 1; i < count; i++) first->work_offset = make_ring(stages[i - 1], stages[i], phases, first->work_offset);
+    for (word i = 1; i < count; i++)
+        first->work_offset = make_ring(stages[i - 1], stages[i], phases, first->work_offset);
     word scratch = 0;
     int64_t work = 0;
     for (word i = 0; i < count; i++) {
@@ -234,7 +238,8 @@ static struct task_grid grid_for_channels(const struct sharing *sharing, const s
 
 static struct schedule schedule_alone(const struct sharing *sharing, struct stage *stage) {
     const bool is_product = turn_for_sharing(stage);
-    const struct task_grid grid = sums_channels(stage) ? grid_for_sums(sharing, stage) : grid_for_channels(sharing, stage);
+    const struct task_grid grid =
+        sums_channels(stage) ? grid_for_sums(sharing, stage) : grid_for_channels(sharing, stage);
     stage->band = sums_channels(stage) && !is_product ? cached_band(stage) : stage->output.height;
     stage->column_parts = grid.across;
     return (struct schedule){

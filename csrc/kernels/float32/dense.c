@@ -32,7 +32,8 @@ static struct image padded_copy(const struct image *x, struct span rows, struct 
 }
 
 struct image windows_of(const struct layer *layer, const struct band *band, bool must_copy, float *copy) {
-    struct span rows = reach(&layer->down, band->rows), columns = reach(&layer->across, (struct span){0, band->y.width});
+    struct span rows = reach(&layer->down, band->rows);
+    struct span columns = reach(&layer->across, (struct span){0, band->y.width});
     struct image x = band->x;
     if (must_copy || x.ring || rows.begin < 0 || rows.end > x.height || columns.begin < 0 || columns.end > x.width)
         return padded_copy(&x, rows, columns, copy);

@@ -6,8 +6,8 @@
 enum { PIXELS = 3 };
 
 // `outputs` and `pixels` are constants. `x` is the corner of the first pixel's window.
-INLINE void convolve_pixels(int outputs, int pixels, const struct layer *layer, const struct image *image, const float *x,
-                            float *y, word y_pitch) {
+INLINE void convolve_pixels(int outputs, int pixels, const struct layer *layer, const struct image *image,
+                            const float *x, float *y, word y_pitch) {
     const word run = layer->across.size * image->channels, step = layer->across.stride * image->channels;
     const float *weights = layer->weights;
     vfloat sums[PIXELS * MOST_NARROW_OUTPUTS], results[PIXELS];

@@ -23,8 +23,8 @@ INLINE word next_row(struct row_order *order) {
 }
 
 // One vector of a panel's columns, of which `count` exist.
-INLINE void pack_vector(float *to, word width, const loose_float *from, word k, word count, word k_stride, word n_stride,
-                        word taps) {
+INLINE void pack_vector(float *to, word width, const loose_float *from, word k, word count, word k_stride,
+                        word n_stride, word taps) {
     struct row_order order = {taps, k / taps, 0, 0};
     word i = 0;
     if (n_stride == 1) {
@@ -84,7 +84,8 @@ KERNEL(pack, struct pack, schedule_pack) {
     const word k = args->k, n = args->n, count = divide_up(n, args->panel);
     const struct span part = share(task, args->matrices * count);
     for (word matrix = part.begin / count; matrix * count < part.end; matrix++) {
-        const struct span panels = {max_word(part.begin - matrix * count, 0), min_word(part.end - matrix * count, count)};
+        const word first = matrix * count;
+        const struct span panels = {max_word(part.begin - first, 0), min_word(part.end - first, count)};
         const loose_float *b = (const loose_float *)args->b + matrix * args->matrix_stride;
         float *packed = args->packed + matrix * packed_floats(k, n);
         if (args->taps <= 1 && args->n_stride == 1) pack_by_rows(packed, b, args, panels);

@@ -186,7 +186,8 @@ static void multiply_block(const struct product *p, struct span block, struct sp
     }
 
     const word padded = round_up(p->n, LANES), blocks = divide_up(p->k, p->paired_depth);
-    const float *unscale = p->b + round_up(p->k, LANES), *excess = unscale + padded, *weights = excess + blocks * padded;
+    const float *unscale = p->b + round_up(p->k, LANES), *excess = unscale + padded;
+    const float *weights = excess + blocks * padded;
     const word begin = panels.begin * PANEL, end = min_word(panels.end * PANEL, p->n);
     for (word left = begin; left < end; left += PANEL) {
         const word columns = min_word(PANEL, end - left), vectors = divide_up(columns, LANES);

@@ -57,7 +57,8 @@ INLINE void store_results(const struct strip *strip, word top, int height, int v
         const float *addend = strip->addend + top * strip->addend_pitch;
         UNROLL for (int i = 0; i < height; i++, addend += strip->addend_pitch)
             UNROLL for (int j = 0; j < vectors; j++)
-                sums[i * vectors + j] += j < vectors - 1 ? load(addend + j * LANES) : load_last(addend + j * LANES, last);
+                sums[i * vectors + j] +=
+                    j < vectors - 1 ? load(addend + j * LANES) : load_last(addend + j * LANES, last);
     }
     if (strip->activation) activate(sums, height * vectors, strip->activation);
     float *c = strip->c + top * pitch;

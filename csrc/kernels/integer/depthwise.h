@@ -59,7 +59,8 @@ INLINE void weave(int32_t *to, const uint8_t *const *rows, int used, word count,
 }
 
 // The line of the input rows from `top` on, for the input columns in `columns`.
-static void make_line(const struct integer_layer *layer, int32_t *to, const uint8_t *image, word top, struct span columns) {
+static void make_line(const struct integer_layer *layer, int32_t *to, const uint8_t *image, word top,
+                      struct span columns) {
     word channels = layer->groups, width = layer->across.size;
     word begin = min_word(max_word(columns.begin, 0), columns.end), end = max_word(min_word(columns.end, width), begin);
     const uint8_t *rows[DEPTH], *const padding[DEPTH] = {NULL};
@@ -145,7 +146,8 @@ INLINE word count_slots(const struct integer_layer *layer) {
 
 INLINE int64_t line_lanes(const struct integer_layer *layer) {
     const struct integer_axis across = layer->across;
-    const int64_t pixels = (int64_t)(layer->block - 1) * across.stride + (int64_t)(across.taps - 1) * across.dilation + 1;
+    const int64_t reach = (int64_t)(across.taps - 1) * across.dilation + 1;
+    const int64_t pixels = (int64_t)(layer->block - 1) * across.stride + reach;
     return (pixels * layer->groups + LANES - 1) / LANES * LANES + BYTE_LANES;
 }
 
@@ -156,7 +158,8 @@ static struct schedule schedule_depthwise(struct integer_layer *layer, const str
     const word tasks = tasks_for(sharing, rows, (int64_t)width * channels * layer->down.taps * layer->across.taps / 8);
     // With strides or dilations far larger than the image, this may be more than any machine has.
     const double slot_bytes = (double)line_lanes(layer) * sizeof(int32_t) + 2 * sizeof(word);
-    const double scratch = (double)divide_up(channels, LANES) * sizeof(struct scaling) + count_slots(layer) * slot_bytes;
+    const double scaling_bytes = (double)divide_up(channels, LANES) * sizeof(struct scaling);
+    const double scratch = scaling_bytes + count_slots(layer) * slot_bytes;
     return (struct schedule){
         .tasks = tasks,
         .rounds = rounds_for(sharing, layer_work(layer), rows / tasks),

@@ -40,8 +40,8 @@ INLINE input *take_zeros(struct reader reader, input *to, word count) {
     return to + count;
 }
 
-static void take_any_patch(const struct integer_layer *layer, struct reader reader, input *to, const uint8_t *image, word top,
-                           word left) {
+static void take_any_patch(const struct integer_layer *layer, struct reader reader, input *to, const uint8_t *image,
+                           word top, word left) {
     const struct integer_axis down = layer->down, across = layer->across;
     word depth = layer->depth, pitch = layer->groups * depth;
     for (word i = 0, y = top; i < down.taps; i++, y += down.dilation)

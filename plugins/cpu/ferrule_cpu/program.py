@@ -69,6 +69,7 @@ class CpuProgram(Program):
         self._origin = origin
         self._binding = binding
         self._replay = runtime().ferrule_replay
+        self.memory_bytes: int = binding.bytes
         self.arena_bytes: int = binding.arena_bytes
 
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any], times: Any = ffi.NULL) -> None:
