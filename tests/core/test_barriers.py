@@ -7,7 +7,9 @@ import pytest
 from onnx import TensorProto
 
 import ferrule
-from tests.core.support import ChoosyDevice, use_device
+from ferrule.kinds.base import ShapeError
+from ferrule.ops.selection import steps_between
+from tests.core.support import ChoosyDevice, reference_runner, use_device
 from tests.core.test_dynamic import check_runs
 from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
 
@@ -141,3 +143,53 @@ def test_tensors_that_follow_from_sizes_are_kept_within_a_bound_in_bytes():
         held.append(session.stats()["memory_bytes"])
     assert held[0] >= 8 * 500_000
     assert max(held) - held[0] <= 2**24
+
+
+def test_a_short_mask_of_fixed_size_needs_no_trace_for_each_length():
+    m = OnnxBuilder()
+    length = m.Shape(m.input("x", ["n"]))
+    model = m.finish(m.Less(np.arange(77), length), m.Min(np.arange(77), length))
+    assert check_runs(model, [{"x": random_floats(n)} for n in range(2, 30)]) == 1
+
+
+def test_counts_that_are_each_capped_need_no_trace_for_each_combination():
+    m = OnnxBuilder()
+    found = [m.Compress(m.input(name, [6]), m.Greater(name, 0.0)) for name in "abc"]
+    model = m.finish(*(m.TopK(scores, m.Min(m.Shape(scores), [3]), outputs=2)[0] for scores in found))
+    runs = [dict(zip("abc", random_floats(3, 6, seed=seed))) for seed in range(30)]
+    assert check_runs(model, runs) == 1
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_one_trace_serves_every_computed_region(mode):
+    m = OnnxBuilder()
+    options = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 7.0}
+    model = m.finish(m.Resize(m.input("x", [1, 2, 9, 11]), m.input("roi", [8]), "", [1, 2, 4, 5], mode=mode, **options))
+    boxes = [*np.random.default_rng(0).uniform(-0.2, 1.2, (12, 4)), (0, 0, 1, 1)]
+    regions = [
+        np.float32([0, 0, top, left, 1, 1, bottom, right]) for top, left, bottom, right in [*boxes, (0, 0, 1, 1)]
+    ]
+    assert check_runs(model, [{"x": random_floats(1, 2, 9, 11), "roi": region} for region in regions]) == 1
+
+
+def test_one_trace_serves_every_range_of_floats():
+    runner = reference_runner(lambda *bounds: [steps_between(*bounds)], 3)
+    for bounds in [(0, 3, 0.5), (1, 2.2, 0.25), (5, 1, -1), (2, 1, 1), (0, 0.1, 1)]:
+        (steps,) = runner.run([np.array(bound, np.float32) for bound in bounds])
+        np.testing.assert_array_equal(steps, np.arange(*bounds))
+    assert len(runner._traces) == 1
+    for bounds in [(0, 1, 0), (1, 0, 0), (1, 1, 0), (0, np.inf, 1), (0, np.nan, 1)]:
+        with pytest.raises(ShapeError, match="finite"):
+            runner.run([np.array(bound, np.float32) for bound in bounds])
+
+
+def test_a_backbone_that_reads_a_few_tokens_runs_on_the_backend():
+    m = OnnxBuilder()
+    hidden = m.MatMul(m.Gather(random_floats(50, 64), m.input("tokens", [4], np.int64)), random_floats(64, 64))
+    length = m.ArgMax(m.ReduceSum(hidden, [0], keepdims=0))
+    model = m.finish(m.Slice(hidden, [0], length, [1]))
+    with ferrule.load(model) as session:
+        for first in range(5):
+            tokens = {"tokens": np.arange(first, first + 4)}
+            assert_same(session.run(tokens), oracle(model)(tokens))
+        assert [record.backend for record in session.placement() if record.op == "matmul"] == ["cpu"]

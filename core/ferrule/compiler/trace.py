@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,7 @@ Numbers = tuple[int, ...]
 Arrays = dict[int, Any]
 
 _LARGEST_KEY_INPUT = 16
+_LARGEST_EARLY_TENSOR = 2**10  # elements
 _MOST_REMEMBERED = 256
 
 
@@ -51,6 +53,10 @@ class _GuardCheck:
         self._tape = Tape(symbols, (), guards)
         self._key = picker(sorted({place for guard in guards for place in guard.value.free_places()}))
         self._passed: set[Any] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Runs go on adding to what has passed while a trace is stored."""
+        return {**vars(self), "_passed": set()}
 
     def passes(self, numbers: Numbers) -> bool:
         key = self._key(numbers)
@@ -125,7 +131,7 @@ class Trace:
         known, count = {*small, *derived}, 0
         keys: set[int] = set()
         for stage in self.stages:
-            if stage.barrier is None or any(node.kind == "host" for node in stage.graph.nodes):
+            if stage.barrier is None or not all(map(_is_slight, stage.graph.nodes)):
                 break
             known.update(stage.graph.producers)
             needed = [value for value in (*stage.graph.inputs, *stage.barrier.values) if value.data is None]
@@ -178,6 +184,12 @@ class Trace:
         arrays.update((value.id, made.compute(value, sizes)) for value, made in segment.derived.items())
         for node in segment.graph.nodes:
             run_in_numpy(replace(node, attrs=sizes.of(node.attrs)), arrays)
+
+
+def _is_slight(node: Node) -> bool:
+    """Whether numpy may compute it for each new key, and a route keep its result. A few tokens can feed a backbone."""
+    shapes = [value.shape for value in (*node.inputs, *node.outputs)]
+    return node.kind != "host" and all(not is_symbolic(s) and math.prod(s) <= _LARGEST_EARLY_TENSOR for s in shapes)
 
 
 def arrays_of(values: Sequence[Value], arrays: Arrays) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Resizing by scales that a run computes, in one trace for all of them."""
+"""Resizing by scales and regions that a run computes, in one trace for all of them."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule.graph.dtypes import FLOAT32, INT32, is_float
-from ferrule.graph.symbolic import FLOAT_STEPS, is_symbolic
+from ferrule.graph.symbolic import FLOAT_STEPS, is_symbolic, same
 from ferrule.kinds.attributes import ResizeAttrs, ResizeMode
-from ferrule.kinds.base import with_size
-from ferrule.kinds.resize import axis_taps
+from ferrule.kinds.base import check_sizes, with_size
+from ferrule.kinds.resize import axis_taps, cropped_positions
+from ferrule.ops.arithmetic import where
 from ferrule.ops.builder import current
 from ferrule.ops.layers import resize
 from ferrule.ops.movement import derived, take
 from ferrule.ops.tensor import Tensor, elementwise
+
+Pair = tuple[Any, ...]
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 
@@ -52,20 +55,53 @@ def rescale(x: Tensor, shape: Sequence[Any], scales: Mapping[int, Scale], mode: 
                 factors[axis] = float(scale)
             else:
                 gathered[axis] = scale
-    is_weighed = bool(gathered) and mode != "nearest"
-    y = x.astype(FLOAT32) if is_weighed and (x.dtype.itemsize < 4 or not is_float(x.dtype)) else x
+    y = _for_weighing(x, mode) if gathered else x
     y = resize(y, [x.shape[a] if a in gathered else n for a, n in enumerate(shape)], mode, scales=factors, **options)
     for axis, scale in gathered.items():
-        y = _gather_axis(y, axis, shape[axis], scale, mode, options)
-    return (y if y.dtype == x.dtype or is_float(x.dtype) else elementwise("round", y)).astype(x.dtype)
+        y = _gather_axis(y, axis, shape[axis], tuple(scale), (0, FLOAT_STEPS), mode, options)
+    return _rounded_to(y, x.dtype)
+
+
+def crop_and_rescale(
+    x: Tensor, shape: Sequence[Any], regions: Mapping[int, Sequence[Scale]], mode: ResizeMode, **options: Any
+) -> Tensor:
+    """`resize` of a region whose ends come from `scales_of`, with no antialiasing."""
+    y = _for_weighing(x, mode)
+    for axis, (size, new_size) in enumerate(zip(x.shape, shape)):
+        ends = tuple(end.numerator for end in regions[axis]) if axis in regions else (0, FLOAT_STEPS)
+        if not same(size, new_size) or ends != (0, FLOAT_STEPS):
+            check_sizes(size != 0 or new_size == 0, "cannot resize the empty shape {} to {}", x.shape, shape)
+            y = _gather_axis(y, axis, new_size, (1, 1), ends, mode, options)
+    return _rounded_to(y, x.dtype)
+
+
+def extrapolate(y: Tensor, axis: int, size: Any, ends: Sequence[Scale], value: float) -> Tensor:
+    """`y` with `value` wherever its region lay outside an axis that had `size`."""
+    inside = derived(bool, [y.shape[axis]], _inside, size, y.shape[axis], tuple(map(tuple, ends)))
+    return where(inside.reshape(with_size((1,) * y.ndim, axis, y.shape[axis])), y, value)
+
+
+def _inside(size: int, new_size: int, ends: Sequence[tuple[int, int]]) -> np.ndarray:
+    start, end = (numerator / denominator for numerator, denominator in ends)
+    positions = cropped_positions(size, new_size, (start, end))
+    return (positions >= 0) & (positions <= size - 1)
+
+
+def _for_weighing(x: Tensor, mode: ResizeMode) -> Tensor:
+    return x.astype(FLOAT32) if mode != "nearest" and (x.dtype.itemsize < 4 or not is_float(x.dtype)) else x
+
+
+def _rounded_to(y: Tensor, dtype: np.dtype) -> Tensor:
+    return (y if y.dtype == dtype or is_float(dtype) else elementwise("round", y)).astype(dtype)
 
 
 def _gather_axis(
-    x: Tensor, axis: int, new_size: Any, scale: Scale, mode: ResizeMode, options: Mapping[str, Any]
+    x: Tensor, axis: int, new_size: Any, scale: Pair, ends: Pair, mode: ResizeMode, options: Mapping[str, Any]
 ) -> Tensor:
+    """`scale` is a fraction, and `ends` are in steps of a float."""
     defaults = {"coordinates": "half_pixel", "rounding": "round_prefer_floor"}
-    attrs = ResizeAttrs.parse({**defaults, **options, "mode": mode, "shape": (), "scales": (), "roi": ((0.0, 1.0),)})
-    arguments = (x.shape[axis], new_size, tuple(scale), attrs)
+    attrs = ResizeAttrs.parse({**defaults, **options, "mode": mode, "shape": (), "scales": (), "roi": ()})
+    arguments = (x.shape[axis], new_size, scale, ends, attrs)
     count = _TAPS[mode]
     indices = derived(INT32, [count, new_size], _tap_table, 0, *arguments)
     if mode == "nearest":
@@ -76,6 +112,7 @@ def _gather_axis(
     return sum(rest, first)
 
 
-def _tap_table(which: int, size: int, new_size: int, scale: tuple[int, int], attrs: ResizeAttrs) -> np.ndarray:
+def _tap_table(which: int, size: int, new_size: int, scale: Pair, ends: Pair, attrs: ResizeAttrs) -> np.ndarray:
     """The indices, or for `which` of 1 the weights, with a row for each tap."""
-    return axis_taps(size, new_size, 0, attrs.replace(scales=(scale[0] / scale[1],)))[which].T
+    attrs = attrs.replace(scales=(scale[0] / scale[1],), roi=((ends[0] / FLOAT_STEPS, ends[1] / FLOAT_STEPS),))
+    return axis_taps(size, new_size, 0, attrs)[which].T

@@ -10,10 +10,10 @@ import numpy as np
 
 from ferrule.graph.dtypes import INT64, is_float
 from ferrule.kinds.base import check, check_sizes, with_size
-from ferrule.ops.arithmetic import equal, where
+from ferrule.ops.arithmetic import equal, maximum, where
 from ferrule.ops.host import host
 from ferrule.ops.movement import arange, gather_nd, take, take_along_axis
-from ferrule.ops.tensor import Tensor
+from ferrule.ops.tensor import Tensor, elementwise
 from ferrule.ops.validation import integer, paired
 
 
@@ -113,11 +113,12 @@ def unique(x: Tensor, axis: int = 0, *, ascending: bool = False) -> list[Tensor]
 def steps_between(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
     """`numpy.arange` of three scalars."""
     start, limit, step = (x.reshape(()) for x in (start, limit, step))
-    check(step.item() != 0, "the step is 0")
-    if is_float(start.dtype):
-        steps = ((limit - start) / step).item()
-        check_sizes(math.isfinite(steps), "its bounds or its step do not give a finite range")
-        count = math.ceil(steps)
+    check(step.data is None or step.item() != 0, "the step is 0")
+    if is_float(start.dtype):  # only the count is looked at, so that one trace serves every range
+        steps = elementwise("ceil", (limit - start) / step)
+        count = where(steps - steps < 1, maximum(steps, 0), -1).astype(INT64).item()
+        check_sizes(count >= 0, "its bounds or its step do not give a finite range")
     else:
+        check(step.item() != 0, "the step is 0")
         count = -((integer(start) - integer(limit)) // integer(step))
     return arange(max(count, 0), start.dtype) * step + start

@@ -10,10 +10,14 @@ from typing import Any
 import numpy as np
 
 from ferrule.graph.dtypes import BOOL, INT32, INT64, bounds
-from ferrule.graph.symbolic import Sym
+from ferrule.graph.symbolic import Sym, larger, may_be_zero, smaller
 from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.kinds import KINDS
 from ferrule.kinds.attributes import MapAttrs, ReduceAttrs
+
+#: Each element of these records guards. So a mask with an element for each position would need a trace for each length.
+_DECIDING = frozenset({"abs", "eq", "lt", "le", "div", "rem", "max", "min"})
+_MOST_DECISIONS = 8
 
 
 def _truncated_quotient(a: Any, b: Any) -> Any:
@@ -27,8 +31,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "eq", "lt", "le")},
     "div": _truncated_quotient,
     "rem": lambda a, b: 0 if b == 0 else a - _truncated_quotient(a, b) * b,
-    "max": max,
-    "min": min,
+    # A guard on each of several counts from the data would need a trace for each combination.
+    "max": lambda a, b: larger(a, b) if may_be_zero(a) or may_be_zero(b) else max(a, b),
+    "min": lambda a, b: smaller(a, b) if may_be_zero(a) or may_be_zero(b) else min(a, b),
     "sum": operator.add,
     "prod": operator.mul,
     "where": lambda condition, a, b: a if condition else b,
@@ -45,6 +50,8 @@ def fold_symbols(kind: str, inputs: Sequence[np.ndarray], attrs: TypedAttrs, dty
     if kind == "gather" and not any(isinstance(index, Sym) for index in inputs[1].flat):
         return KINDS[kind].evaluate([inputs[0], inputs[1].astype(INT64)], attrs)[0]
     if not isinstance(attrs, MapAttrs | ReduceAttrs) or attrs.op not in _FUNCTIONS:
+        return None
+    if attrs.op in _DECIDING and np.broadcast(*inputs).size > _MOST_DECISIONS:
         return None
     function = _FUNCTIONS[attrs.op]
     if kind == "reduce":

@@ -10,11 +10,10 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT64
+from ferrule.graph.symbolic import same
 from ferrule.kinds.attributes import Coordinates, ResizeMode, Rounding
-from ferrule.kinds.base import with_size
-from ferrule.kinds.resize import cropped_positions
 from ferrule.ops import Tensor
-from ferrule.ops.rescaling import Scale, rescale, scales_of
+from ferrule.ops.rescaling import Scale, crop_and_rescale, extrapolate, rescale, scales_of
 from ferrule.readers.onnx.operators.layers import pairs
 from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
@@ -89,21 +88,26 @@ def resize(
     }
     if coordinate_transformation_mode != "tf_crop_and_resize" or roi is None:
         return rescale(x, shape, factors, way, **options)
-    edges = roi.reshape([roi.size]).astype(np.float64).numpy().tolist()
-    by_axis = dict(ops.paired("axes and regions", chosen, pairs(edges)))
-    region = [by_axis.get(axis, (0.0, 1.0)) for axis in range(x.ndim)]
-    numbers = [float(factors[axis]) if axis in factors else None for axis in range(x.ndim)]
-    y = ops.resize(x, shape, way, scales=numbers, roi=region, **options)
-    for axis, ends in enumerate(region):
-        if min(ends) < 0 or max(ends) > 1:
-            inside = ops.derived(bool, [shape[axis]], _inside, x.shape[axis], shape[axis], ends)
-            y = ops.where(inside.reshape(with_size((1,) * x.ndim, axis, -1)), y, extrapolation_value)
+    roi = roi.reshape([roi.size])
+    varies = roi.data is None and roi.dtype.itemsize <= FLOAT32.itemsize and not antialias
+    edges = scales_of(roi) if varies else [*map(_fraction, roi.astype(np.float64).numpy().tolist())]
+    regions = dict(ops.paired("axes and regions", chosen, pairs(edges)))
+    if varies:
+        y = crop_and_rescale(x, shape, regions, way, **options)
+    else:
+        region = [tuple(map(float, regions.get(axis, (0, 1)))) for axis in range(x.ndim)]
+        numbers = [float(factors[axis]) if axis in factors else None for axis in range(x.ndim)]
+        y = ops.resize(x, shape, way, scales=numbers, roi=region, **options)
+    for axis, ends in regions.items():
+        is_resampled = varies and not same(x.shape[axis], shape[axis])  # a guard would then tell its regions apart
+        if is_resampled or not all(0 <= end.numerator <= end.denominator for end in ends):
+            y = extrapolate(y, axis, x.shape[axis], ends, extrapolation_value)
     return y
 
 
-def _inside(size: int, new_size: int, ends: tuple[float, float]) -> np.ndarray:
-    positions = cropped_positions(size, new_size, ends)
-    return (positions >= 0) & (positions <= size - 1)
+def _fraction(edge: float) -> Scale:
+    ops.check(math.isfinite(edge), "its region has an edge at {}", edge)
+    return Scale(*edge.as_integer_ratio())
 
 
 def _target(
