@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import itertools
 import signal
 import traceback
+from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -13,6 +15,16 @@ from typing import Any
 def is_interruption(error: BaseException) -> bool:
     """Whether a signal handler raised the error. Ask before rewording or swallowing one: it must come out as itself."""
     return not isinstance(error, Exception) or is_from_signal_handler(error)
+
+
+@contextlib.contextmanager
+def ignoring(*kinds: type[Exception]) -> Iterator[None]:
+    """`contextlib.suppress`, but for a handler's exception. An alarm's `TimeoutError` is an `OSError`, say."""
+    try:
+        yield
+    except kinds as error:
+        if is_interruption(error):
+            raise
 
 
 def is_from_signal_handler(error: BaseException) -> bool:

@@ -136,8 +136,8 @@ class Session:
             raise ConfigError(
                 f"A session that was given {' and '.join(objects)} cannot be pickled. Load it in the other process"
             )
-        if self._is_open and not self._workbench.is_interrupted():
-            self._prepared.save()  # the copy then maps what this session has prepared
+        if not self._gate.turns.is_interrupted():
+            self._gate.turns.take(self._save)  # the copy then maps what this session has prepared
         return Session, self._recipe.session_arguments()
 
     def __repr__(self) -> str:
@@ -192,7 +192,7 @@ class Session:
         for name in face.boxed.intersection(named) if face.boxed else ():
             named[name] = own_copy(named[name].item())
         if self._workbench.changed_at is not None:
-            self._prepared.save_if_quiet()
+            self._prepared.save_if_quiet(self)
         return named
 
     def _profile(self, inputs: Any) -> list[StepTime]:
@@ -216,6 +216,10 @@ class Session:
     def _stats(self) -> dict[str, int]:
         self._check_open()
         return self._prepared.stats()
+
+    def _save(self) -> None:
+        if self._is_open and not self._workbench.is_interrupted():
+            self._prepared.save()
 
     def _reset(self) -> None:
         if self._is_open:

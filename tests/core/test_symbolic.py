@@ -1,4 +1,5 @@
 import operator
+import pickle
 
 import numpy as np
 from hypothesis import given, settings
@@ -62,3 +63,11 @@ def test_reading_the_number_ties_the_trace_to_it():
 def test_slices_follow_python(index, size):
     start, step, count = index_range(index, size)
     assert [start + step * i for i in range(count)] == list(range(size)[index])
+
+
+def test_arithmetic_on_stored_sizes_finds_the_same_sizes():
+    size = Symbols().fresh(10)
+    size, half, padded = pickle.loads(pickle.dumps((size, size // 2, size + 2)))
+    assert size * 1 is size
+    assert size // 2 is half
+    assert padded - 2 is size

@@ -1,10 +1,13 @@
 """A prepared model comes back from the cache as the same model, and never as a stale or damaged one."""
 
+import gc
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import onnx
@@ -12,6 +15,7 @@ import pytest
 
 import ferrule
 from ferrule.runtime import prepared
+from ferrule.runtime.runner import Runner
 from tests.core.test_copies import overwrite_unnoticeably
 from tests.isolation import isolated  # noqa: F401
 from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
@@ -180,3 +184,51 @@ def test_a_seeded_series_begins_anew_in_each_session(tmp_path, cache):
         expected = first.run(x)[y]
         np.testing.assert_array_equal(second.run(x)[y], expected)
     np.testing.assert_array_equal(ferrule.load(path).run(x)[y], expected)
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="descriptors are counted in /proc")
+@pytest.mark.parametrize("cache_bytes", [0, 2**30])
+def test_a_live_session_holds_no_file_open(path, cache_bytes):
+    before = set(os.listdir("/proc/self/fd"))
+    with ferrule.load(path, config={"cache_bytes": cache_bytes}) as session:
+        assert is_warm(session) == bool(cache_bytes)
+        session.run(feed(3))
+        assert len(os.listdir("/proc/self/fd")) <= len(before)
+
+
+def test_the_collector_does_not_close_a_session_under_its_own_saving(path, cache, monkeypatch):
+    shutil.rmtree(cache)
+    monkeypatch.setattr(prepared, "_QUIET_SECONDS", 0)
+    is_dropped, save = threading.Event(), Runner.save
+
+    def collect_and_save(runner):
+        assert is_dropped.wait(60)
+        gc.collect()
+        return save(runner)
+
+    monkeypatch.setattr(Runner, "save", collect_and_save)
+    session = ferrule.load(path)
+    session.cycle = session
+    session.run(feed(3))
+    saver = session._prepared._saver
+    del session
+    is_dropped.set()
+    saver.join()
+    gc.collect()
+    with ferrule.load(path) as session:
+        assert is_warm(session)
+        check(session, network(), 3)
+
+
+@pytest.mark.parametrize("call", ["utime", "replace"])
+def test_an_alarm_is_not_taken_for_a_failure_of_the_cache(path, monkeypatch, call):
+    def time_out(number, frame):
+        raise TimeoutError("the caller's own")
+
+    monkeypatch.setattr(os, call, lambda *_: signal.raise_signal(signal.SIGINT))
+    earlier = signal.signal(signal.SIGINT, time_out)
+    try:
+        with pytest.raises(TimeoutError, match="the caller's own"), ferrule.load(path) as session:
+            session.run(feed(1))
+    finally:
+        signal.signal(signal.SIGINT, earlier)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
-from functools import cached_property
+import os
+import sys
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -11,14 +14,35 @@ import numpy as np
 from ferrule.graph.ir import Value
 
 _SMALLEST_RELEASE = 2**14
+_MAP_FIXED = 0x10  # on Linux, macOS and the BSDs
 
 
 class FileMapping(mmap.mmap):
     """A read-only mapping of a file that never changes, so its pages can be dropped at any time."""
 
+    @classmethod
+    def of(cls, descriptor: int, size: int, offset: int = 0) -> FileMapping:
+        """It keeps no descriptor open. `mmap` does, and a process with a thousand sessions would run out of them."""
+        if os.name != "posix" or sys.maxsize < 2**32:
+            return cls(descriptor, size, access=mmap.ACCESS_READ, offset=offset)
+        mapping = cls(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)  # the file then takes the place of these pages
+        placed = _system_mmap()(mapping.address, size, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, descriptor, offset)
+        if placed != mapping.address:
+            mapping.close()
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        return mapping
+
     @cached_property
     def address(self) -> int:
         return span_of(np.frombuffer(self, np.uint8))[0]
+
+
+@cache
+def _system_mmap() -> Any:
+    function = ctypes.CDLL(None, use_errno=True).mmap
+    function.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
+    function.restype = ctypes.c_void_p
+    return function
 
 
 def owner_of(array: Any) -> Any:

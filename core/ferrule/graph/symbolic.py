@@ -60,7 +60,7 @@ class Symbols:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Whoever needs its guards after it is stored keeps them on a tape."""
-        return Symbols, (), {"atoms": self.atoms, "hints": self.hints, "tied": self.tied}
+        return Symbols, (), {"atoms": self.atoms, "hints": self.hints, "tied": self.tied, "_computed": self._computed}
 
     def fresh(self, hint: int, stage: int = 0, may_be_zero: bool = False) -> Sym:
         self.hints.append(hint)
@@ -162,8 +162,14 @@ class Sym:
         self._sums: dict[Any, Any] = {}
         self._products: dict[Any, Any] = {}
 
-    def __getstate__(self) -> tuple[None, dict[str, Any]]:
-        return None, {**{name: getattr(self, name) for name in self.__slots__}, "_sums": {}, "_products": {}}
+    def __getstate__(self) -> dict[str, Any]:
+        return {**{name: getattr(self, name) for name in self.__slots__}, "_sums": {}, "_products": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Arithmetic on sizes that were stored must find these very objects, since `same` goes by identity."""
+        for name, item in state.items():
+            setattr(self, name, item)
+        self.symbols._polynomials[frozenset(self.terms.items())] = self
 
     def evaluate(self, atom_value: Callable[[int], int]) -> int:
         return sum(factor * math.prod(map(atom_value, monomial)) for monomial, factor in self.terms.items())

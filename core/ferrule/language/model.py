@@ -252,7 +252,7 @@ class LanguageModel:
         if len(ids) == self.context and not is_bounded:
             warnings.warn(f"The reply was cut short, since the context of {self.context} tokens is full", stacklevel=2)
         if self._close.alive and self._prepared.workbench.changed_at is not None:
-            self._prepared.save_if_quiet()
+            self._prepared.save_if_quiet(self)
 
     def _check_open(self) -> None:
         if not self._close.alive:

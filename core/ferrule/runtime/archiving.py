@@ -52,13 +52,13 @@ class _Memory:
 def archived(item: Any) -> list[Any] | None:
     """The parts that make up an archive, one after another. They show the arrays' own memory.
 
-    None if the item holds what only this process can have, such as a lock or a random generator.
+    None if the item holds what only this process can have, such as a lock or a random generator, or if it changes.
     """
     stream = io.BytesIO()
     pickler = _Pickler(stream)
     try:
         pickler.dump(item)
-    except (pickle.PicklingError, TypeError, ValueError, RecursionError) as error:
+    except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
         if is_interruption(error):
             raise
         return None

@@ -16,6 +16,7 @@ from ferrule.compiler.arrays import NeedsData, Unknown
 from ferrule.errors import FerruleError
 from ferrule.graph.ir import new_id, skip_ids
 from ferrule.graph.mapped import FileMapping, drop_pages, is_resident, owner_of, span_of
+from ferrule.interruptions import ignoring
 from ferrule.readers.files import ModelFile
 from ferrule.registry.devices import Devices
 from ferrule.runtime.feeding import Face, is_fixed
@@ -134,15 +135,18 @@ class PreparedModel:
                 totals.update(device.stats())
         return dict(totals)
 
-    def save_if_quiet(self) -> None:
-        """For a program that goes on running: save in a thread, so that no run waits for the disk."""
+    def save_if_quiet(self, owner: object) -> None:
+        """For a program that goes on running: save in a thread, so that no run waits for the disk.
+
+        The thread holds `owner`, whose finaliser the collector could else run there, closing what is being saved.
+        """
         changed_at = self.workbench.changed_at
         delay = max(_QUIET_SECONDS, _LEAST_RUNNING_PER_SAVING * self._saving_took)
         if self._shelf is None:
             self.workbench.changed_at = None
         elif changed_at is not None and time.monotonic() > changed_at + delay and not self._is_saving():
-            self._saver = threading.Thread(target=self._save, name="ferrule-save")
-            with suppress(RuntimeError):  # no more threads can be had, and closing will save
+            self._saver = threading.Thread(target=lambda _: self._save(), name="ferrule-save", args=[owner])
+            with ignoring(RuntimeError):  # no more threads can be had, and closing will save
                 self._saver.start()
 
     def _is_saving(self) -> bool:
@@ -160,15 +164,15 @@ class PreparedModel:
             return
         from ferrule.runtime.archiving import archived
 
-        with workbench.tracing, workbench.calling, suppress(FerruleError):
+        for file in self.files:
+            file.digest()  # before the locks, which a run with a new size waits for
+        with workbench.tracing, workbench.calling, ignoring(FerruleError, MemoryError):
             workbench.changed_at, parts = None, None
             if saved := self.runner.save():
-                for file in self.files:
-                    file.digest()
                 formats = {name: format_of(self.devices, name) for name in self.devices.opened}
                 parts = archived(_Stored(self.files, self.face, formats, saved, new_id()))
         if parts is not None:
-            with suppress(OSError):
+            with ignoring(OSError):
                 self._shelf.put(parts)
         self._saving_took = time.monotonic() - started
 

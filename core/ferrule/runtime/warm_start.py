@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.interruptions import is_interruption
+from ferrule.interruptions import ignoring
 from ferrule.registry.devices import Devices
 from ferrule.system.mapped_store import MappedStore
 
@@ -75,14 +75,10 @@ class Shelf:
     def take(self) -> Any:
         """What was put there, or None."""
         contents = self._store.map(self._key)
-        if contents is None:
-            return None
-        try:
-            return unarchived(contents)
-        except (pickle.UnpicklingError, ImportError, AttributeError) as error:  # it names a package that has changed
-            if is_interruption(error):
-                raise
-            return None
+        if contents is not None:
+            with ignoring(Exception):  # it may name a package that has changed since
+                return unarchived(contents)
+        return None
 
     def put(self, parts: list[Any]) -> None:
         """A cache must not be what fills a disk."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import mmap
+import os
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import xxhash
 
 from ferrule.graph.mapped import FileMapping, drop_pages
+from ferrule.interruptions import ignoring
 from ferrule.system.store import BytesLike, Store, open_trusted
 
 _CHECKED_AT_ONCE = 2**23
@@ -23,14 +24,12 @@ class MappedStore(Store):
     def map(self, key: str) -> memoryview | None:
         """The contents, read-only. They outlast the entry's removal or replacement."""
         path = self._path(key)
-        try:
-            with open_trusted(path) as file:
-                whole = memoryview(FileMapping(file.fileno(), 0, access=mmap.ACCESS_READ))
-        except (OSError, ValueError):  # the second is for an empty file
-            return None
-        header = bytes(whole[: self._header_bytes])
-        contents = whole[self._header_bytes :]
-        return contents if self._accept(path, header, contents) else None
+        with ignoring(OSError, ValueError), open_trusted(path) as file:  # the second is for an empty file
+            whole = memoryview(FileMapping.of(file.fileno(), os.fstat(file.fileno()).st_size))
+            header, contents = bytes(whole[: self._header_bytes]), whole[self._header_bytes :]
+            if self._accept(path, header, contents):
+                return contents
+        return None
 
     def _name(self, key: bytes) -> str:
         return xxhash.xxh3_128_hexdigest(key) + xxhash.xxh3_128_hexdigest(key, seed=1)

@@ -5,7 +5,6 @@ A model's own file will not do for that: people overwrite it while a session is 
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
 from collections.abc import Iterable, Sequence
@@ -15,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from ferrule.graph.mapped import FileMapping, owner_of, span_of
-from ferrule.interruptions import is_interruption
+from ferrule.interruptions import ignoring, is_interruption
 from ferrule.settings import Settings
 
 #: Less than this in all is not worth a file.
@@ -71,7 +70,7 @@ class Spill:
     def close(self) -> None:
         """No more is added. The file lasts as long as any array in it."""
         if self._file is not None:
-            with contextlib.suppress(OSError):
+            with ignoring(OSError):
                 self._file.close()
         self._folders, self._file, self._mapping = [], None, None
 
@@ -84,12 +83,12 @@ class Spill:
             if disk.f_bavail * disk.f_frsize < length + _LEFT_FREE:
                 return False
         if self._used + length > self._capacity:
-            # Each mapping holds a file descriptor, so they are few and large. What is never written takes no room.
+            # A process may have only so many mappings, so they are large. What is never written takes no room.
             size = max(_whole_pages(length), _SMALLEST_MAPPING, self._capacity)
             self._mapped_from = self._used = self._capacity
             self._capacity += size
             self._file.truncate(self._capacity)
-            self._mapping = FileMapping(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=self._mapped_from)
+            self._mapping = FileMapping.of(self._file.fileno(), size, self._mapped_from)
         return True
 
     def _open(self) -> bool:
@@ -97,7 +96,7 @@ class Spill:
 
         while self._file is None and self._folders:
             folder = self._folders.pop(0)
-            with contextlib.suppress(OSError):
+            with ignoring(OSError):
                 if folder is not None:
                     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115

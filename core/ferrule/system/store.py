@@ -11,6 +11,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ferrule.interruptions import ignoring
+
 #: Bytes, a memoryview or a contiguous array.
 BytesLike = Any
 
@@ -37,12 +39,11 @@ class Store:
 
     def read(self, key: str) -> bytes | None:
         path = self._path(key)
-        try:
-            with open_trusted(path) as file:
-                header, contents = file.read(self._header_bytes), file.read()
-        except OSError:
-            return None
-        return contents if self._accept(path, header, contents) else None
+        with ignoring(OSError), open_trusted(path) as file:
+            header, contents = file.read(self._header_bytes), file.read()
+            if self._accept(path, header, contents):
+                return contents
+        return None
 
     def write(self, key: str, *parts: BytesLike) -> bool:
         """Keep the parts, one after another. Gives whether that could be done."""
@@ -50,15 +51,14 @@ class Store:
         size = self._header_bytes + sum(memoryview(part).nbytes for part in parts)
         if size > self._max_bytes:
             return False
-        try:
+        with ignoring(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not _is_own(self._folder.stat()):
                 return False
             self._make_room(size, replaced=path)
             _write_atomically(path, chain([self._header(path.name, parts)], self._one_by_one(parts)))
-        except OSError:
-            return False
-        return True
+            return True
+        return False
 
     def clear(self) -> None:
         for path, _ in self._files(f"{_DIGEST_NAME}.{self._kind}"):
@@ -82,7 +82,7 @@ class Store:
     def _accept(self, path: Path, header: bytes, contents: BytesLike) -> bool:
         if not header.startswith(self._first_line) or header != self._header(path.name, [contents]):
             return False
-        with contextlib.suppress(OSError):
+        with ignoring(OSError):
             os.utime(path)
         return True
 
@@ -105,7 +105,7 @@ class Store:
         self._allowance = min(room, self._max_bytes // 16)
 
     def _files(self, pattern: str) -> Iterator[tuple[Path, os.stat_result]]:
-        with contextlib.suppress(OSError):
+        with ignoring(OSError):
             for path in self._folder.glob(pattern):
                 with contextlib.suppress(FileNotFoundError):
                     yield path, path.lstat()
@@ -149,5 +149,5 @@ def _write_atomically(path: Path, parts: Iterable[BytesLike]) -> None:
 
 
 def _remove(path: Path) -> None:
-    with contextlib.suppress(OSError):
+    with ignoring(OSError):
         path.unlink()
