@@ -15,7 +15,7 @@ from benchmarks.contest import Arena, Contest
 from benchmarks.engines import BASELINE, FERRULE, FERRULE_COLD
 from benchmarks.machine import Machine
 from benchmarks.results import Figure, Row
-from tests.models.support import fetched, zoo_inputs, zoo_path
+from tests.models.support import fetched, zoo_path
 
 MACHINE = Machine("A processor", "AVX2", 2, 0.0, 100e9, {}, "A name")
 
@@ -49,12 +49,11 @@ def test_a_failed_download_leaves_nothing_in_the_cache(tmp_path, monkeypatch):
 
 
 def test_a_wrong_result_is_not_timed_and_waiting_engines_are_stopped():
-    zoo_path("mnist.onnx")
     with closing(Arena(threads=1, seconds=0)) as arena:
-        contest = Contest(arena, "mnist.onnx", ["ferrule", "onnxruntime"])
+        contest = Contest(arena, "one_node.onnx", ["ferrule", "onnxruntime"])
         right = contest._oracle.run
         contest._oracle.run = lambda inputs: {name: array * 1.01 for name, array in right(inputs).items()}
-        times = contest.steady([zoo_inputs("mnist.onnx")], {})
+        times = contest.steady([zoo.inputs("one_node.onnx")], {})
         assert psutil.Process(arena.workers["ferrule"]._process.pid).status() == psutil.STATUS_STOPPED
     assert list(times) == ["onnxruntime"]
     assert "wrong result" in contest.notes["ferrule"]
@@ -116,6 +115,7 @@ def test_the_mean_over_a_baseline_ignores_the_peers():
     assert "Over the baseline at 1 thread: geometric mean **3.00**, lowest 1.00" in report.markdown(MACHINE, rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", streams.NEW_SIZES)
 def test_no_size_comes_twice(model):
     stream = fetched(streams.NEW_SIZES[model][1])
@@ -140,6 +140,7 @@ def test_a_suite_gives_a_ratio(suite, model):
     assert json.loads(output)["rows"][0]["ratio"] > 0
 
 
+@pytest.mark.slow
 def test_the_command_times_every_engine_that_reads_a_format(tmp_path):
     models = ["mnist.onnx", "mobilenet_v1_025.tflite"]
     zoo_path(models[0])

@@ -100,6 +100,7 @@ def test_a_folder_that_checks_nothing_is_an_error(command, write_model):
     assert "0 output_N.pb" in command("check", "model.onnx", "data", status=2)
 
 
+@pytest.mark.slow
 def test_a_real_model_against_what_mnn_gives(command):
     model, inputs = zoo_path("ultraface_rfb.mnn"), zoo_inputs("ultraface_rfb.mnn")
     texts = {name: " ".join(map(str, array.ravel())) for name, array in (inputs | peers.oracle(model)(inputs)).items()}

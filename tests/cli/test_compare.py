@@ -54,6 +54,7 @@ def test_two_precisions(command, write_model):
     assert found["tolerance"] == 3e-2
 
 
+@pytest.mark.slow
 def test_right_answers_of_a_quantised_model_agree(command):
     found = command("compare", zoo_path("keyword_spotting_int8.tflite"), "--json")
     assert (found["agrees"], found["tolerance"]) == (True, 0.2)

@@ -29,6 +29,7 @@ def test_info(command, model):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "shape", "expected"),
     [
@@ -72,6 +73,7 @@ def test_a_free_batch_is_one_and_other_free_sizes_are_asked_for(command, model, 
     assert "--shape" in command("info", model)
 
 
+@pytest.mark.slow
 def test_one_inputs_sizes_reach_the_others(command):
     np.save("ids.npy", np.full((2, 5), 101))
     for given in (["--shape", "input_ids=2,5"], ["-i", "input_ids=ids.npy"]):

@@ -35,6 +35,7 @@ def test_a_name_stays_text(command, write_model, name):
     assert np.load("out.npz")[name].tolist() == [[1, 2, 3]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["mobilenet_v2.onnx", "mobilenet_v1_025.tflite"])
 def test_a_photo_gets_its_class(command, model):
     file, photos = zoo_path(model), zoo.corpus() / "photos"

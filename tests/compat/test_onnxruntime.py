@@ -12,6 +12,7 @@ import ferrule
 import ferrule.compat.onnxruntime as ours
 from tests.models.support import require_backend, zoo_path
 from tests.onnx_builder import onnxruntime as theirs
+from tests.support import slow
 
 MODEL = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["": 17], producer_name: "maker", model_version: 7, metadata_props: ["key": "value"]>
@@ -31,7 +32,7 @@ def described(session):
     )
 
 
-@pytest.mark.parametrize("name", [None, "ppocr_rec.onnx", "silero_vad.onnx", "squeezenet_fp16.onnx"])
+@pytest.mark.parametrize("name", [None, *map(slow, ["ppocr_rec.onnx", "silero_vad.onnx", "squeezenet_fp16.onnx"])])
 def test_a_model_is_described_alike(name):
     model = zoo_path(name) if name else MODEL
     ourselves, them = (described(m.InferenceSession(model, providers=["CPUExecutionProvider"])) for m in (ours, theirs))

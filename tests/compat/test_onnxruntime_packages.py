@@ -7,6 +7,7 @@ import sys
 from importlib.util import find_spec
 
 import numpy as np
+import pytest
 
 from benchmarks import samples, sources
 from tests.models.support import zoo_path
@@ -58,6 +59,7 @@ result = [(str(one.output.label), one.score) for one in found]
     np.testing.assert_allclose(ours[1], theirs[1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_fastembed_gives_the_same_embeddings(tmp_path):
     (tmp_path / "model.onnx").symlink_to(zoo_path("minilm.onnx"))
     for name in ("tokenizer.json", "tokenizer_config.json", "config.json", "special_tokens_map.json"):

@@ -78,6 +78,7 @@ def test_the_native_example_installs_with_no_python_and_conforms(tmp_path):
     assert conformance_passes("blas", tmp_path, PYTHONPATH=site) > 10
 
 
+@pytest.mark.slow
 def test_mobilenet_runs_split_between_blas_and_cpu(tmp_path):
     folder, name = copy_of("native-backend", tmp_path), "mobilenet_v2.onnx"
     try:

@@ -3,11 +3,14 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 from distributed import Client
 from tokenizers import Tokenizer
 
 from benchmarks import peers, sources
 from tests.models.support import zoo_path
+
+pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "dask_embed.py"
 

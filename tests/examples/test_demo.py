@@ -3,11 +3,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.models.support import zoo_path
 
 DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
 
 
+@pytest.mark.slow
 def test_the_demo_ranks_by_meaning_with_no_driver_and_no_corpus(tmp_path):
     zoo_path("minilm.onnx")
     absent = {"FERRULE_OPENCL_LIBRARY_PATH": str(tmp_path / "libOpenCL.so"), "FERRULE_CORPUS": str(tmp_path)}

@@ -7,6 +7,8 @@ from benchmarks import peers, sources, zoo
 from benchmarks.agreement import disagreement
 from tests.models.support import on_backends, require_backend, zoo_inputs, zoo_path
 
+pytestmark = pytest.mark.slow
+
 MODELS = [name for name in zoo.MODELS if name.endswith(".onnx")]
 #: For a model whose last operator hides whether MNN and Ferrule agree: that operator's input.
 BEFORE_THE_END = {

@@ -9,6 +9,8 @@ from benchmarks import peers, zoo
 from benchmarks.agreement import disagreement
 from tests.models.support import require_backend, zoo_inputs, zoo_path
 
+pytestmark = pytest.mark.slow
+
 CLASSIFIERS = ["mobilenet_v2.onnx", "resnet18.onnx", "resnet50.onnx", "mobilenet_v2_int8.tflite"]
 SOFTMAX_LAST = [name for name, model in zoo.MODELS.items() if model.arithmetic in ("integer tflite", "hybrid tflite")]
 #: The inputs of each run of one session, for models whose default inputs alone would prove too little.

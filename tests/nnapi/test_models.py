@@ -13,6 +13,8 @@ from tests.models.support import zoo_inputs, zoo_path
 from tests.models.test_zoo import cut_before_softmax
 from tests.nnapi.graphs import open_device
 
+pytestmark = pytest.mark.slow
+
 INTEGER_MODELS = ["mobilenet_v2_int8.tflite", "keyword_spotting_int8.tflite"]
 
 

@@ -18,7 +18,7 @@ from benchmarks.agreement import disagreement
 from tests.models.support import require_backend, zoo_inputs, zoo_path
 from tests.support import require
 
-pytestmark = pytest.mark.timeout(1800)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = {"ferrule": ".", "ferrule_opencl": "plugins/opencl", "ferrule_nnapi": "plugins/nnapi"}

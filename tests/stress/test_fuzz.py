@@ -11,6 +11,7 @@ from tests.support import require
 RUNS = 3000
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("reader", READERS)
 def test_a_short_seeded_fuzz_finds_nothing(reader, tmp_path):

@@ -7,6 +7,8 @@ import pytest
 from matplotlib.cbook import get_sample_data
 from PIL import Image
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[3] / "examples" / "gpu_pipeline.py"
 
 
