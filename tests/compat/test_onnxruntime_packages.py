@@ -35,6 +35,7 @@ def on_both(package, script, folder):
     ]
 
 
+@pytest.mark.slow
 def test_rapidocr_reads_the_same_text(tmp_path):
     page = samples.page(["Ferrule reads this page", "Invoice 20481 total 73.50", "The quick brown fox"], 260, 560)
     page.paste(samples.page(["upside down words"], 52, 320).rotate(180), (10, 200))

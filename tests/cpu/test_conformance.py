@@ -5,9 +5,12 @@ import sys
 import pytest
 
 from ferrule_cpu.native import usable_instruction_sets
+from tests.support import slow
+
+BEST, *OTHERS = usable_instruction_sets()
 
 
-@pytest.mark.parametrize("isa", usable_instruction_sets())
+@pytest.mark.parametrize("isa", [BEST, *map(slow, OTHERS)])
 def test_the_conformance_suite_passes(isa):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--pyargs", "ferrule.testing"]
     environment = {**os.environ, "_FERRULE_CPU_ISA": isa}

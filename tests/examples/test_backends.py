@@ -70,6 +70,7 @@ def test_the_python_example_is_short_and_conforms(tmp_path):
     assert conformance_passes("tiny", tmp_path, PYTHONPATH=install(package)) > 10
 
 
+@pytest.mark.slow
 def test_the_native_example_installs_with_no_python_and_conforms(tmp_path):
     site = install(copy_of("native-backend", tmp_path))
     assert not list(site.rglob("*.py"))
@@ -96,6 +97,7 @@ def test_mobilenet_runs_split_between_blas_and_cpu(tmp_path):
     assert all(place.reason for place in placement if place.backend == "cpu")
 
 
+@pytest.mark.slow
 def test_the_guides_python_backend_conforms(tmp_path):
     package = tmp_path / "acme"
     package.mkdir()

@@ -1,59 +1,36 @@
-"""The conformance suite on the default device, and under Oclgrind, which finds races and stray accesses."""
+"""The conformance suite on the default device. PoCL builds a program for each case, so `make test` runs a sample."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
+from contextlib import closing
 
 import pytest
 
-from tests.opencl.sketch import opened
-from tests.support import require
-
-OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
-SUITE = ["--pyargs", "ferrule.testing", "--backend", "opencl"]
-KERNELS = [Path(__file__).with_name(name) for name in ("test_kernels.py", "test_tiles.py")]
-SIZES = [Path(__file__).with_name("test_sizes.py"), "-k", "one_range or resize or coming_back"]
-#: Less than any phone has.
-SMALL_DEVICE = {"OCLGRIND_MAX_WGSIZE": "32", "OCLGRIND_LOCAL_MEM_SIZE": "8192", "OCLGRIND_COMPUTE_UNITS": "1"}
-STRAY_STORE = """
-from ferrule_opencl.compiler.codegen import kernel
-from tests.opencl.sketch import Sketch, opened
-
-def test_without_the_guard(monkeypatch):
-    monkeypatch.setattr(kernel, "divides", lambda *_: True)
-    s = Sketch()
-    s.relu(s.input(5))
-    with opened() as device:
-        s.check(device)
-"""
+from ferrule.registry.devices import Devices
+from ferrule.settings import load_settings
+from ferrule.testing.harness import check_case
+from ferrule.testing.test_conformance import CASES
+from tests.models.support import require_backend
+from tests.opencl.test_oclgrind import SUITE, run_pytest
+from tests.support import sample_of
 
 
-def run_pytest(arguments, **variables):
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *arguments]
-    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=3000)
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
-    return done.stderr
+@pytest.fixture(scope="module")
+def devices():
+    require_backend("opencl")
+    with closing(Devices(load_settings(backend=["opencl", "reference"], fallback=False))) as opened:
+        yield opened
 
 
-def test_the_suite_passes():
-    with opened():
-        pass
-    run_pytest(SUITE)
+@pytest.fixture(scope="module")
+def oracle():
+    return Devices(load_settings(backend="reference"))
 
 
-@pytest.mark.parametrize("limits", [{"OCLGRIND_COMPUTE_UNITS": "8"}, SMALL_DEVICE], ids=["desktop", "small"])
-@pytest.mark.parametrize("tests", [KERNELS, SIZES, [*SUITE, "-k", "not large"]], ids=["kernels", "sizes", "suite"])
-def test_oclgrind_finds_nothing(tests, limits, tmp_path):
-    require(OCLGRIND.exists(), "it needs Debian's oclgrind")
-    variables = {"FERRULE_OPENCL_LIBRARY_PATH": str(OCLGRIND), "FERRULE_CACHE_DIR": str(tmp_path), **limits}
-    # It exits with 0 whatever it finds. Its log is left on stderr, since each new context would empty a file.
-    assert run_pytest(["-s", *tests], OCLGRIND_DATA_RACES="1", OCLGRIND_CHECK_API="1", **variables) == ""
+@pytest.mark.parametrize("case", sample_of(CASES, every=37), ids=lambda case: case.name)
+def test_agrees_with_the_reference(case, devices, oracle):
+    check_case(case, devices, oracle)
 
 
-def test_oclgrind_would_find_a_stray_store(tmp_path):
-    require(OCLGRIND.exists(), "it needs Debian's oclgrind")
-    test = tmp_path / "test_stray.py"
-    test.write_text(STRAY_STORE)
-    variables = {"FERRULE_OPENCL_LIBRARY_PATH": str(OCLGRIND), "FERRULE_CACHE_DIR": str(tmp_path)}
-    assert "Invalid write" in run_pytest(["-s", test], **variables)
+@pytest.mark.slow
+def test_the_rest_of_the_suite_passes():
+    require_backend("opencl")
+    run_pytest([*SUITE, "-k", "not test_agrees_with_the_reference"])

@@ -1,4 +1,4 @@
-"""Each generator, with the shapes at which its paths part. test_conformance.py runs this file under the checker too."""
+"""Each generator, with the shapes at which its paths part. test_oclgrind.py runs this file under the checker too."""
 
 import numpy as np
 import pytest

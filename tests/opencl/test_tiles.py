@@ -55,7 +55,7 @@ def with_tensor_cores(monkeypatch):
         real, name = device.target.tensor_cores, device.target.name
     if not real:
         if "Oclgrind" not in name:
-            pytest.skip("it needs tensor cores; test_conformance.py runs it with the instructions written out")
+            pytest.skip("it needs tensor cores; test_oclgrind.py runs it with the instructions written out")
         write_out_ptx(monkeypatch)
     with opened("fp16", tensor_cores=True) as device:
         yield device

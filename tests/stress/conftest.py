@@ -1,7 +1,7 @@
 import pytest
 
 import ferrule
-from tests.support import require
+from tests.support import require, slow
 
 
 @pytest.fixture(scope="session")
@@ -13,4 +13,10 @@ def opencl():
 
 @pytest.fixture(params=["cpu", "opencl"])
 def backend(request):
+    return request.getfixturevalue("opencl") if request.param == "opencl" else "cpu"
+
+
+@pytest.fixture(params=["cpu", slow("opencl")])
+def busy_backend(request):
+    """For tests that keep PoCL busy for seconds."""
     return request.getfixturevalue("opencl") if request.param == "opencl" else "cpu"

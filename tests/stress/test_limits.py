@@ -165,9 +165,14 @@ def chain_model(chain, length):
     return m.finish(chain(m, m.input("x", [1, 1, 2]), length))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("chain", [chain_of_computed_shapes, chain_of_computed_branches])
+def test_barriers_stop_at_the_default_limit(chain):
+    assert "`barriers`" in outcome_under_a_cap(chain_model(chain, 5000))
+
+
 @pytest.mark.parametrize("chain", [chain_of_computed_shapes, chain_of_computed_branches])
 def test_barriers_stop_at_a_limit_that_is_a_setting(chain):
-    assert "`barriers`" in outcome_under_a_cap(chain_model(chain, 5000))
     assert "`barriers`" in outcome_under_a_cap(chain_model(chain, 6), barriers=5)
     assert "ran" in outcome_under_a_cap(chain_model(chain, 6), barriers=6)
 

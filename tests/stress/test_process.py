@@ -174,10 +174,11 @@ else:
 """
 
 
-def test_ctrl_c_stops_a_long_run_and_leaves_the_session_usable(backend):
-    assert subprocess.run([sys.executable, "-c", INTERRUPTED, "run", backend]).returncode == 0
+def test_ctrl_c_stops_a_long_run_and_leaves_the_session_usable(busy_backend):
+    assert subprocess.run([sys.executable, "-c", INTERRUPTED, "run", busy_backend]).returncode == 0
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_a_long_load(backend):
     assert subprocess.run([sys.executable, "-c", INTERRUPTED, "load", backend]).returncode == 0
 

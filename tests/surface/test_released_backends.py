@@ -46,6 +46,7 @@ def test_it_runs_its_share_of_a_model_at_each_size(backend):
             assert [record.backend for record in session.placement()] == [backend, "cpu", backend]
 
 
+@pytest.mark.slow
 def test_it_conforms(backend, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "--pyargs", "ferrule.testing", "--backend", backend]
     done = subprocess.run(command, cwd=tmp_path, text=True, capture_output=True)

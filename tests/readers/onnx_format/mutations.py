@@ -81,27 +81,36 @@ def mutant(seed, by_operator):
     return case.name, model, feeds
 
 
-def main(count, first=0):
-    warnings.simplefilter("ignore")
+def cases_by_operator():
     grouped = collections.defaultdict(list)
     for case in cases().values():
         if len(case.model.graph.node) == 1:
             grouped[case.model.graph.node[0].op_type].append(case)
+    return list(grouped.values())
+
+
+def ending_of(seed, by_operator):
+    name, model, feeds = mutant(seed, by_operator)
+    try:
+        with ferrule.load(model.SerializeToString(), threads=1, config={"limits": LIMITS}) as session:
+            session.run(feeds)
+    except Exception as error:
+        if isinstance(error, ferrule.FerruleError) and not isinstance(error, Defect):
+            return "refused"
+        print(seed, name, traceback.format_exc(-1), flush=True)
+        return "escaped"
+    return "ran"
+
+
+def main(count, first=0):
+    warnings.simplefilter("ignore")
+    by_operator = cases_by_operator()
     resource.setrlimit(resource.RLIMIT_DATA, (3 * 2**30, 3 * 2**30))
     faulthandler.enable()
     tally = collections.Counter()
     for seed in range(first, first + count):
-        name, model, feeds = mutant(seed, list(grouped.values()))
         faulthandler.dump_traceback_later(SECONDS, exit=True)
-        try:
-            with ferrule.load(model.SerializeToString(), threads=1, config={"limits": LIMITS}) as session:
-                session.run(feeds)
-            tally["ran"] += 1
-        except Exception as error:
-            is_refusal = isinstance(error, ferrule.FerruleError) and not isinstance(error, Defect)
-            tally["refused" if is_refusal else "escaped"] += 1
-            if not is_refusal:
-                print(seed, name, traceback.format_exc(-1), flush=True)
+        tally[ending_of(seed, by_operator)] += 1
     print(dict(tally))
     return bool(tally["escaped"])
 

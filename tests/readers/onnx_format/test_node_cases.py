@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.readers.onnx_format.mutations import cases_by_operator, ending_of
 from tests.readers.onnx_format.node_cases import NATIVE, cases, check
 
 EXCEPTIONS = tomllib.loads(Path(__file__).with_name("node_exceptions.toml").read_text())["exception"]
@@ -45,3 +46,10 @@ def test_most_cases_run_on_the_kernels_alone(outcomes):
     assert tally.total() >= 2150
     assert tally[NATIVE] >= 1700
     assert tally["with fallback"] == 0
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_few_changed_cases_run_or_are_refused():
+    """Here, since making the cases takes seconds. test_mutations.py has many more."""
+    by_operator = cases_by_operator()
+    assert {ending_of(seed, by_operator) for seed in range(2000, 2200)} == {"ran", "refused"}

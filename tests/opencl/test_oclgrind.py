@@ -1,0 +1,53 @@
+"""The conformance suite and the tests of kernels under Oclgrind, which finds races and stray accesses."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import require
+
+OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
+SUITE = ["--pyargs", "ferrule.testing", "--backend", "opencl"]
+KERNELS = [Path(__file__).with_name(name) for name in ("test_kernels.py", "test_tiles.py")]
+SIZES = [Path(__file__).with_name("test_sizes.py"), "-k", "one_range or resize or coming_back"]
+#: Less than any phone has.
+SMALL_DEVICE = {"OCLGRIND_MAX_WGSIZE": "32", "OCLGRIND_LOCAL_MEM_SIZE": "8192", "OCLGRIND_COMPUTE_UNITS": "1"}
+STRAY_STORE = """
+from ferrule_opencl.compiler.codegen import kernel
+from tests.opencl.sketch import Sketch, opened
+
+def test_without_the_guard(monkeypatch):
+    monkeypatch.setattr(kernel, "divides", lambda *_: True)
+    s = Sketch()
+    s.relu(s.input(5))
+    with opened() as device:
+        s.check(device)
+"""
+
+
+def run_pytest(arguments, **variables):
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *arguments]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=3000)
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
+    return done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("limits", [{"OCLGRIND_COMPUTE_UNITS": "8"}, SMALL_DEVICE], ids=["desktop", "small"])
+@pytest.mark.parametrize("tests", [KERNELS, SIZES, [*SUITE, "-k", "not large"]], ids=["kernels", "sizes", "suite"])
+def test_oclgrind_finds_nothing(tests, limits, tmp_path):
+    require(OCLGRIND.exists(), "it needs Debian's oclgrind")
+    variables = {"FERRULE_OPENCL_LIBRARY_PATH": str(OCLGRIND), "FERRULE_CACHE_DIR": str(tmp_path), **limits}
+    # It exits with 0 whatever it finds. Its log is left on stderr, since each new context would empty a file.
+    assert run_pytest(["-s", *tests], OCLGRIND_DATA_RACES="1", OCLGRIND_CHECK_API="1", **variables) == ""
+
+
+def test_oclgrind_would_find_a_stray_store(tmp_path):
+    require(OCLGRIND.exists(), "it needs Debian's oclgrind")
+    test = tmp_path / "test_stray.py"
+    test.write_text(STRAY_STORE)
+    variables = {"FERRULE_OPENCL_LIBRARY_PATH": str(OCLGRIND), "FERRULE_CACHE_DIR": str(tmp_path)}
+    assert "Invalid write" in run_pytest(["-s", test], **variables)
