@@ -1,11 +1,10 @@
-// Products in float32 with strips: of halves for few rows, and of any form through panels that are widened as they come.
+// Products in float32 with strips of any form, through panels that are widened as they come.
 #include "strips.h"
 
 // A panel of this depth stays in the first-level cache, or nearly so.
 enum { PANEL_CHUNKS = 8, PANEL_DEPTH = PANEL_CHUNKS * CHUNK, MOST_BLOCK_ROWS = 256 };
 // Whole tiles, of 4 rows or of 6.
 enum { PART_ROWS = 12 };
-enum { MOST_ROWS_IN_HALVES = 2, PARTIAL_SUMS = 8 };
 
 struct float_panel {
     vfloat weights[PANEL_DEPTH * FLOAT_PANEL_STRIPS];
@@ -79,45 +78,4 @@ void multiply_as_floats(const struct strip_product *args, const struct portion *
             const struct span part = {begin, min_word(begin + depth, k)};
             multiply_rows(args, portion, part_of(m, block, blocks), part, scratch);
         }
-}
-
-INLINE vfloat row_by_halves(word type, const float *row, const char *strip, word depth) {
-    vfloat sums[PARTIAL_SUMS];
-    UNROLL for (int i = 0; i < PARTIAL_SUMS; i++) sums[i] = splat(0);
-    word k = 0;
-    for (; k + PARTIAL_SUMS <= depth; k += PARTIAL_SUMS) {
-        fetch_ahead(strip + k * 2 * LANES, PARTIAL_SUMS * 2 * LANES);
-        UNROLL for (int i = 0; i < PARTIAL_SUMS; i++)
-            sums[i] = multiply_add(splat(row[k + i]), load_numbers(type, strip, k + i), sums[i]);
-    }
-    for (; k < depth; k++) sums[0] = multiply_add(splat(row[k]), load_numbers(type, strip, k), sums[0]);
-    UNROLL for (int i = 1; i < PARTIAL_SUMS; i++) sums[0] += sums[i];
-    return sums[0];
-}
-
-INLINE void multiply_by_halves(word type, const struct strip_product *args, const struct portion *portion) {
-    const struct product *product = &portion->product;
-    for (word strip = portion->strips.begin; strip < portion->strips.end; strip++)
-        for (word row = 0; row < product->m; row++) {
-            const float *a = product->a + row * product->a_pitch;
-            store_sums(product, row, strip, row_by_halves(type, a, strip_at(args, strip), product->k));
-        }
-}
-
-static struct schedule schedule_halves(struct strip_product *args, const struct sharing *sharing) {
-    if (args->m <= MOST_ROWS_IN_HALVES) return in_strips(args, sharing);
-    struct schedule schedule = in_panels(args, sharing, FLOAT_PANEL_STRIPS);
-    schedule.scratch = float_panel_scratch();
-    return schedule;
-}
-
-KERNEL(half_matmul, struct strip_product, schedule_halves) {
-    const bool is_few = args->m <= MOST_ROWS_IN_HALVES;
-    const struct portion portion = portion_of(args, task, is_few ? 1 : FLOAT_PANEL_STRIPS);
-    const float_mode mode = flush_subnormals(true);
-    if (!is_few) multiply_as_floats(args, &portion, task->scratch);
-    else if (args->form.scales.type == FLOAT16_NUMBERS) multiply_by_halves(FLOAT16_NUMBERS, args, &portion);
-    else multiply_by_halves(BFLOAT16_NUMBERS, args, &portion);
-    restore_mode(mode);
-    finish_portion(&portion);
 }

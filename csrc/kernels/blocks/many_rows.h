@@ -9,7 +9,6 @@ enum { NEEDS_RUNS = false };
 enum { NEEDS_RUNS = true };
 #endif
 
-enum { PANEL_STRIPS = REGISTERS == 32 ? 4 : 2, MOST_TILE_ROWS = 6 };
 // With this depth a panel takes 20 kB, and a block of rows leaves half of any second-level cache free.
 enum { PANEL_CHUNKS = 512 / (LANES * PANEL_STRIPS), MOST_BLOCK_CHUNKS = 4096 };
 
@@ -53,7 +52,12 @@ INLINE void multiply_tile(int run, int stretches, struct byte_panel *panel, cons
                     partial[i][j] = splat_int(0);
                 }
             }
-            const struct meaning *meanings = panel->meanings[chunk * stretches + stretch];
+            struct meaning meanings[PANEL_STRIPS];
+            UNROLL for (int j = 0; j < PANEL_STRIPS; j++) {
+                meanings[j] = panel->meanings[chunk * stretches + stretch][j];
+                if ((height + 2) * PANEL_STRIPS + 3 <= REGISTERS)
+                    meanings[j] = (struct meaning){in_register(meanings[j].scale), in_register(meanings[j].offset)};
+            }
             UNROLL for (int i = 0; i < height; i++) UNROLL for (int j = 0; j < PANEL_STRIPS; j++) {
                 vfloat *total = &panel->totals[i][j];
                 *total = add_stretch(*total, to_float(sums[i][j]), meanings + j, row[i] + chunk, stretch);
@@ -100,26 +104,6 @@ static tile_function *tile_for(const struct block_form *form) {
     return run == 8 ? EITHER(8) : run == 4 ? EITHER(4) : run == 2 ? EITHER(2) : EITHER(1);
 }
 
-static void store_totals(const struct strip *place, word top, word height, struct byte_panel *panel) {
-    for (word i = 0; i < height; i++) {
-        if (place->columns == PANEL_STRIPS * LANES) {
-            vfloat sums[PANEL_STRIPS];
-            UNROLL for (int j = 0; j < PANEL_STRIPS; j++) sums[j] = panel->totals[i][j] + bias_of(place, j, PANEL_STRIPS);
-            store_results(place, top + i, 1, PANEL_STRIPS, sums);
-            continue;
-        }
-        for (word left = 0; left < place->columns; left += LANES) {
-            struct strip narrow = *place;
-            narrow.c += left;
-            narrow.columns = min_word(LANES, place->columns - left);
-            if (narrow.bias) narrow.bias += left;
-            if (narrow.addend) narrow.addend += left;
-            vfloat sums = panel->totals[i][left / LANES] + bias_of(&narrow, 0, 1);
-            store_results(&narrow, top + i, 1, 1, &sums);
-        }
-    }
-}
-
 static void multiply_block(const struct strip_product *args, const struct portion *portion, struct span rows,
                            struct span chunks, struct byte_panel *panel) {
     const struct product *product = &portion->product;
@@ -141,7 +125,7 @@ static void multiply_block(const struct strip_product *args, const struct portio
                 UNROLL for (int j = 0; j < PANEL_STRIPS; j++) panel->totals[i][j] = in_register(splat(0));
             fetch_panel(args, next, chunks, tile, tiles);
             multiply_tile_of_form(panel, tile_steps, chunks.end - chunks.begin);
-            store_totals(&place, top, min_word(height, rows.end - top), panel);
+            store_totals(&place, top, min_word(height, rows.end - top), panel->totals);
         }
     }
 }

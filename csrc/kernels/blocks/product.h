@@ -5,7 +5,7 @@
 #include "many_rows.h"
 
 enum method { BY_ROWS, BY_BYTE_PANELS, BY_FLOAT_PANELS };
-enum { MOST_ROUNDED_FEW_ROWS = 2 };
+enum { MOST_ROUNDED_FEW_ROWS = 3 };
 
 static enum method method_of(const struct strip_product *args) {
     if (args->digits == 1) return args->m <= MOST_ROUNDED_FEW_ROWS ? BY_ROWS : BY_BYTE_PANELS;

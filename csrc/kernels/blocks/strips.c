@@ -107,6 +107,28 @@ struct portion portion_of(const struct strip_product *args, const struct task *t
     return (struct portion){product, {panels.begin * strips, min_word(panels.end * strips, all)}};
 }
 
+void store_totals(const struct strip *place, word top, word height, vfloat (*totals)[PANEL_STRIPS]) {
+    if (place->columns == PANEL_STRIPS * LANES) {
+        for (word i = 0; i < height; i++) {
+            vfloat sums[PANEL_STRIPS];
+            UNROLL for (int j = 0; j < PANEL_STRIPS; j++) sums[j] = totals[i][j] + bias_of(place, j, PANEL_STRIPS);
+            store_results(place, top + i, 1, PANEL_STRIPS, sums);
+        }
+        return;
+    }
+    for (word left = 0; left < place->columns; left += LANES) {
+        struct strip narrow = *place;
+        narrow.c += left;
+        narrow.columns = min_word(LANES, place->columns - left);
+        if (narrow.bias) narrow.bias += left;
+        if (narrow.addend) narrow.addend += left;
+        for (word i = 0; i < height; i++) {
+            vfloat sums = totals[i][left / LANES] + bias_of(&narrow, 0, 1);
+            store_results(&narrow, top + i, 1, 1, &sums);
+        }
+    }
+}
+
 void finish_portion(const struct portion *portion) {
     const struct product *product = &portion->product;
     const word left = portion->strips.begin * LANES, columns = min_word(portion->strips.end * LANES, product->n) - left;

@@ -9,10 +9,11 @@
 #include "numbers.h"
 
 enum { QUADS_IN_CHUNK = CHUNK / 4, SHORT_BLOCK = CHUNK / 2, HALF_BITS = 16, BYTE_BIAS = 128 };
+enum { PANEL_STRIPS = REGISTERS == 32 ? 4 : 2, MOST_TILE_ROWS = 6 };
 // Each digit of an activation is worth this many of the next, so that all stay between -127 and 127.
 enum { DIGIT_BASE = 254 };
 // How far ahead of its reading a product of few rows fetches the weights, in bytes.
-enum { FETCH_DISTANCE = 3072 };
+enum { FETCH_DISTANCE = LANES == 16 ? 4096 : 2048 };
 
 typedef uint16_t vword __attribute__((vector_size(4 * LANES)));
 
@@ -53,7 +54,7 @@ INLINE const vbyte *codes_at(const struct strip_product *args, word strip, word 
 
 INLINE void fetch_ahead(const void *from, word bytes) {
     UNROLL for (word at = 0; at < bytes; at += CACHE_LINE)
-        __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)(FETCH_DISTANCE + at)));
+        __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)(FETCH_DISTANCE + at)), 0, 2);
 }
 
 // A weight is its byte times `scale`, plus `offset`.
@@ -88,6 +89,9 @@ INLINE void store_sums(const struct product *product, word row, word strip, vflo
     sums += bias_of(&place, 0, 1);
     store_results(&place, 0, 1, 1, &sums);
 }
+
+// The same for a tile of sums, of which `place` may take fewer columns.
+void store_totals(const struct strip *place, word top, word height, vfloat (*totals)[PANEL_STRIPS]);
 
 // Applies the epilogue's instructions, once all of a portion is stored.
 void finish_portion(const struct portion *portion);

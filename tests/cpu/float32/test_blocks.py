@@ -137,7 +137,7 @@ def test_matrices_that_share_their_codes_keep_their_own_scales(device):
 @pytest.mark.parametrize("dtype", HALF_DTYPES, ids=str)
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_halves(device, dtype, order):
-    for rows, depth, columns in [(1, 257, 261), (2, 1030, 65), (3, 64, 1025), (29, 601, 111)]:
+    for rows, depth, columns in [(1, 257, 261), (2, 1030, 65), (3, 64, 1025), (29, 601, 111), (64, 2050, 33)]:
         net = Net()
         halves = (net.random.standard_normal((depth, columns)) * 10.0 ** net.random.integers(-7, 3, columns)).astype(
             dtype
