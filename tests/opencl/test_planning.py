@@ -68,6 +68,42 @@ def test_constants_of_16_bits_stay_so_and_lose_nothing(dtype):
         assert device.stats()["weight_bytes"] == 2 * sum(sizes) + bias
 
 
+def test_a_tied_embedding_is_held_once():
+    s = Sketch()
+    table = s.weights(11, 8)
+    x = s.node("gather", table, s.given(np.array([10, 0, -3])), axis=0)
+    s.node("matmul", x, s.constant(table.data.T))
+    with opened() as device:
+        s.check(device)
+        assert device.stats()["weight_bytes"] == 12 * 8 * 4
+
+
+def test_a_tied_table_in_blocks_is_held_once_and_in_its_own_bits():
+    s = Sketch()
+    pieces = s.constant(s.random.integers(0, 256, (11, 16), np.uint8)), s.constant(s.draw((11, 1), np.float16))
+    x = s.node("block_gather", s.given(np.array([10, 0, -3])), *pieces, bits=4, block=32, zero=8)
+    s.node("block_matmul", x, *pieces, bits=4, block=32, zero=8)
+    with opened() as device:
+        s.check(device)
+        assert device.stats()["weight_bytes"] == 11 * (16 + 2)
+
+
+def test_a_cache_that_the_device_holds_is_written_in_place_and_freed_when_dropped():
+    s = Sketch()
+    s.node("cache_write", s.input(1, 2, 512, 4), s.input(1, 1, 2, 4), s.given(np.int32([0])), capacity=512)
+    cache, entries, _ = s.arrays.values()
+    with opened(config={"memory": "low"}) as device:
+        program, held = device.compile(s.graph()), device.hold(cache)
+        for position in (7, 511, 2):
+            program.run([held, entries, np.int32([position])], [held])
+            cache[:, :, position] = entries[:, 0]
+        device.download(held, read_back := np.empty_like(cache))
+        np.testing.assert_array_equal(read_back, cache)
+        assert cache.nbytes < device.stats()["memory_bytes"] < 1.1 * cache.nbytes
+        del held
+        assert device.stats()["memory_bytes"] < 0.1 * cache.nbytes
+
+
 def test_tensors_take_turns_in_buffers_which_go_with_their_program():
     s = Sketch()
     x = s.input(1, 32, 32, 4)

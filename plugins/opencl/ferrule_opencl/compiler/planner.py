@@ -54,7 +54,7 @@ class Planner:
         self._wants_half, self._uses_images = wants_half, uses_images
 
     def plan(self, graph: Graph, symbols: Symbols) -> ScheduleSet:
-        graph, marks = rewrite_graph(graph, self._target), SizeMarks()
+        graph, marks = rewrite_graph(graph, self._target, self._wants_half), SizeMarks()
         with marks.spelling(symbols):
             steps, _ = split_into_steps(graph, marks, self._wants_half)
             ladder = ladder_for(steps, self._target)

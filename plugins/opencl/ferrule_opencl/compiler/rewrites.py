@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferrule.plugin import ConcatAttrs, Graph, Node, SliceAttrs, Value
+from ferrule.plugin import ConcatAttrs, Graph, Node, SliceAttrs, Value, let_go
 from ferrule_opencl.compiler.target import MAX_ELEMENTS, Target
 
 #: Each part of a concat is an argument of one kernel.
@@ -25,19 +25,51 @@ class JoinedConstant(Value):
     sources: tuple[Value, ...]
 
 
+@dataclass(eq=False, kw_only=True)
+class TiedTable(Value):
+    """An embedding that is the transpose of a matmul's `weights`, and is read from where those lie."""
+
+    weights: Value
+
+
 def sources_of(constant: Value) -> tuple[Value, ...]:
     return constant.sources if isinstance(constant, JoinedConstant) else (constant,)
 
 
-def rewrite_graph(graph: Graph, target: Target) -> Graph:
+def rewrite_graph(graph: Graph, target: Target, wants_half: bool) -> Graph:
     graph = replace(graph, nodes=[*map(with_kernel_kind, graph.nodes)])
     graph = _with_shared_projections(graph, target)
+    # In fp16 the weights are rounded, and packed in ways that differ by device.
+    if not wants_half:
+        graph = _with_tied_tables(graph)
     return replace(graph, nodes=[part for node in graph.nodes for part in _narrow_concats(node)])
 
 
 def with_kernel_kind(node: Node) -> Node:
     """The attention kernels take both kinds, and tell them apart by their inputs."""
     return replace(node, kind="attention") if node.kind == "masked_attention" else node
+
+
+def _with_tied_tables(graph: Graph) -> Graph:
+    matrices = [node.inputs[1] for node in graph.nodes if node.kind == "matmul" and _has_plain_weights(node)]
+    by_memory = {_memory_of(np.asarray(matrix.data).T): matrix for matrix in matrices}
+
+    def tied(node: Node) -> Node:
+        if node.kind != "gather" or node.inputs[0].data is None:
+            return node
+        table, indices = node.inputs
+        weights = by_memory.get(_memory_of(np.asarray(table.data)))
+        if weights is None or weights.dtype != table.dtype:
+            return node
+        let_go(table)
+        return replace(node, inputs=(TiedTable(table.dtype, table.shape, table.data, weights=weights), indices))
+
+    return replace(graph, nodes=[*map(tied, graph.nodes)])
+
+
+def _memory_of(array: np.ndarray) -> Hashable:
+    """Arrays for which this is equal have the same elements."""
+    return array.__array_interface__["data"][0], array.dtype, array.shape, array.strides
 
 
 def _with_shared_projections(graph: Graph, target: Target) -> Graph:

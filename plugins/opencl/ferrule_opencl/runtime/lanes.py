@@ -91,7 +91,6 @@ class Lanes:
         self._claims: dict[Lane, Claim] = {}
         self._freed = threading.Condition()
         self._waiting = 0
-        self._enqueuing = threading.RLock()
         # What has not been closed.
         self._programs: set[int] = set()
         self._schedules: set[KernelSchedule] = set()
@@ -114,11 +113,6 @@ class Lanes:
             if self._waiting:
                 with self._freed:
                     self._freed.notify_all()
-
-    def enqueue_in_turn(self, launches: Launches) -> None:
-        """Two threads that enqueued at once would hand Python's lock back and forth at every launch."""
-        with self._enqueuing:
-            launches.enqueue()
 
     def read(self, buffer: MemoryObject, target: np.ndarray) -> None:
         """Copy to the host, in whichever lane is free."""

@@ -116,8 +116,6 @@ class OpenCLProgram(Program):
                 launch = rig.launches.run_one_by_one
             elif is_repeated and self._may_replay:
                 launch = partial(lane.replay, rig.launches)
-            elif len(self._lanes.all) > 1:
-                launch = partial(self._lanes.enqueue_in_turn, rig.launches)
             started = time.perf_counter()
             self._run(rig, inputs, outputs, launch)
             self._pace.note(time.perf_counter() - started, sized.scratch_bytes)

@@ -37,7 +37,9 @@ from ferrule_opencl.compiler.codegen.indexing import (
 )
 from ferrule_opencl.compiler.codegen.kernel import DeviceTensor, Kernel
 from ferrule_opencl.compiler.codegen.numbers import c_type, lanes, literal
-from ferrule_opencl.compiler.codegen.sizes import divides, may_be_nonzero
+from ferrule_opencl.compiler.codegen.packing import in_column_vectors
+from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides, may_be_nonzero
+from ferrule_opencl.compiler.rewrites import TiedTable
 from ferrule_opencl.compiler.steps import indexed_size, indices_of
 
 
@@ -53,9 +55,17 @@ def fetch(kernel: Kernel, value: Value, index: str, width: int = 1) -> list[str]
         storage = kernel.step.storage
         if node := storage.inlined.get(value):
             kernel.known[key] = compute(kernel, node, index, width)
+        elif isinstance(value, TiedTable):
+            kernel.known[key] = [_fetch_tied(kernel, value, f"{index} + {lane}") for lane in range(width)]
         else:
             kernel.known[key] = lanes(access.load(kernel, storage.tensor(value), index, width), width)
     return kernel.known[key]
+
+
+def _fetch_tied(kernel: Kernel, table: TiedTable, index: str) -> str:
+    row, column = coordinates(index, table.shape)
+    packed = in_column_vectors(kernel.step.storage.tensor(table.weights), groups=1)
+    return access.load(kernel, packed, offset_of((column, row), (ceil_div(table.shape[0], 4) * 4, 1)))
 
 
 def _held_as_bits(value: Value) -> bool:

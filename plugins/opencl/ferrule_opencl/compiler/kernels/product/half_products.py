@@ -13,6 +13,7 @@ from ferrule_opencl.compiler.codegen import access
 from ferrule_opencl.compiler.codegen.indexing import offset_of
 from ferrule_opencl.compiler.codegen.kernel import DeviceTensor
 from ferrule_opencl.compiler.codegen.numbers import lanes
+from ferrule_opencl.compiler.codegen.packing import by_group
 from ferrule_opencl.compiler.kernels.product import right
 from ferrule_opencl.compiler.kernels.product.block import Block
 from ferrule_opencl.compiler.kernels.product.left import InMemory, Place
@@ -30,7 +31,7 @@ def suit(block: Block) -> bool:
 
 def column_scales(weights: np.ndarray, groups: int) -> np.ndarray:
     """What each column is divided by, as float32 [groups, 1, columns]."""
-    magnitudes = np.abs(right.by_group(weights.astype(np.float16), groups, 1, 4), dtype=np.float32)
+    magnitudes = np.abs(by_group(weights.astype(np.float16), groups, 1, 4), dtype=np.float32)
     magnitudes[~np.isfinite(magnitudes)] = 0
     largest_run = magnitudes.reshape(groups, -1, RUN, magnitudes.shape[-1]).sum(axis=2).max(axis=1, keepdims=True)
     return np.ldexp(np.float32(2), np.frexp(largest_run)[1])
@@ -38,7 +39,7 @@ def column_scales(weights: np.ndarray, groups: int) -> np.ndarray:
 
 def scaled(weights: np.ndarray, groups: int) -> np.ndarray:
     with np.errstate(under="ignore"):
-        return (right.by_group(weights, groups, 1, 4) / column_scales(weights, groups)).astype(np.float16)
+        return (by_group(weights, groups, 1, 4) / column_scales(weights, groups)).astype(np.float16)
 
 
 def terms(block: Block, rows: list[Place], columns: list[str], depth: str, exists: str | None) -> list[list[str]]:

@@ -2,25 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-import numpy as np
-
 from ferrule_opencl.compiler.codegen import access
 from ferrule_opencl.compiler.codegen.expression import fetch
 from ferrule_opencl.compiler.codegen.indexing import has_vectors, offset_of, place_of
 from ferrule_opencl.compiler.codegen.kernel import DeviceTensor
 from ferrule_opencl.compiler.codegen.numbers import vector_of
+from ferrule_opencl.compiler.codegen.packing import in_column_vectors
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides
 from ferrule_opencl.compiler.kernels.product.block import Block
 from ferrule_opencl.compiler.kernels.product.problem import has_half_weights, has_packed_weights
-
-
-def by_group(weights: np.ndarray, groups: int, depth_multiple: int, column_multiple: int) -> np.ndarray:
-    """Weights as [groups, depth, columns], padded with zeros."""
-    matrices = weights.reshape(-1, groups, weights.shape[-1] // groups).transpose(1, 0, 2)
-    spare = [(0, 0), (0, -matrices.shape[1] % depth_multiple), (0, -matrices.shape[2] % column_multiple)]
-    return np.pad(matrices, spare) if any(after for _, after in spare) else matrices
 
 
 def packed_columns(block: Block) -> int:
@@ -28,7 +18,7 @@ def packed_columns(block: Block) -> int:
 
 
 def packed_index(block: Block, position: str, column: str) -> str:
-    """The place of a weight that `by_group` has packed in vectors of four columns."""
+    """The place of a weight that is packed `in_column_vectors`."""
     pitch = packed_columns(block)
     return offset_of((block.batch, position, column), (block.depth * pitch, pitch, 1))
 
@@ -39,7 +29,7 @@ def load(block: Block, position: str, column: str, exists: str | None) -> str:
     if has_packed_weights(kernel.step):
         value = block.node.inputs[1]
         stored = DeviceTensor(value, half=True) if has_half_weights(kernel.step) else kernel.step.storage.tensor(value)
-        weights = replace(stored, packing=(by_group, (block.batches, 1, 4)))
+        weights = in_column_vectors(stored, block.batches)
         loaded = access.load(kernel, weights, packed_index(block, position, column), 4)
     elif block.node.kind == "matmul":
         loaded = _from_matrices(block, position, column)

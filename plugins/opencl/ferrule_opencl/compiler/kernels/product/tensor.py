@@ -15,12 +15,12 @@ import numpy as np
 from ferrule_opencl.compiler.codegen import access, ptx
 from ferrule_opencl.compiler.codegen.kernel import DeviceTensor
 from ferrule_opencl.compiler.codegen.numbers import lanes
+from ferrule_opencl.compiler.codegen.packing import by_group
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides
 from ferrule_opencl.compiler.kernels.product.block import Block
 from ferrule_opencl.compiler.kernels.product.left import Place
 from ferrule_opencl.compiler.kernels.product.problem import has_half_input
 from ferrule_opencl.compiler.kernels.product.results import Sums
-from ferrule_opencl.compiler.kernels.product.right import by_group
 from ferrule_opencl.compiler.kernels.product.tiles import PANEL, WARP
 
 #: A warp takes rows in bands of this many, and a panel of weights in this many fragments.
