@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 PACKAGES := -e . -e plugins/opencl -e plugins/nnapi
-DEMO_PACKAGES := huggingface_hub "tokenizers<1"
+DEMO_PACKAGES := huggingface_hub jinja2 ml_dtypes "tokenizers<1"
 BUILD_INPUTS := Makefile pyproject.toml setup.py $(wildcard plugins/*/pyproject.toml)
 # With the folders, whose times change when a file goes.
 BUILD_INPUTS += $(shell find csrc/* -name __pycache__ -prune -o -print)
@@ -16,6 +16,7 @@ PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto --maxprocesse
 
 demo: ready
 	$(BIN)/python examples/demo.py
+	$(BIN)/python examples/chat.py
 
 test: tools
 	$(PYTEST) -m "not slow" $(ARGS)

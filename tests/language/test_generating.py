@@ -184,7 +184,8 @@ def test_a_second_process_reads_no_weights_and_sees_a_changed_file(llama, tmp_pa
     script = """if True:
         import sys, ferrule
         model = ferrule.load_language_model(sys.argv[1], config={"cache_dir": sys.argv[2], "cache_bytes": 2**30})
-        print([token.id for token in model.generate("the sea", max_tokens=8)], "ferrule.language.formats" in sys.modules)
+        ids = [token.id for token in model.generate("the sea", max_tokens=8)]
+        print(ids, "ferrule.language.formats" in sys.modules)
     """
 
     def printed():

@@ -59,7 +59,8 @@ def test_any_cutting_of_a_text_streams_that_text():
         "{% for m in messages %}\n  {% if loop.first %}{{ bos_token + m['content'] | trim }}{% continue %}{% endif %}\n"
         "{{ '%s: %s' % (m.role, m.content) }}{{ '{}:{}'.format(loop.index, m.role.title()) ~ '-' * 3 }}\n{% endfor %}",
         "{% set ns = namespace(last=-1) %}{% for m in messages[::-1] %}{% set ns.last = loop.index0 ** 2 %}{% endfor %}"
-        "{% macro show(a, b=2) %}{{ [a, b] | join('+') | replace('+', '-') | indent(2) }}{% endmacro %}{{ show(ns.last) }}"
+        "{% macro show(a, b=2) %}{{ [a, b] | join('+') | replace('+', '-') | indent(2) }}{% endmacro %}"
+        "{{ show(ns.last) }}"
         "{{ messages | selectattr('role', 'equalto', 'user') | map(attribute='content') | list | length }}"
         "{% for key, value in messages[0].items() if key is string %}{{ key }}{{ loop.length }}{% endfor %}"
         "{{ missing | default('none') }}{% if tools is not none or missing is defined %}!{% endif %}",

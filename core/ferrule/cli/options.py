@@ -76,6 +76,7 @@ def _per_channel(context: click.Context, option: click.Parameter, text: str) -> 
 model = click.argument("model")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 precision = click.option("--precision", type=PRECISIONS, help="fp16 stores halves and sums in fp32.")
+weights = click.option("--weights", type=click.Choice(["int8", "int4"]), help="Quantise a language model's floats.")
 shape = click.option(
     "--shape",
     "shapes",
@@ -118,12 +119,20 @@ def loading(command: Command) -> Command:
 def language(command: Command) -> Command:
     """Keyword arguments for `ferrule.load_language_model` alone."""
     options = [
-        click.option("--weights", type=click.Choice(["int8", "int4"]), help="Quantise a language model's floats."),
+        weights,
         click.option(
             "--context", type=click.IntRange(1), metavar="N", help="The most tokens that a language model holds."
         ),
     ]
     return _apply(options, command)
+
+
+def refuse(what: str, *names: str) -> None:
+    """An option that means nothing for this kind of model is a mistake, and is not passed over."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        if option.name in names and context.params[option.name]:
+            raise click.UsageError(f"{option.opts[-1]} is not for {what}.")
 
 
 def feeding(command: Command) -> Command:

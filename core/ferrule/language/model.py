@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numbers
 import os
+import time
 import warnings
 import weakref
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -135,8 +136,7 @@ class LanguageModel:
         if not ids:
             raise InputError("The prompt is empty, and this model needs at least one token to follow")
         self._check_fits(len(ids), spare=1)
-        spell = self._tokenizer.spell if self._tokenizer.has_text or stops else lambda _: ""
-        return self._reply(ids, sampling, TextStream(spell, [] if prompts.is_chat(prompt) else ids, stops))
+        return self._reply(ids, sampling, self._stream([] if prompts.is_chat(prompt) else ids, stops))
 
     def encode(self, text: str) -> list[int]:
         """The ids of a text, with the first token that the model expects, if it has one."""
@@ -237,12 +237,30 @@ class LanguageModel:
             problem = "leave no room for a reply in" if count == self.context else "are more than"
             raise InputError(f"The prompt's {count} tokens {problem} the context of {self.context}. Shorten it{fix}")
 
-    def _reply(self, ids: list[int], sampling: Sampling, stream: TextStream) -> Generator[GeneratedToken, None, None]:
-        sampler, end_ids, room = TokenSampler(sampling, ids), self._tokenizer.end_ids, self.context - len(ids)
+    def _stream(self, context: Sequence[int], stops: Sequence[str]) -> TextStream:
+        return TextStream(self._tokenizer.spell if self._tokenizer.has_text or stops else lambda _: "", context, stops)
+
+    def _token_times(self, ids: Sequence[int], count: int) -> list[float]:
+        """For benchmarks: the seconds until each of `count` greedy tokens, from an empty cache and past any end."""
+        self._check_fits(len(ids) + count, spare=0)
+        self._take_turn(CachedSequence.forget)
+        tokens, times, start = list(ids), [], time.perf_counter()
+        sampler, stream = TokenSampler(Sampling(), tokens), self._stream(tokens, ())
+        for _ in range(count):
+            tokens.append(self._next_token(sampler, tokens))
+            stream.add(tokens[-1])
+            times.append(time.perf_counter() - start)
+        return times
+
+    def _next_token(self, sampler: TokenSampler, ids: list[int]) -> int:
+        return sampler.choose(self._take_turn(CachedSequence.next_logits, ids))
+
+    def _reply(self, ids: list[int], sampling: Sampling, stream: TextStream) -> Iterator[GeneratedToken]:
+        sampler, room = TokenSampler(sampling, ids), self.context - len(ids)
         is_bounded = sampling.max_tokens is not None and sampling.max_tokens <= room
         for _ in range(cast(int, sampling.max_tokens) if is_bounded else room):
-            token = sampler.choose(self._take_turn(CachedSequence.next_logits, ids))
-            if token in end_ids:
+            token = self._next_token(sampler, ids)
+            if token in self._tokenizer.end_ids:
                 break
             ids.append(token)
             yield from stream.add(token)

@@ -34,7 +34,7 @@ class CachedSequence:
         """The logits of what follows `tokens`, a list to which the caller may only append."""
         is_long = len(tokens) > self._longest_short
         if is_long != self._is_long:
-            self._forget(is_long)
+            self.forget(is_long)
         if tokens is not self._followed or len(tokens) <= len(self.held):
             self._followed = None
             del self.held[_shared_length(self.held, tokens[:-1]) :]
@@ -48,7 +48,7 @@ class CachedSequence:
                 return logits[0]
 
     def all_logits(self, tokens: Sequence[int]) -> np.ndarray:
-        self._forget(len(tokens) > self._longest_short)
+        self.forget(len(tokens) > self._longest_short)
         logits = np.empty((len(tokens), self._outline.vocabulary_size), np.float32)
         step = 1 if self._outline.scores_last_alone else _CHUNK
         for start in range(0, len(tokens), step):
@@ -61,7 +61,7 @@ class CachedSequence:
         self.state.reserve(count)
         return [np.zeros(count, np.int32), _FIRST_ROW, _FIRST_ROW, _FIRST_ROW, *self.state.caches]
 
-    def _forget(self, is_long: bool) -> None:
+    def forget(self, is_long: bool = False) -> None:
         self._followed = None
         self.held.clear()
         if is_long != self._is_long:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import sys
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +12,10 @@ import click
 import numpy as np
 
 import ferrule
-from ferrule.cli import display, options
+from ferrule.cli import display, language, options
 from ferrule.cli.inputs.feeds import Feeds, NamedArrays
-from ferrule.errors import DeviceError
+from ferrule.cli.processes import in_new_process, peak_bytes
+from ferrule.language.package import names_a_language_model
 from ferrule.settings import load_settings
 
 LEAST_RUNS = 3
@@ -58,6 +56,9 @@ class Timing:
 @click.option("-n", "--runs", type=click.IntRange(1), metavar="N", help="Timed runs, in place of --seconds.")
 @click.option("--seconds", type=options.Number(0), default=2.0, show_default=True, metavar="S", help="Timed for.")
 @options.feeding
+@options.language
+@click.option("--prompt-tokens", type=click.IntRange(1), metavar="N", help="A language model's prompt.  [default: 128]")
+@click.option("--tokens", type=click.IntRange(2), metavar="N", help="The tokens that it generates.  [default: 32]")
 @options.precision
 @options.loading
 @options.as_json
@@ -68,27 +69,47 @@ def bench(
     runs: int | None,
     seconds: float,
     feeds: Feeds,
+    prompt_tokens: int | None,
+    tokens: int | None,
     as_json: bool,
     **loading: Any,
 ) -> None:
     """Time MODEL from host arrays in to host arrays out. Inputs that are not given are made up.
+
+    A language model is timed in tokens a second, for its prompt and for its reply.
 
     \b
     ferrule bench model.onnx --backend cpu,opencl --shape input=1,3,224,224
     """
     choices = [[name] for name in backend] if backend else [list(load_settings().backend)]
     schedule = RunCounts(warmup, runs, seconds)
+    if names_a_language_model(model):
+        options.refuse("a language model", "files", "shapes", "signature")
+        del loading["signature"]
+        arguments = (prompt_tokens, tokens), schedule, loading
+        _report(_time_each(language.time_generation, model, choices, *arguments), as_json, language.show_generation)
+        return
+    options.refuse("this model, since it is no language model", "weights", "context", "prompt_tokens", "tokens")
+    del loading["weights"], loading["context"]
     # Here, so that a second reading of the model adds nothing to the memory that is measured.
     inputs, loading["shapes"] = feeds.read_ahead(model, loading["signature"], make_missing=True)
-    timings = [
-        _in_new_process(model, choice, feeds, inputs, schedule, loading)
-        for choice in display.progress(choices, "Timing")
-    ]
+    _report(_time_each(_measure, model, choices, feeds, inputs, schedule, loading), as_json, _show)
+
+
+def _time_each(measure: Callable[..., Any], model: str, choices: list[list[str]], *arguments: Any) -> list[Any]:
+    return [in_new_process(measure, model, choice, *arguments) for choice in display.progress(choices, "Timing")]
+
+
+def _report(timings: list[Any], as_json: bool, show: Callable[[list[Any]], None]) -> None:
     for message in (message for timing in timings for message in timing.warnings):
         warnings.warn(message, stacklevel=1)
     if as_json:
         display.print_json(timings)
-        return
+    else:
+        show(timings)
+
+
+def _show(timings: list[Timing]) -> None:
     fastest = min(timing.median_seconds for timing in timings)
     columns = [_column(timing, fastest) for timing in timings]
     shapes = ", ".join(f"{name} {display.shape_text(shape)}" for name, shape in timings[0].shapes.items())
@@ -109,15 +130,6 @@ def _column(timing: Timing, fastest: float) -> dict[str, object]:
         "Process's peak memory": display.bytes_text(timing.peak_process_bytes),
         "Nodes": ", ".join(f"{count} on {name}" for name, count in timing.ran_on.items()),
     }
-
-
-def _in_new_process(model: str, backend: list[str], *arguments: Any) -> Timing:
-    """Otherwise the first backend would pay for the imports, and the last for everyone's memory."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        try:
-            return pool.submit(_measure, model, backend, *arguments).result()
-        except BrokenProcessPool:
-            raise DeviceError(f"The process that timed {','.join(backend)} crashed or ran out of memory.") from None
 
 
 def _measure(
@@ -158,14 +170,8 @@ def _measure(
         p99_seconds=p99,
         first_result_seconds=first_result,
         memory_bytes=memory,
-        peak_process_bytes=_peak_bytes(),
+        peak_process_bytes=peak_bytes(),
         ran_on={name: placed.count(name) for name in dict.fromkeys(placed)},
         shapes={name: array.shape for name, array in inputs.items()},
         warnings=[str(warning.message) for warning in caught],
     )
-
-
-def _peak_bytes() -> int:
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

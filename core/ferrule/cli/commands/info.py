@@ -11,13 +11,14 @@ from typing import Any
 import click
 
 import ferrule
-from ferrule.cli import display, options
+from ferrule.cli import display, language, options
 from ferrule.cli.arithmetic import multiply_adds
 from ferrule.cli.inputs.shapes import GivenShapes, admits, parsed_model, shapes_to_load, with_batch_of_one, with_shapes
 from ferrule.compiler.partition import Partitioner
 from ferrule.first_party import REFERENCE_BACKEND
 from ferrule.graph.ir import Graph
 from ferrule.graph.symbolic import Symbols
+from ferrule.language.package import names_a_language_model
 from ferrule.readers.model import Model
 from ferrule.readers.shapes import replace_shapes
 from ferrule.records import Placement
@@ -42,6 +43,7 @@ class Verdict:
 @options.model
 @options.shape
 @options.backend("Backends to ask, in place of all.")
+@options.weights
 @options.precision
 @click.option("--signature", metavar="NAME", help="Which of a TFLite file's signatures to describe.")
 @options.as_json
@@ -51,6 +53,12 @@ def info(model: str, shapes: GivenShapes, backend: list[str] | None, as_json: bo
     \b
     ferrule info model.onnx --shape input=1,3,224,224
     """
+    weights = loading.pop("weights")
+    if names_a_language_model(model):
+        options.refuse("a language model", "shapes", "signature")
+        _of_language_model(model, weights, backend, loading["precision"], as_json)
+        return
+    options.refuse("this model, since it is no language model", "weights")
     parsed = parsed_model(model, loading["signature"])
     inputs = [with_batch_of_one(tensor) for tensor in with_shapes(parsed.inputs, shapes)]
     shapes = shapes_to_load(parsed.inputs, shapes)
@@ -68,10 +76,7 @@ def info(model: str, shapes: GivenShapes, backend: list[str] | None, as_json: bo
             if contradicts:
                 parsed.outputs = session.outputs
         arithmetic = multiply_adds(graphs)
-        unusable = {} if backend else {one.name: one.reason for one in ferrule.backends()}
-        for name in display.progress(backend or list(unusable), "Asking the backends"):
-            reason = unusable.get(name)
-            verdicts.append(Verdict(name, False, reason) if reason else _ask(name, graphs, loading["precision"]))
+        verdicts = _verdicts(backend, graphs, loading["precision"])
     if not as_json:
         _show(parsed, arithmetic, verdicts)
         return
@@ -87,6 +92,26 @@ def info(model: str, shapes: GivenShapes, backend: list[str] | None, as_json: bo
             "backends": verdicts,
         }
     )
+
+
+def _of_language_model(
+    model: str, weights: str | None, backend: list[str] | None, precision: str | None, as_json: bool
+) -> None:
+    facts, graphs = language.describe_language_model(model, weights)
+    facts["multiply_adds"], verdicts = multiply_adds(graphs), _verdicts(backend, graphs, precision)
+    if as_json:
+        display.print_json({**facts, "backends": verdicts})
+    else:
+        language.show_description(facts)
+        _show_verdicts(verdicts)
+
+
+def _verdicts(backend: list[str] | None, graphs: Sequence[Graph], precision: str | None) -> list[Verdict]:
+    unusable = {} if backend else {one.name: one.reason for one in ferrule.backends()}
+    return [
+        Verdict(name, False, unusable[name]) if unusable.get(name) else _ask(name, graphs, precision)
+        for name in display.progress(backend or list(unusable), "Asking the backends")
+    ]
 
 
 def _ask(name: str, graphs: Sequence[Graph], precision: str | None) -> Verdict:
@@ -122,6 +147,10 @@ def _show(model: Model, arithmetic: int | None, verdicts: Sequence[Verdict]) -> 
     if arithmetic is None:
         display.say("Fix the free dimensions with --shape to see the arithmetic and what each backend takes.")
         return
+    _show_verdicts(verdicts)
+
+
+def _show_verdicts(verdicts: Sequence[Verdict]) -> None:
     display.table(None, ["Backend", "Takes"], [[verdict.name, _takes(verdict)] for verdict in verdicts])
     for verdict in verdicts:
         declined = defaultdict(list)

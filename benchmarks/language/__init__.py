@@ -1,0 +1,1 @@
+"""Language models against llama.cpp and onnxruntime-genai."""

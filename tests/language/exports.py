@@ -1,0 +1,92 @@
+"""Small graphs with the interfaces that onnxruntime-genai, optimum and MNN's llmexport give theirs."""
+
+import base64
+import json
+import struct
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+
+from tests.language import seeded
+
+WIDTH, HEADS, DEPTH = 32, 2, 16
+_PAST = 'float[1, 2, past, 16] "past_key_values.0.key", float[1, 2, past, 16] "past_key_values.0.value"'
+_PRESENT = 'float[1, 2, total, 16] "present.0.key", float[1, 2, total, 16] "present.0.value"'
+_GROUPED = """
+    one = Constant<value_ints = [1]>()
+    count = ReduceSum<keepdims = 0>(attention_mask, one)
+    last = Sub(count, one)
+    last32 = Cast<to = 6>(last)
+    length = Shape<start = 1>(attention_mask)
+    length32 = Cast<to = 6>(length)
+    y, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 2>(
+        q, k, v, "past_key_values.0.key", "past_key_values.0.value", last32, length32)
+"""
+_APPENDING = """
+    y, "present.0.key", "present.0.value" = Attention<q_num_heads = 2, kv_num_heads = 2, is_causal = 1>(
+        q, k, v, "", "past_key_values.0.key", "past_key_values.0.value")
+"""
+
+
+def write_onnx(folder, is_genai):
+    inputs = f"int64[1, n] input_ids, int64[1, total] attention_mask, int64[1, n] position_ids, {_PAST}"
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
+        decoder ({inputs}) => (float[1, n, 320] logits, {_PRESENT}) {{
+            tokens = Gather(table, input_ids)
+            places = Gather(positions, position_ids)
+            x = Add(tokens, places)
+            q = MatMul(x, wq)
+            k = MatMul(x, wk)
+            v = MatMul(x, wv)
+            {_GROUPED if is_genai else _APPENDING}
+            tied = Transpose(table)
+            logits = MatMul(y, tied)
+        }}""")
+    random = np.random.default_rng(0)
+    for name, rows in {"table": seeded.VOCABULARY, "positions": 512, "wq": WIDTH, "wk": WIDTH, "wv": WIDTH}.items():
+        values = random.standard_normal((rows, WIDTH), np.float32) * (0.2 if rows == WIDTH else 1)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    seeded.write_text_files(folder, seeded.config_of("llama"))
+    if is_genai:
+        about = {"type": "llama", "context_length": 512, "vocab_size": 320, "decoder": {"filename": "model.onnx"}}
+        (folder / "genai_config.json").write_text(json.dumps({"model": about, "search": {"do_sample": False}}))
+    onnx.save(model, folder / "model.onnx")
+    return folder
+
+
+def onnxruntime_logits(folder):
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+
+    def logits(ids):
+        feeds = {f"past_key_values.0.{part}": np.zeros((1, HEADS, 0, DEPTH), np.float32) for part in ("key", "value")}
+        feeds |= {"input_ids": np.int64([ids]), "position_ids": np.arange(len(ids))[None]}
+        return session.run(["logits"], {**feeds, "attention_mask": np.ones((1, len(ids)), np.int64)})[0][0]
+
+    return logits
+
+
+def _text(text, length="H"):
+    return struct.pack(f"<{length}", len(text.encode())) + text.encode()
+
+
+def mnn_tokenizer(kind):
+    """The seeded tokenizer as a file of MNN's: "pipeline", "merges" or "ranks"."""
+    model = json.loads(seeded.tokenizer_json())["model"]
+    ids, merges = model["vocab"], model["merges"]
+    tokens = sorted(ids, key=ids.get)
+    start = f"430 {dict(pipeline=4, merges=3, ranks=1)[kind]}\n3 1 0\n0 1 2 2\n".encode()  # noqa: C408
+    if kind == "merges":
+        return start + "\n".join([f"{len(tokens)} {len(merges)}", *tokens, *map(" ".join, merges), ""]).encode()
+    if kind == "ranks":
+        unprintable = [*range(33), *range(127, 161), 173]
+        raw = [bytes(unprintable[code - 256] if code > 255 else code for code in map(ord, token)) for token in tokens]
+        return start + b"\n".join([b"%d" % len(raw), *map(base64.b64encode, raw), b""])
+    parts = [start, bytes([0, 1, 1, 0]), struct.pack("<IBBI", len(ids), 0, 0, len(merges))]
+    parts += [_text(token) + struct.pack("<I", ids[token]) for token in sorted(ids)]
+    parts += sorted(struct.pack("<III", ids[first], ids[second], rank) for rank, (first, second) in enumerate(merges))
+    parts += [b"\0", struct.pack("<I", len(seeded.SPECIAL))]
+    parts += [struct.pack("<IBBB", ids[token], 1, 0, 0) + _text(token) for token in seeded.SPECIAL]
+    return b"".join([*parts, _text(seeded.TEMPLATE, "I"), _text(seeded.SPECIAL[2]), b"\0", _text("")])
