@@ -9,6 +9,7 @@ from onnx import TensorProto
 import ferrule
 from ferrule.kinds.base import ShapeError
 from ferrule.ops.selection import steps_between
+from ferrule.reference import ReferenceProgram
 from tests.core.support import ChoosyDevice, reference_runner, use_device
 from tests.core.test_dynamic import check_runs
 from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
@@ -193,3 +194,14 @@ def test_a_backbone_that_reads_a_few_tokens_runs_on_the_backend():
             tokens = {"tokens": np.arange(first, first + 4)}
             assert_same(session.run(tokens), oracle(model)(tokens))
         assert [record.backend for record in session.placement() if record.op == "matmul"] == ["cpu"]
+
+
+def test_programs_for_each_size_count_towards_that_bound(monkeypatch):
+    monkeypatch.setattr(ReferenceProgram, "memory_bytes", 2**22)
+    device = use_device(monkeypatch, ChoosyDevice())
+    m = OnnxBuilder()
+    session = ferrule.load(m.finish(m.Exp(m.input("x", ["n"]))))
+    for size in range(2, 12):
+        session.run(random_floats(size))
+    assert device.open_programs == 4
+    assert session.stats()["memory_bytes"] == 2**24

@@ -1,5 +1,7 @@
 """A signal handler runs on top of whatever a session is doing."""
 
+import inspect
+import itertools
 import signal
 import subprocess
 import sys
@@ -138,3 +140,40 @@ def test_handlers_between_the_kernels_of_a_real_run(tmp_path):
     (tmp_path / "m.onnx").write_bytes(m.finish(x))
     child = subprocess.run([sys.executable, "-c", STORM, tmp_path / "m.onnx"], capture_output=True, timeout=120)
     assert (child.returncode, child.stderr) == (0, b"")
+
+
+class Stop(BaseException):
+    pass
+
+
+def stopping_at(count):
+    """A profiler that raises where a handler could: as a function of the runtime begins, or a call in it returns."""
+    left = itertools.count(count, -1)
+
+    def profiler(frame, event, _):
+        is_ours = frame.f_globals["__name__"].startswith(("ferrule.runtime", "ferrule.session"))
+        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # one that is being dropped can raise nothing
+        if is_ours and not is_generator and event in ("call", "c_return") and not next(left):
+            raise Stop
+
+    return profiler
+
+
+def test_a_session_outlasts_an_exception_at_any_point_of_a_run():
+    m = OnnxBuilder()
+    model = m.finish(m.Exp(m.Compress(m.input("x", ["n"]), m.Greater("x", 0.0))))
+    for count in itertools.count():
+        with ferrule.load(model, backend="reference") as session:
+            session.run(np.float32([1, -1]))
+            session.run(np.float32([1]))  # another trace
+            x = np.float32([1, 2, -3])
+            sys.setprofile(stopping_at(count))
+            try:
+                session.run(x)
+                break
+            except Stop:
+                pass
+            finally:
+                sys.setprofile(None)
+            np.testing.assert_allclose(*session.run(x).values(), np.exp(x[:2]), rtol=1e-6)
+    assert count > 50

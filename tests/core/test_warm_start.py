@@ -14,8 +14,12 @@ import onnx
 import pytest
 
 import ferrule
+from ferrule.graph.mapped import FileMapping
 from ferrule.runtime import prepared
+from ferrule.runtime.archiving import archived
 from ferrule.runtime.runner import Runner
+from ferrule.runtime.warm_start import unarchived
+from ferrule.system.mapped_store import MappedStore
 from tests.core.test_copies import overwrite_unnoticeably
 from tests.isolation import isolated  # noqa: F401
 from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
@@ -232,3 +236,32 @@ def test_an_alarm_is_not_taken_for_a_failure_of_the_cache(path, monkeypatch, cal
             session.run(feed(1))
     finally:
         signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.parametrize("start", [1, 16, 48])
+def test_an_aligned_array_inside_another_stays_aligned(tmp_path, start):
+    block = np.arange(1024).astype(np.uint8)
+    block = block[-block.ctypes.data % 64 :]
+    arrays = [block[start:512], block[64:128].view(np.float32), block[513:600]]
+    store = MappedStore(tmp_path, "test", "test 1", 2**20)
+    assert store.write("key", *archived(arrays))
+    restored = unarchived(store.map("key"))
+    assert [array.tobytes() for array in restored] == [array.tobytes() for array in arrays]
+    assert [array.ctypes.data % 64 for array in restored[1:]] == [0, 0]
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 2**30])
+def test_closing_frees_the_weights_files_with_no_help_from_the_collector(path, cache_bytes):
+    def count_mappings():
+        return sum(type(item) is FileMapping for item in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = count_mappings()
+        with ferrule.load(path, config={"cache_bytes": cache_bytes}) as session:
+            session.run(feed(3))
+            assert count_mappings() > before
+        assert count_mappings() == before
+    finally:
+        gc.enable()

@@ -72,6 +72,7 @@ class Tracer(Builder):
             self.barriers.pop()  # no run starts again after the last barrier that reads something
         self._arrays.clear()
         self._observed.clear()
+        del self._probe  # it holds this tracer, and so the weights would wait for the collector
         results, self._results, self._known = self._results, [], ()
         return results
 

@@ -28,6 +28,9 @@ class Declined(Exception):
 class Program(ABC):
     """A compiled graph. Unless their device `has_lanes`, programs take turns, so they may share scratch memory."""
 
+    #: What it alone holds, beyond its device's `stats`. The core counts that, and keeps fewer sizes if it is much.
+    memory_bytes: int = 0
+
     @abstractmethod
     def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """Fill `outputs` from `inputs`, both in the graph's order.
@@ -45,7 +48,8 @@ class Program(ABC):
         """What `Device.restore` needs to make this program in another process, or None if it cannot.
 
         It is anything that pickles, and holds no address. Its numpy arrays are stored once each and come back
-        read-only, aligned to 64 bytes and mapped, so that processes share them. It may hold the graph's constants.
+        read-only and mapped, so that processes share them. Each is aligned to 64 bytes, or if it overlaps another, as
+        it was here. It may hold the graph's constants.
         """
         return None
 

@@ -67,20 +67,24 @@ def archived(item: Any) -> list[Any] | None:
     parts: list[Any] = []
     offset = 0
     for start, end, places in _stretches(arrays):
+        if any(span_of(arrays[place])[0] != start for place in places):  # a kernel may count on one being aligned
+            parts.append(bytes(start % _ALIGNMENT))
+            offset += len(parts[-1])
         for place in places:
             array = arrays[place]
             first = array.__array_interface__["data"][0] - start
             table[place] = array.shape, array.dtype, offset + first, array.strides
         stretch = np.asarray(_Memory(start, end, [arrays[place] for place in places]))
         parts += [stretch[at : at + _LARGEST_PART] for at in range(0, len(stretch), _LARGEST_PART)]
-        parts.append(bytes(-len(stretch) % _ALIGNMENT))
-        offset += len(stretch) + len(parts[-1])
+        offset += len(stretch)
+        parts.append(bytes(-offset % _ALIGNMENT))
+        offset += len(parts[-1])
     index = pickle.dumps((table, stream.getvalue()), pickle.HIGHEST_PROTOCOL)
     return [*parts, index, len(index).to_bytes(LENGTH_BYTES, "little")]
 
 
 def _stretches(arrays: list[np.ndarray]) -> Iterator[tuple[int, int, list[int]]]:
-    """Arrays that overlap share one. It begins with the first of them, whose alignment the others keep."""
+    """Arrays that overlap share one."""
     start = end = 0
     places: list[int] = []
     for (first, last), place in sorted((span_of(array), place) for place, array in enumerate(arrays)):

@@ -39,10 +39,12 @@ class Plan:
         self.derived: Arrays = {}
         #: Values whose arrays are new in each run, and so can be handed to the caller.
         self.fresh: set[int] = set()
+        #: Of the programs that were made for these sizes alone.
+        self.program_bytes = 0
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.derived.values())
+        return self.program_bytes + sum(array.nbytes for array in self.derived.values())
 
 
 class _Refused(Exception):
@@ -81,6 +83,7 @@ class CompiledVariant:
                 return None
             if part.is_symbolic:
                 closer.callback(program.close)
+                plan.program_bytes += program.memory_bytes
             step = ProgramStep(part, program, sizes, self._workbench)
             plan.steps.append(step)
             plan.fresh.update(step.output_ids)

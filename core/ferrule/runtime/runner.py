@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 _MOST_TRACES = 16
 _MOST_ROUTES = 1024
 
+_clock = itertools.count()
+
 
 @dataclass(eq=False)
 class PreparedTrace:
@@ -34,6 +37,8 @@ class PreparedTrace:
     trace: Trace
     stages: list[list[SegmentPlanner]]
     bodies: list[Runner]
+    #: When a search last ended here.
+    found_at: int = field(default_factory=lambda: next(_clock))
 
     @property
     def planners(self) -> list[SegmentPlanner]:
@@ -172,7 +177,7 @@ class Runner:
 
     def save(self) -> SavedRunner | None:
         """The traces that have no loop, whose body only the model's reader can trace."""
-        traces = [prepared for prepared in self._traces if not prepared.bodies]
+        traces = [prepared for prepared in reversed(_latest_first(self._traces)) if not prepared.bodies]
         saved = [(each.trace, [[planner.save() for planner in stage] for stage in each.stages]) for each in traces]
         return SavedRunner(self._patterns, saved) if saved else None
 
@@ -211,11 +216,7 @@ class Runner:
                 route = _search([new for new in self._traces if new not in searched], inputs, known, pattern)
                 if route is None:
                     route, found = self._trace_route(inputs, known, pattern or self._patterns.of(inputs))
-        if self._traces[-1] is not route.prepared and self.workbench.tracing.acquire(blocking=False):
-            try:
-                self._traces = sorted(self._traces, key=lambda prepared: prepared is route.prepared)
-            finally:
-                self.workbench.tracing.release()
+        route.prepared.found_at = next(_clock)
         key_inputs, routes = self._routing
         if len(routes) >= _MOST_ROUTES:
             routes.clear()
@@ -261,7 +262,7 @@ class Runner:
         if not prepared.trace.key_inputs.issubset(self._routing[0]):
             self._routing = sorted({*self._routing[0], *prepared.trace.key_inputs}), {}
         self._traces = [*self._traces, prepared]
-        self._forget(self._traces[:-_MOST_TRACES])
+        self._forget(_latest_first(self._traces)[_MOST_TRACES:])
 
     def _offer_restored_weights(self) -> None:
         while self._restored:
@@ -289,11 +290,15 @@ def _key(inputs: Sequence[Any], key_inputs: Sequence[int]) -> tuple[Any, ...]:
     return (*[array.shape for array in inputs], *[array.dtype for array in inputs], *by_value)
 
 
+def _latest_first(traces: Sequence[PreparedTrace]) -> list[PreparedTrace]:
+    return sorted(traces, key=lambda prepared: -prepared.found_at)
+
+
 def _search(
     traces: Sequence[PreparedTrace], inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern | None
 ) -> _Route | None:
     """The latest that fits, but one made for a size of 1 or 0 before one that merely allows it."""
-    for prepared in sorted(traces, key=lambda prepared: not prepared.trace.pattern.is_loose)[::-1]:
+    for prepared in sorted(_latest_first(traces), key=lambda prepared: prepared.trace.pattern.is_loose):
         if pattern in (None, prepared.trace.pattern) and (route := _follow(prepared, inputs, known, [])):
             return route
     return None

@@ -96,9 +96,13 @@ def unarchived(contents: memoryview) -> Any:
     table, pickled = pickle.loads(contents[-LENGTH_BYTES - length : -LENGTH_BYTES])
     whole = np.frombuffer(contents, np.uint8)
     arrays = [np.ndarray(shape, dtype, whole, offset, strides) for shape, dtype, offset, strides in table]
+    return _Unpickler(pickled, arrays).load()
 
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, place: int) -> np.ndarray:
-            return arrays[place]
 
-    return Unpickler(io.BytesIO(pickled)).load()
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, pickled: bytes, arrays: list[np.ndarray]) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._arrays = arrays
+
+    def persistent_load(self, place: int) -> np.ndarray:
+        return self._arrays[place]

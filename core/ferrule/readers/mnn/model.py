@@ -49,6 +49,7 @@ def _read_callees(main: Subgraph, tables: Sequence[Table], reader: WeightReader,
         return max((depths[name] + 1 for name in callees), default=0)
 
     check_limit(limits, "nesting", depth_of(main, ()))
+    depth_of = None  # type: ignore[assignment]  # it holds itself, and so the weights would wait for the collector
     return subgraphs
 
 
