@@ -8,6 +8,7 @@ import pytest
 
 import ferrule
 from ferrule.reference import ReferenceDevice, ReferenceProgram
+from ferrule.registry import devices
 from tests.core.support import use_device
 from tests.core.test_warm_start import check, feed, network
 from tests.isolation import isolated  # noqa: F401
@@ -112,3 +113,16 @@ def test_a_changed_file_is_not_shared(tmp_path):
     path.write_bytes(network(seed=1))
     check(ferrule.load(path), network(seed=1), 3)
     check(first, network(), 3)
+
+
+def test_sessions_that_share_a_model_each_bring_their_threads_while_there_are_cores(tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "usable_cores", lambda: 7)
+    (path := tmp_path / "m.onnx").write_bytes(network())
+    sessions = [ferrule.load(path, threads=2) for _ in range(4)]
+    processor = sessions[0]._devices.opened["cpu"].processor
+    assert len(processor.pools) == 3
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda session: check(session, network(), 40, 3, 40), sessions))
+    del sessions[1:]
+    assert len(processor.pools) == 1
+    check(sessions[0], network(), 40)

@@ -122,6 +122,9 @@ class Device(ABC):
         """What was saved, under the same `saved_format` and settings. The core has checked that it is undamaged."""
         raise NotImplementedError
 
+    def allow_threads(self, total: int) -> None:  # noqa: B027
+        """The sessions that now share this device may keep this many CPU threads busy. It comes at any time."""
+
     def hold(self, array: np.ndarray) -> Any:
         """A cache in the device's own memory, which `download` reads back. It is freed by being dropped."""
         return array

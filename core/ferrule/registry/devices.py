@@ -13,6 +13,7 @@ from ferrule.plugin.contract import Device
 from ferrule.records import Placement
 from ferrule.registry.discovery import open_backend, open_preferred, with_sections
 from ferrule.settings import Settings
+from ferrule.settings.cores import usable_cores
 
 _FALLBACKS = (DEFAULT_BACKEND, REFERENCE_BACKEND)
 
@@ -60,6 +61,12 @@ class Devices:
             stacklevel=1,
         )
         self._warned = True
+
+    def allow_threads_for(self, sessions: int) -> None:
+        """Each session brings its `threads`, as if it had devices of its own, until they would outnumber the cores."""
+        threads = self.settings.threads
+        for device in self.opened.values():
+            device.allow_threads(max(threads, min(sessions * threads, usable_cores())))
 
     def close(self) -> None:
         with ExitStack() as closing:

@@ -46,6 +46,8 @@ def release(prepared: PreparedModel, saves: bool = True) -> None:
             del _users[prepared]
             for identity in [key for key, shared in list(_by_identity.items()) if shared is prepared]:
                 del _by_identity[identity]
+        else:
+            prepared.devices.allow_threads_for(_users[prepared])
     if is_last:
         try:
             if saves:
@@ -77,6 +79,8 @@ def _join(identity: str) -> PreparedModel | None:
     try:
         if all(file.is_unchanged() for file in prepared.files):
             prepared.runner.warn_of_fallback_again()
+            with _lock:
+                prepared.devices.allow_threads_for(_users[prepared])
             return prepared
     except BaseException:
         release(prepared)

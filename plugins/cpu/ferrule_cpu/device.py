@@ -58,6 +58,9 @@ class CpuDevice(Device):
     def _load(self, listing: Listing) -> CpuRange:
         return CpuRange(listing, self.processor, self.arenas)
 
+    def allow_threads(self, total: int) -> None:
+        self.processor.use_pools(total // self.processor.threads)
+
     def stats(self) -> Mapping[str, int]:
         return {"memory_bytes": self.weights.nbytes + self.arenas.nbytes}
 

@@ -102,7 +102,8 @@ class Arena:
 
     nbytes: int
 
-    def __init__(self) -> None:
+    def __init__(self, number: int) -> None:
+        self.number = number
         self.fault = ffi.new("struct fault *")
         self.release()
 
@@ -133,7 +134,7 @@ class Arenas:
         try:
             arena = self._idle.pop()
         except IndexError:
-            arena = Arena()
+            arena = Arena(len(self._all))
             self._all.append(arena)
         if arena.nbytes < size:
             try:

@@ -25,10 +25,18 @@ class Processor:
         self.kernels = best_kernels()
         self.threads = threads
         self.sharing = ffi.new("struct sharing *", {"threads": threads, **SHARING})
-        pool = runtime().ferrule_pool_open(threads, SPIN_MICROSECONDS[power])
-        if not pool:
-            raise MemoryError(f"No memory for a pool of {threads} threads.")
-        self.pool = ffi.gc(pool, runtime().ferrule_pool_close)
+        self._spin = SPIN_MICROSECONDS[power]
+        self._opened: list[Any] = []
+        self.use_pools(1)
+
+    def use_pools(self, count: int) -> None:
+        """Each keeps `threads` threads busy. One that goes out of use stays open, since a run may be on it."""
+        while len(self._opened) < count:
+            pool = runtime().ferrule_pool_open(self.threads, self._spin)
+            if not pool:
+                raise MemoryError(f"No memory for a pool of {self.threads} threads.")
+            self._opened.append(ffi.gc(pool, runtime().ferrule_pool_close))
+        self.pools = self._opened[:count]
 
     def _arguments(self, kernel: str, members: dict[str, Any]) -> Any:
         return ffi.new(f"{self.kernels.struct_of(kernel)} *", _with_addresses(members))
@@ -36,7 +44,7 @@ class Processor:
     def call(self, kernel: str, **members: Any) -> None:
         """Run a kernel now. An array stands for the address of its first element."""
         arguments = self._arguments(kernel, members)
-        runtime().ferrule_call(self.pool, self.kernels[kernel], arguments, self.sharing)
+        runtime().ferrule_call(self.pools[0], self.kernels[kernel], arguments, self.sharing)
 
     def scratch_bytes(self, kernel: str, **members: Any) -> int:
         """What a step with these sizes would need on each thread."""
@@ -45,4 +53,5 @@ class Processor:
         return int(schedule.scratch)
 
     def close(self) -> None:
-        ffi.release(self.pool)
+        for pool in self._opened:
+            ffi.release(pool)

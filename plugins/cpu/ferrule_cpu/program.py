@@ -77,7 +77,8 @@ class CpuProgram(Program):
         arena = origin.arenas.take(self.arena_bytes)
         try:
             bases = [arena.pointer, *map(ffi.from_buffer, inputs), *map(ffi.from_buffer, outputs)]
-            pool, fault, done = origin.processor.pool, arena.fault, 0
+            pools = origin.processor.pools
+            pool, fault, done = pools[arena.number % len(pools)], arena.fault, 0
             while (status := self._replay(pool, binding, bases, done, fault, times)) == _PAUSED:
                 done = fault.step
             if status != _FINISHED:
