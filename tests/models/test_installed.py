@@ -8,6 +8,7 @@ import ferrule
 from benchmarks import peers, samples, sources
 from benchmarks.agreement import disagreement
 from tests.models.support import require_backend
+from tests.support import slow
 
 SIZES = {
     "ch_PP-OCRv4_det": [{"height": 160, "width": 224}, {"height": 96, "width": 352}],
@@ -29,8 +30,9 @@ def test_agrees_with_onnxruntime(name):
             assert disagreement(session.run(inputs), oracle(inputs), "fp32") is None, size
 
 
-def test_agrees_with_mnn_after_its_converter_on_opencl():
-    require_backend("opencl")
+@pytest.mark.parametrize("backend", ["cpu", slow("opencl")])
+def test_agrees_with_mnn_after_its_converter(backend):
+    require_backend(backend)
     file, inputs = sources.to_mnn(installed("ch_ppocr_mobile_v2.0_cls")), samples.text(width=192)
-    with ferrule.load(file, backend="opencl", fallback=False, shapes={"x": inputs["x"].shape}) as session:
+    with ferrule.load(file, backend=backend, fallback=False, shapes={"x": inputs["x"].shape}) as session:
         assert disagreement(session.run(inputs), peers.oracle(file)(inputs), "small weights") is None

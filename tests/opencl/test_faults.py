@@ -14,7 +14,7 @@ from ferrule_opencl import device
 from ferrule_opencl.runtime import program
 from ferrule_opencl.runtime.describe import describe_target
 from tests.opencl.shim import Shim
-from tests.support import require
+from tests.support import require, slow
 
 MODEL = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["" : 17]>
@@ -64,7 +64,7 @@ def with_pinned_memory():
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("cached", [False, True], ids=["built", "cached"])
+@pytest.mark.parametrize("cached", [slow(False, id="built"), pytest.param(True, id="cached")])
 def test_each_call_fails_in_turn(shim, tmp_path, cached, monkeypatch):
     monkeypatch.setattr(program, "LONG_RUN_SECONDS", np.inf)  # so that the calls do not depend on the clock
     config = {"cache_dir": tmp_path, "opencl": {"library_path": [shim.path]}}
