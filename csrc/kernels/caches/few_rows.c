@@ -1,26 +1,26 @@
-// Attention for the few rows of one token. Memory bounds it: the cache is read once, a block at a time, and while the
-// rows take turns at one block they fetch a later one.
+// Attention for the few rows of one token. Memory bounds it: the cache is read once, a block at a time, and the rows
+// take turns at each block while it is in the first-level cache.
 #include "attention.h"
 
-enum { BLOCK = 16, BLOCKS_AHEAD = 2, MOST_SUMS = 8 };
+// Up to HEIGHT rows share each vector that is loaded, and each has WIDTH sums in registers.
+enum { BLOCK = 16, HEIGHT = REGISTERS == 32 ? 4 : 3, WIDTH = 4, FLOATS_AHEAD = 1024 };
 
-// A row's share of the block that is fetched, a few lines for each step of its own work.
+// Memory is fetched a few lines for each step of the work, so that it is never idle while the rows take turns.
 struct fetch {
-    const float *next, *end;
-    word lines;
+    uintptr_t next, due, step;
 };
 
-INLINE struct fetch fetch_for(const float *entries, word depth, struct span rest, word row, word rows, word steps) {
-    const word first = min_word(rest.begin + BLOCKS_AHEAD * BLOCK, rest.end), last = min_word(first + BLOCK, rest.end);
-    const word begin = first * depth, floats = (last - first) * depth, each = divide_up(floats, rows);
-    const float *next = entries + begin + min_word(row * each, floats);
-    const float *end = entries + begin + min_word((row + 1) * each, floats);
-    return (struct fetch){next, end, divide_up(each, steps * LINE_FLOATS)};
+// For entries of which every `steps` steps use up `floats`. Fetching past their end does no harm.
+INLINE struct fetch fetch_from(const float *entries, word floats, word steps) {
+    const uintptr_t start = (uintptr_t)entries;
+    return (struct fetch){start, start + FLOATS_AHEAD * sizeof(float), (uintptr_t)divide_up(floats * 4, steps)};
 }
 
 INLINE void fetch_some(struct fetch *fetch) {
-    for (word i = 0; i < fetch->lines && fetch->next < fetch->end; i++, fetch->next += LINE_FLOATS)
-        __builtin_prefetch(fetch->next);
+    for (fetch->due += fetch->step; fetch->next < fetch->due; fetch->next += 2 * LINE_FLOATS * sizeof(float)) {
+        __builtin_prefetch((const float *)fetch->next);
+        __builtin_prefetch((const float *)fetch->next + LINE_FLOATS);
+    }
 }
 
 // Lane i is the sum of vector i's lanes. Each round adds the neighbouring lanes of two vectors.
@@ -45,40 +45,55 @@ INLINE vfloat sum_each(vfloat vectors[LANES]) {
 #endif
 }
 
-// The products of a query with `count` keys. The other lanes repeat the last.
-INLINE vfloat score_keys(const float *query, const float *keys, word depth, word count, struct fetch *fetch) {
-    vfloat sums[LANES] = {0};
-    word i = 0;
-    for (; i + LANES <= depth; i += LANES) {
-        const vfloat channels = load(query + i);
-        UNROLL for (int key = 0; key < LANES; key++)
-            sums[key] = multiply_add(channels, load(keys + min_word(key, count - 1) * depth + i), sums[key]);
-        fetch_some(fetch);
+// Runs `statement` with `height` as a constant.
+#define WITH_HEIGHT(value, statement)                          \
+    switch (value) {                                           \
+    case 1: { const int height = 1; statement; break; }        \
+    case 2: { const int height = 2; statement; break; }        \
+    case 3: { const int height = 3; statement; break; }        \
+    default: { const int height = HEIGHT; statement; break; }  \
     }
-    if (i < depth) {
-        const vfloat channels = load_part(query + i, depth - i);
-        UNROLL for (int key = 0; key < LANES; key++)
-            sums[key] = multiply_add(channels, load_part(keys + min_word(key, count - 1) * depth + i, depth - i), sums[key]);
+
+// The rows of the turn that starts at `row`. A last turn of one row would share nothing.
+INLINE word height_at(word row, word rows) { return rows - row == HEIGHT + 1 ? HEIGHT - 1 : min_word(rows - row, HEIGHT); }
+
+INLINE void add_products(vfloat sums[HEIGHT][WIDTH], const float *const *queries, const float *const *keys, word channel,
+                         word left, int height) {
+    vfloat query[HEIGHT];
+    UNROLL for (int i = 0; i < height; i++) query[i] = in_register(load_upto(queries[i] + channel, left));
+    UNROLL for (int j = 0; j < WIDTH; j++) {
+        const vfloat key = in_register(load_upto(keys[j] + channel, left));
+        UNROLL for (int i = 0; i < height; i++) sums[i][j] = multiply_add(query[i], key, sums[i][j]);
     }
-    return sum_each(sums);
 }
 
-INLINE void score_span(const struct key_head *head, struct span keys, float *scores, word pitch, word depth) {
-    const word rows = rows_of(head->args), steps = BLOCK / LANES * divide_up(depth, LANES);
+// A vector of products for each query, with `count` keys. The other lanes repeat the last.
+INLINE void score_keys(float *scores, word pitch, const float *const *queries, const float *first, word depth, word count,
+                       int height, struct fetch *fetch) {
+    vfloat unreduced[HEIGHT][LANES];
+    for (int key = 0; key < LANES; key += WIDTH) {
+        const float *keys[WIDTH];
+        vfloat sums[HEIGHT][WIDTH];
+        UNROLL for (int j = 0; j < WIDTH; j++) keys[j] = first + min_word(key + j, count - 1) * depth;
+        UNROLL for (int i = 0; i < height; i++) UNROLL for (int j = 0; j < WIDTH; j++) sums[i][j] = splat(0);
+        fetch_some(fetch);
+        word channel = 0;
+        for (; channel + LANES <= depth; channel += LANES) add_products(sums, queries, keys, channel, LANES, height);
+        if (channel < depth) add_products(sums, queries, keys, channel, depth - channel, height);
+        UNROLL for (int i = 0; i < height; i++) UNROLL for (int j = 0; j < WIDTH; j++) unreduced[i][key + j] = sums[i][j];
+    }
+    UNROLL for (int i = 0; i < height; i++) store(scores + i * pitch, sum_each(unreduced[i]));
+}
+
+static void score_span(const struct key_head *head, struct span keys, float *scores, word pitch) {
+    const word rows = rows_of(head->args), depth = head->args->depth;
+    struct fetch fetch = fetch_from(head->keys + keys.begin * depth, WIDTH * depth, divide_up(rows, HEIGHT));
     const float *queries[MOST_FEW_ROWS];
     for (word row = 0; row < rows; row++) queries[row] = head->args->q + place_of(head, row) * depth;
-    for (word block = keys.begin; block < keys.end; block += BLOCK) {
-        const word end = min_word(block + BLOCK, keys.end);
-        for (word row = 0; row < rows; row++) {
-            struct fetch fetch = fetch_for(head->keys, depth, (struct span){block, keys.end}, row, rows, steps);
-            for (word key = block; key < end; key += LANES) {
-                const float *first = head->keys + key * depth;
-                const vfloat sums = end - key >= LANES ? score_keys(queries[row], first, depth, LANES, &fetch)
-                                                       : score_keys(queries[row], first, depth, end - key, &fetch);
-                store(scores + row * pitch + key - keys.begin, sums);
-            }
-        }
-    }
+    for (word key = keys.begin; key < keys.end; key += LANES, scores += LANES)
+        for (word row = 0; row < rows; row += height_at(row, rows))
+            WITH_HEIGHT(height_at(row, rows), score_keys(scores + row * pitch, pitch, queries + row,
+                                                         head->keys + key * depth, depth, keys.end - key, height, &fetch))
 }
 
 // Turns a row's products into weights that are not yet divided, and notes the largest score and their total.
@@ -103,34 +118,57 @@ static void weigh(const struct key_head *head, word row, struct span keys, float
     notes[1] = exponentiate(scores, scores, padded, shift_for(splat(notes[0]))[0], true);
 }
 
-// Adds weighted values to `vectors` vectors of sums, the last of which has `last` lanes.
-INLINE void mix(float *sums, const float *weights, const float *values, word depth, word count, int vectors, word last,
-                struct fetch *fetch) {
-    vfloat held[MOST_SUMS];
-    UNROLL for (int i = 0; i < vectors; i++) held[i] = load_upto(sums + i * LANES, i < vectors - 1 ? LANES : last);
-    for (word key = 0; key < count; key++, values += depth) {
-        const vfloat weight = splat(weights[key]);
-        UNROLL for (int i = 0; i < vectors; i++)
-            held[i] = multiply_add(weight, load_upto(values + i * LANES, i < vectors - 1 ? LANES : last), held[i]);
-        fetch_some(fetch);
+// Some keys' values, and the weights and the sums of some rows.
+struct mixture {
+    const float *values, *weights;
+    float *sums;
+    word count, depth, pitch;
+};
+
+// Adds to `vectors` vectors of each row's sums from `channel` on. The last of them has `last` lanes.
+INLINE void mix(const struct mixture *mixture, word channel, int vectors, word last, int height) {
+    const word depth = mixture->depth;
+    const float *values = mixture->values + channel;
+    float *partials = mixture->sums + channel;
+    vfloat sums[HEIGHT][WIDTH];
+    UNROLL for (int i = 0; i < height; i++) UNROLL for (int j = 0; j < vectors; j++)
+        sums[i][j] = load_upto(partials + i * (depth + 2) + j * LANES, j < vectors - 1 ? LANES : last);
+    for (word key = 0; key < mixture->count; key++, values += depth) {
+        vfloat weights[HEIGHT];
+        UNROLL for (int i = 0; i < height; i++) weights[i] = splat(mixture->weights[i * mixture->pitch + key]);
+        UNROLL for (int j = 0; j < vectors; j++) {
+            const vfloat value = in_register(load_upto(values + j * LANES, j < vectors - 1 ? LANES : last));
+            UNROLL for (int i = 0; i < height; i++) sums[i][j] = multiply_add(weights[i], value, sums[i][j]);
+        }
     }
-    UNROLL for (int i = 0; i < vectors; i++) store_upto(sums + i * LANES, held[i], i < vectors - 1 ? LANES : last);
+    UNROLL for (int i = 0; i < height; i++) UNROLL for (int j = 0; j < vectors; j++)
+        store_upto(partials + i * (depth + 2) + j * LANES, sums[i][j], j < vectors - 1 ? LANES : last);
 }
 
-INLINE void mix_span(const struct key_head *head, struct span keys, const float *weights, word pitch, float *partials,
-                     word depth) {
-    const word rows = rows_of(head->args), steps = BLOCK * divide_up(depth, MOST_SUMS * LANES);
-    for (word block = keys.begin; block < keys.end; block += BLOCK) {
-        const word count = min_word(BLOCK, keys.end - block);
-        for (word row = 0; row < rows; row++) {
-            struct fetch fetch = fetch_for(head->values, depth, (struct span){block, keys.end}, row, rows, steps);
-            const float *own = weights + row * pitch + block - keys.begin, *values = head->values + block * depth;
-            float *sums = partials + row * (depth + 2);
-            word i = 0;
-            for (; i + MOST_SUMS * LANES <= depth; i += MOST_SUMS * LANES)
-                mix(sums + i, own, values + i, depth, count, MOST_SUMS, LANES, &fetch);
-            for (; i + 4 * LANES <= depth; i += 4 * LANES) mix(sums + i, own, values + i, depth, count, 4, LANES, &fetch);
-            for (; i < depth; i += LANES) mix(sums + i, own, values + i, depth, count, 1, depth - i, &fetch);
+INLINE void mix_rows(const struct mixture *mixture, int height, struct fetch *fetch) {
+    word channel = 0;
+    for (; channel + WIDTH * LANES <= mixture->depth; channel += WIDTH * LANES) {
+        fetch_some(fetch);
+        mix(mixture, channel, WIDTH, LANES, height);
+    }
+    for (; channel < mixture->depth; channel += LANES) mix(mixture, channel, 1, mixture->depth - channel, height);
+}
+
+static void mix_span(const struct key_head *head, struct span keys, const float *weights, word pitch, float *partials) {
+    const word rows = rows_of(head->args), depth = head->args->value_depth;
+    const word steps = divide_up(rows, HEIGHT) * max_word(depth / (WIDTH * LANES), 1);
+    struct fetch fetch = fetch_from(head->values + keys.begin * depth, BLOCK * depth, steps);
+    for (word key = keys.begin; key < keys.end; key += BLOCK, weights += BLOCK) {
+        for (word row = 0; row < rows; row += height_at(row, rows)) {
+            const struct mixture mixture = {
+                .values = head->values + key * depth,
+                .weights = weights + row * pitch,
+                .sums = partials + row * (depth + 2),
+                .count = min_word(BLOCK, keys.end - key),
+                .depth = depth,
+                .pitch = pitch,
+            };
+            WITH_HEIGHT(height_at(row, rows), mix_rows(&mixture, height, &fetch))
         }
     }
 }
@@ -142,21 +180,13 @@ INLINE word pitch_of(const struct cached_attention *args) {
 
 word few_rows_scratch(const struct cached_attention *args) { return rows_of(args) * pitch_of(args); }
 
-// The usual depths are known to the compiler, which then needs no register for each key's address.
-#define WITH_DEPTH(value, statement)                           \
-    switch (value) {                                           \
-    case 64: { const word depth = 64; statement; break; }      \
-    case 128: { const word depth = 128; statement; break; }    \
-    default: { const word depth = (value); statement; break; } \
-    }
-
 void attend_few_rows(const struct key_head *head, word span, float *partials, float *scores) {
     const struct cached_attention *args = head->args;
     const word rows = rows_of(args), pitch = pitch_of(args), width = args->value_depth + 2;
     const word first = keys_seen(head, 0).begin, count = keys_seen(head, rows - 1).end - first;
     const struct span part = part_of(count, span, args->spans), keys = {first + part.begin, first + part.end};
     memset(partials, 0, (size_t)(rows * width) * sizeof(float));
-    WITH_DEPTH(args->depth, score_span(head, keys, scores, pitch, depth))
+    score_span(head, keys, scores, pitch);
     for (word row = 0; row < rows; row++) weigh(head, row, keys, scores + row * pitch, partials + (row + 1) * width - 2);
-    WITH_DEPTH(args->value_depth, mix_span(head, keys, scores, pitch, partials, depth))
+    mix_span(head, keys, scores, pitch, partials);
 }
