@@ -31,5 +31,12 @@ struct cached_attention {
     word batch, queries, heads, key_heads, capacity, depth, value_depth;
     word scale, softcap, causal, window;
     word mask_strides[4];
-    word spans;  // The schedule's: into how many a head's keys are cut, or 0 where the rows are many.
+    word spans;  // Scheduled: into how many a head's keys are cut, or 0 where the rows are many.
+};
+
+// Matrices of up to MOST_FEW_ROWS rows, each times its own [k, n], which lies as [n, k] if it `is_transposed`.
+struct thin_matmul {
+    const float *a, *b;
+    float *c;
+    word matrices, m, n, k, c_pitch, is_transposed;
 };

@@ -30,9 +30,9 @@ static word spans_for(const struct cached_attention *args, const struct sharing 
 static struct schedule schedule_attention(struct cached_attention *args, const struct sharing *sharing) {
     const word heads = args->batch * args->key_heads, rows = rows_of(args);
     const word spans = args->spans = spans_for(args, sharing);
-    struct schedule schedule = spans ? in_rounds(sharing, heads * spans, rows * row_cost(args) / spans)
-                                     : in_rounds(sharing, heads * divide_up(rows, TILE_ROWS), TILE_ROWS * row_cost(args));
-    if (spans > 1) schedule.tasks = heads * spans, schedule.rounds = 1;
+    const word pieces = spans ? spans : divide_up(rows, TILE_ROWS);
+    struct schedule schedule = in_rounds(sharing, heads * pieces, rows * row_cost(args) / pieces);
+    if (spans > 1) schedule = (struct schedule){.tasks = heads * spans, .rounds = 1};
     const word floats = spans ? few_rows_scratch(args) + partial_floats(args) : tile_scratch(args);
     schedule.scratch = floats * (word)sizeof(float);
     return schedule;

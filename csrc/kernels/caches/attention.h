@@ -2,8 +2,7 @@
 #pragma once
 
 #include "../float32/softmax.h"
-
-enum { LINE_FLOATS = 16 };
+#include "thin.h"
 
 // One key head of one sequence. Its rows count the heads that share it, query by query.
 struct key_head {

@@ -28,7 +28,8 @@ KERNEL(rotary, struct rotary, schedule_rotary) {
     const word depth = args->depth, pairs = args->pairs;
     const struct span part = share(task, args->batch * args->tokens);
     for (word token = part.begin; token < part.end; token++) {
-        const word angle = token / args->tokens * args->angle_strides[0] + token % args->tokens * args->angle_strides[1];
+        const word *strides = args->angle_strides;
+        const word angle = token / args->tokens * strides[0] + token % args->tokens * strides[1];
         for (word head = token * args->heads; head < (token + 1) * args->heads; head++) {
             const float *x = args->x + head * depth;
             float *y = args->y + head * depth;

@@ -1,5 +1,5 @@
-// Attention for the many rows of a prompt. Each lane holds one row, so a softmax needs no sum across lanes, and keys and
-// values are read where they lie. The softmax is kept up to date from one block of keys to the next.
+// Attention for the many rows of a prompt. Each lane holds one row, so a softmax needs no sum across lanes, and keys
+// and values are read where they lie. The softmax is kept up to date from one block of keys to the next.
 #include "attention.h"
 
 enum { BLOCK = 48, HEIGHT = REGISTERS == 32 ? 8 : 4 };
@@ -97,8 +97,12 @@ INLINE void weigh_block(struct tile *tile, word first, word count, float scale, 
         tile->largest[j] = largest[j];
         total[j] = splat(0);
     }
-    for (word key = 0; key < count; key++)
-        UNROLL for (int j = 0; j < vectors; j++) total[j] += tile->scores[key][j] = decay(tile->scores[key][j] - shift[j], true);
+    for (word key = 0; key < count; key++) {
+        UNROLL for (int j = 0; j < vectors; j++) {
+            tile->scores[key][j] = decay(tile->scores[key][j] - shift[j], true);
+            total[j] += tile->scores[key][j];
+        }
+    }
     UNROLL for (int j = 0; j < vectors; j++) tile->total[j] = multiply_add(tile->total[j], kept[j], total[j]);
 }
 

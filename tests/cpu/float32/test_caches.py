@@ -88,3 +88,13 @@ def test_writes(device, held, capacity):
         net = Net()
         inputs = net.tensor([2, 3, held, 65]), net.tensor([2, tokens, 3, 65]), positions(net, 7, capacity - tokens)
         net.check(device, net.add("cache_write", *inputs, capacity=capacity), tolerance=0)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_products_of_a_few_rows_pack_nothing(device, is_transposed):
+    for rows, (depth, columns) in itertools.product([1, 2, 3, 4], [(1, 1), (5, 19), (64, 150), (150, 64), (33, 130)]):
+        net = Net()
+        a, b = net.tensor([2, 3, rows, depth]), net.tensor([2, 3, *(depth, columns)[:: -1 if is_transposed else 1]])
+        y = net.add("matmul", a, net.transpose(b, 0, 1, 3, 2) if is_transposed else b)
+        y = net.add("map", y, net.tensor([2, 1, 1, columns]), op="add") if rows % 2 else y
+        assert net.check(device, net.add("concat", net.tensor([2, 3, rows, 2]), y, axis=3))[0] == "thin_matmul"

@@ -20,6 +20,7 @@ from ferrule_cpu.float32.strip_products import (
     lower_block_product,
     lower_half_product,
 )
+from ferrule_cpu.float32.thin_products import is_thin_product, lower_thin_product
 from ferrule_cpu.float32.units import Destination, Unit, all_float32
 from ferrule_cpu.general.resizing import pick_into_concat
 from ferrule_cpu.rules import lowers
@@ -44,6 +45,8 @@ class FusedUnits:
             lower_block_product(draft, first, final)
         elif is_half_product(first.node):
             lower_half_product(draft, first, final)
+        elif is_thin_product(first):
+            lower_thin_product(draft, first, final)
         elif first.node.kind == "matmul":
             lower_product(draft, first, final)
         elif first.node.kind == "map":
