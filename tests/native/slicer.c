@@ -1,4 +1,4 @@
-/* A backend with every optional part. It runs one float32 `neg`, or one slice that takes whole rows, and its ranges
+/* A backend with lanes, ranges and saving. It runs one float32 `neg`, or one slice that takes whole rows, and its ranges
  * serve up to 1,000 elements unless they were compiled with more. */
 #include <ferrule.h>
 #include <stdlib.h>

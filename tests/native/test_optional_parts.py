@@ -57,7 +57,7 @@ def test_half_of_an_optional_part_is_explained(tmp_path, name):
         slicer(tmp_path, f"-DWITHOUT={name}")
 
 
-def test_a_library_with_every_part_conforms(tmp_path, monkeypatch):
+def test_a_library_with_those_parts_conforms(tmp_path, monkeypatch):
     with slicer(tmp_path):
         monkeypatch.setenv("FERRULE_PLUGIN_PATH", str(tmp_path))
     chosen = ["-k", "resized or not agrees"]

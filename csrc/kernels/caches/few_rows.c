@@ -35,7 +35,7 @@ void attend_few_rows(const struct key_head *head, word span, float *partials, fl
     const word rows = rows_of(args), pitch = pitch_of(args), width = args->value_depth + 2;
     const word first = keys_seen(head, 0).begin, count = keys_seen(head, rows - 1).end - first;
     const struct span part = part_of(count, span, args->spans), keys = {first + part.begin, first + part.end};
-    const float *queries[MOST_FEW_ROWS];
+    const float *queries[MOST_FEW_ROWS] = {0};
     for (word row = 0; row < rows; row++) queries[row] = args->q + place_of(head, row) * args->depth;
     score_entries(scores, pitch, queries, rows, entries_in(head->keys, keys, args->depth));
     for (word row = 0; row < rows; row++)

@@ -165,7 +165,7 @@ KERNEL(thin_matmul, struct thin_matmul, schedule_thin) {
     const struct span part = share(task, args->matrices);
     const float_mode mode = flush_subnormals(true);
     for (word matrix = part.begin; matrix < part.end; matrix++) {
-        const float *a = args->a + matrix * m * k, *b = args->b + matrix * k * n, *rows[MOST_FEW_ROWS];
+        const float *a = args->a + matrix * m * k, *b = args->b + matrix * k * n, *rows[MOST_FEW_ROWS] = {0};
         float *c = args->c + matrix * m * args->c_pitch;
         for (word row = 0; row < m; row++) rows[row] = a + row * k;
         if (args->is_transposed) score_entries(c, args->c_pitch, rows, m, (struct entries){b, n, k});

@@ -53,8 +53,10 @@ def _attend(
     batch, queries = q.shape[:2]
     keys = k.shape[1]
     padding = None if mask is None else as_bias(_visible_keys(mask, batch, keys), q.dtype, penalty)
-    future = as_bias(distances(queries, keys, keys - queries) >= 0, q.dtype) if causal else None
-    return merge_heads(ops.attention(q, k, v, total([padding, future, bias]), scale=scale or usual_scale(q)))
+    added, scale = total([padding, bias]), scale or usual_scale(q)
+    if causal:
+        return merge_heads(ops.cached_attention(q, swap_heads(k), swap_heads(v), keys - queries, added, scale=scale))
+    return merge_heads(ops.attention(q, k, v, added, scale=scale))
 
 
 def _self_attention(
