@@ -83,6 +83,15 @@ class Concat(Kind[ConcatAttrs]):
         return [np.concatenate(inputs, attrs.axis)]
 
 
+def _padded_positions(size: int, before: int, after: int, mode: str) -> np.ndarray:
+    """Not by `np.pad`, whose older versions go wrong when a pad is longer than the axis."""
+    positions, once = np.arange(-before, size + after), np.arange(size)
+    if mode == "edge":
+        return positions.clip(0, size - 1)
+    back = {"wrap": once[:0], "symmetric": once[::-1], "reflect": once[-2:0:-1]}[mode]
+    return np.concatenate([once, back]).take(positions, mode="wrap")
+
+
 class Pad(Kind[PadAttrs]):
     name = "pad"
     attrs_type = PadAttrs
@@ -100,7 +109,9 @@ class Pad(Kind[PadAttrs]):
     def evaluate(self, inputs: NodeArrays, attrs: PadAttrs) -> NodeArrays:
         (x,), pads = inputs, attrs.pads
         if attrs.mode != "constant":
-            return [np.pad(x, pads, attrs.mode)]
+            for axis, pair in enumerate(pads):
+                x = x.take(_padded_positions(x.shape[axis], *pair, attrs.mode), axis) if any(pair) else x
+            return [x]
         padded = np.full([size + sum(pair) for size, pair in zip(x.shape, pads)], attrs.value, x.dtype)
         padded[tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, pads))] = x
         return [padded]
