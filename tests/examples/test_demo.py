@@ -8,6 +8,7 @@ import pytest
 from tests.models.support import zoo_path
 
 DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
+CHAT = DEMO.with_name("chat.py")
 
 
 @pytest.mark.slow
@@ -27,3 +28,15 @@ def test_without_a_network_the_demo_says_what_it_needs(tmp_path):
     done = subprocess.run([sys.executable, DEMO], env=environment, capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.startswith("The demo could not download tokenizer.json")
+
+
+@pytest.mark.slow
+def test_the_chat_remembers_its_first_answer():
+    output = subprocess.check_output([sys.executable, CHAT], text=True)
+    assert "Paris" in output.partition("Name two")[0]
+    assert output.count("tokens a second") == 2
+
+
+def test_without_a_network_the_chat_is_left_out(tmp_path):
+    environment = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    assert "could not be downloaded" in subprocess.check_output([sys.executable, CHAT], env=environment, text=True)

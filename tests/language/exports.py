@@ -4,12 +4,14 @@ import base64
 import json
 import struct
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
 
 from tests.language import seeded
+from tests.readers.mnn.building import Fed, Graph, ints
 
 WIDTH, HEADS, DEPTH = 32, 2, 16
 _PAST = 'float[1, 2, past, 16] "past_key_values.0.key", float[1, 2, past, 16] "past_key_values.0.value"'
@@ -90,3 +92,74 @@ def mnn_tokenizer(kind):
     parts += [b"\0", struct.pack("<I", len(seeded.SPECIAL))]
     parts += [struct.pack("<IBBB", ids[token], 1, 0, 0) + _text(token) for token in seeded.SPECIAL]
     return b"".join([*parts, _text(seeded.TEMPLATE, "I"), _text(seeded.SPECIAL[2]), b"\0", _text("")])
+
+
+def write_mnn(folder, embeddings="bfloat16", is_fused=True):
+    """Gives the graph's path, and the table that its embeddings mean."""
+    random, graph = np.random.default_rng(0), Graph()
+    folder.mkdir(exist_ok=True)
+    head = random.standard_normal((seeded.VOCABULARY, WIDTH), np.float32)
+    table, about = (head, {}) if embeddings == "tied" else _write_embeddings(folder, embeddings, random)
+    names = {"input_ids": np.zeros((24, 1, WIDTH), np.float32), "position_ids": np.zeros((1, 24), np.int32)}
+    if is_fused:
+        names["logits_index"] = np.zeros(1, np.int32)
+    for name, array in names.items():
+        graph.tensors[graph.add(Fed(array))] = name
+
+    def shaped(x, *shape):
+        return graph.apply("Reshape", [x], Reshape={"dims": shape, "dimType": "NCHW"})[0]
+
+    def laid_out(x, source, dest):
+        return graph.apply("ConvertTensor", [x], TensorConvertInfo={"source": source, "dest": dest})[0]
+
+    q = k = v = shaped(0, 1, -1, HEADS, DEPTH)
+    if is_fused:
+        (places,) = graph.apply("Cast", [shaped(1, 1, -1, 1, 1)], CastParam={"dstT": "DT_FLOAT"})
+        (angles,) = graph.apply(
+            "BinaryOp", [places, np.float32([*0.5 ** np.arange(8)] * 2)], BinaryOp={"opType": "MUL"}
+        )
+        cos, sin = (graph.apply("UnaryOp", [angles], UnaryOp={"opType": name})[0] for name in ("COS", "SIN"))
+        v = laid_out(shaped(0, -1, WIDTH, 1, 1), "NCHW", "NC4HW4")
+        sizes = {"num_head": HEADS, "kv_num_head": HEADS, "head_dim": DEPTH}
+        q, k = graph.apply("RoPE", [v, v, cos, sin], count=2, RoPEParam=sizes)
+    (rows,) = graph.apply("Attention", [q, k, v, np.float32(0)], AttentionParam={"output_c4": is_fused})
+    if not is_fused:
+        rows = laid_out(shaped(rows, -1, WIDTH, 1, 1), "NCHW", "NC4HW4")
+    else:
+        (rows,) = graph.apply(
+            "StridedSlice", [rows, 2, ints(2**30), ints(0), ints(1)], StridedSliceParam={"fromType": 1}
+        )
+    window = {"outputCount": seeded.VOCABULARY, "inputCount": WIDTH}
+    product = {"common": window, "weight": head.ravel(), "bias": np.zeros(len(head), np.float32)}
+    (scores,) = graph.apply("Convolution", [rows], Convolution2D=product)
+    logits = shaped(laid_out(scores, "NC4HW4", "NCHW"), 1, -1, seeded.VOCABULARY)
+    if not is_fused:  # as exports were before they had `logits_index`
+        (logits,) = graph.apply(
+            "StridedSlice", [logits, ints(-1), ints(2**30), ints(1), ints(1)], StridedSliceParam={"fromType": 1}
+        )
+    graph.tensors[logits] = "logits"
+    whole = graph.save(folder).rename(folder / "whole.mnn")
+    if embeddings == "tied":
+        product.update(weight=[], bias=[], external=[64, head.nbytes, 4 * len(head)])
+        (folder / "llm.mnn.weight").write_bytes(bytes(64) + head.tobytes() + bytes(4 * len(head)))
+        about = {"tie_embeddings": {"weight_offset": 64}}
+    graph.save(folder).rename(folder / "llm.mnn")
+    (folder / "llm_config.json").write_text(json.dumps({"model_type": "llama", "hidden_size": WIDTH, **about}))
+    (folder / "config.json").write_text(json.dumps({"embedding_file": "table.bin", "tokenizer_file": "tokenizer.mtok"}))
+    (folder / "tokenizer.mtok").write_bytes(mnn_tokenizer("pipeline"))
+    (folder / "model.json").unlink()
+    return whole, table
+
+
+def _write_embeddings(folder, kind, random):
+    if kind == "bfloat16":
+        table = random.standard_normal((seeded.VOCABULARY, WIDTH)).astype(ml_dtypes.bfloat16)
+        (folder / "table.bin").write_bytes(table.tobytes())
+        return table.astype(np.float32), {}
+    bits = int(kind[-1])
+    codes = random.integers(0, 2**bits, (seeded.VOCABULARY, 2, 16), np.uint8)
+    numbers = np.float32(random.uniform(0.5, 1, (seeded.VOCABULARY, 2, 2 if bits == 4 else 1)) * 4 / 2**bits)
+    stored = codes if bits == 8 else codes[..., ::2] << 4 | codes[..., 1::2]
+    (folder / "table.bin").write_bytes(stored.tobytes() + numbers.tobytes())
+    table = (codes - np.float32(2 ** (bits - 1))) * numbers[..., -1:] + (numbers[..., :1] if bits == 4 else 0)
+    return table.reshape(-1, WIDTH), {"tie_embeddings": [0, stored.nbytes, numbers.nbytes, bits, 16]}

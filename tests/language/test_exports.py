@@ -6,6 +6,7 @@ import pytest
 import tokenizers
 
 import ferrule
+from benchmarks import peers
 from ferrule.language.fields import Fields
 from ferrule.language.formats.mnn.tokens import rules_of_mnn
 from ferrule.language.package import MNN, Package
@@ -52,6 +53,20 @@ def test_a_graph_that_gives_no_caches_says_how_to_export_it(tmp_path):
     onnx.save(model, tmp_path / "model.onnx")
     with pytest.raises(ferrule.ModelError, match="text-generation-with-past"):
         ferrule.load_language_model(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("embeddings", "is_fused"),
+    [("bfloat16", True), ("int4", True), ("int8", True), ("tied", True), ("bfloat16", False)],
+)
+def test_an_mnn_folder_gives_mnns_logits(embeddings, is_fused, tmp_path):
+    whole, table = exports.write_mnn(tmp_path, embeddings, is_fused)
+    feeds = {"input_ids": table[seeded.IDS, None], "position_ids": np.int32([range(24)])}
+    (expected,) = peers.oracle(whole)({**feeds, "logits_index": np.int32([0])} if is_fused else feeds)["logits"]
+    with ferrule.load_language_model(tmp_path, fallback=False) as model:
+        assert distance(model.logits(seeded.IDS)[-len(expected) :], expected) < 5e-4
+        prompt = model.encode("<|im_start|>user\nsea<|im_end|>\n<|im_start|>assistant\n")
+        assert greedy(model, [{"role": "user", "content": "sea"}]) == greedy_by_logits(model.logits, prompt)
 
 
 def mnn_rules(kind, **config):

@@ -94,7 +94,7 @@ def test_weights_are_quantised_as_they_load_whatever_their_width(bits, tmp_path)
     def rounded(name, values):
         if values.ndim == 1:
             return values
-        own_bits = bits if "layers" in name else 8
+        own_bits = bits if "layers" in name and "v_proj" not in name else 8
         return np.ascontiguousarray(reals(quantized(WeightMatrix("float32", values.shape, values), own_bits, 1)))
 
     sizes = {"hidden_size": 72, "intermediate_size": 100}

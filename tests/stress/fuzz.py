@@ -1,7 +1,7 @@
 """Damage that coverage guides, through atheris: python -m tests.stress.fuzz READER FOLDER [LIBFUZZER_FLAG ...]
 
-READER is onnx, tflite or mnn. Random graphs have few of ONNX's operators, so onnx-operators adds one of ONNX's own
-node tests for each.
+READER is onnx, tflite, mnn, or a target of `tests.stress.language_damage`, such as gguf. Random graphs have few of
+ONNX's operators, so onnx-operators adds one of ONNX's own node tests for each.
 
 The check is that of `tests.stress.damage`. The corpus grows in FOLDER/corpus, and the first model that shows each kind
 of fault is kept as FOLDER/finding-*. The exit status tells of crashes and hangs alone, which end the run.
@@ -15,9 +15,10 @@ from types import FunctionType
 import atheris
 import numpy as np
 
+from tests.stress import language_damage
 from tests.stress.damage import LARGEST_MODEL, SECONDS_TO_A_HANG, check_model, damage, sound_models
 
-GUIDING_PACKAGES = ("ferrule.readers", "ferrule.ops", "ferrule.kinds", "ferrule.compiler.passes")
+GUIDING_PACKAGES = ("ferrule.readers", "ferrule.language", "ferrule.ops", "ferrule.kinds", "ferrule.compiler.passes")
 
 
 def first_models(reader):
@@ -47,7 +48,7 @@ def mutate(model, max_size, seed):
     return damage(model, np.random.default_rng(seed))[:max_size]
 
 
-def keeping_findings(folder):
+def keeping_findings(folder, check_model):
     def check(model):
         try:
             check_model(model)
@@ -63,9 +64,14 @@ def keeping_findings(folder):
 
 
 def main(reader, folder, *flags):
-    corpus, check = Path(folder, "corpus"), keeping_findings(folder)
+    if reader in language_damage.TARGETS:
+        target = language_damage.Target(reader, Path(folder, "model"))
+        sound, check = [target.sound], keeping_findings(folder, target.check)
+    else:
+        sound, check = first_models(reader), keeping_findings(folder, check_model)
+    corpus = Path(folder, "corpus")
     corpus.mkdir(parents=True, exist_ok=True)
-    for number, model in enumerate(first_models(reader)):
+    for number, model in enumerate(sound):
         Path(corpus, f"sound-{number}").write_bytes(model)
         check(model)  # imports what the reader needs
     instrument_loaded_modules()

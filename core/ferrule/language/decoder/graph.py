@@ -93,8 +93,15 @@ def _product(x: Tensor, linear: Linear) -> Tensor:
 
 
 def _products(x: Tensor, linears: Sequence[Linear], sizes: Sequence[int]) -> list[Tensor]:
-    results = [_product(x, linear) for linear in linears]
-    return results if len(results) == len(sizes) else ops.split(results[0], sizes, -1)
+    """A result for each size. One product may give several."""
+    results: list[Tensor] = []
+    for linear in linears:
+        y, start = _product(x, linear), 0
+        while start < y.shape[-1]:
+            end = start + sizes[len(results)]
+            results.append(y[..., start:end])
+            start = end
+    return results
 
 
 def _angles(rotation: Rotation, chunk: Chunk) -> _Angles:

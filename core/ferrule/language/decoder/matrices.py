@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -44,11 +44,9 @@ class WeightMatrix:
         return ops.take(ops.tensor(self.contents).astype(FLOAT32), ids)
 
 
-def stacked(matrices: Sequence[WeightMatrix]) -> WeightMatrix | None:
-    """One matrix of all their rows, so that an input is rounded once. None unless they are in blocks of one form."""
-    blocks = [matrix.contents for matrix in matrices if isinstance(matrix.contents, BlockWeights)]
-    if len(blocks) < len(matrices) or len({matrix.type for matrix in matrices}) > 1:
-        return None
-    joined: Any = (np.concatenate(pieces) for pieces in zip(*(each.pieces for each in blocks)))
-    contents = blocks[0].mapped(lambda _: next(joined))
+def stacked(matrices: Sequence[WeightMatrix]) -> WeightMatrix:
+    """One matrix of all their rows. They are in blocks of one form."""
+    first = cast(BlockWeights[np.ndarray], matrices[0].contents)
+    joined = (np.concatenate(pieces) for pieces in zip(*(matrix.pieces for matrix in matrices)))
+    contents = first.mapped(lambda _: next(joined))
     return replace(matrices[0], shape=(contents.shape[0], matrices[0].shape[1]), contents=contents)

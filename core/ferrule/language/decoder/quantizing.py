@@ -11,15 +11,13 @@ from ferrule.graph.mapped import drop_pages
 from ferrule.kinds.base import check
 from ferrule.language.decoder.matrices import WeightMatrix
 
+#: For weights such as the head's, whose errors reach the logits with nothing after to even them out.
+DELICATE_BITS = 8
+
 _BLOCK = 32
 _WEIGHTS_AT_ONCE = 2**16  # they stay in the processor's cache through every pass
 #: The steps at which a block's largest weight is tried. One that clips it a little often leaves the smaller error.
 _REACHES_OF_4_BITS = (8.0, 7.0, 7.5, 8.5, 9.0)
-
-
-def bits_of_table(bits: int) -> int:
-    """For the embeddings and the head, whose errors reach the logits with nothing after to even them out."""
-    return max(bits, 8)
 
 
 def quantized(matrix: WeightMatrix, bits: int, threads: int) -> WeightMatrix:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from ferrule.graph.mapped import drop_pages
 from ferrule.kinds.base import check
 from ferrule.language.decoder.architecture import Architecture
 from ferrule.language.decoder.matrices import WeightMatrix, stacked
-from ferrule.language.decoder.quantizing import bits_of_table, quantized
+from ferrule.language.decoder.quantizing import DELICATE_BITS, quantized
 from ferrule.language.network import LoadJob
 from ferrule.language.progress import with_bar
 
@@ -34,11 +35,11 @@ class Linear(NamedTuple):
 @dataclass(frozen=True)
 class LayerWeights:
     attention_norm: np.ndarray
-    #: One product, or three, that give the queries, keys and values.
+    #: The products that give the queries, keys and values.
     qkv: list[Linear]
     output: Linear
     feed_norm: np.ndarray
-    #: One product, or two, that give the gate and what it gates.
+    #: The products that give the gate and what it gates.
     gate_up: list[Linear]
     down: Linear
     query_norm: np.ndarray | None
@@ -65,20 +66,19 @@ class DecoderWeights:
         width, numbers = architecture.width, range(len(architecture.layers))
         self.layers = [*map(self._layer, with_bar(numbers, "Quantising" if job.bits else "Reading"))]
         self.final_norm = self._norm("final_norm", 0, width)
-        table_bits = job.bits and bits_of_table(job.bits)
-        self.embedding = self._kept(self._matrix(self._name("embedding", 0), None, width, table_bits))
+        self.embedding = self._kept(self._matrix("embedding", 0, None, width))
         self.head = Linear(self.embedding, None)
         if self._has("head", 0):
-            (self.head,) = self._linears(0, width, {"head": self.embedding.shape[0]}, table_bits)
+            (self.head,) = self._linears(0, width, {"head": self.embedding.shape[0]})
         if self._left:
             unused = ", ".join(map(repr, sorted(self._left)[:3]))
             raise ModelError(f"it has weights that {architecture.name} has no place for, such as {unused}")
         del self._job
 
     def _layer(self, number: int) -> LayerWeights:
-        shape, bits = self._architecture, self._job.bits
+        shape = self._architecture
         width, queries, keys = shape.width, shape.heads * shape.depth, shape.key_heads * shape.depth
-        (down,) = self._linears(number, None, {"down": width}, bits)
+        (down,) = self._linears(number, None, {"down": width})
         hidden = down.matrix.shape[1]
         qkv = {"qkv": queries + 2 * keys} if self._has("qkv", number) else {"q": queries, "k": keys, "v": keys}
         gate_up = {"gate": hidden, "up": hidden} if self._has("gate", number) else {"gate_up": 2 * hidden}
@@ -88,10 +88,10 @@ class DecoderWeights:
 
         return LayerWeights(
             attention_norm=self._norm("attention_norm", number, width),
-            qkv=self._linears(number, width, qkv, bits),
-            output=self._linears(number, queries, {"output": width}, bits)[0],
+            qkv=self._linears(number, width, qkv),
+            output=self._linears(number, queries, {"output": width})[0],
             feed_norm=self._norm("feed_norm", number, width),
-            gate_up=self._linears(number, width, gate_up, bits),
+            gate_up=self._linears(number, width, gate_up),
             down=down,
             query_norm=norm_if(shape.norms_heads, "query_norm", shape.depth),
             key_norm=norm_if(shape.norms_heads, "key_norm", shape.depth),
@@ -133,21 +133,27 @@ class DecoderWeights:
         with np.errstate(all="ignore"):
             return self._vector(self._name(role, number), size) + np.float32(self._architecture.norm_offset)
 
-    def _matrix(self, name: str, rows: int | None, depth: int | None, bits: int | None) -> WeightMatrix:
-        matrix = self._take(name, [rows, depth])
+    def _bits_of(self, role: str) -> int | None:
+        shape, bits = self._architecture, self._job.bits
+        # Values that several heads share are few weights, and cause a third of the error at 4 bits.
+        is_delicate = role in ("embedding", "head") or (role == "v" and shape.key_heads < shape.heads)
+        return max(bits, DELICATE_BITS) if bits and is_delicate else bits
+
+    def _matrix(self, role: str, number: int, rows: int | None, depth: int | None) -> WeightMatrix:
+        matrix, bits = self._take(self._name(role, number), [rows, depth]), self._bits_of(role)
         return quantized(matrix, bits, self._job.threads) if bits else matrix
 
-    def _linears(self, number: int, depth: int | None, rows: Mapping[str, int], bits: int | None) -> list[Linear]:
-        """Products of one input, joined where that pays."""
-        matrices = [self._matrix(self._name(role, number), count, depth, bits) for role, count in rows.items()]
-        biases = [
-            self._vector(self._name(role, number, "bias"), count) if self._has(role, number, "bias") else None
+    def _linears(self, number: int, depth: int | None, rows: Mapping[str, int]) -> list[Linear]:
+        """Products of one input. Neighbours in blocks of one form are joined, so that it is rounded once for them."""
+        linears = [
+            Linear(
+                self._matrix(role, number, count, depth),
+                self._vector(self._name(role, number, "bias"), count) if self._has(role, number, "bias") else None,
+            )
             for role, count in rows.items()
         ]
-        present = [bias for bias in biases if bias is not None]
-        if len(matrices) > 1 and len(present) in (0, len(biases)) and (joined := stacked(matrices)):
-            return [Linear(self._kept(joined), np.concatenate(present) if present else None)]
-        return [Linear(self._kept(matrix), bias) for matrix, bias in zip(matrices, biases)]
+        runs = itertools.groupby(linears, lambda linear: (linear.matrix.type, linear.bias is None))
+        return [Linear(self._kept(matrix), bias) for _, run in runs for matrix, bias in _joined(list(run))]
 
     def _kept(self, matrix: WeightMatrix) -> WeightMatrix:
         self._count(matrix)
@@ -158,3 +164,10 @@ class DecoderWeights:
 
     def _count(self, matrix: WeightMatrix) -> None:
         self.bytes_by_type[matrix.type] += sum(piece.nbytes for piece in matrix.pieces)
+
+
+def _joined(linears: list[Linear]) -> list[Linear]:
+    matrices, biases = zip(*linears)
+    if len(linears) == 1 or isinstance(matrices[0].contents, np.ndarray):
+        return linears
+    return [Linear(stacked(matrices), None if biases[0] is None else np.concatenate(biases))]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule.graph.dtypes import is_float
 from ferrule.language.decoder.matrices import WeightMatrix
-from ferrule.language.decoder.quantizing import bits_of_table, quantized
+from ferrule.language.decoder.quantizing import DELICATE_BITS, quantized
 from ferrule.ops import Tensor
 
 _NARROWEST = 32
@@ -31,7 +31,7 @@ class QuantizedProducts:
         key = (floats.ctypes.data, floats.shape, floats.strides)
         if key not in self._made:
             depth, rows = floats.shape
-            bits = bits_of_table(self._bits) if rows == self._vocabulary_size else self._bits
+            bits = DELICATE_BITS if rows == self._vocabulary_size else self._bits
             matrix = WeightMatrix(str(floats.dtype), (rows, depth), floats.T)
             self._made[key] = floats, quantized(matrix, bits, self._threads)
         return self._made[key][1].times(x)
