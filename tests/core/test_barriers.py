@@ -205,3 +205,26 @@ def test_programs_for_each_size_count_towards_that_bound(monkeypatch):
         session.run(random_floats(size))
     assert device.open_programs == 4
     assert session.stats()["memory_bytes"] == 2**24
+
+
+@pytest.mark.parametrize("asks_the_count", [False, True])
+def test_experts_behind_branches_stop_needing_traces(asks_the_count):
+    m = OnnxBuilder()
+    y = x = m.input("x", ["n", 4])
+    choice = m.input("choice", ["n"], np.int64)
+    for expert in range(8):
+        is_chosen = m.Equal(choice, expert)
+        rows = m.Transpose(m.NonZero(is_chosen))
+        count = m.Size(rows) if asks_the_count else m.ReduceSum(m.Cast(is_chosen, to=TensorProto.INT64))
+        weights = m.constant(random_floats(4, 4, seed=expert))
+        used, idle = OnnxBuilder(f"used{expert}"), OnnxBuilder(f"idle{expert}")
+        added = used.ScatterND(y, rows, used.MatMul(used.GatherND(x, rows), weights), reduction="add")
+        y = m.If(m.Greater(count, 0), then_branch=used.graph(added), else_branch=idle.graph(idle.Identity(y)))
+    model = m.finish(m.Tanh(y))
+    session, expected, traces = ferrule.load(model), oracle(model), []
+    for seed in range(40):
+        rows = 5 + seed % 3
+        inputs = {"x": random_floats(rows, 4), "choice": np.random.default_rng(seed).integers(0, 8, rows)}
+        assert_same(session.run(inputs), expected(inputs))
+        traces.append(session._runner._traces)
+    assert traces[10] is traces[-1]

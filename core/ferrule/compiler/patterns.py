@@ -22,12 +22,16 @@ class Pattern(NamedTuple):
 
     rows: tuple[tuple[int | FreeSize, ...], ...]
     is_loose: bool
+    #: As the builder's.
+    defers_branches: bool
 
 
 class Patterns:
     """The first few patterns are tight. After those, many inputs that each may be 0 or 1 long would need too many."""
 
     def __init__(self, declared: Sequence[Declared | None]) -> None:
+        #: Set once the data have taken so many ways through the model that a trace for each will not do.
+        self.defers_branches = False
         self._declared = declared
         self._seen: dict[int, Declared] = {}
         self._tight: set[Pattern] = set()
@@ -65,4 +69,4 @@ class Patterns:
             tuple(entry(index, axis, name) for axis, name in enumerate(names[: len(inputs[index].shape)]))
             for index, names in enumerate(declared)
         ]
-        return Pattern(tuple(rows), is_loose)
+        return Pattern(tuple(rows), is_loose, self.defers_branches)

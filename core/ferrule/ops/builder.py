@@ -11,7 +11,7 @@ import numpy as np
 
 from ferrule.errors import Defect, FerruleError, InputError, ModelError
 from ferrule.graph.derived import Derived
-from ferrule.graph.dtypes import FLOAT32, is_float, is_half
+from ferrule.graph.dtypes import BOOL, FLOAT32, is_float, is_half
 from ferrule.graph.ir import Attrs, Node, Shape, Value
 from ferrule.graph.limits import UNLIMITED, Limits, check_tensor_bytes
 from ferrule.graph.mapped import drop_pages
@@ -21,7 +21,7 @@ from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.interruptions import is_interruption
 from ferrule.kinds import KINDS, typed_attrs
 from ferrule.kinds.attributes import CastAttrs, HostAttrs
-from ferrule.ops.shape_folding import fold_symbols, object_array
+from ferrule.ops.shape_folding import fold_symbols, object_array, turns_on_data
 
 _MAX_RANK = 32  # numpy's own limit before version 2
 #: A longer tensor of integers is data, and not worth a symbol for each element.
@@ -38,6 +38,8 @@ class Builder:
     folds_dequantize = True
     #: And a large float16 or bfloat16 constant keeps its data when it is cast to float32.
     keeps_narrow = False
+    #: A branch on the data is left to each run, and so is a comparison of counts from the data.
+    defers_branches = False
     #: Set while a model is traced whose home runtime rounds the input of every product with weights in blocks.
     rounds_activations = False
     #: Set while a model is traced whose weights are quantised as they load. It gives `a @ b` another way, or None.
@@ -189,6 +191,8 @@ class Builder:
                 known.append(value.data.astype(object))
             else:
                 return None
+        if self.defers_branches and dtype == BOOL and turns_on_data(known):
+            return None
         contents = fold_symbols(kind, known, attrs, dtype)
         if contents is None or contents.size > MAX_SHAPE_TENSOR:
             return None

@@ -1,4 +1,4 @@
-"""A loop whose trips are decided while it runs."""
+"""Loops and branches that are decided while they run."""
 
 from __future__ import annotations
 
@@ -7,14 +7,37 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from ferrule.errors import InputError
-from ferrule.kinds.base import check
-from ferrule.ops.host import TensorFunction, host_loop, limits, subprogram
+from ferrule.kinds.base import check, check_sizes
+from ferrule.ops.builder import current
+from ferrule.ops.host import TensorFunction, host, host_loop, limits, subprogram
 from ferrule.ops.tensor import Tensor, tensor
 
 
 def check_trip(number: int, most: int) -> None:
     if number >= most:
         raise InputError(f"the loop ran past {most} trips. Raise `loop_trips` under [limits] in the settings")
+
+
+def is_deferred(condition: Tensor) -> bool:
+    """Whether to use `either`. A trace that takes one branch runs faster, but many branches need too many traces."""
+    return current().defers_branches and not condition.is_known
+
+
+def either(condition: Tensor, then: TensorFunction, otherwise: TensorFunction, given: Sequence[Tensor]) -> list[Tensor]:
+    """`then(*given)` or `otherwise(*given)`, as each run finds. Constants stay in the branch, which packs them once."""
+    check_sizes(condition.size == 1, "expected one value, not shape {}", condition.shape)
+    constants = [x.data for x in given]
+
+    def compiled(branch: TensorFunction) -> Callable[..., list[np.ndarray]]:
+        def traced(*tensors: Tensor) -> Sequence[Tensor]:
+            rest = iter(tensors)
+            return branch(*(next(rest) if data is None else tensor(data) for data in constants))
+
+        return subprogram(traced)
+
+    run_then, run_otherwise = compiled(then), compiled(otherwise)
+    passed = [x for x, data in zip(given, constants) if data is None]
+    return host(lambda holds, *arrays: (run_then if holds.item() else run_otherwise)(*arrays), [condition, *passed])
 
 
 def while_loop(

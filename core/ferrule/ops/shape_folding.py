@@ -61,6 +61,13 @@ def fold_symbols(kind: str, inputs: Sequence[np.ndarray], attrs: TypedAttrs, dty
     return _as_dtype([*map(function, *(operand.flat for operand in operands))], operands[0].shape, dtype)
 
 
+def turns_on_data(operands: Sequence[np.ndarray]) -> bool:
+    """Whether a comparison could go either way with the data. Exporters compare sizes with -1, which cannot."""
+    items = [item for operand in operands for item in operand.flat]
+    has_count = any(isinstance(item, Sym) and item.stage for item in items)
+    return has_count and not any(type(item) is int and item == -1 for item in items)
+
+
 def _as_dtype(items: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
     """None if an integer would wrap around, which symbols cannot."""
     if dtype == BOOL:

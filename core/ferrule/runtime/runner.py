@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ferrule.ops.host import TensorFunction
 
 _MOST_TRACES = 16
+_MOST_WAYS = 8  # traces for one pattern of inputs that differ in what the data decide
 _MOST_ROUTES = 1024
 
 _clock = itertools.count()
@@ -210,18 +211,36 @@ class Runner:
     def _find_route(self, inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern | None) -> _Route:
         """`known` comes from a trace with `pattern`. Other patterns fold other values, so their barriers differ."""
         searched, found = self._traces, None
-        route = _search(searched, inputs, known, pattern)
+        route = self._search(searched, inputs, known, pattern)
         if route is None:
             with self.workbench.tracing:
-                route = _search([new for new in self._traces if new not in searched], inputs, known, pattern)
+                route = self._search([new for new in self._traces if new not in searched], inputs, known, pattern)
                 if route is None:
                     route, found = self._trace_route(inputs, known, pattern or self._patterns.of(inputs))
+                    if sum(prepared.trace.pattern == pattern for prepared in self._traces) >= _MOST_WAYS:
+                        self._patterns.defers_branches = True
+                        self._routing = self._routing[0], {}
         route.prepared.found_at = next(_clock)
         key_inputs, routes = self._routing
         if len(routes) >= _MOST_ROUTES:
             routes.clear()
-        routes[_key(inputs, key_inputs)] = route
+        if self._is_current(route.prepared):
+            routes[_key(inputs, key_inputs)] = route
         return route if found is None else replace(route, computed=[*route.known, found])
+
+    def _search(
+        self, traces: Sequence[PreparedTrace], inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern | None
+    ) -> _Route | None:
+        """The latest that fits, but one made for a size of 1 or 0 before one that merely allows it."""
+        for prepared in sorted(_latest_first(traces), key=lambda prepared: prepared.trace.pattern.is_loose):
+            is_eligible = self._is_current(prepared) if pattern is None else prepared.trace.pattern == pattern
+            if is_eligible and (route := _follow(prepared, inputs, known, [])):
+                return route
+        return None
+
+    def _is_current(self, prepared: PreparedTrace) -> bool:
+        """Once branches are deferred, the traces from before serve only the runs that had begun on them."""
+        return prepared.trace.pattern.defers_branches == self._patterns.defers_branches
 
     def _trace_route(
         self, inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern
@@ -292,16 +311,6 @@ def _key(inputs: Sequence[Any], key_inputs: Sequence[int]) -> tuple[Any, ...]:
 
 def _latest_first(traces: Sequence[PreparedTrace]) -> list[PreparedTrace]:
     return sorted(traces, key=lambda prepared: -prepared.found_at)
-
-
-def _search(
-    traces: Sequence[PreparedTrace], inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern | None
-) -> _Route | None:
-    """The latest that fits, but one made for a size of 1 or 0 before one that merely allows it."""
-    for prepared in sorted(_latest_first(traces), key=lambda prepared: prepared.trace.pattern.is_loose):
-        if pattern in (None, prepared.trace.pattern) and (route := _follow(prepared, inputs, known, [])):
-            return route
-    return None
 
 
 def _follow(

@@ -44,6 +44,7 @@ def make_trace(
         return _run_once(graph, arrays, workbench)
 
     with Tracer(workbench.devices.settings.limits, known, subprogram, compute) as tracer:
+        tracer.defers_branches = pattern.defers_branches
         tensors = [*map(Tensor, map(tracer.add_input, inputs, pattern.rows))]
         outputs = [tensor.value for tensor in function(*tensors)]
     found = tracer.finish()

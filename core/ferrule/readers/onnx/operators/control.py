@@ -15,7 +15,7 @@ from ferrule.graph.dtypes import FLOAT32, INT64, OBJECT
 from ferrule.interruptions import is_interruption
 from ferrule.ops import Tensor
 from ferrule.ops.host import host_loop
-from ferrule.ops.loops import check_trip
+from ferrule.ops.loops import check_trip, either, is_deferred
 from ferrule.readers.onnx.interpreter import Body
 from ferrule.readers.onnx.items import Boxed, Item, as_tensor, boxed
 from ferrule.readers.onnx.structure import OnnxNode
@@ -27,7 +27,24 @@ _MOST_UNROLLED_NODES = 1024
 
 @operator("If")
 def branch(condition: Tensor, *, then_branch: Body, else_branch: Body) -> tuple[Item, ...]:
-    return tuple(then_branch() if condition.item() else else_branch())
+    if not (is_deferred(condition) and _has_tensors_alone(then_branch) and _has_tensors_alone(else_branch)):
+        return tuple(then_branch() if condition.item() else else_branch())
+    captured: dict[str, Any] = {**then_branch.captured, **else_branch.captured}
+    names = list(captured)
+
+    def function_of(body: Body) -> Callable[..., Any]:
+        bare = replace(body, captured={})
+        return lambda *tensors: replace(bare, captured=dict(zip(names, tensors)))()
+
+    return tuple(either(condition, function_of(then_branch), function_of(else_branch), list(captured.values())))
+
+
+def _has_tensors_alone(body: Body) -> bool:
+    """So that it cannot give a sequence, a map or an optional."""
+    operators = {node.operator for node in body.graph.walk()}
+    boxes = any(word in operator for operator in operators for word in ("Sequence", "Optional", "ZipMap"))
+    calls = not operators.isdisjoint(body.interpreter.functions)
+    return not boxes and not calls and all(isinstance(item, Tensor) for item in body.captured.values())
 
 
 @dataclass(frozen=True)
