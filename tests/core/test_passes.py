@@ -130,6 +130,27 @@ def test_attention_leaves_no_transpose(masked, kind):
     check(build, [2, 5, 12], {"matmul": 3, kind: 1})
 
 
+@pytest.mark.parametrize("spoiled", [None, "q", "k", "v"])
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_attention_whose_nan_weights_become_zeros(backend, spoiled):
+    """As PyTorch exports it. The first query sees no key, and a NaN among the values must still come out."""
+    m, shapes = OnnxBuilder(), {"q": (2, 6, 5, 4), "k": (2, 2, 5, 4), "v": (2, 2, 5, 4)}
+    q, *caches = (m.input(name, shape) for name, shape in shapes.items())
+    k, v = (m.Reshape(m.Expand(m.Unsqueeze(x, [2]), [3, 1, 1]), [2, 6, 5, 4]) for x in caches)
+    mask = np.triu(np.full((5, 5), -np.inf, np.float32))
+    weights = m.Softmax(m.Add(m.MatMul(q, m.Transpose(k, perm=[0, 1, 3, 2])), mask), axis=-1)
+    model = m.finish(m.MatMul(m.Where(m.IsNaN(weights), np.float32(0), weights), v))
+    inputs = {name: random_floats(*shape, seed=ord(name)) for name, shape in shapes.items()}
+    if spoiled:
+        inputs[spoiled][1, 1, 2, 3] = np.nan
+    session = ferrule.load(model, backend=backend)
+    ((actual,), (expected,)) = session.run(inputs).values(), oracle(model)(inputs).values()
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+    assert np.isnan(expected).any() == (spoiled == "v")
+    counts = node_counts(session)
+    assert (counts["cached_attention"], counts["softmax"]) == (1, 0)
+
+
 def test_attention_replaces_an_added_mask_where_a_later_one_is_chosen():
     """Left padding under a causal mask hides every key from the first queries."""
     lowest = np.finfo(np.float32).min

@@ -98,7 +98,7 @@ def test_each_token_copies_the_cache_once_and_no_length_is_traced_again(name, gr
         steps = [step.op for step in session.profile(feeds) if step.kernel != "join_key_spans"]
     assert steps.count("view") <= 2, "only the new keys and values are transposed"
     moving = [op for op in steps if op not in ("map", "gather", "rotary", "view")]
-    assert moving == [*(["concat"] * 4 if make is spelled else ["cache_write"] * 2), "cached_attention"]
+    assert moving == [*(["cache_write"] * 2 if make is group_query else ["concat"] * 4), "cached_attention"]
 
 
 def test_a_shared_buffer_keeps_its_length_and_hides_what_is_not_written():

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from ferrule import ops
-from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, label, unless_exact
+from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, label, scalar, unless_exact
 from ferrule.graph.dtypes import FLOAT32
 from ferrule.graph.ir import Node, Value
 from ferrule.graph.symbolic import same
@@ -54,10 +54,32 @@ def _scores(graph: Rewriter, value: Value, depth: int = 4) -> _Scores | None:
     return None
 
 
+def _softmax_without_nan(graph: Rewriter, weights: Value) -> Node | None:
+    """PyTorch writes `where(isnan(softmax), 0, softmax)`, for the queries that a mask leaves no key."""
+    if (choice := graph.sole_source(weights, "where")) is None:
+        return None
+    flags, zero, plain = choice.inputs
+    test = graph.sole_source(flags, "isnan")
+    fits = test and test.inputs[0] is plain and scalar(zero) == 0 and graph.uses(plain) == 2
+    return graph.source(plain, "softmax") if fits else None
+
+
+def _without_nan_weights(graph: Rewriter, y: Tensor, v: Tensor) -> Tensor:
+    """What weights of 0 give in place of NaN ones: 0, but NaN in a channel where a value is not finite."""
+    unrepeated = _unrepeated(graph, v.value)
+    distinct = v if unrepeated is None else unrepeated
+    batch, _, groups, depth = distinct.shape
+    copies = 1 if unrepeated is None else y.shape[_HEADS] // groups
+    zeros = ops.reduce("sum", distinct, [1]) * 0
+    zeros = ops.tile(zeros, [1, 1, 1, copies]).reshape([batch, 1, y.shape[_HEADS], depth])
+    return ops.where(ops.elementwise("isnan", y), zeros, y)
+
+
 @unless_exact
 def attention(graph: Rewriter, node: Node) -> Tensor | None:
     weights, v, *bias = node.inputs
-    softmax = graph.sole_source(weights, "softmax")
+    guarded = _softmax_without_nan(graph, weights)
+    softmax = guarded or graph.sole_source(weights, "softmax")
     rank = len(weights.shape)
     if bias or softmax is None or rank not in (3, 4) or weights.dtype != FLOAT32:
         return None
@@ -79,6 +101,8 @@ def attention(graph: Rewriter, node: Node) -> Tensor | None:
     y = ops.attention(
         q.transpose(by_token), k.transpose([0, 3, 1, 2]), values.transpose(by_token), *masks, scale=scores.scale
     )
+    if guarded:
+        y = _without_nan_weights(graph, y, values.transpose(by_token))
     return y.transpose(by_token).reshape(node.output.shape)
 
 

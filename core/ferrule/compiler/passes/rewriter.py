@@ -68,6 +68,9 @@ class Rewriter(Builder):
         """The same, if nothing else reads the value: the node can then change without its work being done twice."""
         return self.source(value, *labels) if self._uses[value] <= 1 else None
 
+    def uses(self, value: Value) -> int:
+        return self._uses[value]
+
     def before_reshape(self, value: Value) -> Value:
         view = self.sole_source(value, "view")
         return view.inputs[0] if view and ViewAttrs.of(view).op == "reshape" else value

@@ -31,10 +31,7 @@ def merge_heads(x: Tensor) -> Tensor:
 
 
 def after_past(past: Tensor | None, x: Tensor) -> Tensor:
-    if past is None:
-        return x
-    held = ops.with_rank(past, 4).shape[2]
-    return swap_heads(ops.cache_write(past, x, held, held + x.shape[1]))
+    return x if past is None else ops.concat([swap_heads(past), x], 1)
 
 
 def distances(queries: Any, keys: Any, offset: Any) -> Tensor:
