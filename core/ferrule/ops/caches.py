@@ -119,7 +119,7 @@ def cache_write(cache: Tensor | None, x: Tensor, positions: Tensor | int, capaci
     held = 0 if cache is None else cache.shape[2]
     capacity = held if capacity is None else dim(capacity)
     if cache is None or held == 0:  # a node with an empty input would reach no backend
-        cache = full([batch, heads, 1, depth], 0, x.dtype)
+        cache = full([batch, heads, 0 if capacity == 0 else 1, depth], 0, x.dtype)
     return node("cache_write", [cache, x, _for_each_sequence(positions, batch)], CacheWriteAttrs(capacity=capacity))
 
 

@@ -112,3 +112,15 @@ def test_a_shared_buffer_keeps_its_length_and_hides_what_is_not_written():
             assert_agrees(actual["y"], expected["y"])
             assert past[0].shape == expected["present_k"].shape
             assert_agrees(past[0][:, :, : held + new], expected["present_k"][:, :, : held + new])
+
+
+@pytest.mark.parametrize("held", [0, 3])
+@pytest.mark.parametrize("name", ["group-query", "standard"])
+def test_no_new_tokens_leave_the_cache_as_it_was(name, held):
+    make, attributes = DECODERS[name]
+    built, draw = make(2, **attributes), Draw(3)
+    past = [draw.floats(1, 2, held, DEPTH) for _ in range(2)]
+    with load(built) as session:
+        actual = session.run(feeds_for(built, draw, 0, held, past))
+    assert actual["y"].shape == (1, 0, HEADS * DEPTH)
+    assert_agrees(actual["present_v"], past[1])
