@@ -8,7 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from ferrule.plugin import ConcatAttrs, GatherAttrs, PadAttrs, SliceAttrs, TransposeAttrs, ViewAttrs
+from ferrule.plugin import (
+    ConcatAttrs,
+    GatherAttrs,
+    Node,
+    PadAttrs,
+    SliceAttrs,
+    TransposeAttrs,
+    Value,
+    ViewAttrs,
+    evaluate,
+)
 from ferrule_nnapi.codes import MAX_RANK, Op
 from ferrule_nnapi.lowering.builder import (
     ModelBuilder,
@@ -124,8 +134,15 @@ def pad(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
         return padded(builder, x, attrs.pads, attrs.value)
     for axis, pair in enumerate(attrs.pads):
         if any(pair):
-            x = taken(builder, x, axis, np.pad(np.arange(x.shape[axis]), pair, attrs.mode))
+            x = taken(builder, x, axis, _positions_to_take(x.shape[axis], attrs.replace(pads=(pair,))))
     return x
+
+
+def _positions_to_take(size: int, attrs: PadAttrs) -> np.ndarray:
+    """Not by `np.pad`, whose older versions go wrong when a pad is longer than the axis."""
+    positions = np.arange(size)
+    source, result = (Value(positions.dtype, (length,)) for length in (size, size + sum(attrs.pads[0])))
+    return evaluate(Node("pad", (source,), (result,), attrs, "positions"), [positions])[0]
 
 
 def padded(builder: ModelBuilder, x: NnapiOperand, pads: PadPairs, value: float | None = None) -> NnapiOperand:
