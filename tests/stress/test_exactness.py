@@ -6,6 +6,7 @@ from onnx import TensorProto
 
 import ferrule
 from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
+from tests.support import slow
 
 WIDTH = 32
 SAME = {"pads": [1] * 4}
@@ -108,6 +109,7 @@ READERS = {
 
 
 @pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("check", ["cpu", "cpu-low", slow("opencl")], indirect=True)
 def test_trained_weights_keep_a_window_of_zeros(check, reader):
     check(lambda m, x: READERS[reader](m, m.Conv(x, TRAINED, **SAME)), HOLED, tolerance=1e-5)
 
