@@ -38,7 +38,7 @@ def standard(groups, **attributes):
     return decoder([helper.make_node("Attention", inputs, ["y", "present_k", "present_v"], **attributes)], groups)
 
 
-def spelled(groups):
+def spelled(groups, chooses=False):
     """As PyTorch exports it: concats, repeated heads, and a mask."""
     nodes = []
 
@@ -54,10 +54,13 @@ def spelled(groups):
         return add("Reshape", add("Expand", add("Unsqueeze", present, "two"), "repeats"), "all")
 
     scores = add("MatMul", heads_of("q"), add("Transpose", cached("k"), perm=[0, 1, 3, 2]))
-    weights = add("Softmax", add("Add", add("Mul", scores, "scale"), "mask"))
+    scores = add("Mul", scores, "scale")
+    masked = add("Where", add("Less", "mask", "below"), "mask", scores) if chooses else add("Add", scores, "mask")
+    weights = add("Softmax", masked)
     add("Reshape", add("Transpose", add("MatMul", weights, cached("v")), perm=[0, 2, 1, 3]), "merged", output="y")
     constants = {"split": [0, 0, -1, DEPTH], "two": [2], "repeats": [1, 1, HEADS // groups, 1, 1]}
     constants |= {"all": [1, HEADS, -1, DEPTH], "merged": [0, 0, -1], "scale": np.float32(0.25)}
+    constants["below"] = np.float32(-1)
     return decoder(nodes, groups, [declared("mask", 1, 1, "new", "total")], constants)
 
 
@@ -76,6 +79,7 @@ DECODERS = {
     "standard": (standard, {"is_causal": 1}),
     "standard-softcap": (standard, {"is_causal": 1, "softcap": 3.0}),
     "standard-not-causal": (standard, {}),
+    "standard-not-causal-softcap": (standard, {"softcap": 3.0}),
     "spelled": (spelled, {}),
 }
 
@@ -99,6 +103,15 @@ def test_each_token_copies_the_cache_once_and_no_length_is_traced_again(name, gr
     assert steps.count("view") <= 2, "only the new keys and values are transposed"
     moving = [op for op in steps if op not in ("map", "gather", "rotary", "view")]
     assert moving == [*(["cache_write"] * 2 if make is group_query else ["concat"] * 4), "cached_attention"]
+
+
+def test_a_mask_that_is_chosen_costs_one_token_no_second_copy():
+    built, draw = spelled(HEADS, chooses=True), Draw(4)
+    feeds = feeds_for(built, draw, 1, 30, [draw.floats(1, HEADS, 30, DEPTH) for _ in range(2)])
+    with load(built) as session:
+        assert_agrees(session.run(feeds)["y"], oracle(built)(feeds)["y"])
+        kernels = [step.kernel for step in session.profile(feeds) if step.op not in ("map", "concat", "softmax")]
+    assert [kernel for kernel in kernels if kernel != "pointwise"] == ["thin_matmul"] * 2
 
 
 def test_a_shared_buffer_keeps_its_length_and_hides_what_is_not_written():

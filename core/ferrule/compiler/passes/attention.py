@@ -98,6 +98,12 @@ def attention(graph: Rewriter, node: Node) -> Tensor | None:
     q, k, values = (with_heads(Tensor(x)) for x in (scores.q, scores.k, v))
     masks = [with_heads(x) for x in (scores.mask, scores.seen) if x is not None]
     by_token = [0, 2, 1, 3]
+    if (
+        scores.seen is not None
+        and same(q.shape[2], 1)
+        and _as_cache(graph, values.transpose(by_token).value) is not None
+    ):
+        return None  # `masked_attention` would transpose the cache, which costs one token more than its products do
     y = ops.attention(
         q.transpose(by_token), k.transpose([0, 3, 1, 2]), values.transpose(by_token), *masks, scale=scores.scale
     )

@@ -113,7 +113,7 @@ def attention(
     blind = ops.equal(ops.reduce("max", bias, [-1]), -math.inf) if bias is not None and may_be_blind else None
 
     stages = []
-    if softcap > 0 or node.wants(3) or v.dtype != q.dtype:
+    if not is_whole:
         stages = [attention_scores(q, k, scale)]
         stages.append(soft_capped(stages[-1], softcap))
         stages.append(stages[-1] if bias is None else stages[-1] + bias)
@@ -121,7 +121,12 @@ def attention(
         stages.append((weights if blind is None else ops.where(blind, 0, weights)).astype(q.dtype))
         y = weighted_values(stages[-1], v).astype(q.dtype)
     else:
-        y = ops.attention(q, k, v, bias, scale=scale)
+        if softcap > 0:
+            y = ops.cached_attention(
+                q, swap_heads(k), swap_heads(v), 0, bias, scale=scale, softcap=softcap, causal=False
+            )
+        else:
+            y = ops.attention(q, k, v, bias, scale=scale)
         y = y if blind is None else swap_heads(ops.where(blind, 0, swap_heads(y)))
     y = swap_heads(y) if query.ndim == 4 else merge_heads(y)
     return y, swap_heads(k), swap_heads(v), *stages[qk_matmul_output_mode : qk_matmul_output_mode + 1]
