@@ -136,6 +136,13 @@ affine = {"gamma": normal(12), "beta": normal(12), "epsilon": 1e-3}
 case("LayerNorm", [x(2, 3, 4)], LayerNorm={"axis": [-2, -1], **affine})
 case("LayerNorm", [x(2, 12)], LayerNorm={"axis": [-1], "useRMSNorm": True, **affine})
 case("LayerNorm", [x(2, 4, 3)], LayerNorm={"axis": [-1], "group": 2, "epsilon": 1e-3})
+case("Attention", [x(1, 3, 4, 16), x(1, 3, 2, 16), x(1, 3, 2, 16), x(1, 1, 3, 3)], AttentionParam={"output_c4": False})
+case(
+    "RoPE",
+    [packed(3, 32, 1, 1), packed(3, 16, 1, 1), x(1, 3, 1, 8), x(1, 3, 1, 8)],
+    count=2,
+    RoPEParam={"rope_cut_head_dim": 8, "num_head": 2, "kv_num_head": 1, "head_dim": 16},
+)
 case("LRN", [packed(1, 7, 2, 2)], LRN={"localSize": 3, "alpha": 0.5, "beta": 0.7, "bias": 1.5})
 case("Normalize", [packed(1, 3, 2, 2)], Normalize={"eps": 1e-3, "scale": normal(3)})
 case("CosineSimilarity", [x(2, 5, 3), x(2, 5, 3), I32(1)])

@@ -11,7 +11,7 @@ from tests.readers.mnn.cases import CASES
 TESTED_ELSEWHERE = """
     ConvolutionDepthwise DeconvolutionDepthwise ConvInt8 DepthwiseConvInt8 EltwiseInt8 FloatToInt8 Int8ToFloat
     Im2Col Col2Im DynamicQuant If While TensorArrayConcat TensorArrayErase TensorArrayInsert TensorArraySplit
-    RandomUniform RandomNormal SpaceToBatchND BatchToSpaceND Moments InstanceNorm GroupNorm Attention RoPE
+    RandomUniform RandomNormal SpaceToBatchND BatchToSpaceND Moments InstanceNorm GroupNorm
 """
 
 
