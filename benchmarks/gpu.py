@@ -1,6 +1,6 @@
 """Ferrule's OpenCL backend against PyTorch with cuDNN, on one NVIDIA GPU: `python -m benchmarks.gpu`.
 
-It needs torch, torchvision, transformers, onnx, onnxruntime and pyopencl. See docs/benchmarks.md.
+It needs torch, torchvision, transformers, onnx, onnxruntime, gguf and pyopencl. See docs/benchmarks.md.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ import numpy as np
 
 import ferrule
 from benchmarks import agreement, gpu_models, page, peers, zoo
+from benchmarks.gpu_language import language
 
 PRECISIONS = ("fp32", "fp16")
 ROUNDS, SECONDS_PER_ROUND = 7, 0.04
@@ -188,7 +189,7 @@ def _milliseconds(session: ferrule.Session, inputs: gpu_models.Arrays) -> float:
     return 1000 * (time.perf_counter() - started)
 
 
-TABLES = {"speed": speed, "start": start, "lengths": lengths, "accuracy": accuracy}
+TABLES = {"speed": speed, "start": start, "lengths": lengths, "accuracy": accuracy, "language": language}
 
 
 @click.command()
@@ -203,7 +204,8 @@ def main(tables: tuple[str, ...], record: bool) -> None:
         raise click.ClickException(f"PyTorch has {torch.cuda.get_device_name()}, but Ferrule found {device}")
     versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
     print(f"{device[0].name}, {device[0].version}; {versions}")
-    models = [gpu_models.build(name) for name in ("mobilenet_v2", "resnet50", "minilm") if tables != ("start",)]
+    needs_models = not tables or not set(tables) <= {"start", "language"}
+    models = [gpu_models.build(name) for name in ("mobilenet_v2", "resnet50", "minilm") if needs_models]
     for name in tables or TABLES:
         print()
         lines = []

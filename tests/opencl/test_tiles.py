@@ -79,3 +79,20 @@ def test_attention_on_tensor_cores(with_tensor_cores):
     mask[..., 3, :66] = -np.inf
     s.node("attention", q, k, v, s.given(mask), scale=0.2)
     assert s.kernels(s.check(with_tensor_cores, 3e-3))[-1].startswith("attention_tensor")
+
+
+@pytest.mark.parametrize(("bits", "depth"), [(4, 80), (5, 32)])
+def test_weights_in_blocks_on_tensor_cores(bits, depth, with_tensor_cores):
+    s = Sketch()
+    codes = s.constant(s.random.integers(0, 256, (37, depth * bits // 8), np.uint8))
+    scales, offsets = (s.constant(s.draw((37, depth // 16), np.float16)) for _ in range(2))
+    s.node("block_matmul", s.input(11, depth), codes, scales, offsets, bits=bits, block=16, zero=3, shift="offsets")
+    assert "tensor" in s.kernels(s.check(with_tensor_cores, 3e-3))[0]
+
+
+def test_weights_in_blocks_where_a_kernel_leaves_no_room_for_tensor_cores():
+    s = Sketch()
+    pieces = s.constant(s.random.integers(0, 256, (5, 8), np.uint8)), s.constant(s.draw((5, 1)))
+    s.node("block_matmul", s.input(11, 16), *pieces, bits=4, block=16, zero=8)
+    with opened("fp16", tensor_cores=True, max_group=32, chains=False) as device:
+        assert "direct" in s.kernels(s.check(device))[0]

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferrule.plugin import ConcatAttrs, Graph, Node, SliceAttrs, Value, let_go
+from ferrule.plugin import BlockWeights, ConcatAttrs, Graph, Node, SliceAttrs, Value, let_go
+from ferrule_opencl.compiler.codegen.sizes import is_number
 from ferrule_opencl.compiler.target import MAX_ELEMENTS, Target
 
 #: Each part of a concat is an argument of one kernel.
 MAX_CONCAT_PARTS = 16
+#: With no more rows than this, a product with weights in blocks gains nothing from tensor cores.
+FEW_BLOCK_ROWS = 8
 
 
 @dataclass(eq=False, kw_only=True)
@@ -32,6 +36,13 @@ class TiedTable(Value):
     weights: Value
 
 
+@dataclass(eq=False, kw_only=True)
+class BlockMatrix(Value):
+    """The weights of a `block_matmul`, as the right matrix of a plain one. Its `data` only stands in for them."""
+
+    node: Node
+
+
 def sources_of(constant: Value) -> tuple[Value, ...]:
     return constant.sources if isinstance(constant, JoinedConstant) else (constant,)
 
@@ -42,12 +53,26 @@ def rewrite_graph(graph: Graph, target: Target, wants_half: bool) -> Graph:
     # In fp16 the weights are rounded, and packed in ways that differ by device.
     if not wants_half:
         graph = _with_tied_tables(graph)
+    elif target.tensor_cores:
+        graph = replace(graph, nodes=[*map(_for_tensor_cores, graph.nodes)])
     return replace(graph, nodes=[part for node in graph.nodes for part in _narrow_concats(node)])
 
 
 def with_kernel_kind(node: Node) -> Node:
     """The attention kernels take both kinds, and tell them apart by their inputs."""
     return replace(node, kind="attention") if node.kind == "masked_attention" else node
+
+
+def _for_tensor_cores(node: Node) -> Node:
+    if node.kind != "block_matmul":
+        return node
+    x, (columns, depth) = node.inputs[0], BlockWeights.of(node).shape
+    rows = math.prod(x.shape[:-1])
+    if depth % 8 or (is_number(rows) and rows <= FEW_BLOCK_ROWS):
+        return node
+    stand_in = np.broadcast_to(np.float32(0), (depth, columns))
+    matrix = BlockMatrix(x.dtype, stand_in.shape, stand_in, node=node)
+    return replace(node, kind="matmul", inputs=(x, matrix), attrs={})
 
 
 def _with_tied_tables(graph: Graph) -> Graph:

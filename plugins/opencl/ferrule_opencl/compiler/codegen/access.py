@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from ferrule_opencl.compiler.codegen import ptx
 from ferrule_opencl.compiler.codegen.kernel import DeviceTensor, Kernel
-from ferrule_opencl.compiler.codegen.numbers import c_type, vector_of
+from ferrule_opencl.compiler.codegen.numbers import c_type, lanes, vector_of
 
 #: Texels in a row of an image. Narrow rows waste little, and every device allows this many.
 IMAGE_WIDTH = 256
@@ -79,9 +79,10 @@ def load_bits(kernel: Kernel, tensor: DeviceTensor, index: str, width: int) -> s
     return kernel.let(ctype, f"*(__global const {ctype} *)({_pointer(kernel, tensor)} + ({index}))")
 
 
-def load_word(kernel: Kernel, tensor: DeviceTensor, index: str) -> str:
-    """A uint variable that holds four neighbours of a tensor of bytes."""
-    return kernel.let("uint", f"*(__global const uint *)({_pointer(kernel, tensor)} + ({index}))")
+def load_words(kernel: Kernel, tensor: DeviceTensor, index: str, count: int) -> list[str]:
+    """One, two or four uints from a tensor of bytes."""
+    ctype = f"uint{count}" if count > 1 else "uint"
+    return lanes(kernel.let(ctype, f"*(__global const {ctype} *)({_pointer(kernel, tensor)} + ({index}))"), count)
 
 
 def load_if(

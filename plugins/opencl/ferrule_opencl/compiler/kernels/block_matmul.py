@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import math
 
-from ferrule_opencl.compiler.codegen.blocks import BlockReader
+from ferrule_opencl.compiler.codegen.blocks import BlockReader, CodeRun
 from ferrule_opencl.compiler.codegen.expression import fetch, write
 from ferrule_opencl.compiler.codegen.indexing import coordinates
 from ferrule_opencl.compiler.codegen.kernel import Kernel
-from ferrule_opencl.compiler.codegen.numbers import lanes
+from ferrule_opencl.compiler.codegen.numbers import FLOAT32, lanes, vector_of
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides, fixed_or, floor_power_of_two
 from ferrule_opencl.compiler.steps import Step
 from ferrule_opencl.compiler.target import Target
@@ -25,6 +25,9 @@ TYPICAL_ROWS = 64
 #: A smaller team would load less than a whole sector of memory, and a larger one take long to add up its sums.
 SMALLEST_TEAM, LARGEST_TEAM = 8, 64
 GROUP_SIZE = 128
+#: For one row: the weights that a member loads at once, and how many such loads are under way for each column.
+ONE_ROW_CHUNK, ONE_ROW_UNROLL = 16, 2
+REGISTERS = 128
 
 
 def block_matmul(step: Step, target: Target) -> list[Kernel]:
@@ -38,9 +41,12 @@ class _BlockProduct:
         self._weights = BlockReader(kernel, kernel.step.node)
         self._rows = math.prod(self._x.shape[:-1])
         self._columns = self._weights.rows
-        self._chunks = self._weights.depth // self._weights.chunk_length
         typical_rows = fixed_or(self._rows, TYPICAL_ROWS)
         self._rows_each = min(typical_rows, MOST_ROWS, kernel.target.vendor.accumulators // COLUMNS)
+        self._is_one_row = self._rows_each == 1 and kernel.target.vendor.fast_local_memory
+        self._length = self._weights.chunk_length(ONE_ROW_CHUNK if self._is_one_row else 8)
+        self._chunks = self._weights.depth // self._length
+        kernel.registers = REGISTERS
         self._launch(ceil_div(typical_rows, self._rows_each) * ceil_div(self._columns, COLUMNS))
         self._store(self._multiply())
 
@@ -61,22 +67,48 @@ class _BlockProduct:
 
     def _multiply(self) -> list[str]:
         """A vector of this member's sums for each row. Rows and columns past the end repeat the last."""
-        kernel, length = self.kernel, self._weights.chunk_length
+        kernel = self.kernel
         rows = [kernel.index(f"min({self._first_row} + {n}, {self._rows - 1})") for n in range(self._rows_each)]
         columns = [kernel.index(f"min({self._first_column} + {n}, {self._columns - 1})") for n in range(COLUMNS)]
         sums = [kernel.variable("float4") for _ in rows]
-        width = 4 if length % 4 == 0 else 1
-        # With one row there is little to compute, and the time goes into waiting for loads.
-        unroll = 4 if len(rows) * length <= 8 and self._team > 1 else 1
-        with kernel.loop(self._chunks, self._member, self._team, unroll) as chunk:
-            weights = [self._weights.chunk(column, chunk) for column in columns]
-            vectors = [kernel.let("float4", f"(float4)({', '.join(four)})") for four in zip(*weights)]
-            for row, total in zip(rows, sums):
-                for first in range(0, length, width):
-                    place = f"{row} * {self._weights.depth} + {chunk} * {length} + {first}"
-                    terms = zip(fetch(kernel, self._x, place, width), vectors[first:])
-                    kernel.line(" ".join(f"{total} += {element} * {vector};" for element, vector in terms))
+        trips = ceil_div(self._chunks, self._team)
+        with kernel.loop(trips, unroll=min(trips, ONE_ROW_UNROLL) if self._is_one_row else 1) as trip:
+            chunk = own = kernel.index(f"{trip} * {self._team} + {self._member}")
+            if not divides(self._team, self._chunks):
+                # With no branch, the loads of several trips can be under way at once.
+                chunk = kernel.index(f"min({own}, {self._chunks - 1})")
+            runs = [self._weights.chunk(column, chunk, self._length) for column in columns]
+            terms = self._of_one_row(rows[0], chunk, runs) if len(rows) == 1 else self._of_rows(rows, chunk, runs)
+            for total, term in zip(sums, terms):
+                added = term if chunk == own else f"{own} == {chunk} ? {term} : (float4)(0)"
+                kernel.line(f"{total} += {added};")
         return sums
+
+    def _elements(self, row: str, chunk: str) -> list[str]:
+        width = 4 if self._length % 4 == 0 else 1
+        start = f"{row} * {self._weights.depth} + {chunk} * {self._length}"
+        places = (f"{start} + {first}" for first in range(0, self._length, width))
+        return [element for place in places for element in fetch(self.kernel, self._x, place, width)]
+
+    def _of_rows(self, rows: list[str], chunk: str, columns: list[list[CodeRun]]) -> list[str]:
+        """A chunk's part of each row's sums."""
+        kernel = self.kernel
+        weights = [[real for run in runs for real in run.reals()] for runs in columns]
+        vectors = [kernel.let("float4", vector_of(list(four), FLOAT32)) for four in zip(*weights)]
+        return [kernel.let("float4", _dot(self._elements(row, chunk), vectors)) for row in rows]
+
+    def _of_one_row(self, row: str, chunk: str, columns: list[list[CodeRun]]) -> list[str]:
+        """Here no weight is used twice, so it is quicker to scale their sum."""
+        elements, totals = self._elements(row, chunk), []
+        for runs in columns:
+            terms = []
+            for number, (steps, scale, offset) in enumerate(runs):
+                under = elements[number * len(steps) : (number + 1) * len(steps)]
+                terms.append(f"({_dot(under, steps)}) * {scale}")
+                if offset:
+                    terms.append(f"({' + '.join(under)}) * {offset}")
+            totals.append(self.kernel.let("float", " + ".join(terms)))
+        return [vector_of(totals, FLOAT32)]
 
     def _store(self, sums: list[str]) -> None:
         """The members of a team share out its rows, to add up their sums."""
@@ -106,3 +138,7 @@ class _BlockProduct:
             column = f"{self._first_column} + {lane}"
             exists = f"{row} < {self._rows} && {column} < {self._columns}"
             write(self.kernel, f"{row} * {self._columns} + {column}", run, exists)
+
+
+def _dot(lefts: list[str], rights: list[str]) -> str:
+    return " + ".join(f"{left} * {right}" for left, right in zip(lefts, rights))

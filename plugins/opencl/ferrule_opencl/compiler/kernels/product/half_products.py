@@ -19,12 +19,15 @@ from ferrule_opencl.compiler.kernels.product.block import Block
 from ferrule_opencl.compiler.kernels.product.left import InMemory, Place
 from ferrule_opencl.compiler.kernels.product.problem import has_half_input, has_half_weights
 from ferrule_opencl.compiler.kernels.product.results import Sums
+from ferrule_opencl.compiler.rewrites import BlockMatrix
 
 RUN = 4
 
 
 def suit(block: Block) -> bool:
     step = block.kernel.step
+    if isinstance(block.node.inputs[1], BlockMatrix):
+        return False
     stored_as_halves = has_half_weights(step) and has_half_input(step) and not block.tile.fused
     return block.kernel.target.half_arithmetic and stored_as_halves and block.width >= RUN
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ferrule_opencl.compiler.codegen import access
+from ferrule_opencl.compiler.codegen.blocks import BlockReader
 from ferrule_opencl.compiler.codegen.expression import fetch
 from ferrule_opencl.compiler.codegen.indexing import has_vectors, offset_of, place_of
 from ferrule_opencl.compiler.codegen.kernel import DeviceTensor
@@ -11,6 +12,7 @@ from ferrule_opencl.compiler.codegen.packing import in_column_vectors
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides
 from ferrule_opencl.compiler.kernels.product.block import Block
 from ferrule_opencl.compiler.kernels.product.problem import has_half_weights, has_packed_weights
+from ferrule_opencl.compiler.rewrites import BlockMatrix
 
 
 def packed_columns(block: Block) -> int:
@@ -26,8 +28,12 @@ def packed_index(block: Block, position: str, column: str) -> str:
 def load(block: Block, position: str, column: str, exists: str | None) -> str:
     """A variable with four neighbours in a row, or with zeros unless the position in the depth `exists`."""
     kernel = block.kernel
-    if has_packed_weights(kernel.step):
-        value = block.node.inputs[1]
+    value = block.node.inputs[1]
+    if isinstance(value, BlockMatrix):
+        reader = BlockReader(kernel, value.node)
+        elements = [reader.element(at, position) for at in _each_column(block, column)]
+        loaded = kernel.let(block.vector_type, vector_of(elements, block.dtype))
+    elif has_packed_weights(kernel.step):
         stored = DeviceTensor(value, half=True) if has_half_weights(kernel.step) else kernel.step.storage.tensor(value)
         weights = in_column_vectors(stored, block.batches)
         loaded = access.load(kernel, weights, packed_index(block, position, column), 4)

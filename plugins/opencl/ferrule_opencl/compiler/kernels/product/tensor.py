@@ -13,6 +13,7 @@ import itertools
 import numpy as np
 
 from ferrule_opencl.compiler.codegen import access, ptx
+from ferrule_opencl.compiler.codegen.blocks import BlockReader
 from ferrule_opencl.compiler.codegen.kernel import DeviceTensor
 from ferrule_opencl.compiler.codegen.numbers import lanes
 from ferrule_opencl.compiler.codegen.packing import by_group
@@ -22,6 +23,7 @@ from ferrule_opencl.compiler.kernels.product.left import Place
 from ferrule_opencl.compiler.kernels.product.problem import has_half_input
 from ferrule_opencl.compiler.kernels.product.results import Sums
 from ferrule_opencl.compiler.kernels.product.tiles import PANEL, WARP
+from ferrule_opencl.compiler.rewrites import BlockMatrix
 
 #: A warp takes rows in bands of this many, and a panel of weights in this many fragments.
 BAND, FRAGMENTS = 8, 4
@@ -66,6 +68,21 @@ class _Warp:
 
         return Sums(self._block, self.bands * self.panels * 2, place)
 
+    def unpack(self, matrix: BlockMatrix, panel: int, depth: str) -> list[str]:
+        """The fragments of a panel of weights in blocks. A lane's share is eight neighbours in each of four columns."""
+        block, kernel = self._block, self._block.kernel
+        reader = BlockReader(kernel, matrix.node)
+        chunk = kernel.index(f"min({depth} / 8 + {self.lane} % 4, {block.depth // 8 - 1})")
+        first = f"{block.first_column} + {self.first_column} + {panel * PANEL} + {self.lane} / 4 * 4"
+        columns = [kernel.index(f"min({first} + {number}, {block.columns - 1})") for number in range(4)]
+        weights = [[real for run in reader.chunk(column, chunk, 8) for real in run.reals()] for column in columns]
+        fragments = []
+        for pair, half in itertools.product(range(2), range(2)):
+            registers = itertools.product((4 * half, 4 * half + 2), weights[2 * pair : 2 * pair + 2])
+            elements = [element for at, of_column in registers for element in of_column[at : at + 2]]
+            fragments.append(kernel.let("uint4", access.narrowed(kernel, elements)))
+        return fragments
+
     def accumulate(self, sums: Sums, lefts: list[str], rights: list[list[str]]) -> None:
         """One panel of the depth, from eight halves for each band and the fragments of each panel of columns."""
         for half, band, panel, pair in itertools.product(range(2), range(self.bands), range(self.panels), range(2)):
@@ -89,12 +106,16 @@ def multiply(block: Block) -> None:
         places = (f"{start} + {depth} * {PANEL} + {8 * WARP * number}" for number in range(FRAGMENTS))
         return [access.load_bits(kernel, warp.weights, place, 8) for place in places]
 
+    right = block.node.inputs[1]
     with kernel.loop(block.depth, step=stride, unroll=1) as first:
         # All of the loads come first, so that they are under way together.
         loaded = []
         for part in range(tile.unroll):
             depth = kernel.index(f"{first} + ({warp.slice} * {tile.unroll} + {part}) * {PANEL}")
-            rights = [fragments(start, depth) for start in starts]
+            if isinstance(right, BlockMatrix):
+                rights = [warp.unpack(right, panel, depth) for panel in range(warp.panels)]
+            else:
+                rights = [fragments(start, depth) for start in starts]
             loaded.append((_load_left(block, rows, f"{depth} + {warp.lane} % 4 * 8", stride), rights))
         for lefts, rights in loaded:
             warp.accumulate(sums, lefts, rights)
