@@ -20,6 +20,7 @@ CHAT = [{"role": "user", "content": "é"}]
         ({"quantization_config": {"quant_method": "awq"}}, "quantised by 'awq'"),
         ({"rope_scaling": {"rope_type": "mrope"}}, "type 'mrope'"),
         ({"hidden_act": "xielu"}, "activation is 'xielu'"),
+        ({"hidden_act": "\ud800"}, "must be text"),
         ({"hidden_size": "64"}, "'hidden_size' in config.json must be a whole number"),
         ({"num_hidden_layers": 3}, "lacks the tensor 'layers.2"),
         ({"num_hidden_layers": 1}, "no place for, such as 'layers.1"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -21,6 +22,11 @@ def is_whole(value: Any, least: int = 0) -> bool:
 
 def _is_number(value: Any) -> bool:
     return (type(value) is float and math.isfinite(value)) or (type(value) is int and abs(value) < 2**63)
+
+
+def _is_text(value: Any) -> bool:
+    """JSON can spell half of a surrogate pair, which no encoding can write."""
+    return type(value) is str and not re.search("[\ud800-\udfff]", value)
 
 
 def _is_positive(value: Any) -> bool:
@@ -81,7 +87,7 @@ class Fields:
         return self.get(key, default, "true or false", lambda value: type(value) is bool)
 
     def text(self, key: str, default: Any = _REQUIRED) -> str:
-        return self.get(key, default, "text", lambda value: type(value) is str)
+        return self.get(key, default, "text", _is_text)
 
     def texts(self, key: str, default: Any = _REQUIRED) -> list[str]:
         return self._list(key, default, "a list of texts", lambda item: type(item) is str)
