@@ -32,13 +32,27 @@ _APPENDING = """
 """
 
 
-def write_onnx(folder, is_genai):
+_SWITCH = """
+    shape = Shape(attention_mask)
+    axis = Constant<value = int64 {1}>()
+    so_far = Gather(shape, axis)
+    bound = Constant<value = int64 {12}>()
+    is_long = Greater(so_far, bound)
+    angles = If(is_long) <
+        then_branch = long () => (float[512, 32] slowed) { slowed = Neg(positions) },
+        else_branch = short () => (float[512, 32] usual) { usual = Identity(positions) }>
+"""
+
+
+def write_onnx(folder, is_genai, switches=False):
+    """With `switches`, a sequence of more than 12 tokens has other positions, as a long one has in Phi-3."""
     inputs = f"int64[1, n] input_ids, int64[1, total] attention_mask, int64[1, n] position_ids, {_PAST}"
     model = onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
         decoder ({inputs}) => (float[1, n, 320] logits, {_PRESENT}) {{
             tokens = Gather(table, input_ids)
-            places = Gather(positions, position_ids)
+            {_SWITCH if switches else "angles = Identity(positions)"}
+            places = Gather(angles, position_ids)
             x = Add(tokens, places)
             q = MatMul(x, wq)
             k = MatMul(x, wk)

@@ -56,6 +56,10 @@ def test_old_turns_are_dropped_aloud(llama_folder):
     assert "more than the context" in command("chat", llama_folder, "--context", 9, "-p", "x" * 20, status=2).stderr
 
 
+def test_each_reply_that_fills_the_context_says_so(llama_folder):
+    assert command("chat", llama_folder, "--context", 30, lines="a\nb\n").stderr.count("cut short") == 2
+
+
 def test_a_models_text_cannot_command_the_terminal(llama_folder):
     assert harmless("a\x1b]0;x\x07\r\n\t\x9b\u202e👩‍👧\x08") == "a\\x1b]0;x\\x07\n\t\\x9b\\u202e👩‍👧\\x08"
     arguments = ["chat", llama_folder, "-p", "a", "-n", 200, "--temperature", 9, "--seed", 1]

@@ -30,6 +30,15 @@ def test_an_onnx_folder_gives_onnxruntimes_logits_and_tokens(is_genai, tmp_path)
 
 
 @each_onnx_folder
+def test_a_graph_that_changes_its_angles_at_some_length(is_genai, tmp_path):
+    expected = exports.onnxruntime_logits(exports.write_onnx(tmp_path, is_genai, switches=True))
+    model = ferrule.load_language_model(tmp_path)
+    for length in (12, 13, 5):
+        assert distance(model.logits(seeded.IDS[:length]), expected(seeded.IDS[:length])) < 1e-4
+    assert greedy(model, seeded.IDS[:9]) == greedy_by_logits(expected, seeded.IDS[:9])
+
+
+@each_onnx_folder
 def test_a_graphs_float_weights_can_be_quantised(is_genai, tmp_path):
     expected = exports.onnxruntime_logits(exports.write_onnx(tmp_path, is_genai))(seeded.IDS)
     model = ferrule.load_language_model(tmp_path, weights="int8")

@@ -194,8 +194,9 @@ class LanguageModel:
         self._tokenizer = TextTokenizer(self._rules)
         self._turns = Turns()
         self._sequence = CachedSequence(self._prepared, outline, self.context)
-        # A backend that cannot run the model says so now.
-        self._prepared.runner.prepare(self._sequence.sample_inputs(min(2, self.context) if outline.caches_grow else 1))
+        if not self._prepared.is_from_cache:  # so that a backend that cannot run the model says so now
+            for count in (2,) if outline.caches_grow else (2, 1):
+                self._prepared.runner.prepare(self._sequence.sample_inputs(min(count, self.context)))
 
     def _digests(self) -> tuple[str, ...]:
         return self._text_digest, *(file.digest() for file in self._files)

@@ -69,8 +69,8 @@ class Chunk(NamedTuple):
     position: Tensor
     #: The tokens whose logits are wanted.
     rows: Tensor
-    #: The length that the sequence will have, of shape [1].
-    length: Tensor
+    #: 1 if the sequence will be longer than the outline's `longest_short`, else 0. Of shape [1].
+    is_long: Tensor
 
 
 class LanguageNetwork(Model):

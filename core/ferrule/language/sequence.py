@@ -13,7 +13,7 @@ from ferrule.runtime.state import State
 
 #: Enough to read the weights seldom, and little enough for the processor's cache and a prompt Ctrl-C.
 _CHUNK = 256
-_FIRST_ROW = np.zeros(1, np.int32)
+_ZERO, _ONE = np.zeros(1, np.int32), np.ones(1, np.int32)
 
 
 class CachedSequence:
@@ -40,38 +40,37 @@ class CachedSequence:
             del self.held[_shared_length(self.held, tokens[:-1]) :]
             self.reused += len(self.held)
             self._followed = tokens
+        self.state.reserve(len(tokens))  # once for a whole prompt
         while True:
             chunk = tokens[len(self.held) : len(self.held) + _CHUNK]
-            rows = _FIRST_ROW if len(chunk) == 1 else np.array([len(chunk) - 1], np.int32)
-            logits = self._run(chunk, rows, len(tokens))
+            rows = _ZERO if len(chunk) == 1 else np.array([len(chunk) - 1], np.int32)
+            logits = self._run(chunk, rows)
             if len(self.held) == len(tokens):
                 return logits[0]
 
     def all_logits(self, tokens: Sequence[int]) -> np.ndarray:
         self.forget(len(tokens) > self._longest_short)
         logits = np.empty((len(tokens), self._outline.vocabulary_size), np.float32)
+        self.state.reserve(len(tokens))
         step = 1 if self._outline.scores_last_alone else _CHUNK
         for start in range(0, len(tokens), step):
             chunk = tokens[start : start + step]
-            logits[start : start + step] = self._run(chunk, np.arange(len(chunk), dtype=np.int32), len(tokens))
+            logits[start : start + step] = self._run(chunk, np.arange(len(chunk), dtype=np.int32))
         return logits
 
     def sample_inputs(self, count: int) -> list[np.ndarray]:
         """Those of a run of `count` tokens, to compile for."""
         self.state.reserve(count)
-        return [np.zeros(count, np.int32), _FIRST_ROW, _FIRST_ROW, _FIRST_ROW, *self.state.caches]
+        return [np.zeros(count, np.int32), _ZERO, _ZERO, _ZERO, *self.state.caches]
 
     def forget(self, is_long: bool = False) -> None:
         self._followed = None
         self.held.clear()
-        if is_long != self._is_long:
-            self.state.clear()  # an exported graph tells which it is by the capacity
         self._is_long = is_long
 
-    def _run(self, chunk: Sequence[int], rows: np.ndarray, length: int) -> np.ndarray:
+    def _run(self, chunk: Sequence[int], rows: np.ndarray) -> np.ndarray:
         position = len(self.held)
-        self.state.reserve(length)  # once for a whole prompt
-        inputs = [np.array(chunk, np.int32), np.array([position], np.int32), rows, np.array([length], np.int32)]
+        inputs = [np.array(chunk, np.int32), np.array([position], np.int32), rows, _ONE if self._is_long else _ZERO]
         (logits,) = self.state.run(inputs, position + len(chunk))
         self.held += chunk
         self.computed += len(chunk)

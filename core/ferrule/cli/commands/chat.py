@@ -6,6 +6,7 @@ import contextlib
 import re
 import sys
 import time
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -128,16 +129,19 @@ class _Conversation:
         start, first, tokens, was_interrupted = time.perf_counter(), None, [], False
         reply = self._model.generate(prompt, **self._choices)
         try:
-            for token in reply:
-                first = first or time.perf_counter() - start
-                tokens.append(token)
-                if not self._as_json:
-                    sys.stdout.write(harmless(token.text))
-                    sys.stdout.flush()
+            with warnings.catch_warnings(record=True) as caught:  # they follow the reply, each time
+                for token in reply:
+                    first = first or time.perf_counter() - start
+                    tokens.append(token)
+                    if not self._as_json:
+                        sys.stdout.write(harmless(token.text))
+                        sys.stdout.flush()
         except KeyboardInterrupt:
             was_interrupted = True
         if not self._as_json:
             click.echo()
+        for warning in caught:
+            _note(f"{warning.message}.")
         text, ids = "".join(token.text for token in tokens), [token.id for token in tokens]
         return Answer(text, ids, first, time.perf_counter() - start, was_interrupted)
 

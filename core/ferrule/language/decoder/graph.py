@@ -107,5 +107,5 @@ def _products(x: Tensor, linears: Sequence[Linear], sizes: Sequence[int]) -> lis
 def _angles(rotation: Rotation, chunk: Chunk) -> _Angles:
     frequencies = ops.tensor(rotation.frequencies)
     if rotation.long_frequencies is not None:
-        frequencies = ops.where(chunk.length > rotation.longest_short, rotation.long_frequencies, frequencies)
+        frequencies = ops.where(chunk.is_long > 0, rotation.long_frequencies, frequencies)
     return ops.rotary_angles(chunk.position, chunk.ids.shape[0], frequencies, rotation.gain)

@@ -40,7 +40,6 @@ _USUAL_NAMES = {
 }
 _BRANCH = "use_cache_branch"
 _PRODUCTS = ("MatMul", "com.microsoft.MatMulNBits")
-_LONGEST_SHORT_OF_PHI3 = 4096
 
 
 class _Settings(NamedTuple):
@@ -52,7 +51,6 @@ class _Settings(NamedTuple):
     context: int
     key_heads: int | None
     depth: int | None
-    longest_short: int | None
     text_side: Callable[[], TextSide]
 
 
@@ -69,7 +67,6 @@ def _of_genai(package: Package) -> _Settings:
         context=context,
         key_heads=decoder.count("num_key_value_heads", None),
         depth=decoder.count("head_size", None),
-        longest_short=_LONGEST_SHORT_OF_PHI3 if kind.startswith("phi3") else None,
         text_side=lambda: TextSide(
             rules_of_files(package, model.ids("eos_token_id")),
             Sampling.of_file(search, search.flag("do_sample", False)),
@@ -91,7 +88,6 @@ def _of_optimum(package: Package) -> _Settings:
         context=inner.count("n_positions", None) or inner.count("max_position_embeddings", 2048),
         key_heads=inner.count("num_key_value_heads", heads),
         depth=inner.count("head_dim", heads and width and width // heads),
-        longest_short=inner.count("original_max_position_embeddings", None) if kind == "phi3" else None,
         text_side=lambda: TextSide(rules_of_files(package, config.ids("eos_token_id")), generation_defaults(package)),
     )
 
@@ -113,6 +109,7 @@ class _ExportedNetwork(LanguageNetwork):
         size = logits[2] if isinstance(logits[2], int) else settings.vocabulary_size
         self._products = QuantizedProducts(job.bits, job.threads, size) if job.bits else None
         self._hidden, self._head = _head_of(model.graph, self._names["logits"])
+        self._switch, longest_short = _switch_of(model.graph, self._names["attention_mask"])
         readers = {node.operator for node in model.graph.nodes if not {*self._pasts}.isdisjoint(node.reads())}
         outline = Outline(
             architecture=settings.architecture,
@@ -120,7 +117,7 @@ class _ExportedNetwork(LanguageNetwork):
             context=settings.context,
             caches=tuple(self._cache_shape(name, settings) for name in self._pasts),
             weight_bytes=_bytes_by_type(model.graph),
-            longest_short=settings.longest_short,
+            longest_short=longest_short,
             caches_grow=readers != {"com.microsoft.GroupQueryAttention"},
             scores_last_alone=logits[1] == 1,
         )
@@ -129,9 +126,11 @@ class _ExportedNetwork(LanguageNetwork):
     def advance(self, chunk: Chunk, caches: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         ops.current().replaces_product = self._products
         graph, interpreter = self._model.graph, Interpreter(self._model.functions)
-        x, *presents = cast(
-            list[Tensor], interpreter.run(graph, self._feeds(chunk, caches), [self._hidden, *self._presents])
-        )
+        feeds = self._feeds(chunk, caches)
+        if self._switch is not None:  # the mask's length is not the whole sequence's
+            graph = replace(graph, nodes=[node for node in graph.nodes if node is not self._switch])
+            feeds[self._switch.outputs[0]] = chunk.is_long[0] > 0
+        x, *presents = cast(list[Tensor], interpreter.run(graph, feeds, [self._hidden, *self._presents]))
         if chunk.ids.shape[0] != 1 and not self.outline.scores_last_alone:
             x = ops.take(x, chunk.rows, -2)
         # The head is a large part of the work, and a prompt needs it for one token.
@@ -183,6 +182,21 @@ class _ExportedNetwork(LanguageNetwork):
         depth = shape[3] if isinstance(shape[3], int) else settings.depth
         check(heads and depth, "neither its graph nor its configuration gives the shape of {!r}", name)
         return cast(int, heads), cast(int, depth)
+
+
+def _switch_of(graph: OnnxGraph, mask: str) -> tuple[OnnxNode | None, int | None]:
+    """The comparison by which Phi-3's graph chooses its angles, and the length that it compares the mask's with."""
+    producers = {output: node for node in graph.nodes for output in node.outputs}
+    for branch in (node for node in graph.nodes if node.operator == "If" and node.inputs):
+        switch = producers.get(branch.inputs[0])
+        if switch is None or switch.operator != "Greater" or len(switch.inputs) != 2:
+            continue
+        length, bound = switch.inputs
+        value = producers[bound].attributes.get("value") if bound in producers else graph.initializers.get(bound)
+        is_of_mask = any(mask in node.inputs for node in needed_nodes(graph.nodes, [length], OnnxNode.reads))
+        if is_of_mask and isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind == "i":
+            return switch, int(value.item())
+    return None, None
 
 
 def _head_of(graph: OnnxGraph, logits: str) -> tuple[str, list[OnnxNode]]:

@@ -80,7 +80,9 @@ def replacing(old: str, new: str) -> Component:
 def merging(ids: Mapping[str, int], merges: Iterable[Sequence[str]], **options: Any) -> Component:
     """A merge of tokens that the vocabulary lacks is left out, as the formats' own runtimes leave it."""
     usable = [pair for pair in merges if pair[0] in ids and pair[1] in ids and pair[0] + pair[1] in ids]
-    return {"type": "BPE", "vocab": ids, "merges": usable, **options}
+    joined = [" ".join(pair) for pair in usable]  # the form that loads sooner, if no token spoils it
+    is_plain = all(merge.count(" ") == 1 and not merge.startswith("#version") for merge in joined)
+    return {"type": "BPE", "vocab": ids, "merges": joined if is_plain else usable, **options}
 
 
 def byte_pairs(tokens: Sequence[str], merges: Iterable[str], patterns: Iterable[str], takes_words: bool) -> Pipeline:
