@@ -13,7 +13,7 @@ from ferrule.errors import (
     ModelError,
     UnsupportedOperator,
 )
-from ferrule.records import Attempt, BackendInfo, DeviceInfo, Placement, StepTime, TensorInfo
+from ferrule.records import Attempt, BackendInfo, DeviceInfo, Placement, Quantization, StepTime, TensorInfo
 
 if TYPE_CHECKING:
     from ferrule.language.model import LanguageModel, load_language_model
@@ -58,6 +58,7 @@ __all__ = [
     "LanguageModel",
     "ModelError",
     "Placement",
+    "Quantization",
     "Session",
     "StepTime",
     "TensorInfo",

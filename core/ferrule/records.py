@@ -10,12 +10,22 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Quantization:
+    """An integer `q` stands for `(q - zero_point) * scale`. Both are numbers, or tuples along `axis`."""
+
+    scale: float | tuple[float, ...]
+    zero_point: int | tuple[int, ...]
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
 class TensorInfo:
     """A model's input or output. A free dimension is a string or None; an unknown rank is a shape of None."""
 
     name: str
     dtype: np.dtype
     shape: tuple[int | str | None, ...] | None
+    quantization: Quantization | None = None
 
 
 @dataclass(frozen=True)

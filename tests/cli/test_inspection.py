@@ -19,7 +19,7 @@ def model(write_model):
 
 def test_info(command, model):
     found = command("info", model, "--shape", "n=2", "--json")
-    assert found["inputs"] == [{"name": "x", "dtype": "float32", "shape": ["n", 4, 8, 8]}]
+    assert found["inputs"] == [{"name": "x", "dtype": "float32", "shape": ["n", 4, 8, 8], "quantization": None}]
     assert (found["format"], found["operators"], found["weight_bytes"]) == ("onnx", {"Conv": 1, "Softmax": 1}, 432)
     assert found["multiply_adds"] == 2 * 6 * 6 * 6 * 18
     backends = {backend["name"]: backend for backend in found["backends"]}

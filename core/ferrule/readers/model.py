@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
 
@@ -15,7 +16,7 @@ from ferrule.errors import UnsupportedOperator
 from ferrule.ops import Tensor
 from ferrule.readers.files import ModelFile
 from ferrule.readers.hub import HubFile
-from ferrule.records import TensorInfo
+from ferrule.records import Quantization, TensorInfo
 
 
 class Model(ABC):
@@ -56,6 +57,14 @@ class Model(ABC):
         """The name of the node that computes one of `tensors()`. Many formats name a node after its output."""
         return tensor
 
+    def quantization(self, tensor: str) -> Quantization | None:
+        """What the integers of an input, an output or one of `tensors()` stand for, if the file says."""
+        return None
+
+    def with_quantization(self, info: TensorInfo) -> TensorInfo:
+        """The type `void` is that of a tensor which has not been traced."""
+        return replace(info, quantization=self.quantization(info.name)) if info.dtype.kind in "iuV" else info
+
     @abstractmethod
     def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
         """Build the named tensors, in the layout that the file declares, with the op library.
@@ -65,6 +74,19 @@ class Model(ABC):
 
     def end_tracing(self) -> None:  # noqa: B027
         """No more traces will follow, so a weight that passes have replaced may be freed."""
+
+
+def quantization_of(scale: np.ndarray, zero_point: np.ndarray, axis: int) -> Quantization | None:
+    """None for arrays that do not fit together. The operator that has them reports that."""
+    if not scale.size or zero_point.size not in (1, scale.size) or scale.dtype.kind not in "fV":
+        return None
+    if zero_point.dtype.kind not in "iu":
+        return None
+    scales = scale.astype(float).ravel().tolist()
+    zero_points = np.broadcast_to(zero_point.ravel(), scale.size).tolist()
+    if scale.size == 1:
+        return Quantization(scales[0], zero_points[0])
+    return Quantization(tuple(scales), tuple(zero_points), axis)
 
 
 def refuse_operators(uses: Iterable[tuple[str, str]], fix: str | None = None) -> None:

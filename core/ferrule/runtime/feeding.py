@@ -13,7 +13,7 @@ from ferrule.compiler.arrays import OnDevice, for_kernels
 from ferrule.errors import InputError
 from ferrule.first_party import FIRST_PARTY
 from ferrule.graph.dtypes import is_float
-from ferrule.records import TensorInfo
+from ferrule.records import Quantization, TensorInfo
 from ferrule.registry.devices import Devices
 
 
@@ -92,11 +92,25 @@ def _to_numpy(given: Any, info: TensorInfo) -> np.ndarray:
         ) from error
 
 
-def _mistake(given: Any, dtype: np.dtype) -> str:
+def _quantising_advice(info: TensorInfo, steps: Quantization) -> str:
+    limits = np.iinfo(info.dtype)
+    if steps.axis is None:
+        rounded, source = f"np.round(x / {steps.scale:.9g}) + {steps.zero_point}", "Its"
+    else:
+        rounded, source = "np.round(x / scale) + zero_point", f"Along axis {steps.axis}, its"
+    return (
+        f"The input is quantised, so a plain cast would ruin it. {source} `quantization` turns real values x into "
+        f"np.{info.dtype}(np.clip({rounded}, {limits.min}, {limits.max}))"
+    )
+
+
+def _mistake(given: Any, dtype: np.dtype, info: TensorInfo) -> str:
     if isinstance(given, str | os.PathLike):
         return f"a {type(given).__name__}. If it names a file, read that into an array first"
     if dtype.hasobject and not isinstance(given, np.ndarray):
         return f"a {type(given).__name__}. Pass an array"
+    if info.quantization and info.dtype.kind in "iu":
+        return f"{dtype}. {_quantising_advice(info, info.quantization)}"
     return f"{dtype}. Convert it with astype()"
 
 
@@ -107,7 +121,8 @@ def checked_input(given: Any, info: TensorInfo, devices: Devices) -> Any:
     if array.dtype != info.dtype:
         is_text = info.dtype.hasobject and array.dtype.kind in "UST"
         if isinstance(array, OnDevice) or not (is_text or array.dtype == info.dtype.newbyteorder()):
-            raise InputError(f"Input {describe(info)} must be {info.dtype}, but got {_mistake(given, array.dtype)}")
+            mistake = _mistake(given, array.dtype, info)
+            raise InputError(f"Input {describe(info)} must be {info.dtype}, but got {mistake}")
         array = array.astype(info.dtype)
     check_shape(info, array.shape)
     return array if type(array) is OnDevice else for_kernels(array)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -28,7 +29,10 @@ def chosen_outputs(model: Model, names: Sequence[str] | None) -> list[TensorInfo
     for name in names:
         if not isinstance(name, str) or name not in known:
             raise ConfigError(f"The model has no tensor {name!r}. {suggestion(str(name), sorted(known)[:5000])}")
-    return [declared.get(name) or TensorInfo(name, np.dtype(np.void), None) for name in dict.fromkeys(names)]
+    return [
+        declared.get(name) or model.with_quantization(TensorInfo(name, np.dtype(np.void), None))
+        for name in dict.fromkeys(names)
+    ]
 
 
 def _keeps_free_sizes(info: TensorInfo, traced: Tensor) -> bool:
@@ -46,4 +50,4 @@ def complete_outputs(face: Face, inputs: Sequence[Tensor], results: Sequence[Ten
         is_open = not is_fixed(info) if is_reshaped else info.shape is None
         if is_open and info.name not in face.boxed and (is_only_trace or info.dtype == np.void):
             shape = tuple(size if sizes_hold and isinstance(size, int) else None for size in result.shape)
-            face.outputs[position] = TensorInfo(info.name, result.dtype, shape)
+            face.outputs[position] = replace(info, dtype=result.dtype, shape=shape)

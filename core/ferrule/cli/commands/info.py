@@ -21,7 +21,7 @@ from ferrule.graph.symbolic import Symbols
 from ferrule.language.package import names_a_language_model
 from ferrule.readers.model import Model
 from ferrule.readers.shapes import replace_shapes
-from ferrule.records import Placement
+from ferrule.records import Placement, Quantization
 from ferrule.registry.devices import Devices
 from ferrule.runtime.feeding import is_fixed
 from ferrule.settings import load_settings
@@ -136,8 +136,12 @@ def _show(model: Model, arithmetic: int | None, verdicts: Sequence[Verdict]) -> 
     display.say(", ".join(facts), "bold")
     display.say()
     tensors = [("input", tensor) for tensor in model.inputs] + [("output", tensor) for tensor in model.outputs]
-    rows: list[Sequence[object]] = [[role, t.name, t.dtype, display.shape_text(t.shape)] for role, t in tensors]
-    display.table(None, ["", "Name", "dtype", "Shape"], rows)
+    header = ["", "Name", "dtype", "Shape"]
+    rows: list[list[object]] = [[role, t.name, t.dtype, display.shape_text(t.shape)] for role, t in tensors]
+    if any(tensor.quantization for _, tensor in tensors):
+        header += ["Scale", "Zero point"]
+        rows = [[*row, *_steps_text(tensor.quantization)] for row, (_, tensor) in zip(rows, tensors)]
+    display.table(None, header, rows)
     display.table(None, ["Operator", ">Count"], operators.most_common())
     if model.metadata:
         cut = {
@@ -148,6 +152,15 @@ def _show(model: Model, arithmetic: int | None, verdicts: Sequence[Verdict]) -> 
         display.say("Fix the free dimensions with --shape to see the arithmetic and what each backend takes.")
         return
     _show_verdicts(verdicts)
+
+
+def _steps_text(steps: Quantization | None) -> list[str]:
+    if steps is None:
+        return ["", ""]
+    if isinstance(steps.scale, tuple) and isinstance(steps.zero_point, tuple):
+        spans = steps.scale, steps.zero_point
+        return [f"{min(numbers):.7g} to {max(numbers):.7g} along axis {steps.axis}" for numbers in spans]
+    return [f"{steps.scale:.7g}", str(steps.zero_point)]
 
 
 def _show_verdicts(verdicts: Sequence[Verdict]) -> None:

@@ -21,11 +21,12 @@ from ferrule.readers.mnn.conversation import Conversation, cache_shapes
 from ferrule.readers.mnn.dtypes import output_dtypes
 from ferrule.readers.mnn.interpreter import Interpreter
 from ferrule.readers.mnn.operators import OPERATORS
+from ferrule.readers.mnn.operators.quantization import declared_steps
 from ferrule.readers.mnn.subgraph import Operation, Subgraph, read_subgraph
 from ferrule.readers.mnn.weights import WeightReader, Weights, dtype_of
 from ferrule.readers.model import Model, refuse_operators
 from ferrule.readers.origin import Origin
-from ferrule.records import TensorInfo
+from ferrule.records import Quantization, TensorInfo
 from ferrule.settings import Limits
 
 _STATIC = 2
@@ -66,6 +67,7 @@ class MnnModel(Model):
         # The file says nothing about its outputs but their names.
         dtypes = output_dtypes(main)
         self.outputs = [TensorInfo(name, dtype, None) for name, dtype in zip(main.outputs, dtypes)]
+        self.inputs, self.outputs = ([*map(self.with_quantization, each)] for each in (self.inputs, self.outputs))
         self.weight_bytes = sum(operation.weights.nbytes for operation in self._operations() if operation.weights)
 
     def _describe_input(self, name: str) -> TensorInfo:
@@ -99,6 +101,15 @@ class MnnModel(Model):
 
     def producer(self, tensor: str) -> str:
         return next((o.name for o in reversed(self._main.operations) if tensor in o.outputs), tensor)
+
+    def quantization(self, tensor: str) -> Quantization | None:
+        found = {
+            declared_steps(operation)
+            for operation in self._main.operations
+            if (operation.operator == "Int8ToFloat" and tensor in operation.inputs[:1])
+            or (operation.operator == "FloatToInt8" and tensor in operation.outputs)
+        }
+        return found.pop() if len(found) == 1 else None
 
     def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
         guessed = [info.name for info, accepted in zip(self.inputs, self.accepted_inputs) if info != accepted]

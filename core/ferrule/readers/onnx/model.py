@@ -18,13 +18,14 @@ from ferrule.readers.onnx.interpreter import Interpreter
 from ferrule.readers.onnx.items import Boxed, boxed
 from ferrule.readers.onnx.parser import GraphParser, opsets_of
 from ferrule.readers.onnx.schema import ModelProto, TensorProto
+from ferrule.readers.onnx.steps import find_quantization
 from ferrule.readers.onnx.structure import Function, OnnxGraph
 from ferrule.readers.onnx.tensors import TensorReader
 from ferrule.readers.onnx.validation import validate
 from ferrule.readers.onnx.wire import without_weights
 from ferrule.readers.origin import Origin
 from ferrule.readers.text import text_of
-from ferrule.records import TensorInfo
+from ferrule.records import Quantization, TensorInfo
 from ferrule.settings import Limits
 
 
@@ -52,7 +53,7 @@ class OnnxModel(Model):
     def _describe(self, name: str) -> TensorInfo:
         if name in self.boxed:
             return TensorInfo(name, OBJECT, None)
-        return self.graph.declared.get(name) or TensorInfo(name, FLOAT32, None)
+        return self.with_quantization(self.graph.declared.get(name) or TensorInfo(name, FLOAT32, None))
 
     def operators(self) -> Counter[str]:
         graphs = [self.graph, *(function.body for function in self.functions.values())]
@@ -63,6 +64,9 @@ class OnnxModel(Model):
 
     def producer(self, tensor: str) -> str:
         return next((node.name for node in self.graph.nodes if tensor in node.outputs), tensor)
+
+    def quantization(self, tensor: str) -> Quantization | None:
+        return find_quantization(self.graph, tensor)
 
     def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
         map_values = self.graph.map_values

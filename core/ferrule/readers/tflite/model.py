@@ -14,7 +14,7 @@ from ferrule.ops import Tensor, check
 from ferrule.ops.builder import Builder
 from ferrule.readers.flatbuffer import Buffer, Table
 from ferrule.readers.limits import check_limit
-from ferrule.readers.model import Model, refuse_operators
+from ferrule.readers.model import Model, quantization_of, refuse_operators
 from ferrule.readers.origin import Origin
 from ferrule.readers.tflite import schema
 from ferrule.readers.tflite.interpreter import Interpreter, Subgraphs, state_key, writes_state
@@ -22,7 +22,7 @@ from ferrule.readers.tflite.operators import OPERATORS
 from ferrule.readers.tflite.operators.resources import variable_key
 from ferrule.readers.tflite.subgraph import Operation, Subgraph, operator_name, pick, read_subgraph
 from ferrule.readers.tflite.tensors import TensorReader, TensorSpec
-from ferrule.records import TensorInfo
+from ferrule.records import Quantization, TensorInfo
 from ferrule.settings import Limits
 
 _SCHEMA_VERSION = 3
@@ -107,6 +107,7 @@ class TfliteModel(Model):
         self.outputs = [
             TensorInfo(name, spec.dtype, None if spec in blank else spec.free_shape) for name, spec in outputs.items()
         ]
+        self.inputs, self.outputs = ([*map(self.with_quantization, each)] for each in (self.inputs, self.outputs))
         specs = (spec for each in program.subgraphs.values() for spec in each.tensors)
         self.weight_bytes = sum(spec.data.nbytes for spec in specs if spec.data is not None)
         self._fixed: dict[str, np.ndarray] = {}
@@ -150,6 +151,10 @@ class TfliteModel(Model):
     def producer(self, tensor: str) -> str:
         operations = self._program.subgraphs[self._main].operations
         return next((o.name for o in operations if self._tensors.get(tensor) in o.outputs), tensor)
+
+    def quantization(self, tensor: str) -> Quantization | None:
+        steps = self._tensors[tensor].quantization
+        return None if steps is None else quantization_of(steps.scale, steps.zero_point, steps.axis)
 
     def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
         state = {key: ops.tensor(array) for key, array in self._fixed.items()}

@@ -9,6 +9,9 @@ from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.ops import Tensor, check
 from ferrule.readers.flatbuffer import Table
 from ferrule.readers.mnn.call import Call, operator
+from ferrule.readers.mnn.subgraph import Operation
+from ferrule.readers.model import quantization_of
+from ferrule.records import Quantization
 
 
 def _per_channel(values: np.ndarray) -> Tensor:
@@ -38,6 +41,16 @@ def _quantize(x: Tensor, options: Table) -> Tensor:
     scale, (zero, fraction) = 1 / _per_channel(options.tensor_scale), _zero_point(options)
     q = ops.quantize(x if fraction is None else x + fraction * scale, scale, zero)
     return q if (options.lowest, options.highest) == (-128, 127) else ops.clip(q, options.lowest, options.highest)
+
+
+def declared_steps(operation: Operation) -> Quantization | None:
+    """Those of a `FloatToInt8` or an `Int8ToFloat`, if one scale and one whole zero point serve all channels."""
+    options = operation.options
+    scales = np.unique(options.tensor_scale)
+    zeros = np.unique(options.float_zero_point if len(options.float_zero_point) else options.zero_point)
+    if len(scales) != 1 or len(zeros) != 1 or not scales[0] > 0 or zeros[0] not in range(-128, 128):
+        return None
+    return quantization_of(1 / scales if operation.operator == "FloatToInt8" else scales, zeros.astype(int), 0)
 
 
 @operator("FloatToInt8")
