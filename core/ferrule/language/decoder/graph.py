@@ -83,9 +83,9 @@ class DecoderNetwork(LanguageNetwork):
         return seen.reshape([tokens, sizes[0]]), keys, values
 
     def _feed(self, x: Tensor, layer: LayerWeights) -> Tensor:
-        hidden = layer.down.matrix.shape[1]
-        gate, up = _products(self._norm(x, layer.feed_norm), layer.gate_up, [hidden, hidden])
-        return _product(ACTIVATIONS[self._architecture.activation](gate) * up, layer.down)
+        x = self._norm(x, layer.feed_norm)
+        gate = ACTIVATIONS[self._architecture.activation](_product(x, layer.gate))
+        return _product(gate * _product(x, layer.up), layer.down)
 
 
 def _product(x: Tensor, linear: Linear) -> Tensor:

@@ -6,6 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -39,8 +40,8 @@ class LayerWeights:
     qkv: list[Linear]
     output: Linear
     feed_norm: np.ndarray
-    #: The products that give the gate and what it gates.
-    gate_up: list[Linear]
+    gate: Linear
+    up: Linear
     down: Linear
     query_norm: np.ndarray | None
     key_norm: np.ndarray | None
@@ -79,9 +80,8 @@ class DecoderWeights:
         shape = self._architecture
         width, queries, keys = shape.width, shape.heads * shape.depth, shape.key_heads * shape.depth
         (down,) = self._linears(number, None, {"down": width})
-        hidden = down.matrix.shape[1]
         qkv = {"qkv": queries + 2 * keys} if self._has("qkv", number) else {"q": queries, "k": keys, "v": keys}
-        gate_up = {"gate": hidden, "up": hidden} if self._has("gate", number) else {"gate_up": 2 * hidden}
+        gate, up = self._gate_and_up(number, down.matrix.shape[1])
 
         def norm_if(is_there: bool, role: str, size: int) -> np.ndarray | None:
             return self._norm(role, number, size) if is_there else None
@@ -91,13 +91,23 @@ class DecoderWeights:
             qkv=self._linears(number, width, qkv),
             output=self._linears(number, queries, {"output": width})[0],
             feed_norm=self._norm("feed_norm", number, width),
-            gate_up=self._linears(number, width, gate_up),
+            gate=gate,
+            up=up,
             down=down,
             query_norm=norm_if(shape.norms_heads, "query_norm", shape.depth),
             key_norm=norm_if(shape.norms_heads, "key_norm", shape.depth),
             attention_result_norm=norm_if(shape.norms_results, "attention_result_norm", width),
             feed_result_norm=norm_if(shape.norms_results, "feed_result_norm", width),
         )
+
+    def _gate_and_up(self, number: int, hidden: int) -> list[Linear]:
+        """They stay apart, so that a backend can fuse the activation and the gating into their products."""
+        width = self._architecture.width
+        if self._has("gate", number):
+            return [*self._linears(number, width, {"gate": hidden}), *self._linears(number, width, {"up": hidden})]
+        ((matrix, bias),) = self._linears(number, width, {"gate_up": 2 * hidden})
+        halves = (slice(hidden), slice(hidden, None))
+        return [Linear(matrix.mapped(itemgetter(rows)), None if bias is None else bias[rows]) for rows in halves]
 
     def _name(self, role: str, number: int, part: str = "weight") -> str:
         return f"{self._names[role].format(number)}.{part}"
