@@ -31,6 +31,7 @@ AFTER_A_COUNT = {
     "all but one": lambda m, rows, x: m.Slice(rows, [1], [2**63 - 1]),
     "reshape": lambda m, rows, x: m.Reshape(rows, m.Concat(m.Shape(rows, end=1), [2, 2], axis=0)),
     "convolution": lambda m, rows, x: m.Conv(m.Reshape(rows, [-1, 1, 2, 2]), random_floats(3, 1, 3, 3), pads=[1] * 4),
+    "padded to six": lambda m, rows, x: m.Pad(rows, m.Concat([0, 0], m.Sub([6], m.Shape(rows, end=1)), [0], axis=0)),
 }
 
 
@@ -228,3 +229,13 @@ def test_experts_behind_branches_stop_needing_traces(asks_the_count):
         assert_same(session.run(inputs), expected(inputs))
         traces.append(session._runner._traces)
     assert traces[10] is traces[-1]
+
+
+def test_pieces_whose_sizes_are_data_are_compiled_apart(monkeypatch):
+    device = use_device(monkeypatch, ChoosyDevice())
+    m = OnnxBuilder()
+    pieces = m.Split(m.input("x", [6, 4]), m.Cast(m.input("counts", [6]), to=TensorProto.INT64), outputs=6)
+    model = m.finish(*(m.MatMul(piece, random_floats(4, 4, seed=at)) for at, piece in enumerate(pieces)))
+    counts = np.random.default_rng(0).multinomial(6, [1 / 6] * 6, 30)
+    assert check_runs(model, [{"x": random_floats(6, 4), "counts": np.float32(row)} for row in counts]) == 1
+    assert max(sum(node.kind == "matmul" for node in graph.nodes) for graph in device.graphs) == 1

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.graph.dtypes import INT32, INT64, is_integer
-from ferrule.graph.symbolic import Sym, is_empty, same
+from ferrule.graph.symbolic import Sym, is_empty, may_be_zero, same
 from ferrule.kinds.attributes import ConcatAttrs, GatherAttrs, PadAttrs, PadMode, ScatterAttrs, ScatterOp
 from ferrule.kinds.base import check, check_sizes, with_size
 from ferrule.ops.arithmetic import reduce, where
@@ -64,7 +64,7 @@ def split(x: Tensor, sizes: Sequence[Any] | int, axis: int) -> list[Tensor]:
     if isinstance(sizes, int):
         check(sizes > 0, "it cannot split into {} pieces", sizes)
         sizes = [length // sizes] * sizes
-    fits = sum(sizes) == length and min(sizes, default=0) >= 0
+    fits = sum(sizes) == length and all(size >= 0 for size in sizes)
     check_sizes(fits, "pieces {} do not make up an axis of {}", sizes, length)
     return [slice_axis(x, axis, *ends) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
@@ -93,9 +93,11 @@ def pad(x: Tensor, pads: Sequence[Sequence[Any]], mode: PadMode = "constant", va
     check(len(pads) == x.ndim, "{} pairs of pads do not fit shape {}", len(pads), x.shape)
     axes = [(dim(before), dim(after), size) for (before, after), size in zip(pads, x.shape)]
     check_sizes(all(sum(axis) >= 0 for axis in axes), "pads {} crop more than shape {} has", pads, x.shape)
-    x = x[tuple(_uncropped(*axis) for axis in axes)]
-    pads = [_left_to_pad(*axis) for axis in axes]
-    if not any(before or after for before, after in pads):
+    pads = [(before, after) for before, after, _ in axes]
+    if any(before < 0 or after < 0 for before, after in pads):
+        x = x[tuple(_uncropped(*axis) for axis in axes)]
+        pads = [_left_to_pad(*axis) for axis in axes]
+    if not any(may_be_zero(amount) or amount for pair in pads for amount in pair):
         return x
     if isinstance(value, Tensor) and value.data is None and mode == "constant":
         return where(pad(full(x.shape, True), pads, value=False), pad(x, pads), value.reshape(()))
