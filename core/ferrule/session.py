@@ -177,7 +177,8 @@ class Session:
             raise interrupted_error()
 
     def _run(self, inputs: Any, out: Any, times: list[StepTime] | None) -> dict[str, Any]:
-        self._check_is_free()
+        if not self._is_open or self._workbench.is_interrupted():
+            self._check_is_free()
         face = self._face
         arrays = feeding.checked_inputs(inputs, face, self._devices)
         targets = direct = None

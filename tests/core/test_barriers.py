@@ -10,6 +10,7 @@ import ferrule
 from ferrule.kinds.base import ShapeError
 from ferrule.ops.selection import steps_between
 from ferrule.reference import ReferenceProgram
+from ferrule.registry import devices
 from tests.core.support import ChoosyDevice, reference_runner, use_device
 from tests.core.test_dynamic import check_runs
 from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
@@ -239,3 +240,27 @@ def test_pieces_whose_sizes_are_data_are_compiled_apart(monkeypatch):
     counts = np.random.default_rng(0).multinomial(6, [1 / 6] * 6, 30)
     assert check_runs(model, [{"x": random_floats(6, 4), "counts": np.float32(row)} for row in counts]) == 1
     assert max(sum(node.kind == "matmul" for node in graph.nodes) for graph in device.graphs) == 1
+
+
+def test_one_trace_pads_a_table_or_crops_it():
+    m = OnnxBuilder()
+    excess = m.Sub(m.Shape(m.input("x", ["n"])), [5])
+    model = m.finish(m.Pad(random_floats(9, 3), m.Concat(excess, [0], excess, [0], axis=0)))
+    assert check_runs(model, [{"x": random_floats(n)} for n in (20, 5, 4, 2, 6)]) == 1
+
+
+@pytest.mark.parametrize("fallback", [False, True])
+def test_a_device_builds_nothing_for_a_probe_of_free_sizes_if_the_cpu_may_help(monkeypatch, fallback):
+    device = ChoosyDevice()
+    device.takes_sizes = True
+    device.compile_range = lambda graph, symbols: pytest.fail("nothing is run")
+    open_preferred = devices.open_preferred
+    monkeypatch.setattr(
+        devices, "open_preferred", lambda s: open_preferred(s) if s.backend == ("cpu",) else {"choosy": device}
+    )
+    m = OnnxBuilder()
+    model = m.finish(m.NonZero(m.Greater(backbone(m), 0.5)))
+    session = ferrule.load(model, backend="reference", fallback=fallback)
+    assert session._graphs({"x": (1, 8, 64, 64)})
+    assert count_convolutions(device) == (0 if fallback else 3)
+    assert list(session._devices.opened) == ["choosy"]

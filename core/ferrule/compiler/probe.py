@@ -16,8 +16,8 @@ from ferrule.graph.ir import Graph, Node, Value, upstream
 from ferrule.graph.symbolic import Sizes, Symbols, hint
 from ferrule.ops.builder import Builder, evaluate
 
-#: Gives the outputs of a graph of fixed sizes from its inputs, on the session's backends.
-Compute = Callable[[Graph, Sequence[np.ndarray]], Sequence[np.ndarray]]
+#: Gives the outputs of a graph of fixed sizes from its inputs, and whether the backends that a run uses did that.
+Compute = Callable[[Graph, Sequence[np.ndarray]], tuple[Sequence[np.ndarray], bool]]
 
 _MOST_NUMPY_WORK = 2**19  # elements; numpy gets through these in the time that compiling takes
 _LAYER_KINDS = frozenset(
@@ -50,7 +50,7 @@ class Probe:
 
     def __init__(self, builder: Builder, symbols: Symbols, compute: Compute) -> None:
         self.arrays: dict[Value, Any] = {}
-        #: False once numpy has computed a node, which a backend may round otherwise.
+        #: False once numpy or another backend has computed a node, which a run may round otherwise.
         self.is_as_in_a_run = True
         self._builder = builder
         self._symbols = symbols
@@ -103,4 +103,6 @@ class Probe:
         written = {value for node in nodes for value in node.outputs}
         given = list(dict.fromkeys(v for node in nodes for v in node.inputs if v.data is None and v not in written))
         arrays = [self._at_hand(value, sizes) for value in given]
-        return dict(zip(wanted, self._compute(with_sizes(Graph(nodes, given, wanted), sizes), arrays)))
+        results, is_as_in_a_run = self._compute(with_sizes(Graph(nodes, given, wanted), sizes), arrays)
+        self.is_as_in_a_run &= is_as_in_a_run
+        return dict(zip(wanted, results))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from operator import itemgetter
@@ -21,6 +21,7 @@ Emptiness = tuple[bool, ...]
 _Origins = frozenset[frozenset[int]]
 
 _MOST_ORIGINS = 2
+_MOST_AXES = 5
 
 
 def is_open_ended(node: Node) -> bool:
@@ -84,13 +85,15 @@ class Segment:
 
 def sources_of_counts(symbols: Symbols, foreseen_stages: int) -> dict[int, int]:
     """Where each free size that may be zero comes from, by its place. Nothing if they are too few to split a stage."""
-    tied = symbols.tied
-    sources = {
-        atom.source: atom.stage or -1 - atom.source
+    stages = {
+        atom.source: atom.stage
         for atom in symbols.atoms
         if isinstance(atom.source, int) and atom.may_be_zero and not 0 < atom.stage <= foreseen_stages
     }
-    sources = {place: source for place, source in sources.items() if place not in tied}
+    stages = {place: stage for place, stage in stages.items() if place not in symbols.tied}
+    # What one barrier finds is mostly a shape, whose sizes go together. A longer list has a count for each piece.
+    found = Counter(stages.values())
+    sources = {place: stage if stage and found[stage] <= _MOST_AXES else -1 - place for place, stage in stages.items()}
     return sources if len(set(sources.values())) > _MOST_ORIGINS else {}
 
 

@@ -88,6 +88,8 @@ class Trace:
             self.stages.append(Stage(graph.part(nodes), barrier))
             written.update(value for node in nodes for value in node.outputs)
         self.outputs = list(rest)
+        self.output_ids = [value.id for value in self.outputs]
+        self.has_distinct_outputs = len(set(self.output_ids)) == len(self.outputs)
         self.returns_an_input = not set(self.inputs).isdisjoint(self.outputs)
         remaining = [node for node in graph.nodes if written.isdisjoint(node.outputs)]
         self.stages.append(Stage(graph.part(remaining), None))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ferrule.graph.dtypes import INT32, INT64, is_integer
-from ferrule.graph.symbolic import Sym, is_empty, may_be_zero, same
+from ferrule.graph.symbolic import Sym, is_empty, is_symbolic, larger, may_be_zero, same, smaller
 from ferrule.kinds.attributes import ConcatAttrs, GatherAttrs, PadAttrs, PadMode, ScatterAttrs, ScatterOp
 from ferrule.kinds.base import check, check_sizes, with_size
 from ferrule.ops.arithmetic import reduce, where
@@ -79,13 +79,14 @@ def tile(x: Tensor, repeats: Sequence[Any]) -> Tensor:
     return x
 
 
-def _uncropped(before: Any, after: Any, size: Any) -> slice:
-    return slice(max(-before, 0), max(size + min(after, 0), 0))
+def _cropped(x: Tensor, axes: Sequence[tuple[Any, Any, Any]]) -> tuple[Tensor, list[tuple[Any, Any]]]:
+    """What negative pads leave, and the pads that remain. A crop that passes the far end goes on into the padding."""
+    kept = tuple(slice(larger(-before, 0), larger(size + smaller(after, 0), 0)) for before, after, size in axes)
 
+    def left(own: Any, opposite: Any, size: Any) -> Any:
+        return larger(own + smaller(size + opposite, 0), 0)
 
-def _left_to_pad(before: Any, after: Any, size: Any) -> tuple[Any, Any]:
-    """A crop that passes the far end of an axis goes on into the padding there."""
-    return max(before + min(size + after, 0), 0), max(after + min(size + before, 0), 0)
+    return x[kept], [(left(before, after, size), left(after, before, size)) for before, after, size in axes]
 
 
 def pad(x: Tensor, pads: Sequence[Sequence[Any]], mode: PadMode = "constant", value: Any = 0) -> Tensor:
@@ -94,11 +95,18 @@ def pad(x: Tensor, pads: Sequence[Sequence[Any]], mode: PadMode = "constant", va
     axes = [(dim(before), dim(after), size) for (before, after), size in zip(pads, x.shape)]
     check_sizes(all(sum(axis) >= 0 for axis in axes), "pads {} crop more than shape {} has", pads, x.shape)
     pads = [(before, after) for before, after, _ in axes]
-    if any(before < 0 or after < 0 for before, after in pads):
-        x = x[tuple(_uncropped(*axis) for axis in axes)]
-        pads = [_left_to_pad(*axis) for axis in axes]
+    # Such as one of relative positions, which is cropped for a short text. With no guard, one trace serves all lengths.
+    is_table = x.stored.data is not None and mode == "constant" and is_symbolic(tuple(pads))
+    if is_table or any(before < 0 or after < 0 for before, after in pads):
+        x, pads = _cropped(x, axes)
+        is_whole = all(same(amount, 0) for pair in pads for amount in pair)
+        return (x if is_whole else _padded(x, pads, mode, value)).reshape([sum(axis) for axis in axes])
     if not any(may_be_zero(amount) or amount for pair in pads for amount in pair):
         return x
+    return _padded(x, pads, mode, value)
+
+
+def _padded(x: Tensor, pads: Sequence[Sequence[Any]], mode: PadMode, value: Any) -> Tensor:
     if isinstance(value, Tensor) and value.data is None and mode == "constant":
         return where(pad(full(x.shape, True), pads, value=False), pad(x, pads), value.reshape(()))
     if mode != "constant":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 from ferrule.compiler.parts import HOST, list_nodes
 from ferrule.errors import BackendUnavailable, FallbackWarning
@@ -47,6 +48,12 @@ class Devices:
         except BackendUnavailable as error:
             error.add_note(f"It was needed for nodes that {', '.join(self.preferred)} declined.")
             raise
+
+    def at_home(self) -> Devices:
+        """Other devices, for a passing job on the home backend. They warn of no fallback."""
+        others = Devices(replace(self.settings, backend=(self.home,)))
+        others._warned = True
+        return others
 
     def warn_of_fallback(self, records: Sequence[Placement], again: bool = False) -> None:
         """Once, unless `again`: for another session of these devices."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ _MOST_WAYS = 8  # traces for one pattern of inputs that differ in what the data 
 _MOST_ROUTES = 1024
 
 _clock = itertools.count()
+_shape_and_dtype = attrgetter("shape", "dtype")
 
 
 @dataclass(eq=False)
@@ -40,6 +42,10 @@ class PreparedTrace:
     bodies: list[Runner]
     #: When a search last ended here.
     found_at: int = field(default_factory=lambda: next(_clock))
+
+    def __post_init__(self) -> None:
+        #: Whether a run meets no barrier, and needs one plan.
+        self.is_straight = len(self.planners) == 1
 
     @property
     def planners(self) -> list[SegmentPlanner]:
@@ -101,6 +107,8 @@ class Runner:
         may be overwritten and come back as an output, which is then `Held`.
         """
         route = self._route(inputs)
+        if route.prepared.is_straight and out is None and times is None and not caches:
+            return self._run_straight(route, inputs)
         known = route.computed if route.computed and times is None else route.known
         while True:
             prepared, numbers = route.prepared, route.numbers
@@ -135,6 +143,20 @@ class Runner:
                     arrays.pop(value_id, None)
             # A guard failed at a barrier: start again on the trace that fits what is known by now.
             route = self._find_route(inputs, known, trace.pattern)
+
+    def _run_straight(self, route: _Route, inputs: Sequence[Any]) -> list[Any]:
+        """The usual run, written out since a tiny model would feel the rest."""
+        prepared = route.prepared
+        trace, planner = prepared.trace, prepared.stages[0][0]
+        plan = self._plans.get(planner, route.numbers)
+        arrays = route.arrays | plan.derived
+        arrays.update(zip(trace.input_ids, inputs))
+        for step in plan.steps:
+            step.run(arrays)
+        self._latest = prepared, {planner: plan}
+        if trace.has_distinct_outputs and plan.fresh.issuperset(trace.output_ids):
+            return [*map(arrays.__getitem__, trace.output_ids)]
+        return _owned(trace.outputs, arrays, plan.fresh, None)
 
     def prepare(self, inputs: Sequence[Any]) -> tuple[PreparedTrace, dict[SegmentPlanner, Plan]]:
         """Compile as much as can be compiled before a run."""
@@ -305,8 +327,8 @@ class Runner:
 
 
 def _key(inputs: Sequence[Any], key_inputs: Sequence[int]) -> tuple[Any, ...]:
-    by_value = [on_host(inputs[index]).tobytes() for index in key_inputs]
-    return (*[array.shape for array in inputs], *[array.dtype for array in inputs], *by_value)
+    key = tuple(map(_shape_and_dtype, inputs))
+    return (key, *[on_host(inputs[index]).tobytes() for index in key_inputs]) if key_inputs else key
 
 
 def _latest_first(traces: Sequence[PreparedTrace]) -> list[PreparedTrace]:

@@ -7,6 +7,7 @@ from collections.abc import Container, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -56,8 +57,8 @@ class ProgramStep:
         self._output_types = [(sizes.of(value.shape), value.dtype) for value in part.graph.outputs]
 
     def run(self, arrays: Arrays) -> None:
-        inputs = [arrays[value_id] for value_id in self._input_ids]
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._output_types]
+        inputs = [*map(arrays.__getitem__, self._input_ids)]
+        outputs = [*starmap(np.empty, self._output_types)]
         if self._has_lanes:
             self._program.run(inputs, outputs)
         else:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -15,10 +17,12 @@ from ferrule.compiler.segments import Segment, without
 from ferrule.compiler.trace import Trace, arrays_of
 from ferrule.compiler.tracer import Tracer
 from ferrule.compiler.variant import empty_values
+from ferrule.errors import BackendUnavailable
 from ferrule.graph.ir import Graph
 from ferrule.graph.symbolic import Symbols
 from ferrule.ops import Tensor
 from ferrule.ops.host import TensorFunction
+from ferrule.registry.devices import Devices
 from ferrule.runtime.plan import SegmentPlanner
 from ferrule.runtime.workbench import Workbench
 
@@ -37,13 +41,16 @@ def make_trace(
     """The trace, and what its first barrier that is not early finds, if a run need not compute that again."""
     probed: list[Graph] = []  # while their constants live, the trace shares them, and backends keep them packed
 
-    def compute(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def compute(graph: Graph, arrays: Sequence[np.ndarray]) -> tuple[list[np.ndarray], bool]:
         graph = optimise(_without_empty_tensors(graph))
         workbench.constants.share(graph)
         probed.append(graph)
-        return _run_once(graph, arrays, workbench)
+        # Programs for these sizes alone would be thrown away, and a device may take seconds to build them.
+        home = at_home() if tracer.atoms.atoms else None
+        return _run_once(graph, arrays, home or workbench), home is None
 
-    with Tracer(workbench.devices.settings.limits, known, subprogram, compute) as tracer:
+    with ExitStack() as closing, Tracer(workbench.devices.settings.limits, known, subprogram, compute) as tracer:
+        at_home = functools.cache(lambda: _home_workbench(workbench.devices, closing))
         tracer.defers_branches = pattern.defers_branches
         tensors = [*map(Tensor, map(tracer.add_input, inputs, pattern.rows))]
         outputs = [tensor.value for tensor in function(*tensors)]
@@ -56,6 +63,21 @@ def make_trace(
     first = trace.stages[trace.early_stages]
     results = found[trace.early_stages] if first.serves_barrier_alone else None
     return trace, None if results is None else [*map(for_kernels, results)]
+
+
+def _home_workbench(devices: Devices, closing: ExitStack) -> Workbench | None:
+    """One that is closed after tracing, so that what it packs does not stay. None if the session's own is as good."""
+    first = devices.preferred[0]
+    if first == devices.home or not devices.settings.fallback or not devices.opened[first].takes_sizes:
+        return None
+    try:
+        home = devices.at_home()
+    except BackendUnavailable:
+        return None
+    closing.callback(home.close)
+    workbench = Workbench(home)
+    closing.callback(workbench.close)
+    return workbench
 
 
 def _without_empty_tensors(graph: Graph) -> Graph:

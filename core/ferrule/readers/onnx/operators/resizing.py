@@ -95,7 +95,8 @@ def resize(
     if varies:
         y = crop_and_rescale(x, shape, regions, way, **options)
     else:
-        region = [tuple(map(float, regions.get(axis, (0, 1)))) for axis in range(x.ndim)]
+        by_axis = {axis: (float(start), float(end)) for axis, (start, end) in regions.items()}
+        region = [by_axis.get(axis, (0.0, 1.0)) for axis in range(x.ndim)]
         numbers = [float(factors[axis]) if axis in factors else None for axis in range(x.ndim)]
         y = ops.resize(x, shape, way, scales=numbers, roi=region, **options)
     for axis, ends in regions.items():

@@ -18,6 +18,8 @@ from ferrule.readers.onnx.operators.layers import pairs
 from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
+_MOST_SLICED_PIECES = 5
+
 
 def listed(given: Tensor | None, attribute: Sequence[int] | None) -> list[Any] | None:
     """Integers that are an attribute in old opsets and an input in new ones."""
@@ -117,7 +119,15 @@ def split(
         length = x.shape[x.axis(axis)]
         piece = (length + count - 1) // count
         sizes = [min(piece, max(length - piece * index, 0)) for index in range(count)]
-    return tuple(ops.split(x, sizes, axis))
+    if given is None or given.is_known or len(sizes) <= _MOST_SLICED_PIECES:
+        return tuple(ops.split(x, sizes, axis))
+    # As for a mixture of experts. A slice would tie each piece's plan to the sizes of all those before it.
+    ops.split(x, sizes, axis)  # which checks them
+    start, pieces = ops.tensor(0, INT64), []
+    for at, size in enumerate(sizes):
+        pieces.append(ops.take(x, start + ops.arange(size), axis))
+        start = start + given.reshape([len(sizes)])[at].astype(INT64)
+    return tuple(pieces)
 
 
 @operator("Pad")
