@@ -121,7 +121,7 @@ def describe_language_model(model: str, weights: str | None) -> tuple[dict[str, 
         "has_chat_template": bool(rules.chat_template),
         "defaults": {name: value for name, value in vars(defaults).items() if name != "seed"},
     }
-    sizes: dict[Any, int] = {"tokens": 1, "rows": 1, "capacity": _SAMPLE_CAPACITY}
+    sizes: dict[Any, Any] = {"tokens": 1, "rows": 1, "capacity": _SAMPLE_CAPACITY}
     arrays = [np.zeros([sizes.get(size, size) for size in info.shape or ()], info.dtype) for info in network.inputs]
     names = [info.name for info in network.inputs]
     with closing(Devices(request.settings)) as devices:

@@ -85,7 +85,7 @@ class LanguageNetwork(Model):
             TensorInfo(f"cache {place}", FLOAT32, (1, heads, "capacity", depth))
             for place, (heads, depth) in enumerate(outline.caches)
         ]
-        shapes = [("tokens",), (1,), ("rows",), (1,)]
+        shapes: list[tuple[int | str]] = [("tokens",), (1,), ("rows",), (1,)]
         self.inputs = [*(TensorInfo(name, INT32, shape) for name, shape in zip(Chunk._fields, shapes)), *caches]
         self.outputs = [TensorInfo("logits", FLOAT32, ("rows", outline.vocabulary_size)), *caches]
 

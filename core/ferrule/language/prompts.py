@@ -30,7 +30,7 @@ def checked_ids(ids: Any, vocabulary_size: int) -> list[int]:
     for place, token in enumerate(listed):
         if type(token) is not int and (isinstance(token, bool) or not isinstance(token, numbers.Integral)):
             raise InputError(f"Token ids are a flat list of whole numbers, but item {place} is {reprlib.repr(token)}")
-        if not 0 <= token < vocabulary_size:
+        if not 0 <= int(token) < vocabulary_size:
             raise InputError(f"Token {place} has the id {token}, but the model's are 0 to {vocabulary_size - 1}")
     return [*map(int, listed)]
 

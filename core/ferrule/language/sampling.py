@@ -24,6 +24,7 @@ _RULES: dict[str, tuple[str, type, Callable[[Any], bool]]] = {
 }
 _CUTS = ("top_k", "top_p", "min_p")
 _GROUPS = 512
+_LARGEST = 1e38  # which a float32 holds
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,10 @@ def _checked(given: Mapping[str, Any], label: Callable[[str], str], error: type[
         wanted, kind, fits = _RULES[name]
         if value is None:
             continue
-        if isinstance(value, bool) or not isinstance(value, kind) or not fits(value) or value > 2**128:  # type: ignore[operator]
+        is_number = isinstance(value, kind) and not isinstance(value, bool)
+        if not (is_number and fits(value) and value <= _LARGEST):
             raise error(f"{label(name)} must be {wanted}, not {value!r}")
-        checked[name] = (int if kind is numbers.Integral else float)(value)  # type: ignore[operator]
+        checked[name] = int(value) if kind is numbers.Integral else float(value)
     return checked
 
 

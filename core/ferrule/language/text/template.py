@@ -117,7 +117,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.filters["_measured"] = jinja2.pass_context(lambda _, value: self._measured(value))
         self.filters["_counted"] = jinja2.pass_context(lambda _, items: self._counted(items))
 
-    def call(self, context: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:
         subject = getattr(getattr(function, "__wrapped__", function), "__self__", None)
         self._check_call(getattr(function, "__name__", ""), [subject, *arguments, *options.values()])
         return self._measured(super().call(context, function, *arguments, **options))

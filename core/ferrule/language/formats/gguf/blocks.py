@@ -24,11 +24,15 @@ def _fields(data: np.ndarray, bits: int, run: int) -> np.ndarray:
     return (runs >> shifts & np.uint8(2**bits - 1)).reshape(len(data), -1)
 
 
+def _has(blocks: np.ndarray, field: str) -> bool:
+    return field in (blocks.dtype.names or ())
+
+
 def _q4(blocks: np.ndarray) -> _Pieces:
     codes = _fields(blocks["low"], 4, 16)
-    if "high" in blocks.dtype.fields:
+    if _has(blocks, "high"):
         codes |= np.unpackbits(blocks["high"], axis=1, bitorder="little") << 4
-    offsets = {"offsets": blocks["m"]} if "m" in blocks.dtype.fields else {}
+    offsets = {"offsets": blocks["m"]} if _has(blocks, "m") else {}
     return {"codes": codes, "scales": blocks["d"], **offsets}
 
 
@@ -56,7 +60,7 @@ def _q4_k(blocks: np.ndarray) -> _Pieces:
     """Twelve bytes hold eight scales and eight offsets of 6 bits: four of each whole, and the rest in two parts."""
     scales, offsets, rest = np.split(blocks["scales"], 3, axis=1)
     codes = _fields(blocks["low"], 4, 32)
-    if "high" in blocks.dtype.fields:
+    if _has(blocks, "high"):
         codes |= _fields(blocks["high"], 1, 32) << 4
     return {
         "codes": codes,
@@ -131,7 +135,8 @@ def row_bytes(number: int, depth: int) -> int:
 def matrix_of(number: int, raw: np.ndarray, rows: int, depth: int) -> WeightMatrix:
     if number in _FLOATS:
         return WeightMatrix(_FLOATS[number], (rows, depth), raw.view(_float_dtype(number)).reshape(rows, depth))
-    kind, pieces, step = _BLOCKS[number], {}, max(_WEIGHTS_AT_ONCE // depth, 1)
+    pieces: dict[str, Any] = {}
+    kind, step = _BLOCKS[number], max(_WEIGHTS_AT_ONCE // depth, 1)
     stored = raw.view(kind.dtype).reshape(rows, -1)
     for start in range(0, rows, step):
         part = stored[start : start + step]

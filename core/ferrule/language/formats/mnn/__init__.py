@@ -54,7 +54,7 @@ class _Survey(Conversation):
     shapes: list[tuple[int, int, int]] = field(default_factory=list)
 
     def write(self, x: Tensor) -> Tensor:
-        self.shapes.append((1, *x.shape[2:]))
+        self.shapes.append((1, x.shape[2], x.shape[3]))
         return ops.cache_write(None, x, 0, 1)
 
 
@@ -77,9 +77,9 @@ class _MnnNetwork(LanguageNetwork):
             model.operators()["Attention"], "its graph has no fused Attention. Export it again with a newer llmexport"
         )
         self._scale = config.number("attn_scale", 0.0)
-        self._windows = np.zeros((1, 1, 1, 1), np.float32)
+        self._windows: np.ndarray = np.zeros((1, 1, 1, 1), np.float32)
         if config.text("attention_type", "full") == "mix":
-            self._windows = np.float32([0, config.count("sliding_window")]).reshape(2, 1, 1, 1, 1)  # type: ignore[arg-type]
+            self._windows = np.array([0, config.count("sliding_window")], np.float32).reshape(2, 1, 1, 1, 1)
         elif config.text("attention_type", "full") == "sliding":
             self._windows += config.whole("sliding_window", 0)
         self._embeddings, is_tied = read_embeddings(model, config, job.origin)

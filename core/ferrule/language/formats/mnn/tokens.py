@@ -44,7 +44,8 @@ def _rules(contents: bytes, config: Fields) -> TextRules:
     ids = [*map(int, listed.split())]
     check(magic == _MAGIC and all(0 <= token < 2**31 for token in ids), "Its tokenizer is not one of MNN's")
     special_ids, end_ids, before = ids[:specials], ids[specials : specials + ends], ids[specials + ends :]
-    template, named = None, {}
+    template: str | None = None
+    named: dict[str, str] = {}
     if kind == _PIPELINE:
         pipeline, whole, template, named = read_pipeline(body)
     else:
