@@ -61,7 +61,8 @@ class Listing(NamedTuple):
     def check(self, kernels: Kernels) -> None:
         """Raise `DeviceError` unless every index that the runtime follows is in range, and every kernel can run."""
         _require(all(map(kernels.has, self.functions)), "it names a kernel that this library lacks")
-        _require("integer_dense_amx" not in self.functions or supports("amx"), "this process may not use AMX")
+        needs_amx = any(name.endswith("_amx") for name in self.functions)
+        _require(not needs_amx or supports("amx"), "this process may not use AMX")
         _require(all(array.flags.c_contiguous for array in self.constants), "a constant is not contiguous")
         _require(self.words.dtype == np.intp and self.numbers.dtype == np.int64, "its numbers have another type")
         self._check_tape()

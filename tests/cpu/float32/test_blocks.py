@@ -69,7 +69,7 @@ def rounded(x):
 @pytest.mark.parametrize("form", FORMS, ids=lambda form: "-".join(map(str, form.values()))[:20])
 def test_each_form(device, each_kernel, form, rounds):
     for kernel in each_kernel():
-        for rows, depth, columns in [(1, 192, 19), (2, 576, 70), (7, 1152, 35)]:
+        for rows, depth, columns in [(1, 192, 19), (2, 576, 70), (7, 1152, 35), (53, 192, 81)]:
             net = Net()
             y = add_product(net, net.tensor([rows, depth]), columns, rounds=rounds, **form)
             assert net.check(device, y)[-1] == kernel
@@ -82,13 +82,13 @@ def test_edges_of_rows_and_columns(device, each_kernel, rounds):
             net = Net()
             net.check(device, add_product(net, net.tensor([rows, 64]), columns, 4, 32, 8, rounds=rounds))
         net = Net()
-        net.check(device, add_product(net, net.tensor([300, 1024]), 9, 4, 32, 8, rounds=rounds))
+        net.check(device, add_product(net, net.tensor([520, 1024]), 9, 4, 32, 8, rounds=rounds))
 
 
 @pytest.mark.parametrize("rounds", [False, True])
 @pytest.mark.parametrize(("depth", "block"), [(48, 16), (16, 16), (2, 2), (300, 300), (1000, 1000)])
 def test_rows_that_end_inside_a_chunk(device, depth, block, rounds):
-    for rows in (1, 6):
+    for rows in (1, 6, 50):
         net = Net()
         net.check(device, add_product(net, net.tensor([rows, depth]), 21, 4, block, shift="offsets", rounds=rounds))
 
@@ -117,7 +117,7 @@ def test_nan_and_infinity_stay_in_their_rows(device, rows):
         assert np.isnan(result[0]).all() and np.isfinite(result[1:]).all()
 
 
-@pytest.mark.parametrize("rows", [1, 11])
+@pytest.mark.parametrize("rows", [1, 11, 53])
 def test_what_follows_is_fused(device, rows):
     net = Net()
     y = add_product(net, net.tensor([rows, 1280]), 45, 4, 32, 8, rounds=True)

@@ -28,3 +28,8 @@ static __thread struct {
     for (int k = 0; k < amx.shapes.row_bytes[a]; k++)     \
         for (int lane = 0; lane < 16; lane++)             \
             amx.tiles[to].sums[row][lane] += amx.tiles[a].bytes[row][k] * amx.tiles[b].weights[k / 4][4 * lane + k % 4]
+#define AMX_DOT_SIGNED_INPUTS(to, a, b)                   \
+    AMX_EACH_ROW(to)                                      \
+    for (int k = 0; k < amx.shapes.row_bytes[a]; k++)     \
+        for (int lane = 0; lane < 16; lane++)             \
+            amx.tiles[to].sums[row][lane] += amx.tiles[a].weights[row][k] * amx.tiles[b].bytes[k / 4][4 * lane + k % 4]

@@ -34,7 +34,11 @@ def is_half_product(node: Node) -> bool:
 
 def usable_block_kernels(kernels: Kernels) -> list[str]:
     """One for each way that this processor has to multiply bytes, best first."""
-    features = {"block_matmul_matrix": "i8mm", "block_matmul_quads": QUAD_FEATURES.get(kernels.isa, "")}
+    features = {
+        "block_matmul_amx": "amx",
+        "block_matmul_matrix": "i8mm",
+        "block_matmul_quads": QUAD_FEATURES.get(kernels.isa, ""),
+    }
     return [*(name for name, feature in features.items() if kernels.has(name) and supports(feature)), "block_matmul"]
 
 
