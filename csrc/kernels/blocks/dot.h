@@ -1,4 +1,4 @@
-// Sums of products of a quad of weights and four steps of a row. A file may define one of these before it includes this:
+// Sums of products of a quad of weights and four steps of a row. A file may define these before it includes this:
 //
 //     QUADS    VNNI, or Arm's dot product: straight into 32 bits. Python checks that the processor has it.
 //     MATRIX   with QUADS, Arm's i8mm for many rows.
@@ -9,6 +9,13 @@
 #include "strips.h"
 
 typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
+
+// Elsewhere, bytes are no faster to multiply than floats. Code for them is kept short, and digits are not used.
+#if defined(__AVX2__) || defined(__aarch64__)
+enum { HAS_FAST_BYTES = true };
+#else
+enum { HAS_FAST_BYTES = false };
+#endif
 
 // Stops the compiler from reordering a chain of sums, which would keep more values than there are registers.
 INLINE vint pinned(vint sums) {
@@ -37,12 +44,14 @@ INLINE int run_of(__attribute__((unused)) int bits) { return QUADS_IN_CHUNK; }
 INLINE vint end_run(vint partial) { return partial; }
 
 // Assembly lets these instructions be used in a library that must load without them.
-INLINE vint add_quad(__attribute__((unused)) int run, vint partial, vbyte weights, const struct rounded *row, int quad) {
+INLINE vint add_quad(__attribute__((unused)) int run, vint partial, vbyte weights, const struct rounded *row,
+                     int quad) {
 #if defined(__aarch64__)
     const vbyte steps = load_bytes(row->steps + quad / 4 * 16);
-#define BY_LANE(lane) \
-    if (quad % 4 == lane) \
-    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[" #lane "]" : "+w"(partial) : "w"(weights), "w"(steps))
+#define BY_LANE(lane)                                                         \
+    if (quad % 4 == lane)                                                     \
+    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[" #lane "]" \
+            : "+w"(partial) : "w"(weights), "w"(steps))
     BY_LANE(0);
     BY_LANE(1);
     BY_LANE(2);
@@ -78,6 +87,11 @@ INLINE vshort pairs_of(__attribute__((unused)) int run, vbyte weights, vint step
 #elif defined(__aarch64__)
     const int8x16_t a = (int8x16_t)weights, b = (int8x16_t)steps;
     return (vshort)vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+#elif defined(__ARM_NEON)
+    const int8x16_t a = (int8x16_t)weights, b = (int8x16_t)steps;
+    const int16x8_t low = vmull_s8(vget_low_s8(a), vget_low_s8(b)), high = vmull_s8(vget_high_s8(a), vget_high_s8(b));
+    return (vshort)vcombine_s16(vpadd_s16(vget_low_s16(low), vget_high_s16(low)),
+                                vpadd_s16(vget_low_s16(high), vget_high_s16(high)));
 #else
     const vshort a = (vshort)weights, b = (vshort)steps;
     return ((vshort)((vword)a << 8) >> 8) * ((vshort)((vword)b << 8) >> 8) + (a >> 8) * (b >> 8);

@@ -38,9 +38,10 @@ INLINE void multiply_strips(int bits, int stretches, int digits, const struct st
     const word chunks = divide_up(args->form.k, CHUNK);
     for (word strip = portion->strips.begin; strip < portion->strips.end; strip++) {
         find_meanings(args, strip, (struct span){0, chunks}, operand_bias(bits), meanings, 1);
+        const vbyte *codes = codes_at(args, strip, 0);
         for (word row = 0; row < args->m; row++) {
             const struct rounded *steps = args->rounded + row * chunks * digits;
-            const vfloat sums = row_by_strip(bits, stretches, digits, steps, codes_at(args, strip, 0), meanings, chunks);
+            const vfloat sums = row_by_strip(bits, stretches, digits, steps, codes, meanings, chunks);
             store_sums(&portion->product, row, strip, sums);
         }
     }
@@ -56,6 +57,6 @@ static void multiply_few_rows(const struct strip_product *args, const struct por
     WITH_CONSTANT_BITS(args->form.bits, multiply_strips(bits, stretches, digits, args, portion, scratch))
     if (args->digits == 1 && is_short) MULTIPLY(2, 1)
     else if (args->digits == 1) MULTIPLY(1, 1)
-    else if (is_short) MULTIPLY(2, DIGITS)
-    else MULTIPLY(1, DIGITS)
+    else if (HAS_FAST_BYTES && is_short) MULTIPLY(2, DIGITS)
+    else if (HAS_FAST_BYTES) MULTIPLY(1, DIGITS)
 }

@@ -36,8 +36,9 @@ static void widen_strip(const struct strip_product *args, word strip, struct spa
     const struct block_form *form = &args->form;
     vfloat *to = panel->weights + column;
     if (form->bits == HALF_BITS) {
-        if (form->scales.type == FLOAT16_NUMBERS) widen_halves(FLOAT16_NUMBERS, strip_at(args, strip), depth, to, pitch);
-        else widen_halves(BFLOAT16_NUMBERS, strip_at(args, strip), depth, to, pitch);
+        const char *halves = strip_at(args, strip);
+        if (form->scales.type == FLOAT16_NUMBERS) widen_halves(FLOAT16_NUMBERS, halves, depth, to, pitch);
+        else widen_halves(BFLOAT16_NUMBERS, halves, depth, to, pitch);
         return;
     }
     const struct span chunks = {depth.begin / CHUNK, divide_up(depth.end, CHUNK)};

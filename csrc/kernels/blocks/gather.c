@@ -23,7 +23,8 @@ static void widen_row(const struct block_gather *args, word row, float *to) {
         float shift = args->shifts ? number_at(args->shifts, form->shifts.type, block) : 0;
         if (args->scale_factors) scale *= number_at(args->scale_factors, form->scale_factors.type, group);
         if (args->offset_factors) shift *= number_at(args->offset_factors, form->offset_factors.type, group);
-        const float zero = form->has_zero_points ? shift : (float)form->zero, offset = form->has_zero_points ? 0 : shift;
+        const float zero = form->has_zero_points ? shift : (float)form->zero;
+        const float offset = form->has_zero_points ? 0 : shift;
         for (word i = 0; i < size; i++) to[i] = (code_at(codes, bits, i) - zero) * scale + offset;
     }
 }
@@ -35,8 +36,9 @@ static struct schedule schedule_gather(struct block_gather *args, const struct s
 KERNEL(block_gather, struct block_gather, schedule_gather) {
     const struct span part = share(task, args->count);
     const word size = args->form.n;
+    const void *indices = args->indices;
     for (word at = part.begin; at < part.end; at++) {
-        const int64_t index = args->is_wide ? ((const int64_t *)args->indices)[at] : ((const int32_t *)args->indices)[at];
+        const int64_t index = args->is_wide ? ((const int64_t *)indices)[at] : ((const int32_t *)indices)[at];
         if (index < -size || index >= size) return out_of_range(task, index, size);
         widen_row(args, (word)(index < 0 ? index + size : index), args->y + at * args->form.k);
     }

@@ -2,9 +2,9 @@
 #include "strips.h"
 
 // With more rows it pays to widen a panel once. Without an instruction that widens, it pays at once.
-#if defined(__AVX2__)
+#if LANES == 8
 enum { MOST_ROWS_IN_TILES = 128 };
-#elif defined(__aarch64__)
+#elif LANES == 16 || defined(__aarch64__)
 enum { MOST_ROWS_IN_TILES = 48 };
 #else
 enum { MOST_ROWS_IN_TILES = 4 };
@@ -68,12 +68,13 @@ INLINE void multiply_tile(word type, int height, struct half_tile *tile) {
     }
     for (; k < tile->depth; k++) add_products(type, height, tile, k, sums);
     tile->ahead = ahead;
-    UNROLL for (int i = 0; i < height; i++) UNROLL for (int j = 0; j < PANEL_STRIPS; j++) tile->totals[i][j] = sums[i][j];
+    UNROLL for (int i = 0; i < height; i++)
+        UNROLL for (int j = 0; j < PANEL_STRIPS; j++) tile->totals[i][j] = sums[i][j];
 }
 
 typedef void tile_function(struct half_tile *tile);
 
-#define DEFINE(height)                                                                                        \
+#define DEFINE(height)                                                                                          \
     static void float16_tile_##height(struct half_tile *tile) { multiply_tile(FLOAT16_NUMBERS, height, tile); } \
     static void bfloat16_tile_##height(struct half_tile *tile) { multiply_tile(BFLOAT16_NUMBERS, height, tile); }
 #define LIST(height) {float16_tile_##height, bfloat16_tile_##height},
@@ -83,7 +84,8 @@ EACH_HEIGHT(DEFINE)
 static tile_function *const tiles[MOST_TILE_ROWS][2] = {EACH_HEIGHT(LIST)};
 
 // A last panel that is not full repeats a strip.
-static void multiply_panel(const struct strip_product *args, const struct portion *portion, word first, struct span depth) {
+static void multiply_panel(const struct strip_product *args, const struct portion *portion, word first,
+                           struct span depth) {
     const struct product *product = &portion->product;
     const word left = first * LANES, count = divide_up(product->m, TILE_ROWS), length = depth.end - depth.begin;
     const struct strip place = strip_of(product, 0, left, min_word(PANEL_STRIPS * LANES, product->n - left), depth);
@@ -106,7 +108,8 @@ static void multiply_panel(const struct strip_product *args, const struct portio
 static void multiply_in_tiles(const struct strip_product *args, const struct portion *portion) {
     const word parts = divide_up(args->form.k, MOST_DEPTH);
     for (word first = portion->strips.begin; first < portion->strips.end; first += PANEL_STRIPS)
-        for (word part = 0; part < parts; part++) multiply_panel(args, portion, first, part_of(args->form.k, part, parts));
+        for (word part = 0; part < parts; part++)
+            multiply_panel(args, portion, first, part_of(args->form.k, part, parts));
 }
 
 static word strips_together(word rows) {
@@ -114,7 +117,8 @@ static word strips_together(word rows) {
 }
 
 static struct schedule schedule_halves(struct strip_product *args, const struct sharing *sharing) {
-    struct schedule schedule = args->m == 1 ? in_strips(args, sharing) : in_panels(args, sharing, strips_together(args->m));
+    struct schedule schedule =
+        args->m == 1 ? in_strips(args, sharing) : in_panels(args, sharing, strips_together(args->m));
     schedule.scratch = args->m > MOST_ROWS_IN_TILES ? float_panel_scratch() : 0;
     return schedule;
 }

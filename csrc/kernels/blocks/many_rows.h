@@ -23,10 +23,11 @@ struct byte_panel {
 #include "matrix.h"
 #else
 
-// A run that is shorter than a stretch takes a second register for each sum.
+// A run of several quads that is shorter than a chunk takes a second register for each sum.
 INLINE int tile_rows(int run) {
-    if (REGISTERS == 32) return !NEEDS_RUNS && LANES == 16 ? 6 : run == QUADS_IN_CHUNK || run == 1 ? 4 : 3;
-    return !NEEDS_RUNS ? 6 : run == QUADS_IN_CHUNK || run == 1 ? 4 : 3;
+    if (!HAS_FAST_BYTES) return 2;
+    if (!NEEDS_RUNS) return LANES == 4 ? 4 : 6;
+    return run == QUADS_IN_CHUNK || run == 1 ? 4 : 3;
 }
 
 INLINE void store_quads(vbyte *first, vbyte *second, vbyte a, vbyte b) { *first = a, *second = b; }
@@ -44,7 +45,8 @@ INLINE void multiply_tile(int run, int stretches, struct byte_panel *panel, cons
                 const int quad = stretch * quads + step;
                 const bool ends_run = (step + 1) % run == 0 || step + 1 == quads;
                 vbyte weights[PANEL_STRIPS];
-                UNROLL for (int j = 0; j < PANEL_STRIPS; j++) weights[j] = (vbyte)pinned((vint)panel->quads[chunk][quad][j]);
+                UNROLL for (int j = 0; j < PANEL_STRIPS; j++)
+                    weights[j] = (vbyte)pinned((vint)panel->quads[chunk][quad][j]);
                 UNROLL for (int i = 0; i < height; i++) UNROLL for (int j = 0; j < PANEL_STRIPS; j++) {
                     partial[i][j] = add_quad(run, partial[i][j], weights[j], row[i] + chunk, quad);
                     if (!ends_run) continue;
@@ -91,9 +93,9 @@ static void unpack_panel(const struct strip_product *args, struct span strips, s
 
 typedef void tile_function(struct byte_panel *panel, const struct rounded *const *rows, word chunks);
 
-#define TILE(run, stretches)                                                                                   \
+#define TILE(run, stretches)                                                                                         \
     static void tile_##run##_##stretches(struct byte_panel *panel, const struct rounded *const *rows, word chunks) { \
-        multiply_tile(run, stretches, panel, rows, chunks);                                                    \
+        multiply_tile(run, stretches, panel, rows, chunks);                                                          \
     }
 #define TILES(run) TILE(run, 1) TILE(run, 2)
 TILES(8) TILES(4) TILES(2) TILES(1)

@@ -6,7 +6,8 @@ INLINE uint64_t spread_codes(const uint8_t *from, word bits) {
     uint64_t codes;
     memcpy(&codes, from, sizeof codes);
     const uint64_t four = ((uint64_t)1 << 4 * bits) - 1;
-    const uint64_t two = (((uint64_t)1 << 2 * bits) - 1) * 0x100000001, one = (((uint64_t)1 << bits) - 1) * 0x1000100010001;
+    const uint64_t two = (((uint64_t)1 << 2 * bits) - 1) * 0x100000001;
+    const uint64_t one = (((uint64_t)1 << bits) - 1) * 0x1000100010001;
     codes = (codes & four) | (codes >> 4 * bits & four) << 32;
     codes = (codes & two) | (codes >> 2 * bits & two) << 16;
     return (codes & one) | (codes >> bits & one) << 8;
@@ -67,6 +68,7 @@ KERNEL(pack_halves, struct pack_halves, schedule_halves) {
             for (word row = first; row < min_word(first + SIDE, end); row++) {
                 const char *from = args->halves + 2 * row * args->n_stride;
                 char *to = args->strips + row / LANES * args->strip_bytes + 2 * (row % LANES);
-                for (word k = top; k < min_word(top + SIDE, depth); k++) memcpy(to + 2 * k * LANES, from + k * k_stride, 2);
+                for (word k = top; k < min_word(top + SIDE, depth); k++)
+                    memcpy(to + 2 * k * LANES, from + k * k_stride, 2);
             }
 }

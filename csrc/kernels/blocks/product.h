@@ -9,7 +9,7 @@ enum { MOST_ROUNDED_FEW_ROWS = 3 };
 
 static enum method method_of(const struct strip_product *args) {
     if (args->digits == 1) return args->m <= MOST_ROUNDED_FEW_ROWS ? BY_ROWS : BY_BYTE_PANELS;
-    return args->digits && args->m <= MOST_ROWS_IN_DIGITS ? BY_ROWS : BY_FLOAT_PANELS;
+    return HAS_FAST_BYTES && args->digits && args->m <= MOST_ROWS_IN_DIGITS ? BY_ROWS : BY_FLOAT_PANELS;
 }
 
 static word strips_together(enum method method) {

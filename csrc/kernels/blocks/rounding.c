@@ -11,7 +11,8 @@ static const float ROUNDER = 0x1.8p23f;
 
 INLINE void store_steps(int8_t *to, const vint *whole) {
 #if defined(__AVX512F__)
-    UNROLL for (int i = 0; i < CHUNK_VECTORS; i++) _mm_storeu_si128((__m128i *)to + i, _mm512_cvtepi32_epi8((xint)whole[i]));
+    UNROLL for (int i = 0; i < CHUNK_VECTORS; i++)
+        _mm_storeu_si128((__m128i *)to + i, _mm512_cvtepi32_epi8((xint)whole[i]));
 #elif defined(X86)
     UNROLL for (int i = 0; i < CHUNK_VECTORS; i += 4) {
         const xint first = X86(packs_epi32)((xint)whole[i], (xint)whole[i + 1]);
@@ -22,8 +23,10 @@ INLINE void store_steps(int8_t *to, const vint *whole) {
         memcpy(to + i * LANES, &bytes, sizeof bytes);
     }
 #elif defined(__ARM_NEON)
-    UNROLL for (int i = 0; i < CHUNK_VECTORS; i += 2)
-        vst1_s8(to + i * LANES, vmovn_s16(vcombine_s16(vmovn_s32((int32x4_t)whole[i]), vmovn_s32((int32x4_t)whole[i + 1]))));
+    UNROLL for (int i = 0; i < CHUNK_VECTORS; i += 2) {
+        const int16x8_t shorts = vcombine_s16(vmovn_s32((int32x4_t)whole[i]), vmovn_s32((int32x4_t)whole[i + 1]));
+        vst1_s8(to + i * LANES, vmovn_s16(shorts));
+    }
 #else
     for (int i = 0; i < CHUNK; i++) to[i] = (int8_t)whole[i / LANES][i % LANES];
 #endif

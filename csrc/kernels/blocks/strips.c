@@ -18,7 +18,8 @@ INLINE void find_in_blocks(const struct block_form *form, word scale_type, word 
         vfloat scale_factor = splat(1), offset_factor = splat(1);
         const struct numbers *of_scales = &form->scale_factors, *of_offsets = &form->offset_factors;
         if (is_grouped) scale_factor = numbers_at(strip, of_scales->type, of_scales->start, group);
-        if (is_grouped && of_offsets->type) offset_factor = numbers_at(strip, of_offsets->type, of_offsets->start, group);
+        if (is_grouped && of_offsets->type)
+            offset_factor = numbers_at(strip, of_offsets->type, of_offsets->start, group);
         for (const word end = min_word(blocks.end, (group + 1) * in_group); block < end; block++, to += pitch) {
             const vfloat scale = numbers_at(strip, scale_type, scales, block) * scale_factor;
             vfloat offset = lowest * scale;
@@ -34,7 +35,7 @@ INLINE void find_in_blocks(const struct block_form *form, word scale_type, word 
 static void find_of_blocks(const struct block_form *form, const char *strip, struct span blocks, word bias,
                            struct meaning *to, word pitch) {
     const word scales = form->scales.type, shifts = form->shifts.type;
-#define FIND_IF(scale_type, shift_type, is_grouped)                               \
+#define FIND_IF(scale_type, shift_type, is_grouped)                                  \
     if (scales == scale_type && shifts == shift_type && !form->group == !is_grouped) \
     return find_in_blocks(form, scale_type, shift_type, is_grouped, strip, blocks, bias, to, pitch)
     FIND_IF(FLOAT16_NUMBERS, NO_NUMBERS, false);

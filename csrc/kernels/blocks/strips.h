@@ -18,14 +18,14 @@ enum { FETCH_DISTANCE = LANES == 16 ? 4096 : 2048 };
 typedef uint16_t vword __attribute__((vector_size(4 * LANES)));
 
 // Runs `code` with `bits` as a constant.
-#define WITH_CONSTANT_BITS(given, code)       \
-    switch (given) {                          \
+#define WITH_CONSTANT_BITS(given, code)         \
+    switch (given) {                            \
     case 2: { enum { bits = 2 }; code; break; } \
     case 3: { enum { bits = 3 }; code; break; } \
     case 4: { enum { bits = 4 }; code; break; } \
     case 5: { enum { bits = 5 }; code; break; } \
     case 6: { enum { bits = 6 }; code; break; } \
-    default: { enum { bits = 8 }; code; }     \
+    default: { enum { bits = 8 }; code; }       \
     }
 
 INLINE int low_width(int bits) { return bits == 8 ? 8 : bits >= 4 ? 4 : 2; }
@@ -84,8 +84,8 @@ struct portion portion_of(const struct strip_product *args, const struct task *t
 
 // Adds the bias and the residual to the sums of one row and one strip, applies the activation and stores.
 INLINE void store_sums(const struct product *product, word row, word strip, vfloat sums) {
-    const word left = strip * LANES;
-    const struct strip place = strip_of(product, row, left, min_word(LANES, product->n - left), (struct span){0, product->k});
+    const word left = strip * LANES, columns = min_word(LANES, product->n - left);
+    const struct strip place = strip_of(product, row, left, columns, (struct span){0, product->k});
     sums += bias_of(&place, 0, 1);
     store_results(&place, 0, 1, 1, &sums);
 }
