@@ -10,10 +10,6 @@
     __asm__ volatile("tdpbsud %tmm" #weights ", %tmm" #inputs ", %tmm" #to)
 #endif
 
-#ifndef VARIANT
-#define VARIANT 0
-#endif
-
 struct amx_panel {
     struct byte_panel bytes;
     vint sums[2][PANEL_STRIPS][AMX_ROWS];
@@ -29,18 +25,22 @@ static void shape_tiles(void) {
     AMX_CONFIGURE(shapes);
 }
 
-#define BEGIN(column, weights, quads)                                    \
-    AMX_ZERO(column);                                                    \
-    AMX_LOAD(weights, &quads[0][column], sizeof(vbyte[PANEL_STRIPS])); \
-    AMX_DOT_SIGNED_INPUTS(column, 4, weights)
-#define END(column, sums) AMX_STORE(sums[column], sizeof(vint), column)
+#define BEGIN(column, weights)                                                                 \
+    {                                                                                          \
+        AMX_ZERO(column);                                                                      \
+        AMX_LOAD(weights, &panel->bytes.quads[chunk][0][column], sizeof(vbyte[PANEL_STRIPS])); \
+        AMX_DOT_SIGNED_INPUTS(column, 4, weights);                                             \
+    }
+#define END(column) \
+    { AMX_STORE(panel->sums[chunk % 2][column], sizeof(vint), column); }
 
-INLINE void add_rows(struct amx_panel *panel, word chunk, const struct rounded *row, word pitch, int first, int count) {
-    const struct meaning *stored = panel->bytes.meanings[chunk];
+// Adds a chunk's sums to the totals of a quarter of the rows.
+INLINE void add_quarter(struct amx_panel *panel, word chunk, const struct rounded *rows, word pitch, int quarter) {
+    const int first = quarter * AMX_ROWS / 4;
+    const struct rounded *row = rows + chunk + first * pitch;
     struct meaning meanings[PANEL_STRIPS];
-    UNROLL for (int j = 0; j < PANEL_STRIPS; j++) meanings[j] = stored[j];
-    row += chunk + first * pitch;
-    UNROLL for (int i = first; i < first + count; i++, row += pitch) {
+    UNROLL for (int j = 0; j < PANEL_STRIPS; j++) meanings[j] = panel->bytes.meanings[chunk][j];
+    UNROLL for (int i = first; i < first + AMX_ROWS / 4; i++, row += pitch) {
         const struct rounded numbers = {.scale = row->scale, .sums = {row->sums[0]}};
         UNROLL for (int j = 0; j < PANEL_STRIPS; j++) {
             const vfloat products = to_float(panel->sums[chunk % 2][j][i]);
@@ -50,84 +50,25 @@ INLINE void add_rows(struct amx_panel *panel, word chunk, const struct rounded *
     }
 }
 
-#if VARIANT < 3
+// Sixteen rows, `pitch` chunks apart. While the matrix unit works on a chunk, the vector units scale the one before.
 static void multiply_amx_tile(struct amx_panel *panel, const struct rounded *rows, word pitch, word chunks) {
-    UNROLL for (int i = 0; i < AMX_ROWS; i++) UNROLL for (int j = 0; j < PANEL_STRIPS; j++) panel->totals[i][j] = in_register(splat(0));
+    UNROLL for (int i = 0; i < AMX_ROWS; i++)
+        UNROLL for (int j = 0; j < PANEL_STRIPS; j++) panel->totals[i][j] = in_register(splat(0));
     for (word chunk = 0; chunk <= chunks; chunk++) {
-        const bool begins = chunk < chunks, adds = chunk > 0;
-#if VARIANT == 0
-        if (begins) {
+        const bool multiplies = chunk < chunks, scales = chunk > 0;
+        if (multiplies) {
             AMX_LOAD(4, rows[chunk].steps, pitch * (word)sizeof *rows);
-            BEGIN(0, 6, panel->bytes.quads[chunk]);
-            BEGIN(1, 7, panel->bytes.quads[chunk]);
-            BEGIN(2, 6, panel->bytes.quads[chunk]);
-            BEGIN(3, 7, panel->bytes.quads[chunk]);
+            BEGIN(0, 6) BEGIN(1, 7)
         }
-        if (adds) add_rows(panel, chunk - 1, rows, pitch, 0, AMX_ROWS);
-        if (begins) {
-            END(0, panel->sums[chunk % 2]);
-            END(1, panel->sums[chunk % 2]);
-            END(2, panel->sums[chunk % 2]);
-            END(3, panel->sums[chunk % 2]);
-        }
-#elif VARIANT == 1
-        if (begins) {
-            AMX_LOAD(4, rows[chunk].steps, pitch * (word)sizeof *rows);
-            BEGIN(0, 6, panel->bytes.quads[chunk]);
-            BEGIN(1, 7, panel->bytes.quads[chunk]);
-            BEGIN(2, 6, panel->bytes.quads[chunk]);
-            BEGIN(3, 7, panel->bytes.quads[chunk]);
-            END(0, panel->sums[chunk % 2]);
-            END(1, panel->sums[chunk % 2]);
-            END(2, panel->sums[chunk % 2]);
-            END(3, panel->sums[chunk % 2]);
-        }
-        if (adds) add_rows(panel, chunk - 1, rows, pitch, 0, AMX_ROWS);
-#else
-        if (begins) { AMX_LOAD(4, rows[chunk].steps, pitch * (word)sizeof *rows); BEGIN(0, 6, panel->bytes.quads[chunk]); BEGIN(1, 7, panel->bytes.quads[chunk]); }
-        if (adds) add_rows(panel, chunk - 1, rows, pitch, 0, 4);
-        if (begins) { BEGIN(2, 6, panel->bytes.quads[chunk]); END(0, panel->sums[chunk % 2]); }
-        if (adds) add_rows(panel, chunk - 1, rows, pitch, 4, 4);
-        if (begins) { BEGIN(3, 7, panel->bytes.quads[chunk]); END(1, panel->sums[chunk % 2]); }
-        if (adds) add_rows(panel, chunk - 1, rows, pitch, 8, 4);
-        if (begins) { END(2, panel->sums[chunk % 2]); END(3, panel->sums[chunk % 2]); }
-        if (adds) add_rows(panel, chunk - 1, rows, pitch, 12, 4);
-#endif
+        if (scales) add_quarter(panel, chunk - 1, rows, pitch, 0);
+        if (multiplies) { BEGIN(2, 6) END(0) }
+        if (scales) add_quarter(panel, chunk - 1, rows, pitch, 1);
+        if (multiplies) { BEGIN(3, 7) END(1) }
+        if (scales) add_quarter(panel, chunk - 1, rows, pitch, 2);
+        if (multiplies) { END(2) END(3) }
+        if (scales) add_quarter(panel, chunk - 1, rows, pitch, 3);
     }
 }
-#else
-// Strip by strip, with the totals in registers. The matrix unit runs LAG chunks ahead, into the next strip.
-enum { STORE_LAG = VARIANT == 3 ? 1 : 2, LAG = VARIANT == 3 ? 3 : VARIANT == 4 ? 4 : 7 };
-static void multiply_amx_tile(struct amx_panel *panel, const struct rounded *rows, word pitch, word chunks) {
-    vint (*ring)[AMX_ROWS] = panel->sums[0];
-    vfloat totals[AMX_ROWS];
-    UNROLL for (int i = 0; i < AMX_ROWS; i++) totals[i] = splat(0);
-    const word count = chunks * PANEL_STRIPS;
-    word chunk = 0, column = 0, late_chunk = 0, late_column = 0;
-    for (word next = 0; next < count + LAG; next++) {
-#define START(to, a, b) { AMX_ZERO(to); AMX_LOAD(a, rows[chunk].steps, pitch * (word)sizeof *rows); AMX_LOAD(b, &panel->bytes.quads[chunk][0][column], sizeof(vbyte[PANEL_STRIPS])); AMX_DOT_SIGNED_INPUTS(to, a, b); }
-        if (next < count) {
-            if (next & 2) { if (next & 1) START(3, 5, 7) else START(2, 4, 6) } else { if (next & 1) START(1, 5, 7) else START(0, 4, 6) }
-            if (++chunk == chunks) chunk = 0, column++;
-        }
-        const word stored = next - STORE_LAG;
-        if (stored >= 0 && stored < count) {
-            vint *to = ring[stored & 7];
-            if (stored & 2) { if (stored & 1) AMX_STORE(to, 64, 3); else AMX_STORE(to, 64, 2); } else { if (stored & 1) AMX_STORE(to, 64, 1); else AMX_STORE(to, 64, 0); }
-        }
-        if (next < LAG) continue;
-        const struct meaning meaning = panel->bytes.meanings[late_chunk][late_column];
-        const struct rounded *row = rows + late_chunk;
-        UNROLL for (int i = 0; i < AMX_ROWS; i++, row += pitch) {
-            totals[i] = add_stretch(totals[i], to_float(ring[(next - LAG) & 7][i]), &meaning, row, 0);
-            __asm__("" : "+r"(row));
-        }
-        if (++late_chunk < chunks) continue;
-        UNROLL for (int i = 0; i < AMX_ROWS; i++) panel->totals[i][late_column] = totals[i], totals[i] = splat(0);
-        late_chunk = 0, late_column++;
-    }
-}
-#endif
 
 // A last tile that is not full reaches back into the one before, and stores only its own rows.
 static void multiply_amx_block(const struct strip_product *args, const struct portion *portion, struct span rows,
@@ -146,9 +87,6 @@ static void multiply_amx_block(const struct strip_product *args, const struct po
             const word start = min_word(top, rows.end - AMX_ROWS);
             const struct rounded *steps = args->rounded + (product->row + start) * pitch + chunks.begin;
             fetch_panel(args, next, chunks, tile, tiles);
-#ifdef FETCH_ROWS
-            if (tile + 1 < tiles) for (word i = 0; i < AMX_ROWS; i++) for (word at = 0; at < (chunks.end - chunks.begin) * 48; at += 64) __builtin_prefetch((const char *)(steps + (AMX_ROWS + i) * pitch) + at);
-#endif
             multiply_amx_tile(panel, steps, pitch, chunks.end - chunks.begin);
             store_totals(&place, top, start + AMX_ROWS - top, panel->totals + (top - start));
         }

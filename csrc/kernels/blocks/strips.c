@@ -72,7 +72,10 @@ struct schedule in_strips(struct strip_product *args, const struct sharing *shar
 }
 
 // Unpacking a panel costs about as much as multiplying so many rows by it. A round does it again, so it needs more.
-enum { UNPACKING_ROWS = 6, LEAST_ROUND_ROWS = 96 };
+enum { UNPACKING_ROWS = LANES == 16 ? 12 : 5, LEAST_ROUND_ROWS = 96 };
+// Threads that share rows fetch them from each other's caches, which costs as much as so many more columns. They pass
+// their results on in the same way, which costs as much as so much more depth.
+enum { SHARING_COLUMNS = 2 * LANES, SHARING_DEPTH = 10 * LANES };
 
 struct schedule in_panels(struct strip_product *args, const struct sharing *sharing, word strips) {
     const word panels = divide_up(args->form.n, strips * LANES);
@@ -82,7 +85,9 @@ struct schedule in_panels(struct strip_product *args, const struct sharing *shar
     int64_t least = INT64_MAX;
     for (word parts = 1; parts <= min_word(threads, args->m); parts++) {
         const word columns = min_word(threads / parts, panels);
-        const int64_t cost = (int64_t)divide_up(panels, columns) * (divide_up(args->m, parts) + UNPACKING_ROWS);
+        const word height = divide_up(args->m, parts) + UNPACKING_ROWS;
+        const word width = divide_up(panels, columns) * strips * LANES + (columns > 1 ? SHARING_COLUMNS : 0);
+        const int64_t cost = (int64_t)height * width * (args->form.k + (columns > 1 ? SHARING_DEPTH : 0));
         if (cost < least) least = cost, down = parts, across = columns;
     }
     args->column_parts = across * pieces_for(sharing, work, panels / across / 2);

@@ -44,6 +44,8 @@ class Draft:
         self.tables: set[Value] = set()
         #: From `may_overwrite`: the operand of each result.
         self.overwritten: dict[Value, Value] = {}
+        #: The activations that have been rounded for a product, so that its siblings share them.
+        self.rounded: dict[tuple[Value, Hashable], Value] = {}
         #: From `packed`.
         self.forms: dict[tuple[Value, Hashable], Any] = {}
 

@@ -126,6 +126,13 @@ def test_what_follows_is_fused(device, rows):
     assert len(net.check(device, y)) == 2
 
 
+def test_products_of_one_input_round_it_once_for_each_form(device):
+    net = Net()
+    x = net.tensor([6, 64])
+    results = [add_product(net, x, 20, 4, block, 8, rounds=True) for block in (32, 16, 64)]
+    assert net.check(device, *results).count("round_rows") == 2
+
+
 def test_matrices_that_share_their_codes_keep_their_own_scales(device):
     net = Net()
     x = net.tensor([1, 64])

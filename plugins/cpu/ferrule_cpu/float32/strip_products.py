@@ -42,16 +42,21 @@ def usable_block_kernels(kernels: Kernels) -> list[str]:
     return [*(name for name, feature in features.items() if kernels.has(name) and supports(feature)), "block_matmul"]
 
 
+def _rounded(draft: Draft, x: Value, block: int, digits: int) -> Value:
+    key = (x, (min(block, CHUNK), digits))
+    if key not in draft.rounded:
+        rows, depth = math.prod(x.shape[:-1]), x.shape[-1]
+        held = rows if digits == 1 else smaller(rows, enum("MOST_ROWS_IN_DIGITS"))
+        draft.rounded[key] = draft.temporary(held * divide_up(depth, CHUNK) * digits * ffi.sizeof("struct rounded"))
+        draft.step("round_rows", x=x, rounded=draft.rounded[key], m=rows, k=depth, block=block, digits=digits)
+    return draft.rounded[key]
+
+
 def lower_block_product(draft: Draft, unit: Unit, final: Destination) -> None:
     x, weights = unit.node.inputs[0], BlockWeights.of(unit.node)
     strips = block_strips(draft, weights)
     digits = 1 if weights.attrs.rounds else 0 if unit.node.exact else enum("DIGITS")
-    rows, depth, rounded = math.prod(x.shape[:-1]), weights.shape[1], None
-    if digits:
-        held = rows if digits == 1 else smaller(rows, enum("MOST_ROWS_IN_DIGITS"))
-        rounded = draft.temporary(held * divide_up(depth, CHUNK) * digits * ffi.sizeof("struct rounded"))
-        block = strips.members["form"]["block"]
-        draft.step("round_rows", x=x, rounded=rounded, m=rows, k=depth, block=block, digits=digits)
+    rounded = _rounded(draft, x, strips.members["form"]["block"], digits) if digits else None
     epilogue = Epilogue(unit)
     epilogue.bias = None  # the third input is the scales
     _multiply(draft, usable_block_kernels(draft.kernels)[0], x, strips, epilogue, final, rounded=rounded, digits=digits)
