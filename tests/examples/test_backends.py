@@ -122,6 +122,7 @@ def test_the_guides_settings_and_range_work(monkeypatch):
         ferrule.load(model, backend=guide["AcmeBackend"]())
 
 
+@pytest.mark.slow
 def test_the_guides_native_backend_conforms(tmp_path):
     (tmp_path / "negate.c").write_text(snippet("c"))
     build = re.search(r"^cc .*", GUIDE, re.MULTILINE)[0]

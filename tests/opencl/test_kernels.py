@@ -124,6 +124,7 @@ def test_kernels_give_the_reference_results(draw):
         sketch.check(device)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", [convolutions, depthwise_convolutions, attentions], ids=lambda draw: draw.__name__)
 def test_kernels_with_half_storage(draw):
     sketch = Sketch()

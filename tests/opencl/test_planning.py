@@ -51,6 +51,7 @@ def test_the_projections_of_an_attention_are_one_matmul():
         assert device.stats()["weight_bytes"] == 3 * (8 * 8 + 8) * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_constants_of_16_bits_stay_so_and_lose_nothing(dtype):
     s, sizes = Sketch(), []

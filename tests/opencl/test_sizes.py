@@ -63,6 +63,7 @@ def test_one_range_serves_every_size(build, all_sizes):
         check_range(device, build, *all_sizes)
 
 
+@pytest.mark.slow
 def test_a_gpu_has_kernels_for_small_sizes_and_for_large():
     with opened(vendor=VENDOR["mali"], compute_units=16, chains=False, tensor_cores=False) as device:
         ranged = check_range(device, encoder, (1, 3), (2, 300))
@@ -178,6 +179,7 @@ def test_a_saved_range_is_restored_with_no_planning(monkeypatch):
         assert device.stats()["programs_built"] == 0
 
 
+@pytest.mark.slow
 def test_tuning_keeps_to_the_level_that_it_measured(monkeypatch, tmp_path):
     monkeypatch.setitem(tuner.CANDIDATES, "fast", 1)
     config = {"cache_dir": tmp_path, "opencl": {"tuning": "fast"}}

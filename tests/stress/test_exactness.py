@@ -19,8 +19,11 @@ BIAS = random_floats(WIDTH)
 BLUR = ONES * np.outer(*[np.float32([0.27, 0.46, 0.27])] * 2)
 SOBEL = ONES * np.float32([[1, 0, -1], [2, 0, -2], [1, 0, -1]])
 
+#: For the sample that `make test` runs on `opencl` too.
+quick_everywhere = pytest.mark.parametrize("check", ["cpu", "cpu-low", "opencl"], indirect=True)
 
-@pytest.fixture(params=["cpu", "cpu-low", "opencl"])
+
+@pytest.fixture(params=["cpu", "cpu-low", slow("opencl")])
 def check(request):
     backend, _, memory = request.param.partition("-")
     if backend == "opencl":
@@ -57,6 +60,7 @@ def test_a_sum_of_squares_is_not_negative(check, weights):
 
 
 @pytest.mark.parametrize("side", [3, 5, 7])
+@quick_everywhere
 def test_erosion_by_a_mean(check, side):
     def build(m, x):
         counts = m.Conv(x, np.ones((1, 1, side, side), np.float32))
@@ -109,7 +113,6 @@ READERS = {
 
 
 @pytest.mark.parametrize("reader", READERS)
-@pytest.mark.parametrize("check", ["cpu", "cpu-low", slow("opencl")], indirect=True)
 def test_trained_weights_keep_a_window_of_zeros(check, reader):
     check(lambda m, x: READERS[reader](m, m.Conv(x, TRAINED, **SAME)), HOLED, tolerance=1e-5)
 
@@ -119,6 +122,7 @@ def test_a_window_of_zeros_gives_the_bias(check):
 
 
 @pytest.mark.parametrize("by_ratio", [False, True])
+@quick_everywhere
 def test_partial_convolutions(check, by_ratio):
     def build(m, x, mask):
         for _ in range(2):

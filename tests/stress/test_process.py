@@ -112,8 +112,8 @@ def stats_and_memory_after_500_shapes_twice(backend):
     return run_all(), run_all()
 
 
-def test_500_shapes_leave_memory_plans_and_kernels_bounded(backend):
-    (first, resident), (second, resident_later) = in_new_process(stats_and_memory_after_500_shapes_twice, backend)
+def test_500_shapes_leave_memory_plans_and_kernels_bounded(busy_backend):
+    (first, resident), (second, resident_later) = in_new_process(stats_and_memory_after_500_shapes_twice, busy_backend)
     assert first == second
     assert first["plans"] == 128
     assert first["memory_bytes"] < 16 * 2**20

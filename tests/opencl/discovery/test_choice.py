@@ -121,6 +121,7 @@ def test_no_icd_file_and_a_stale_one_have_different_messages(vendors, section):
     assert f"{vendors}/gone.icd names libgone-opencl.so.1, which is missing" in choose(**section).reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["{}", "\ufeff{}\r\n", "\n  {} \n\n", "../libgood.so\n"])
 def test_an_icd_file_may_be_untidy(vendors, tmp_path, form):
     library = driver(tmp_path / "libgood.so", "-DICD")
@@ -160,6 +161,7 @@ def test_a_faulty_driver_is_skipped_with_its_fault_named(tmp_path, flags, outcom
     assert choose(library_path=[bad, good]).name == "Good"
 
 
+@pytest.mark.slow
 def test_a_device_that_will_not_be_used_is_spared_the_test_kernel(tmp_path):
     slow = driver(tmp_path / "libslow.so", "-DON_BUILD=abort()", devices='{0, CPU, "Slow"}')
     broken, good = driver(tmp_path / "libbroken.so", "-DKERNEL="), driver(tmp_path / "libgood.so")

@@ -15,6 +15,7 @@ def floats(name, *shape):
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape or None)
 
 
+@pytest.mark.parametrize("backend", ["reference", "cpu", "opencl"], indirect=True)
 def test_a_branch_follows_computed_data_and_may_change_the_shape(backend):
     doubled = graph([node("Concat", ["x", "x"], ["a"], axis=0)], [], [floats("a")])
     scaled = graph([node("Mul", ["x", "w"], ["b"])], [], [floats("b")])
@@ -56,6 +57,7 @@ def test_a_loop_of_given_length(backend):
 
 
 @pytest.mark.parametrize("count", [{}, {"count": 4}])
+@pytest.mark.parametrize("backend", ["reference", "cpu", "opencl"], indirect=True)
 def test_a_loop_that_ends_itself(count, backend):
     built = loop_model("count" if count else "", {"bound": np.float32(9), **count})
     assert_model_agrees(built, {"x": X}, {"x": X * 4}, {"x": X / 2}, backend=backend)

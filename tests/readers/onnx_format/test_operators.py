@@ -181,6 +181,7 @@ def test_a_pattern_that_backtracks_still_ends():
 
 
 @pytest.mark.parametrize("operator", ["Gather", "GatherElements", "ScatterElements"])
+@pytest.mark.parametrize("backend", ["reference", "cpu", "opencl"], indirect=True)
 def test_an_index_out_of_range_is_an_input_error(operator, backend):
     feeds = {"x": counting(2, 3), "at": np.array([[0, 3], [1, 1]])}
     inputs = ["x", "at", "new"][: 3 if operator.startswith("Scatter") else 2]
