@@ -10,7 +10,7 @@ BUILD_INPUTS := Makefile pyproject.toml setup.py $(wildcard plugins/*/pyproject.
 BUILD_INPUTS += $(shell find csrc/* -name __pycache__ -prune -o -print)
 SOURCE_FOLDERS := core plugins
 # The tests start hundreds of processes, which would each compile the test modules again.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --timeout 1200
 
 .PHONY: demo test test-slow test-all lint bench tools ready
 

@@ -71,7 +71,9 @@ def test_ctrl_c_ends_a_reply_and_keeps_the_chat(tmp_path):
     seeded.write_folder(tmp_path, max_position_embeddings=2**20, eos_token_id=None)
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": "{{ messages[-1].content }}"}))
     ours, theirs = pty.openpty()
-    start = "import os, sys; os.login_tty(0); os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+    # A shell starts background jobs with Ctrl-C ignored, which children inherit.
+    start = "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); os.login_tty(0); "
+    start += "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
     with subprocess.Popen(
         [sys.executable, "-c", start, "-m", "ferrule.cli", "chat", tmp_path, "--temperature", "9"], stdin=theirs
     ) as chat:
