@@ -37,6 +37,8 @@ def constant(net, array):
 def add_product(net, x, rows, bits, block, zero=0, shift="none", group=0, dtype=np.float16, rounds=False, codes=None):
     """The node's result is replaced by one worked out here, from the rounded input if it may round."""
     random, depth = net.random, x.shape[-1]
+    if rounds:
+        move_off_ties(net.arrays[x])
     codes = random.integers(0, 2**bits, (rows, depth), np.uint8) if codes is None else codes
     each_bit = (codes[..., None] >> np.arange(bits, dtype=np.uint8)) & 1
     pieces = [np.packbits(each_bit.reshape(rows, -1), axis=1, bitorder="little")]
@@ -58,11 +60,19 @@ def add_product(net, x, rows, bits, block, zero=0, shift="none", group=0, dtype=
     return y
 
 
-def rounded(x):
+def step_of(x):
+    """For each number, a 127th of the largest in its chunk."""
     chunks = np.pad(x, [(0, 0), (0, -x.shape[1] % 32)]).reshape(len(x), -1, 32)
-    largest = np.abs(chunks).max(-1, keepdims=True)
-    steps = np.rint(chunks * (np.float32(127) / largest))
-    return (steps * (largest.astype(np.float64) / 127)).reshape(len(x), -1)[:, : x.shape[1]]
+    return np.abs(chunks).max(-1).repeat(32, 1)[:, : x.shape[1]].astype(np.float64) / 127
+
+
+def move_off_ties(x):
+    """Halfway between two steps either is right, and processors that fuse a multiply and an add take the other."""
+    x[np.abs(x / step_of(x) % 1 - 0.5) < 1e-4] *= 0.999
+
+
+def rounded(x):
+    return np.rint(x / step_of(x)) * step_of(x)
 
 
 @pytest.mark.parametrize("rounds", [False, True])
