@@ -13,7 +13,13 @@ from ferrule.cli import main
 from tests.settings.support import setting_names
 
 PINNED = Path(__file__).with_name("public.txt")
-MODULES = ["ferrule", "ferrule.plugin", "ferrule.compat.onnxruntime", "ferrule.compat.onnx_backend"]
+MODULES = [
+    "ferrule",
+    "ferrule.plugin",
+    "ferrule.compat.onnxruntime",
+    "ferrule.compat.onnx_backend",
+    "ferrule.compat.litert",
+]
 #: Classes of which the docs show these members alone.
 SHOWN = {"ferrule.plugin.Sym": [], "ferrule.plugin.Symbols": []}
 
