@@ -158,6 +158,7 @@ class Session:
         self.inputs = list(face.inputs)
         self.outputs = face.outputs
         self._prepared, self._runner = prepared, prepared.runner
+        self._latest_runner = prepared.runner
         self._devices, self._workbench = prepared.devices, prepared.workbench
         self._output_names = [info.name for info in face.outputs]
         self._state = list(face.state.values())
@@ -179,13 +180,19 @@ class Session:
     def _run(self, inputs: Any, out: Any, times: list[StepTime] | None) -> dict[str, Any]:
         if not self._is_open or self._workbench.is_interrupted():
             self._check_is_free()
-        face = self._face
-        arrays = feeding.checked_inputs(inputs, face, self._devices)
+        prepared = self._prepared
+        if self._face.defaults:
+            prepared = prepared.taking(inputs if isinstance(inputs, Mapping) else {})
+            if prepared.workbench.is_interrupted():
+                raise interrupted_error()
+            self._latest_runner = prepared.runner
+        face = prepared.face
+        arrays = feeding.checked_inputs(inputs, face, prepared.devices)
         targets = direct = None
         if out is not None or OnDevice in map(type, arrays):
-            targets = filling.checked_targets({} if out is None else out, self.outputs, self._devices)
+            targets = filling.checked_targets({} if out is None else out, self.outputs, prepared.devices)
             direct = filling.directly_writable(targets, arrays)
-        results = self._runner.run(arrays + self._state, direct, times)
+        results = prepared.runner.run(arrays + self._state, direct, times)
         if targets is not None:
             filling.fill(targets, results, self.outputs)
         self._state = results[len(self._output_names) :]
@@ -208,7 +215,7 @@ class Session:
 
     def _latest_placement(self) -> list[Placement] | None:
         self._check_open()
-        return self._runner.placement()
+        return self._latest_runner.placement()
 
     def _on_zeros(self, ask: Callable[[Runner, list[Any]], Any], shapes: Mapping[str, Sequence[int]] | None) -> Any:
         self._check_is_free()
@@ -232,4 +239,4 @@ class Session:
         if self._closing.acquire(blocking=False):
             self._gate.wait_for_others()
             self._close()
-            del self._prepared, self._runner, self._workbench, self._state
+            del self._prepared, self._runner, self._latest_runner, self._workbench, self._state

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
@@ -31,6 +31,8 @@ class Model(ABC):
     #: For a model from the hub, its address with the commit for a revision.
     hub_file: HubFile | None = None
     metadata: Mapping[str, str] = MappingProxyType({})
+    #: Inputs that have a value in the file. They are constants, unless a run gives them.
+    defaults: Sequence[TensorInfo] = ()
     #: Variables that last from run to run, with their first values. Their names differ from every tensor's.
     state: Mapping[str, np.ndarray] = MappingProxyType({})
     #: Inputs and outputs that are sequences, maps or optionals. They cross the graph as `ops.box` makes them.
@@ -48,6 +50,19 @@ class Model(ABC):
     @abstractmethod
     def tensors(self) -> list[str]:
         """The names of the tensors that nodes compute, in order. Any of them can be asked for as an output."""
+
+    def missing_operators(self, outputs: Sequence[str]) -> list[tuple[str, str]]:
+        """The operator and the node of each use that these tensors need and Ferrule lacks."""
+        return []
+
+    def require_operators(self, outputs: Sequence[str] | None = None) -> None:
+        """Reading refuses no operator, so this comes before any trace. By default it is for the model's outputs."""
+        refuse_operators(self.missing_operators(outputs or [info.name for info in self.outputs]))
+
+    def feed_defaults(self, names: Collection[str]) -> None:
+        """Make inputs of some of `defaults`, before the model is traced."""
+        self.inputs = [*self.inputs, *(info for info in self.defaults if info.name in names)]
+        self.defaults = [info for info in self.defaults if info.name not in names]
 
     def draws_random(self) -> bool:
         """Whether it may keep the state of a random generator. The formats name such operators alike."""

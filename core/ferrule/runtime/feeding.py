@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class Face:
     boxed: frozenset[str]
     state: dict[str, np.ndarray]
     draws_random: bool
+    defaults: tuple[TensorInfo, ...] = field(default=(), kw_only=True)
 
 
 def describe(info: TensorInfo) -> str:

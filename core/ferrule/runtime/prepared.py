@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -93,6 +93,8 @@ class PreparedModel:
         self.workbench.after_tracing = self._source.drop_pages
         self.has_lanes = all(device.has_lanes for device in self.devices.opened.values())
         self.is_from_cache = stored is not None
+        self._request = request
+        self._feeding: dict[frozenset[str], PreparedModel] = {}
         self._saving_took = 0.0
         self._saver: threading.Thread | None = None
         if stored is not None:
@@ -102,6 +104,15 @@ class PreparedModel:
     def model(self) -> Model:
         with self.workbench.tracing:
             return self._source.model
+
+    def taking(self, inputs: Mapping[str, object]) -> PreparedModel:
+        """Defaults are folded and packed like any weight, so a run that gives some needs the model prepared anew."""
+        fed = frozenset(info.name for info in self.face.defaults if info.name in inputs)
+        if fed and fed not in self._feeding:
+            with self.workbench.tracing:
+                if fed not in self._feeding:
+                    self._feeding[fed] = PreparedModel(self._request.feeding(fed, self.files))
+        return self._feeding[fed] if fed else self
 
     def _look_up(self) -> _Stored | None:
         stored: _Stored | None = self._shelf.take() if self._shelf else None
@@ -133,6 +144,8 @@ class PreparedModel:
         with self.workbench.calling:
             for device in self.devices.opened.values():
                 totals.update(device.stats())
+        for other in list(self._feeding.values()):
+            totals.update(other.stats())
         return dict(totals)
 
     def save_if_quiet(self, owner: object) -> None:
@@ -179,6 +192,8 @@ class PreparedModel:
     def close(self) -> None:
         """No run may be in progress."""
         try:
+            while self._feeding:
+                self._feeding.popitem()[1].close()
             self.runner.close()
         finally:
             self.devices.close()

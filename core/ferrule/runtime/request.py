@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -34,6 +35,8 @@ class Request:
         self.found = find_model(source)
         self.settings = with_sections(settings)
         self.outputs, self.signature, self.shapes = outputs, signature, shapes
+        self._fed: frozenset[str] = frozenset()
+        self._kept: Sequence[ModelFile] = ()
         where = self.found.where
         is_own = bool(backend_objects(settings) or given_objects(self.settings))
         is_file = not isinstance(where, bytes) and os.path.isfile(where)
@@ -51,15 +54,23 @@ class Request:
         sections = [dict(settings.section(name)) for name in settings.backend]
         return repr([model, self.outputs, self.signature, self.shapes, chosen, sections, settings.limits])
 
+    def feeding(self, defaults: frozenset[str], kept: Sequence[ModelFile]) -> Request:
+        """For the model in the `kept` files, with these defaults as inputs. It is neither shared nor stored."""
+        request = copy.copy(self)
+        request._fed, request._kept, request.is_storable = defaults, kept, False
+        return request
+
     def read(self, kept: Sequence[ModelFile] = ()) -> Model:
         """From the `kept` contents of the files, if there are any."""
         from ferrule.readers.shapes import replace_shapes
 
         spill = Spill(spill_folders(self.settings))
         try:
-            model = read_model(self.found, self.settings.limits, self.signature, spill, kept)
+            model = read_model(self.found, self.settings.limits, self.signature, spill, kept or self._kept)
         finally:
             spill.close()
+        if self._fed:
+            model.feed_defaults(self._fed)
         if self.shapes is not None:
             replace_shapes(model, self.shapes)
         return model
@@ -68,4 +79,6 @@ class Request:
         from ferrule.runtime.outputs import chosen_outputs
 
         outputs = chosen_outputs(model, self.outputs)
-        return Face(model.inputs, model.accepted_inputs, outputs, model.boxed, dict(model.state), model.draws_random())
+        model.require_operators([info.name for info in outputs])
+        rest = model.boxed, dict(model.state), model.draws_random()
+        return Face(model.inputs, model.accepted_inputs, outputs, *rest, defaults=tuple(model.defaults))

@@ -170,7 +170,7 @@ def test_a_file_cut_at_any_byte_is_refused():
 
 
 def test_one_error_lists_all_that_is_lacking():
-    branch = graph([node("Warp", ["x"], ["inner"], "hidden", domain="local")], [], ["inner"])
+    branch = graph([node("Warp", ["c"], ["inner"], "hidden", domain="local")], [], ["inner"])
     nodes = [
         node("Teleport", ["x"], ["a"], "one"),
         node("Teleport", ["a"], ["b"], "two"),

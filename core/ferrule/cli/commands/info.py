@@ -69,16 +69,18 @@ def info(model: str, shapes: GivenShapes, backend: list[str] | None, as_json: bo
     if contradicts:
         replace_shapes(parsed, shapes)
     arithmetic, verdicts = None, []
-    if all(map(is_fixed, inputs)):
+    missing = _missing_operators(parsed)
+    if all(map(is_fixed, inputs)) and not missing:
         sizes: dict[str, Any] = {tensor.name: tensor.shape for tensor in inputs}
         with ferrule.load(model, backend=REFERENCE_BACKEND, fallback=True, shapes=shapes, **loading) as session:
             graphs = session._graphs(sizes)
-            if contradicts:
-                parsed.outputs = session.outputs
+            # The file's own shapes stay, unless they are blank or no longer hold.
+            pairs = zip(parsed.outputs, session.outputs)
+            parsed.outputs = [new if contradicts or old.shape is None else old for old, new in pairs]
         arithmetic = multiply_adds(graphs)
         verdicts = _verdicts(backend, graphs, loading["precision"])
     if not as_json:
-        _show(parsed, arithmetic, verdicts)
+        _show(parsed, missing, arithmetic, verdicts)
         return
     display.print_json(
         {
@@ -87,11 +89,20 @@ def info(model: str, shapes: GivenShapes, backend: list[str] | None, as_json: bo
             "outputs": parsed.outputs,
             "metadata": parsed.metadata,
             "operators": dict(parsed.operators().most_common()),
+            "missing_operators": missing,
             "weight_bytes": parsed.weight_bytes,
             "multiply_adds": arithmetic,
             "backends": verdicts,
         }
     )
+
+
+def _missing_operators(model: Model) -> dict[str, list[str]]:
+    """The nodes that use each."""
+    missing = defaultdict(list)
+    for operator, node in model.missing_operators([tensor.name for tensor in model.outputs]):
+        missing[operator].append(node)
+    return missing
 
 
 def _of_language_model(
@@ -124,7 +135,7 @@ def _ask(name: str, graphs: Sequence[Graph], precision: str | None) -> Verdict:
     return Verdict(name, True, None, [record for part in parts for record in part.records])
 
 
-def _show(model: Model, arithmetic: int | None, verdicts: Sequence[Verdict]) -> None:
+def _show(model: Model, missing: dict[str, list[str]], arithmetic: int | None, verdicts: Sequence[Verdict]) -> None:
     operators = model.operators()
     facts = [
         model.format.upper(),
@@ -148,6 +159,11 @@ def _show(model: Model, arithmetic: int | None, verdicts: Sequence[Verdict]) -> 
             key: text[:METADATA_WIDTH] + "..." * (len(text) > METADATA_WIDTH) for key, text in model.metadata.items()
         }
         display.table(None, ["Metadata", "Value"], cut.items())
+    if missing:
+        rows = [[operator, len(nodes), nodes[0]] for operator, nodes in missing.items()]
+        display.table("Operators that Ferrule lacks", ["Operator", ">Nodes", "First"], rows)
+        display.say("The model does not run whole. Tensors before these nodes do: see `ferrule run --tensor`.")
+        return
     if arithmetic is None:
         display.say("Fix the free dimensions with --shape to see the arithmetic and what each backend takes.")
         return

@@ -121,7 +121,7 @@ class InferenceSession:
         return _node_args(self._session.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return []
+        return _node_args(self._session._face.defaults)
 
     def get_modelmeta(self) -> ModelMetadata:
         model = self._session._model
@@ -151,7 +151,8 @@ class InferenceSession:
             return value.numpy()
         if not isinstance(value, list) or name in self._session._face.boxed:
             return value
-        dtype = next((tensor.dtype for tensor in self._session.inputs if tensor.name == name), None)
+        inputs = (*self._session.inputs, *self._session._face.defaults)
+        dtype = next((tensor.dtype for tensor in inputs if tensor.name == name), None)
         try:
             return np.array(value, dtype)
         except (TypeError, ValueError, OverflowError) as error:

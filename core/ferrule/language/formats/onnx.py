@@ -94,7 +94,9 @@ def _of_optimum(package: Package) -> _Settings:
 
 def read(job: LoadJob) -> LanguageNetwork:
     settings = (_of_genai if job.package.format == GENAI else _of_optimum)(job.package)
-    return _ExportedNetwork(cast(OnnxModel, onnx.read(job.origin, job.limits)), settings, job)
+    model = cast(OnnxModel, onnx.read(job.origin, job.limits))
+    model.require_operators()
+    return _ExportedNetwork(model, settings, job)
 
 
 class _ExportedNetwork(LanguageNetwork):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ferrule.errors import InputError
+from ferrule.graph.ir import needed_nodes
 from ferrule.graph.symbolic import Sym, same
 from ferrule.kinds.base import ShapeError
 from ferrule.ops import Tensor, check, check_sizes
@@ -24,7 +25,7 @@ from ferrule.readers.mnn.operators import OPERATORS
 from ferrule.readers.mnn.operators.quantization import declared_steps
 from ferrule.readers.mnn.subgraph import Operation, Subgraph, read_subgraph
 from ferrule.readers.mnn.weights import WeightReader, Weights, dtype_of
-from ferrule.readers.model import Model, refuse_operators
+from ferrule.readers.model import Model
 from ferrule.readers.origin import Origin
 from ferrule.records import Quantization, TensorInfo
 from ferrule.settings import Limits
@@ -61,7 +62,6 @@ class MnnModel(Model):
         self._main = main
         self._subgraphs = subgraphs
         self._limits = limits
-        refuse_operators((o.operator, o.name) for o in self._operations() if o.operator not in OPERATORS)
         self._declared = {o.outputs[0]: o.options for o in main.operations if o.operator == "Input"}
         self.inputs = [self._describe_input(name) for name in main.inputs]
         # The file says nothing about its outputs but their names.
@@ -99,6 +99,14 @@ class MnnModel(Model):
     def tensors(self) -> list[str]:
         return [name for operation in self._main.operations if operation.inputs for name in operation.outputs]
 
+    def missing_operators(self, outputs: Sequence[str]) -> list[tuple[str, str]]:
+        found, entered = needed_nodes(self._main.operations, outputs), set()
+        for operation in found:
+            for name in sorted(set(operation.callees) - entered):
+                entered.add(name)
+                found += self._subgraphs[name].operations
+        return [(o.operator, o.name) for o in found if o.operator not in OPERATORS]
+
     def producer(self, tensor: str) -> str:
         return next((o.name for o in reversed(self._main.operations) if tensor in o.outputs), tensor)
 
@@ -116,9 +124,10 @@ class MnnModel(Model):
         resized = {name: inputs[name] for name in guessed if inputs[name].shape[0] != 1}
         if not resized:
             return self.trace_in(None, inputs, outputs)
+        proved = outputs if self.missing_operators(self._main.outputs) else self._main.outputs
         try:
-            results = self.trace_in(None, inputs, [*outputs, *self._main.outputs])
-            self._check_rows(resized, results[len(outputs) :])
+            results = self.trace_in(None, inputs, [*outputs, *proved])
+            self._check_rows(resized, proved, results[len(outputs) :])
         except ShapeError as error:
             name, x = next(iter(resized.items()))
             raise InputError(
@@ -147,7 +156,7 @@ class MnnModel(Model):
         interpreter = Interpreter(self._subgraphs, self._limits, conversation)
         return [value.tensor for value in interpreter.run(self._main, given, outputs)]
 
-    def _check_rows(self, resized: Mapping[str, Tensor], results: Sequence[Tensor]) -> None:
+    def _check_rows(self, resized: Mapping[str, Tensor], names: Sequence[str], results: Sequence[Tensor]) -> None:
         batch, *others = (x.shape[0] for x in resized.values())
         check_sizes(all(same(other, batch) for other in others), "The inputs have different batches")
         if isinstance(batch, Sym):
@@ -157,7 +166,7 @@ class MnnModel(Model):
             follow = [*map(BatchProof(current(), resized.values(), batch).stacks_rows, results)]
         else:  # the sizes of an empty input are plain numbers, and it has no values to mix
             follow = [result.shape[:1] == (batch,) for result in results]
-        for name, result, follows in zip(self._main.outputs, results, follow):
+        for name, result, follows in zip(names, results, follow):
             check_sizes(follows, "Output {!r}, of shape {}, would not have the rows on axis 0", name, result.shape)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from ferrule.errors import ModelError
 from ferrule.graph.dtypes import FLOAT32, OBJECT
+from ferrule.graph.ir import needed_nodes
 from ferrule.kinds.base import check
 from ferrule.ops import Tensor
 from ferrule.readers.model import Model
@@ -19,14 +20,17 @@ from ferrule.readers.onnx.items import Boxed, boxed
 from ferrule.readers.onnx.parser import GraphParser, opsets_of
 from ferrule.readers.onnx.schema import ModelProto, TensorProto
 from ferrule.readers.onnx.steps import find_quantization
-from ferrule.readers.onnx.structure import Function, OnnxGraph
+from ferrule.readers.onnx.structure import Function, OnnxGraph, OnnxNode
 from ferrule.readers.onnx.tensors import TensorReader
-from ferrule.readers.onnx.validation import validate
+from ferrule.readers.onnx.validation import missing_operators, require_operators, validate
 from ferrule.readers.onnx.wire import without_weights
 from ferrule.readers.origin import Origin
 from ferrule.readers.text import text_of
 from ferrule.records import Quantization, TensorInfo
 from ferrule.settings import Limits
+
+#: Files of earlier versions had to list every weight among their inputs.
+_FIRST_WITH_DEFAULTS = 4
 
 
 class OnnxModel(Model):
@@ -49,6 +53,8 @@ class OnnxModel(Model):
         self.boxed = graph.boxed
         self.inputs = [*map(self._describe, graph.inputs)]
         self.outputs = [*map(self._describe, dict.fromkeys(graph.outputs))]
+        if proto.ir_version >= _FIRST_WITH_DEFAULTS:
+            self.defaults = graph.defaults
 
     def _describe(self, name: str) -> TensorInfo:
         if name in self.boxed:
@@ -61,6 +67,16 @@ class OnnxModel(Model):
 
     def tensors(self) -> list[str]:
         return [name for node in self.graph.nodes for name in node.outputs if name]
+
+    def missing_operators(self, outputs: Sequence[str]) -> list[tuple[str, str]]:
+        return missing_operators(needed_nodes(self.graph.nodes, outputs, OnnxNode.reads), self.functions)
+
+    def require_operators(self, outputs: Sequence[str] | None = None) -> None:
+        require_operators(needed_nodes(self.graph.nodes, outputs or self.graph.outputs, OnnxNode.reads), self.functions)
+
+    def feed_defaults(self, names: Collection[str]) -> None:
+        super().feed_defaults(names)
+        self.graph.nodes = [node for node in self.graph.nodes if not any(name in names for name in node.outputs)]
 
     def producer(self, tensor: str) -> str:
         return next((node.name for node in self.graph.nodes if tensor in node.outputs), tensor)

@@ -65,11 +65,13 @@ class GraphParser:
         initializers = {text_of(tensor.name): self._tensors.dense(tensor) for tensor in proto.initializer}
         for tensor in proto.sparse_initializer:
             initializers[text_of(tensor.values.name)] = self._tensors.sparse(tensor)
-        # Old files list their weights among the inputs too.
-        inputs = [value for value in proto.input if text_of(value.name) not in initializers]
+        nodes = _without_replaced_constants(self._nodes(proto.node, opsets), initializers)
+        has_value = {*initializers, *(node.outputs[0] for node in nodes if _is_constant(node))}
+        inputs = [value for value in proto.input if text_of(value.name) not in has_value]
+        defaults = [value for value in proto.input if text_of(value.name) in has_value]
         types = [(text_of(value.name), value.type) for value in (*proto.output, *inputs)]
         graph = OnnxGraph(
-            self._nodes(proto.node, opsets),
+            nodes,
             [text_of(value.name) for value in inputs],
             [text_of(value.name) for value in proto.output],
             initializers,
@@ -80,6 +82,7 @@ class GraphParser:
                 for name, declared in types
                 if (info := _tensor_info(name, declared.map_type.value_type))
             },
+            defaults=[info for value in defaults if (info := _tensor_info(text_of(value.name), value.type))],
         )
         _link(graph)
         return graph
@@ -113,6 +116,8 @@ class GraphParser:
             else:
                 attributes[text_of(item.name)] = self.attribute(item, opsets)
         operator = _operator_name(proto.domain, proto.op_type, proto.overload)
+        if operator == "Constant" and len(attributes) > 1:  # onnxruntime reads only the first
+            attributes = dict([*attributes.items()][:1])
         return OnnxNode(name, operator, opsets.get(domain, 1), inputs, outputs, attributes, references)
 
     def attribute(self, proto: Any, opsets: Opsets) -> Any:
@@ -121,6 +126,18 @@ class GraphParser:
         if proto.type not in self._attribute_readers:
             raise ModelError(f"attribute {text_of(proto.name)!r} has the unknown type {proto.type}")
         return self._attribute_readers[proto.type](proto)
+
+
+def _is_constant(node: OnnxNode) -> bool:
+    return node.operator == "Constant" and len(node.outputs) == 1 and node.wants(0)
+
+
+def _without_replaced_constants(nodes: list[OnnxNode], initializers: dict[str, Any]) -> list[OnnxNode]:
+    """Tools that merge graphs repeat constants. As in onnxruntime, the last holds, and a node outranks a weight."""
+    last = {node.outputs[0]: node for node in nodes if _is_constant(node)}
+    for name in last:
+        initializers.pop(name, None)
+    return [node for node in nodes if not _is_constant(node) or last[node.outputs[0]] is node]
 
 
 def _is_boxed(proto: Any) -> bool:

@@ -9,6 +9,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 # A field is its number and its type, and a star makes it a list. Strings are bytes, for `text_of` to decode.
 MESSAGES = {
     "Model": {
+        "ir_version": (1, "int64"),
         "producer_name": (2, "bytes"),
         "domain": (4, "bytes"),
         "model_version": (5, "int64"),

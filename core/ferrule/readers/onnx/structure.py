@@ -53,6 +53,8 @@ class OnnxGraph:
     boxed: frozenset[str] = frozenset()
     #: The type of the values of those that are maps.
     map_values: dict[str, np.dtype] = field(default_factory=dict)
+    #: What it lists as inputs and has values for. They are not among `inputs`.
+    defaults: list[TensorInfo] = field(default_factory=list)
 
     def walk(self) -> Iterator[OnnxNode]:
         """Every node, those of subgraphs too."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from ferrule.errors import ModelError, UnsupportedOperator
 from ferrule.kinds.base import check
@@ -24,7 +24,6 @@ class _Survey:
     def __init__(self, functions: Mapping[str, Function], limits: Limits) -> None:
         self.functions = functions
         self.limits = limits
-        self.missing: list[tuple[str, str]] = []
         # For each function: the nodes that it expands to and how deep it goes, or None while it is being visited.
         self._extents: dict[str, tuple[int, int] | None] = {}
 
@@ -35,8 +34,6 @@ class _Survey:
             inner = [self.extent(subgraph, level + 1) for subgraph in node.subgraphs()]
             if node.operator in self.functions:
                 inner.append(self._function_extent(node.operator, level + 1))
-            else:
-                self._look_up(node)
             for inner_count, inner_depth in inner:
                 count, depth = count + inner_count, max(depth, inner_depth + 1)
         check_limit(self.limits, "nesting", level + depth)
@@ -52,13 +49,37 @@ class _Survey:
             raise ModelError(f"function {name!r} calls itself")
         return extent
 
-    def _look_up(self, node: OnnxNode) -> None:
+
+def _reached(nodes: Sequence[OnnxNode], functions: Mapping[str, Function], entered: set[str]) -> Iterator[OnnxNode]:
+    """The nodes, with all those of their subgraphs and, in place of a call, of its function."""
+    for node in nodes:
+        for graph in node.subgraphs():
+            yield from _reached(graph.nodes, functions, entered)
+        if node.operator not in functions:
+            yield node
+        elif node.operator not in entered:
+            entered.add(node.operator)
+            yield from _reached(functions[node.operator].body.nodes, functions, entered)
+
+
+def missing_operators(nodes: Sequence[OnnxNode], functions: Mapping[str, Function]) -> list[tuple[str, str]]:
+    missing = []
+    for node in _reached(nodes, functions, set()):
         operator = table.find(node.operator)
         if operator is None:
-            self.missing.append((node.operator, node.name))
+            missing.append((node.operator, node.name))
         elif unknown := operator.unknown([*node.attributes, *node.references]):
-            self.missing.append((f"{node.operator} with {', '.join(unknown)}", node.name))
-        elif operator.needs and not _is_installed(operator.needs):
+            missing.append((f"{node.operator} with {', '.join(unknown)}", node.name))
+    return missing
+
+
+def require_operators(nodes: Sequence[OnnxNode], functions: Mapping[str, Function]) -> None:
+    missing = missing_operators(nodes, functions)
+    is_blocked = any(operator.startswith("com.microsoft.nchwc.") for operator, _ in missing)
+    refuse_operators(missing, _BLOCKED_LAYOUT if is_blocked else None)
+    for node in _reached(nodes, functions, set()):
+        operator = table.find(node.operator)
+        if operator and operator.needs and not _is_installed(operator.needs):
             raise UnsupportedOperator(
                 f"Node {node.name!r} ({node.operator}) needs another package. Run `pip install {operator.needs}`"
             )
@@ -75,7 +96,4 @@ def validate(graph: OnnxGraph, functions: Mapping[str, Function], limits: Limits
     check(not graph.captures, "it reads {}, which no node, input or weight gives", graph.captures[:5])
     for name in graph.inputs:
         check(name in graph.declared or name in graph.boxed, "input {!r} has no type that Ferrule reads", name)
-    survey = _Survey(functions, limits)
-    survey.extent(graph, 0)
-    is_blocked = any(operator.startswith("com.microsoft.nchwc.") for operator, _ in survey.missing)
-    refuse_operators(survey.missing, _BLOCKED_LAYOUT if is_blocked else None)
+    _Survey(functions, limits).extent(graph, 0)

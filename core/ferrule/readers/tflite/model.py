@@ -9,12 +9,12 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.errors import ConfigError, ModelError
-from ferrule.graph.ir import Value
+from ferrule.graph.ir import Value, needed_nodes
 from ferrule.ops import Tensor, check
 from ferrule.ops.builder import Builder
 from ferrule.readers.flatbuffer import Buffer, Table
 from ferrule.readers.limits import check_limit
-from ferrule.readers.model import Model, quantization_of, refuse_operators
+from ferrule.readers.model import Model, quantization_of
 from ferrule.readers.origin import Origin
 from ferrule.readers.tflite import schema
 from ferrule.readers.tflite.interpreter import Interpreter, Subgraphs, state_key, writes_state
@@ -88,7 +88,6 @@ class TfliteModel(Model):
         self._program = program
         self._main = main
         subgraph = program.subgraphs[main]
-        refuse_operators((o.operator, o.name) for o in self._operations() if o.operator not in OPERATORS)
 
         def named(entries: Sequence[Table]) -> dict[str, TensorSpec]:
             return dict(zip([e.name for e in entries], pick(subgraph.tensors, [e.index for e in entries])))
@@ -111,7 +110,8 @@ class TfliteModel(Model):
         specs = (spec for each in program.subgraphs.values() for spec in each.tensors)
         self.weight_bytes = sum(spec.data.nbytes for spec in specs if spec.data is not None)
         self._fixed: dict[str, np.ndarray] = {}
-        self._initialise(limits)
+        if not self.missing_operators([]):  # else no trace will follow
+            self._initialise(limits)
 
     def _operations(self) -> Iterator[Operation]:
         for subgraph in self._program.subgraphs.values():
@@ -147,6 +147,28 @@ class TfliteModel(Model):
     def tensors(self) -> list[str]:
         operations = self._program.subgraphs[self._main].operations
         return [spec.name for operation in operations for spec in operation.outputs if not spec.is_resource]
+
+    def missing_operators(self, outputs: Sequence[str]) -> list[tuple[str, str]]:
+        operations = self._program.subgraphs[self._main].operations
+        acting = {o for o in operations if any(map(self._may_have_effects, self._reached([o])))}
+        needed = needed_nodes(operations, [self._tensors[name] for name in outputs], effects=acting)
+        return [(o.operator, o.name) for o in self._reached(needed) if o.operator not in OPERATORS]
+
+    def _reached(self, operations: Sequence[Operation]) -> list[Operation]:
+        """They, and all those of the subgraphs that they call."""
+        found, entered = list(operations), set()
+        for operation in found:
+            for number in set(operation.callees) - entered:
+                entered.add(number)
+                found += self._program.subgraphs[number].operations
+        return found
+
+    def _may_have_effects(self, operation: Operation) -> bool:
+        """An operator that Ferrule lacks may write to a resource that it is given."""
+        has_resource = any(spec.is_resource for spec in filter(None, operation.inputs))
+        is_suspect = has_resource and operation.operator not in OPERATORS
+        is_initialiser = operation.operator == "CALL_ONCE"
+        return is_suspect or is_initialiser or not operation.outputs or writes_state(operation, self._program.writers)
 
     def producer(self, tensor: str) -> str:
         operations = self._program.subgraphs[self._main].operations

@@ -33,7 +33,9 @@ _INPUTS = {"input_ids", "attention_mask", "position_ids", "logits_index", "past_
 
 def read(job: LoadJob) -> LanguageNetwork:
     config = job.package.fields("config.json").with_defaults(job.package.fields("llm_config.json").values)
-    return _MnnNetwork(cast(MnnModel, mnn.read(job.origin, job.limits)), Fields("its settings", config.values), job)
+    model = cast(MnnModel, mnn.read(job.origin, job.limits))
+    model.require_operators()
+    return _MnnNetwork(model, Fields("its settings", config.values), job)
 
 
 def _sampling(config: Fields) -> Sampling:
