@@ -39,7 +39,7 @@ class TfliteFile:
         self.subgraph_of = {signature.key: signature.subgraph for signature in root.signatures}
         self.signatures = {
             signature.key: {"inputs": _by_name(signature.inputs), "outputs": _by_name(signature.outputs)}
-            for signature in sorted(root.signatures, key=lambda signature: signature.key)
+            for signature in root.signatures
         }
         for key, number in self.subgraph_of.items():
             check(number < len(self.subgraphs), "Signature {!r} has no subgraph", key)
