@@ -7,9 +7,13 @@ import inspect
 import itertools
 import signal
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any
+
+#: Loops call this on each trip. It raises if the caller wants the run to stop.
+stop_check: ContextVar[Callable[[], None] | None] = ContextVar("stop_check", default=None)
 
 
 def is_interruption(error: BaseException) -> bool:

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ferrule.compat.onnxruntime.capi import onnxruntime_pybind11_state as _exceptions  # noqa: F401
+from ferrule.compat.onnxruntime.capi import _pybind_state  # noqa: F401
+from ferrule.compat.onnxruntime.capi import onnxruntime_inference_collection as _classes  # noqa: F401
 from ferrule.compat.onnxruntime.options import (
     ExecutionMode,
     ExecutionOrder,

@@ -94,7 +94,7 @@ class SessionOptions:
 
 @dataclass(slots=True)
 class RunOptions:
-    """`terminate` stops a run from starting; one that has started goes on to its end."""
+    """`terminate` stops a run from starting, and one that has started at the next trip of a loop."""
 
     log_severity_level: int = -1
     log_verbosity_level: int = 0

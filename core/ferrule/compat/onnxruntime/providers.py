@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ferrule
-from ferrule.errors import ConfigError
+from ferrule.compat.onnxruntime.errors import BadProviders
 from ferrule.first_party import DEFAULT_BACKEND, FIRST_PARTY
 
 CPU = "CPUExecutionProvider"
 BACKENDS = {facts.provider: name for name, facts in FIRST_PARTY.items() if facts.provider and facts.provider != CPU}
+#: Among the first provider's options, these are arguments of `ferrule.load`.
+_LOAD_OPTIONS = ("backend", "precision")
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
@@ -34,16 +36,18 @@ def get_device() -> str:
 def chosen(providers: Providers | None, options: Sequence[Mapping[str, Any]] | None) -> dict[str, dict[str, Any]]:
     """The providers that will run, in order, with their options. As in onnxruntime, a foreign one is a warning."""
     if isinstance(providers, str):
-        raise ConfigError(f"providers must be a list, such as [{providers!r}].")
+        raise BadProviders(f"providers must be a list, such as [{providers!r}].")
     if options and (isinstance(options, Mapping) or len(options) != len(providers or ())):
-        raise ConfigError("provider_options must be a list with a dict for each of the providers.")
+        raise BadProviders("provider_options must be a list with a dict for each of the providers.")
     found: dict[str, dict[str, Any]] = {}
     for position, provider in enumerate(providers or ()):
         try:
             name, own = (provider, options[position] if options else {}) if isinstance(provider, str) else provider
             own = dict(own or {})
         except (TypeError, ValueError):
-            raise ConfigError(f"A provider is a name, or a name and a dict of options, but got {provider!r}.") from None
+            raise BadProviders(
+                f"A provider is a name, or a name and a dict of options, but got {provider!r}."
+            ) from None
         if name == CPU or name in BACKENDS:
             found.setdefault(name, own)
         else:
@@ -54,9 +58,13 @@ def chosen(providers: Providers | None, options: Sequence[Mapping[str, Any]] | N
 
 def load_arguments(providers: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """With the CPU provider alone the settings choose, so that FERRULE_BACKEND moves a package that names it."""
-    if next(iter(providers)) == CPU:
-        return {}
-    return {
-        "backend": [BACKENDS.get(name, DEFAULT_BACKEND) for name in providers],
-        "config": {BACKENDS[name]: options for name, options in providers.items() if name != CPU},
+    first, options = next(iter(providers.items()))
+    arguments = {key: options[key] for key in _LOAD_OPTIONS if key in options}
+    if first == CPU:
+        return arguments
+    sections = {
+        BACKENDS[name]: {key: value for key, value in own.items() if key not in _LOAD_OPTIONS}
+        for name, own in providers.items()
+        if name != CPU
     }
+    return {"backend": [BACKENDS.get(name, DEFAULT_BACKEND) for name in providers], "config": sections, **arguments}

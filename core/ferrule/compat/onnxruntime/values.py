@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ferrule.errors import ConfigError, InputError
+from ferrule.readers.dtypes import narrow_dtype
 
 if TYPE_CHECKING:
     from ferrule.compat.onnxruntime.session import InferenceSession
 
 _TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
-_ARRAYS_ONLY = (
-    "Only numpy arrays on the CPU can be bound here. For device memory, give pyopencl arrays to ferrule.load's session."
-)
+#: By ONNX's numbers.
+ELEMENT_TYPES = {
+    **dict(enumerate(["float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "object", "bool"], 1)),
+    **dict(enumerate(["float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16"], 10)),
+}
+_HOST_ONLY = "Only the CPU's memory can be bound here. For a device's, give pyopencl arrays to ferrule.load's session."
 
 
 def type_name(dtype: np.dtype) -> str:
@@ -24,7 +30,42 @@ def type_name(dtype: np.dtype) -> str:
 
 def _require_host(device_type: str) -> None:
     if device_type != "cpu":
-        raise ConfigError(_ARRAYS_ONLY)
+        raise ConfigError(_HOST_ONLY)
+
+
+def dtype_named(text: str) -> str:
+    """numpy's name for what `type_name` gives."""
+    name = text.removeprefix("tensor(").removesuffix(")")
+    return next((ours for ours, theirs in _TYPE_NAMES.items() if theirs == name), name)
+
+
+def element_type_of(name: str) -> int:
+    for number, known in ELEMENT_TYPES.items():
+        if known == name:
+            return number
+    raise ValueError(f"ONNX has no type {name} that can be bound here")
+
+
+def _dtype(element_type: Any) -> np.dtype:
+    """From one of numpy's types, or ONNX's number for one."""
+    if not isinstance(element_type, int):
+        return np.dtype(element_type)
+    if element_type not in ELEMENT_TYPES:
+        raise InputError(f"Element type {element_type} cannot be bound here. Give a numpy type.")
+    name = ELEMENT_TYPES[element_type]
+    return narrow_dtype(name) if name == "bfloat16" else np.dtype(name)
+
+
+def _array_at(address: int | None, element_type: Any, shape: Sequence[int] | None) -> np.ndarray:
+    """The caller's memory, which the caller keeps alive."""
+    if element_type is None or shape is None or any(size < 0 for size in shape):
+        raise InputError("A pointer needs an element_type and a shape with no free size.")
+    dtype, count = _dtype(element_type), math.prod(shape)
+    if not count:
+        return np.empty(shape, dtype)
+    if not address or dtype.hasobject:
+        raise InputError("A pointer must not be null, nor point to strings.")
+    return np.frombuffer((ctypes.c_char * (count * dtype.itemsize)).from_address(address), dtype).reshape(shape)
 
 
 class OrtValue:
@@ -42,7 +83,44 @@ class OrtValue:
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
-        return cls.ortvalue_from_numpy(np.zeros(shape, element_type), device_type)
+        return cls.ortvalue_from_numpy(np.zeros(shape, _dtype(element_type)), device_type)
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> OrtValue:
+        try:
+            return cls(np.from_dlpack(data))
+        except (AttributeError, BufferError, RuntimeError, TypeError) as error:
+            raise InputError(f"A {type(data).__name__} gives no DLPack tensor on the CPU: {error}") from error
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array.__dlpack_device__()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
+
+    def data_ptr(self) -> int:
+        """Whoever reads there expects the elements in order, so an array with gaps gives way to a copy."""
+        if not self._array.flags.c_contiguous:
+            self._array = self._array.copy()
+        return self._array.ctypes.data
+
+    def element_type(self) -> int:
+        return element_type_of(dtype_named(self.data_type()))
+
+    def tensor_size_in_bytes(self) -> int:
+        return self._array.nbytes
+
+    def has_value(self) -> bool:
+        return self._array is not None
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
+    def is_tensor_sequence(self) -> bool:
+        return isinstance(self._array, list)
 
     def numpy(self) -> np.ndarray:
         return self._array
@@ -59,8 +137,8 @@ class OrtValue:
     def is_tensor(self) -> bool:
         return isinstance(self._array, np.ndarray)
 
-    def update_inplace(self, np_arr: np.ndarray) -> None:
-        np.copyto(self._array, np_arr.reshape(self._array.shape), casting="no")
+    def update_inplace(self, np_arr: np.ndarray | OrtValue) -> None:
+        np.copyto(self._array, np.asarray(np_arr).reshape(self._array.shape), casting="no")
 
 
 class IOBinding:
@@ -77,9 +155,11 @@ class IOBinding:
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self._inputs[name] = ortvalue.numpy()
 
-    def bind_input(self, name: str, device_type: str, *rest: Any, **named: Any) -> None:
-        """This is for raw pointers, so it raises."""
-        raise ConfigError(_ARRAYS_ONLY)
+    def bind_input(
+        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
+    ) -> None:
+        _require_host(device_type)
+        self._inputs[name] = _array_at(buffer_ptr, element_type, shape)
 
     def bind_output(
         self,
@@ -91,9 +171,7 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         _require_host(device_type)
-        if buffer_ptr:
-            raise ConfigError(_ARRAYS_ONLY)
-        self._outputs[name] = None
+        self._outputs[name] = _array_at(buffer_ptr, element_type, shape) if buffer_ptr else None
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._outputs[name] = ortvalue.numpy()

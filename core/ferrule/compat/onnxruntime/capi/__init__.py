@@ -1,1 +1,1 @@
-"""The private corner of onnxruntime from which packages import its exceptions."""
+"""The private corner of onnxruntime, into which packages reach for its exceptions and its classes."""

@@ -5,6 +5,7 @@ from ferrule.errors import BackendUnavailable, DeviceError, FerruleError, InputE
 Fail = FerruleError
 InvalidArgument = InputError
 NoSuchFile = NoModel = InvalidProtobuf = InvalidGraph = ModelError
+NotFound = ModelLoaded = ModelLoadCanceled = ModelRequiresCompilation = ModelError
 NotImplemented = UnsupportedOperator
 EPFail = BackendUnavailable
-RuntimeException = EngineError = DeviceError
+RuntimeException = EngineError = DeviceReset = DeviceError
