@@ -44,6 +44,19 @@ def suppress(boxes: np.ndarray, scores: np.ndarray, eligible: np.ndarray, most: 
     return np.array(chosen, np.int64)
 
 
+def suppress_by_class(
+    boxes: np.ndarray, scores: np.ndarray, most: np.ndarray, overlap: np.ndarray, lowest: np.ndarray
+) -> list[np.ndarray]:
+    """A row of image, class and box for each box that is kept."""
+    eligible = scores > lowest.item()
+    chosen = [
+        (image, label, box)
+        for image, label in np.argwhere(eligible.any(-1))
+        for box in suppress(boxes[image], scores[image, label], eligible[image, label], most.item(), overlap.item())
+    ]
+    return [np.array(chosen, np.int64).reshape(-1, 3)]
+
+
 def zero_filled(array: np.ndarray, length: int, dtype: np.dtype) -> np.ndarray:
     """Filled up with rows of zeros, for operators whose results have a fixed size."""
     rows = np.zeros((length, *array.shape[1:]), dtype)

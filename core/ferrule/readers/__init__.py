@@ -24,7 +24,6 @@ _NOT_MODELS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself. Run `git lfs pull`",
     b"<!doctype html": "an HTML page. Download the raw file, not the page that shows it",
     b"<html": "an HTML page. Download the raw file, not the page that shows it",
-    b"pk\x03\x04": "a zip archive, such as a PyTorch checkpoint. Unpack it, or export it with torch.onnx.export",
     b"\x80\x02": "a Python pickle, such as a PyTorch checkpoint. Export it with torch.onnx.export",
     b"\x80\x04\x95": "a Python pickle, such as a PyTorch checkpoint. Export it with torch.onnx.export",
     b"\x89hdf": "an HDF5 file, such as a Keras model. Convert it to .tflite or .onnx",
@@ -46,6 +45,8 @@ def _format_of(contents: Contents) -> str:
         raise ModelError("it is empty. Download or export it again")
     if data[4:8] == b"TFL3":
         return "tflite"
+    if data[:64].lstrip(b"\0").startswith(b"PK\x03\x04"):  # MediaPipe puts zeros in front, to align the members
+        return "bundle"
     if data[4:8] in _OTHER_FLATBUFFERS:
         raise ModelError(f"it is {_OTHER_FLATBUFFERS[data[4:8]]}")
     if _is_flatbuffer(data, contents.size):
@@ -99,7 +100,7 @@ def read_with(
 
 def _read(origin: Origin, limits: Limits, signature: str | None) -> Model:
     name = _format_of(origin.contents)
-    if signature is not None and name != "tflite":
+    if signature is not None and name not in ("tflite", "bundle"):
         raise ConfigError(f"Only TFLite models have signatures, and this one is {name.upper()}. Leave it out")
     reader = importlib.import_module(f"ferrule.readers.{name}")
     return reader.read(origin, limits) if signature is None else reader.read(origin, limits, signature)

@@ -77,6 +77,10 @@ class Origin:
         for contents in self._opened.values():
             contents.pause()
 
+    def member(self, data: bytes) -> Origin:
+        """For a model that was unpacked from this one's file."""
+        return Origin(data, self._spill)
+
     def set_aside(self, array: np.ndarray) -> np.ndarray:
         """Weights that a reader has decoded, moved to where they take no memory until they are read."""
         spill = self._spill

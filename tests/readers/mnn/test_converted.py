@@ -23,6 +23,7 @@ from tests.readers.mnn.building import (
     random,
     single,
 )
+from tests.readers.onnx_format import graphs
 
 
 def network(folder, weights=normal, **more):
@@ -295,3 +296,18 @@ def test_a_loop_stops_at_the_limit(tmp_path):
     session = ferrule.load(graph.save(tmp_path), backend="reference", config={"limits": {"loop_trips": 20}})
     with pytest.raises(ferrule.FerruleError, match="loop_trips"):
         session.run(graph.feeds)
+
+
+def test_suppression_over_images_and_classes_with_free_sizes(tmp_path):
+    def drawn(images, count):
+        boxes = np.abs(normal(images, count, 4)) + np.float32([0, 0, 3, 3])
+        return {"boxes": boxes, "scores": np.abs(normal(images, 3, count))}
+
+    limits = {"most": np.int64([4]), "overlap": np.float32([0.5]), "lowest": np.float32([0.3])}
+    declared = {"boxes": ["images", "n", 4], "scores": ["images", 3, "n"]}
+    inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in declared.items()]
+    built = graphs.model([make_node("NonMaxSuppression", [*declared, *limits], ["y"])], inputs, ["y"], limits, opset=13)
+    (tmp_path / "m.onnx").write_bytes(built.SerializeToString())
+    session, oracle = ferrule.load(convert(tmp_path / "m.onnx")), graphs.oracle(built)
+    for feeds in (drawn(1, 5), drawn(2, 30), {**drawn(1, 2), "scores": np.zeros((1, 3, 2), np.float32)}):
+        np.testing.assert_array_equal(session.run(feeds)["y"], np.int32(oracle(feeds)["y"]), strict=True)

@@ -9,7 +9,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.ops import Tensor, check, check_sizes
-from ferrule.ops.boxes import suppress
+from ferrule.ops.boxes import suppress, suppress_by_class
 from ferrule.ops.detection import Detector
 from ferrule.readers.flatbuffer import Table
 from ferrule.readers.mnn.call import Call, Tagged, operator
@@ -21,10 +21,15 @@ _MOST_ANCHORS = 256
 @operator("NonMaxSuppressionV2")
 def _non_max_suppression(call: Call) -> Tensor:
     boxes, scores = call[0], call[1]
-    check_sizes(boxes.shape == (scores.size, 4), "{} and {} are not boxes and scores", boxes.shape, scores.shape)
+    is_batched = boxes.ndim == scores.ndim == 3
+    expected = (scores.shape[0], scores.shape[2], 4) if is_batched else (scores.size, 4)
+    check_sizes(boxes.shape == expected, "{} and {} are not boxes and scores", boxes.shape, scores.shape)
     thresholds = [
         call[index] if call.has(index) else ops.tensor(default, FLOAT32) for index, default in ((3, 0), (4, -math.inf))
     ]
+    if is_batched:  # ONNX's form, which the converter keeps where sizes are free
+        (rows,) = ops.host(suppress_by_class, [boxes, scores, call[2], *thresholds])
+        return rows.reshape([rows.shape[0], 3]).astype(INT32)
 
     def choose(boxes: np.ndarray, scores: np.ndarray, *limits: np.ndarray) -> list[np.ndarray]:
         most, max_overlap, min_score = (limit.item() for limit in limits)

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph.dtypes import INT64
 from ferrule.kinds.base import with_size
 from ferrule.ops import Tensor, channels_first, channels_last, sampling
-from ferrule.ops.boxes import suppress
+from ferrule.ops.boxes import suppress_by_class
 from ferrule.ops.regions import align_regions, max_pool_regions
 from ferrule.ops.response_norm import local_response_norm
 from ferrule.ops.windows import fold_columns, window_counts
@@ -126,18 +125,6 @@ def max_roi_pool(x: Tensor, regions: Tensor, *, pooled_shape: Ints, spatial_scal
     return max_pool_regions(x, regions, pooled_shape, spatial_scale)
 
 
-def _select_boxes(
-    boxes: np.ndarray, scores: np.ndarray, most: np.ndarray, overlap: np.ndarray, lowest: np.ndarray
-) -> list[np.ndarray]:
-    eligible = scores > lowest.item()
-    chosen = [
-        (image, label, box)
-        for image, label in np.argwhere(eligible.any(-1))
-        for box in suppress(boxes[image], scores[image, label], eligible[image, label], most.item(), overlap.item())
-    ]
-    return [np.array(chosen, INT64).reshape(-1, 3)]
-
-
 @operator("NonMaxSuppression")
 def non_max_suppression(
     boxes: Tensor,
@@ -156,5 +143,5 @@ def non_max_suppression(
     most = ops.tensor(0) if most is None else most
     overlap = ops.tensor(0.0) if overlap is None else overlap
     lowest = ops.tensor(-math.inf) if lowest is None else lowest
-    (chosen,) = ops.host(_select_boxes, [boxes, scores, most, overlap, lowest])
+    (chosen,) = ops.host(suppress_by_class, [boxes, scores, most, overlap, lowest])
     return chosen.reshape([chosen.shape[0], 3])
