@@ -9,6 +9,7 @@ import pytest
 
 import ferrule
 from tests.readers.tflite.building import fed, single
+from tests.support import slow
 
 X = np.float32([1, -2])
 NEGATING = single("NEG", [fed(X)]).bytes()
@@ -72,9 +73,10 @@ def test_a_member_past_the_limit_is_not_unpacked():
         ferrule.load(content, config={"limits": {"tensor_bytes": 10**5}})
 
 
-def test_damage_is_an_error_or_changes_nothing():
+@pytest.mark.parametrize("step", [11, slow(1)])
+def test_damage_is_an_error_or_changes_nothing(step):
     content = zipped({"m.tflite": NEGATING}, zipfile.ZIP_DEFLATED)
-    for at in range(len(content)):
+    for at in range(0, len(content), step):
         for damaged in (content[:at], content[:at] + bytes([content[at] ^ 0xFF]) + content[at + 1 :]):
             try:
                 session = ferrule.load(damaged, backend="reference")
