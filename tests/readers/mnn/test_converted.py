@@ -308,6 +308,6 @@ def test_suppression_over_images_and_classes_with_free_sizes(tmp_path):
     inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in declared.items()]
     built = graphs.model([make_node("NonMaxSuppression", [*declared, *limits], ["y"])], inputs, ["y"], limits, opset=13)
     (tmp_path / "m.onnx").write_bytes(built.SerializeToString())
-    session, oracle = ferrule.load(convert(tmp_path / "m.onnx")), graphs.oracle(built)
+    session, oracle = ferrule.load(convert(tmp_path / "m.onnx"), shapes=declared), graphs.oracle(built)
     for feeds in (drawn(1, 5), drawn(2, 30), {**drawn(1, 2), "scores": np.zeros((1, 3, 2), np.float32)}):
         np.testing.assert_array_equal(session.run(feeds)["y"], np.int32(oracle(feeds)["y"]), strict=True)
