@@ -49,7 +49,7 @@ def test_weights_whose_name_suits_a_result(command, write_model):
 
 
 @pytest.mark.parametrize(("verb", "option", "suffix"), WRITERS)
-@pytest.mark.parametrize("name", ["mask.jpg", "out.npy", "out.txt", "out.json.gz", "other.onnx"])
+@pytest.mark.parametrize("name", ["mask.gif", "out.npy", "out.txt", "out.json.gz", "other.onnx"])
 def test_a_name_of_another_format_is_refused_before_any_work(command, monkeypatch, verb, option, suffix, name):
     monkeypatch.setattr(ferrule, "load", pytest.fail)
     assert suffix in command(verb, "model.onnx", option, name, status=2)

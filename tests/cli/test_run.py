@@ -71,7 +71,7 @@ def test_nan_is_null_in_json(command, write_model):
         (["-i", "cut.npz"], "Cannot read cut.npz"),
         (["-i", "header.npy"], "Cannot read header.npy"),
         (["-i", "notes.npz"], "a zip archive of other files"),
-        (["-i", "raw.bin"], "as a .npy file"),
+        (["-i", "raw.dat"], "as a .npy file"),
         (["-i", "x="], "names no file"),
         (["-i", "~absent-user/x.npy"], "No such file"),
         (["-i", "x.txt", "--crop", "nan"], "'nan' is not a number"),
@@ -96,7 +96,7 @@ def test_a_mistake_gets_a_message(command, write_model, monkeypatch, tmp_path, a
     np.save("double.npy", np.zeros((1, 3)))
     np.save("objects.npy", np.array([{}]))
     Path("header.npy").write_bytes(Path("double.npy").read_bytes().replace(b"}", b"("))
-    np.float32([0.7, -1, 3]).tofile("raw.bin")
+    np.float32([0.7, -1, 3]).tofile("raw.dat")
     with zipfile.ZipFile("notes.npz", "w") as archive:
         archive.writestr("x", "a note")
     assert message in command("run", write_model(SAME), *arguments, status=2)

@@ -19,10 +19,19 @@ from rich.text import Text
 
 T = TypeVar("T")
 UNWRAPPED_WIDTH = 10_000
+_NAME_WIDTH = 48
 
 
 def printable(text: object) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def shortened(name: str) -> str:
+    """Converters join whole paths into a node's name. Its two ends tell it from the others."""
+    if len(name) <= _NAME_WIDTH:
+        return name
+    head = _NAME_WIDTH // 3
+    return f"{name[:head]}...{name[head + 3 - _NAME_WIDTH :]}"
 
 
 def say(text: str = "", style: str = "") -> None:

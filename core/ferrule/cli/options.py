@@ -151,11 +151,12 @@ def feeding(command: Command) -> Command:
             "files",
             multiple=True,
             metavar="[NAME=]FILE",
-            help="A .npy or .npz file, a text file of numbers, or a picture, which is resized to the input's shape.",
+            help="A .npy or .npz file, a raw .bin file, a text file of numbers, or a picture, which is resized.",
         ),
         shape,
         click.option("--mean", default="0", help="Subtracted from a picture's values of 0 to 255.", **channels),
         click.option("--scale", default="1", help="Then multiplies them. It may be a fraction: 1/255.", **channels),
+        click.option("--std", default="1", help="Then divides them.", **channels),
         click.option(
             "--crop",
             type=Number(0, 1, min_open=True),

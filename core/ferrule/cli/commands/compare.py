@@ -17,6 +17,7 @@ from ferrule.cli.inputs.feeds import Feeds, NamedArrays
 from ferrule.cli.inputs.shapes import parsed_model
 from ferrule.cli.tensors import distance, plain_arrays
 from ferrule.first_party import REFERENCE_BACKEND
+from ferrule.records import Placement
 from ferrule.settings import load_settings
 
 #: Between right answers. In a quantised model a rounding that goes the other way grows from layer to layer.
@@ -81,6 +82,7 @@ class Comparison:
             outputs = plain_arrays(session.run(self._inputs))
             placement = session.placement()
         if tensors is None:
+            _warn_of_ignored_precision(side, placement)
             if side.precision == "fp16" or any(array.dtype == np.float16 for array in outputs.values()):
                 self._rounding = max(self._rounding, FP16)
             if any(record.op in ("quantize", "quantized") for record in placement):
@@ -90,6 +92,16 @@ class Comparison:
     def _judge(self, name: str, ours: np.ndarray, theirs: np.ndarray) -> Difference:
         apart = distance(ours, theirs)
         return Difference(name, apart.relative <= self.tolerance, apart.difference, apart.relative, str(apart))
+
+
+def _warn_of_ignored_precision(side: Side, placement: Sequence[Placement]) -> None:
+    """Agreement would otherwise seem to show that the model bears that precision."""
+    if side.precision != "fp32" and placement and all(record.precision != side.precision for record in placement):
+        backends = ", ".join(dict.fromkeys(record.backend for record in placement))
+        warnings.warn(
+            f"{side.precision} was ignored: no node on {backends} computed in it, so this says nothing about it.",
+            stacklevel=1,
+        )
 
 
 @click.command(short_help="Find the first node at which two backends or precisions part.")
@@ -127,7 +139,8 @@ def compare(
     inputs = feeds.read(parsed.inputs, make_missing=True)
     loading["shapes"] = feeds.shapes_for(parsed.inputs, inputs)
     comparison = Comparison(model, inputs, sides, tolerance, loading)
-    outputs = comparison.of(None)
+    with feeds.advising(parsed.inputs):
+        outputs = comparison.of(None)
     tolerance = comparison.tolerance
     parted = [output for output in outputs if not output.agrees]
     first = node = None

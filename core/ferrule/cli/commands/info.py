@@ -160,7 +160,7 @@ def _show(model: Model, missing: dict[str, list[str]], arithmetic: int | None, v
         }
         display.table(None, ["Metadata", "Value"], cut.items())
     if missing:
-        rows = [[operator, len(nodes), nodes[0]] for operator, nodes in missing.items()]
+        rows = [[operator, len(nodes), display.shortened(nodes[0])] for operator, nodes in missing.items()]
         display.table("Operators that Ferrule lacks", ["Operator", ">Nodes", "First"], rows)
         display.say("The model does not run whole. Tensors before these nodes do: see `ferrule run --tensor`.")
         return
@@ -187,7 +187,10 @@ def _show_verdicts(verdicts: Sequence[Verdict]) -> None:
             if record.reason:
                 declined[record.op, record.backend, record.reason].append(record.node)
         if declined:
-            rows = [[len(nodes), op, nodes[0], backend, reason] for (op, backend, reason), nodes in declined.items()]
+            rows = [
+                [len(nodes), op, display.shortened(nodes[0]), backend, reason]
+                for (op, backend, reason), nodes in declined.items()
+            ]
             display.table(f"Declined by {verdict.name}", [">Nodes", "Kind", "First", "Runs on", "Reason"], rows)
 
 

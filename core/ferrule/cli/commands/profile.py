@@ -106,7 +106,7 @@ def _by_kind(steps: Sequence[StepTime]) -> list[KindTime]:
 
 
 def _name(step: StepTime) -> str:
-    first = step.nodes[0] if step.nodes else f"({step.op})"
+    first = display.shortened(step.nodes[0]) if step.nodes else f"({step.op})"
     return first if len(step.nodes) < 2 else f"{first} and {len(step.nodes) - 1} more"
 
 

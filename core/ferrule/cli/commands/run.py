@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import click
 import numpy as np
 
-from ferrule.cli import display, options
+from ferrule.cli import display, drawing, options
 from ferrule.cli.classes import Labels, best_classes
 from ferrule.cli.files import check_spares_model, check_target, replacing
 from ferrule.cli.inputs.feeds import Feeds, NamedArrays
@@ -32,10 +33,25 @@ class Summary:
     values: list[Any] | None
 
 
+def _span(context: click.Context, option: click.Parameter, text: str | None) -> drawing.Span | None:
+    if text is None:
+        return None
+    try:
+        low, high = map(float, text.split(","))
+    except ValueError:
+        low = high = math.nan
+    if low == high or not math.isfinite(high - low):
+        raise click.BadParameter(f"{text!r} is not two different numbers, like 0,1 or -1,1.")
+    return low, high
+
+
 @click.command(short_help="Run a model on inputs from files.")
 @options.model
 @options.feeding
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Save the outputs as .npz.")
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Save the outputs as .npz, or as a picture."
+)
+@click.option("--range", "span", metavar="LOW,HIGH", callback=_span, help="The values of black and white in a picture.")
 @click.option("--tensor", "tensors", multiple=True, metavar="NAME", help="Return this tensor, inner ones included.")
 @click.option("--labels", type=click.Path(dir_okay=False, path_type=Path), help="Class names, one a line.")
 @click.option("--top", type=click.IntRange(1), metavar="N", help="Show the N best classes (5 with --labels).")
@@ -47,6 +63,7 @@ def run(
     model: str,
     feeds: Feeds,
     output: Path | None,
+    span: drawing.Span | None,
     tensors: tuple[str, ...],
     labels: Path | None,
     top: int | None,
@@ -58,13 +75,23 @@ def run(
     \b
     ferrule run model.onnx --input x=x.npy --output out.npz
     ferrule run mobilenet.tflite -i cat.jpg --mean 127.5 --scale 1/127.5 --labels labels.txt
+    ferrule run upscaler.onnx -i small.png --scale 1/255 -o large.png
     """
-    check_target(output, _OUTPUT_SUFFIXES, [model, *feeds.paths(), labels or model])
+    is_picture = output is not None and output.suffix.lower() in drawing.SUFFIXES
+    check_target(output, _suffixes_for(output), [model, *feeds.paths(), labels or model])
+    if is_picture:
+        drawing.require_pillow()
+    else:
+        options.refuse("this run, since --output names no picture", "span")
     names = Labels(labels) if labels else None
     with feeds.loaded(model, make_missing=False, outputs=list(tensors) or None, **loading) as (session, inputs):
         check_spares_model(output, session)
         arrays = plain_arrays(session.run(inputs))
-    if output:
+    saved = f"Saved {output}"
+    if output and is_picture:
+        steps = {info.name: info.quantization for info in session.outputs}
+        saved += f": {drawing.save_picture(arrays, steps, output, span, feeds.preprocessing.bgr)}"
+    elif output:
         _save(arrays, output)
     summaries = [_summary(name, array) for name, array in arrays.items()]
     classes = best_classes(arrays, top or 5, names) if labels or top else None
@@ -77,7 +104,15 @@ def run(
         rows = [[ranked.row, ranked.index, f"{ranked.score:.4g}", ranked.label or ""] for ranked in classes]
         display.table(f"Top classes of {classes[0].output}", [">Row", ">Class", ">Score", "Label"], rows)
     if output:
-        display.say(f"Saved {output}")
+        display.say(saved)
+
+
+def _suffixes_for(output: Path | None) -> tuple[str, ...]:
+    """Those of the format that the name asks for, so that a link cannot lead to another. Else all, for the error."""
+    suffix = output.suffix.lower() if output else ""
+    if suffix in _OUTPUT_SUFFIXES:
+        return _OUTPUT_SUFFIXES
+    return drawing.SUFFIXES if suffix in drawing.SUFFIXES else (*_OUTPUT_SUFFIXES, *drawing.SUFFIXES)
 
 
 def _save(arrays: NamedArrays, target: Path) -> None:

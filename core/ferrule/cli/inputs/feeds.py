@@ -14,7 +14,7 @@ import numpy as np
 
 import ferrule
 from ferrule.cli.display import shape_text
-from ferrule.cli.inputs import pictures
+from ferrule.cli.inputs import pictures, raw
 from ferrule.cli.inputs.numbers import read_numbers
 from ferrule.cli.inputs.shapes import (
     GivenShapes,
@@ -27,6 +27,7 @@ from ferrule.cli.inputs.shapes import (
     with_shapes,
 )
 from ferrule.errors import InputError
+from ferrule.kinds.base import ShapeError
 from ferrule.records import TensorInfo
 from ferrule.runtime.feeding import is_fixed
 
@@ -51,7 +52,27 @@ class Feeds:
         """A session of the model at these shapes, and its inputs."""
         arrays, shapes = self.read_ahead(model, loading["signature"], make_missing=make_missing)
         with ferrule.load(model, shapes=shapes, **loading) as session:
-            yield session, self.read(session.inputs, make_missing=make_missing) if arrays is None else arrays
+            inputs = self.read(session.inputs, make_missing=make_missing) if arrays is None else arrays
+            with self.advising(session.inputs):
+                yield session, inputs
+
+    @contextmanager
+    def advising(self, inputs: Sequence[TensorInfo]) -> Iterator[None]:
+        """A picture keeps its own size where the model's are free, and many models take only some sizes."""
+        try:
+            yield
+        except InputError as error:
+            free = [info for info in with_shapes(inputs, self.shapes) if not is_fixed(with_batch_of_one(info))]
+            if not (free and self._has_picture() and isinstance(error.__context__, ShapeError)):
+                raise
+            sizes = [size if isinstance(size, int) else "SIZE" for size in with_batch_of_one(free[0]).shape or ()]
+            raise InputError(
+                f"{error}. A picture keeps its own size where the model's are free. Resize it with "
+                f"--shape {free[0].name}={','.join(map(str, sizes))}: many models need multiples of 32."
+            ) from None
+
+    def _has_picture(self) -> bool:
+        return any(Path(text).suffix.lower() in pictures.SUFFIXES for text in self.files)
 
     def read_ahead(
         self, model: str, signature: str | None, *, make_missing: bool
@@ -87,9 +108,10 @@ class Feeds:
         return arrays | {info.name: _made_up(info, generator) for info in sized}
 
     def _warn_of_unused_options(self, declared: Mapping[str, TensorInfo], arrays: NamedArrays) -> None:
-        has_picture = any(Path(text).suffix.lower() in pictures.SUFFIXES for text in self.files)
-        if self.preprocessing != pictures.Preprocessing() and not has_picture:
-            warnings.warn("--mean, --scale, --crop and --bgr are for pictures, and no input is one.", stacklevel=1)
+        if self.preprocessing != pictures.Preprocessing() and not self._has_picture():
+            warnings.warn(
+                "--mean, --scale, --std, --crop and --bgr are for pictures, and no input is one.", stacklevel=1
+            )
         for name, array in arrays.items():
             if self.shapes and name in declared and not admits(declared[name].shape, array.shape):
                 stored = shape_text(array.shape)
@@ -118,6 +140,8 @@ class Feeds:
             raise InputError(f"{info.name!r} holds strings or sequences, so give it as a .npy file.")
         if suffix in pictures.SUFFIXES:
             return {info.name: pictures.read_picture(file, info.dtype, info.shape, info.name, self.preprocessing)}
+        if suffix in raw.SUFFIXES:
+            return {info.name: raw.read_raw(file, info.dtype, info.shape, info.name)}
         return {info.name: read_numbers(file, info.dtype, info.shape, info.name)}
 
 

@@ -18,7 +18,7 @@ from ferrule.errors import InputError
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])[^\r\n]*")  # But not a spreadsheet's #VALUE!
 _SEPARATOR_HINT = re.compile(r'\A"?sep=.?"?(?=[\r\n])')  # Excel's
 _ROUND_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.000")
-_BINARY_ADVICE = "Save it as UTF-8, or if it is binary, as a .npy file with numpy.save."
+_BINARY_ADVICE = "Save it as UTF-8, or if it is binary, as a .npy file with numpy.save. A raw file is named .bin."
 
 
 def read_numbers(file: Path, dtype: np.dtype, shape: Shape, tensor: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,12 +23,13 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """A tensor holds `(pixel - mean) * scale`, as with MNN's ImageProcess."""
+    """A tensor holds `(pixel - mean) * scale / std`, as with MNN's ImageProcess."""
 
     mean: tuple[float, ...] = (0,)
     scale: tuple[float, ...] = (1,)
     crop: float = 1
     bgr: bool = False
+    std: tuple[float, ...] = (1,)
 
 
 def read_picture(file: Path, dtype: np.dtype, shape: Shape, tensor: str, how: Preprocessing) -> np.ndarray:
@@ -37,9 +39,12 @@ def read_picture(file: Path, dtype: np.dtype, shape: Shape, tensor: str, how: Pr
     channels = sizes.get("C", 1)
     if sizes.get("N", 1) != 1:
         raise InputError(f"{tensor!r} takes a batch of {sizes['N']}, and {file} is one picture. Give a .npy file.")
-    for option, values in (("--mean", how.mean), ("--scale", how.scale)):
+    for option, values in (("--mean", how.mean), ("--scale", how.scale), ("--std", how.std)):
         if len(values) not in (1, channels):
             raise InputError(f"{option} has {len(values)} numbers, but {tensor!r} has {channels} channels.")
+    if 0 in how.std:
+        raise InputError("--std divides the values, so it cannot be 0.")
+    _question_units(how)
 
     picture = _centre(_open(file, _MODES[channels]), how.crop)
     height = sizes.get("H") or max(1, round(picture.height * sizes.get("W", picture.width) / picture.width))
@@ -47,7 +52,7 @@ def read_picture(file: Path, dtype: np.dtype, shape: Shape, tensor: str, how: Pr
     pixels = _resized(picture, width, height).reshape(1, height, width, channels)
     if how.bgr and channels >= 3:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
-    values = (pixels - np.array(how.mean, float)) * how.scale
+    values = (pixels - np.array(how.mean, float)) * how.scale / how.std
     if dtype.kind in "iu":
         values = np.rint(values)
     if (misfit := first_misfit(values, dtype)) is not None:
@@ -58,6 +63,23 @@ def read_picture(file: Path, dtype: np.dtype, shape: Shape, tensor: str, how: Pr
     order = layout + "".join(axis for axis in "NHWC" if axis not in layout)
     arranged = values.transpose(["NHWC".index(axis) for axis in order])
     return np.ascontiguousarray(arranged.reshape(arranged.shape[: len(layout)]), dtype)
+
+
+def _question_units(how: Preprocessing) -> None:
+    """PyTorch's recipes give the mean and the deviation for pixels of 0 to 1."""
+    if 0 < np.abs(how.mean).max() < 1:
+        factors = np.array(how.scale) / how.std
+        is_scaled_down = factors.max() < 0.1  # the 255 is in the scale already
+        std = 1 / factors / (255 if is_scaled_down else 1)
+        mean_text, std_text = (",".join(f"{255 * number:.6g}" for number in numbers) for numbers in (how.mean, std))
+        question = (
+            f"Is --mean meant for pixels of 0 to 1? Then write --mean {mean_text} --std {std_text} and no --scale."
+        )
+    elif max(how.std) < 1 and set(how.scale) == {1}:
+        question = "Is --std meant for pixels of 0 to 1? Then add --scale 1/255."
+    else:
+        return
+    warnings.warn(f"A picture's values run from 0 to 255. {question}", stacklevel=1)
 
 
 def _layout(shape: Shape, tensor: str) -> str:

@@ -1,0 +1,73 @@
+"""Raw inputs, and what the commands say when a result would mislead."""
+
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
+COPY = "(float[1,h,w,3] x) => (float[1,h,w,3] y) { y = Identity(x) }"
+MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+
+
+@pytest.fixture(autouse=True)
+def picture(scratch_folder):
+    Image.fromarray(PIXELS).save("p.png")
+
+
+def listed(numbers):
+    return ",".join(map(str, numbers))
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [["--std", listed(STD)], ["--std", listed(STD), "--scale", "1/255"], ["--scale", listed(f"1/{n}" for n in STD)]],
+)
+def test_the_question_about_units_gives_pytorchs_recipe(command, write_model, rest):
+    running = "run", write_model(COPY), "-i", "p.png", "-o", "y.npz"
+    advice = re.search(r"write (--mean \S+ --std \S+)", command(*running, "--mean", listed(MEAN), *rest))[1]
+    assert "0 to 1" not in command(*running, *advice.split())
+    np.testing.assert_allclose(np.load("y.npz")["y"][0], (PIXELS / 255 - MEAN) / STD, atol=1e-5)
+
+
+def test_other_deviations(command, write_model):
+    running = "run", write_model(COPY), "-i", "p.png", "--std"
+    assert "--scale 1/255" in command(*running, "0.5")
+    assert "cannot be 0" in command(*running, "0", status=2)
+    assert "2 numbers" in command(*running, "1,2", status=2)
+
+
+@pytest.mark.parametrize("verb", ["run", "compare"])
+def test_a_picture_that_does_not_fit(command, write_model, verb):
+    model = write_model("(float[n,3,h,w] x) => (float[n,12,a,b] y) { y = SpaceToDepth<blocksize = 2>(x) }")
+    assert "--shape x=1,3,SIZE,SIZE" in command(verb, model, "-i", "p.png", status=2)
+    command(verb, model, "-i", "p.png", "--shape", "x=1,3,4,4")
+
+
+def test_raw_inputs(command, write_model):
+    model = write_model("(float[n,2] x) => (float[n,2] y) { y = Neg(x) }")
+    np.float32([1, 2, 3, 4]).tofile("x.bin")
+    (output,) = command("run", model, "-i", "x.bin", "--json")["outputs"]
+    assert (output["shape"], output["values"]) == ([2, 2], [-1, -2, -3, -4])
+    assert "needs 24" in command("run", model, "-i", "x.bin", "--shape", "n=3", status=2)
+    np.float32([1, 2, 3]).tofile("x.raw")
+    assert "a multiple of 8" in command("run", model, "-i", "x.raw", status=2)
+
+
+def test_long_node_names(command, write_model):
+    name = "first/" + "middle/" * 40 + "last"
+    model = write_model("(float[2] x) => (float[2] y) { y = Exp(x) }", rename={"y": name})
+    assert re.search(r"make_first/\S{1,10}\.\.\.\S{1,30}/last", command("profile", model))
+    assert command("profile", model, "--json")["steps"][0]["nodes"] == [f"make_{name}"]
+
+
+def test_a_precision_that_was_ignored(command, write_model):
+    comparing = "compare", write_model("(float[2] x) => (float[2] y) { y = Exp(x) }"), "-b", "reference"
+    assert "fp16 was ignored" in command(*comparing, "--precision", "fp16", "--precision", "fp32")
+    assert "ignored" not in command(*comparing)
+
+
+def test_info_gives_the_shapes_that_a_file_leaves_out(command, write_model):
+    model = write_model("(float[2,3] x) => (float[] y) { y = Transpose(x) }")
+    assert command("info", model, "-b", "cpu", "--json")["outputs"][0]["shape"] == [3, 2]
