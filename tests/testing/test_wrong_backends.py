@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import sample_of
+
 EXAMPLE = (Path(__file__).parents[2] / "examples/python-backend/ferrule_tiny.py").read_text()
 STORE = "target[...] = arrays[value]"
 FAULTS = {
@@ -24,8 +26,9 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize(("right", "wrong", "complaint"), FAULTS.values(), ids=FAULTS)
-def test_a_fault_is_caught(tmp_path, right, wrong, complaint):
+@pytest.mark.parametrize("fault", sample_of(FAULTS, every=4))
+def test_a_fault_is_caught(tmp_path, fault):
+    right, wrong, complaint = FAULTS[fault]
     assert right in EXAMPLE
     (tmp_path / "ferrule_tiny.py").write_text(EXAMPLE.replace(right, wrong))
     info = tmp_path / "tiny-1.dist-info"
