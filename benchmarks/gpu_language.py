@@ -142,8 +142,8 @@ def peer_seconds(model: Any, prompt_length: int) -> float:
 
 
 def language(_: object) -> Iterator[str]:
-    yield "| Shape | Prompt | Precision | First token, ms | Tokens a second | transformers | Our speed over theirs |"
-    yield "|---|---|---|---|---|---|---|"
+    yield "| Shape | Prompt | First token, ms | Tokens a second | transformers | Our speed over theirs |"
+    yield "|---|---|---|---|---|---|"
     for name, shape in SHAPES.items():
         peer = peer_model(shape)
         theirs = {length: peer_seconds(peer, length) for length in PROMPTS}
@@ -151,9 +151,8 @@ def language(_: object) -> Iterator[str]:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.gguf")
             write_gguf(shape, path)
-            for precision in ("fp32", "fp16"):
-                with ferrule.load_language_model(path, backend="opencl", fallback=False, precision=precision) as model:
-                    for length in PROMPTS:
-                        first, each = our_seconds(model, length)
-                        speeds = f"{1 / each:.0f} | {1 / theirs[length]:.0f} | {theirs[length] / each:.2f}"
-                        yield f"| {name} | {length} | {precision} | {1000 * first:.1f} | {speeds} |"
+            with ferrule.load_language_model(path, backend="opencl", fallback=False, precision="fp16") as model:
+                for length in PROMPTS:
+                    first, each = our_seconds(model, length)
+                    speeds = f"{1 / each:.0f} | {1 / theirs[length]:.0f} | {theirs[length] / each:.2f}"
+                    yield f"| {name} | {length} | {1000 * first:.1f} | {speeds} |"

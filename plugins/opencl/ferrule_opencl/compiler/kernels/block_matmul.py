@@ -22,12 +22,14 @@ COLUMNS = 4
 MOST_ROWS = 8
 #: For a free number of rows, which is a prompt's.
 TYPICAL_ROWS = 64
-#: A smaller team would load less than a whole sector of memory, and a larger one take long to add up its sums.
-SMALLEST_TEAM, LARGEST_TEAM = 8, 64
-GROUP_SIZE = 128
-#: For one row: the weights that a member loads at once, and how many such loads are under way for each column.
-ONE_ROW_CHUNK, ONE_ROW_UNROLL = 16, 2
-REGISTERS = 128
+#: A smaller team would load less than a whole sector of memory.
+SMALLEST_TEAM = 8
+#: A product of more multiplications than this outlasts a launch, and a chain would only take registers from it.
+MOST_CHAINED_WORK = 12_000_000
+#: The work-items in a group of such a product. A smaller one fills the groups of its chain.
+LARGE_GROUP_SIZE = 128
+#: For one row: how many loads of codes are under way for each column.
+ONE_ROW_UNROLL = 8
 
 
 def block_matmul(step: Step, target: Target) -> list[Kernel]:
@@ -44,18 +46,19 @@ class _BlockProduct:
         typical_rows = fixed_or(self._rows, TYPICAL_ROWS)
         self._rows_each = min(typical_rows, MOST_ROWS, kernel.target.vendor.accumulators // COLUMNS)
         self._is_one_row = self._rows_each == 1 and kernel.target.vendor.fast_local_memory
-        self._length = self._weights.chunk_length(ONE_ROW_CHUNK if self._is_one_row else 8)
+        self._length = self._weights.chunk_length(at_least=8)
         self._chunks = self._weights.depth // self._length
-        kernel.registers = REGISTERS
+        kernel.can_chain = typical_rows * self._columns * self._weights.depth <= MOST_CHAINED_WORK
         self._launch(ceil_div(typical_rows, self._rows_each) * ceil_div(self._columns, COLUMNS))
         self._store(self._multiply())
 
     def _launch(self, typical_teams: int) -> None:
         kernel, target = self.kernel, self.kernel.target
         fitting = max(target.local_bytes - 1024, 0) // (16 * self._rows_each)
-        size = floor_power_of_two(min(GROUP_SIZE, target.group, fitting))
+        wanted = target.group if kernel.can_chain else min(target.group, LARGE_GROUP_SIZE)
+        size = floor_power_of_two(min(wanted, fitting))
         to_fill = max(SMALLEST_TEAM, ceil_div(target.busy_items, typical_teams))
-        team = min(to_fill, LARGEST_TEAM, self._chunks, size) if target.vendor.parallel_groups else 1
+        team = min(to_fill, self._chunks, max(size // 2, 1)) if target.vendor.parallel_groups else 1
         self._team = floor_power_of_two(team)
         columns_each = size // self._team * COLUMNS
         grid = (ceil_div(self._rows, self._rows_each), ceil_div(self._columns, columns_each))
@@ -72,7 +75,8 @@ class _BlockProduct:
         columns = [kernel.index(f"min({self._first_column} + {n}, {self._columns - 1})") for n in range(COLUMNS)]
         sums = [kernel.variable("float4") for _ in rows]
         trips = ceil_div(self._chunks, self._team)
-        with kernel.loop(trips, unroll=min(trips, ONE_ROW_UNROLL) if self._is_one_row else 1) as trip:
+        unroll = max(ONE_ROW_UNROLL * 8 // self._length, 1) if self._is_one_row else 1
+        with kernel.loop(trips, unroll=min(trips, unroll, ONE_ROW_UNROLL)) as trip:
             chunk = own = kernel.index(f"{trip} * {self._team} + {self._member}")
             if not divides(self._team, self._chunks):
                 # With no branch, the loads of several trips can be under way at once.
