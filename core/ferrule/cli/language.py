@@ -122,10 +122,10 @@ def describe_language_model(model: str, weights: str | None) -> tuple[dict[str, 
         "defaults": {name: value for name, value in vars(defaults).items() if name != "seed"},
     }
     sizes: dict[Any, Any] = {"tokens": 1, "rows": 1, "capacity": _SAMPLE_CAPACITY}
-    arrays = [np.zeros([sizes.get(size, size) for size in info.shape or ()], info.dtype) for info in network.inputs]
+    shapes: list[Any] = [[sizes.get(size, size) for size in info.shape or ()] for info in network.inputs]
+    arrays = [np.zeros(shape, info.dtype) for shape, info in zip(shapes, network.inputs)]
     names = [info.name for info in network.inputs]
     with closing(Devices(request.settings)) as devices:
-        shapes = [array.shape for array in arrays]
         runner = Runner(lambda *tensors: network.trace(dict(zip(names, tensors)), ()), shapes, devices)
         return facts, explaining(None, runner.graphs, arrays)
 

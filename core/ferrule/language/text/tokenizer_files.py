@@ -76,7 +76,7 @@ def _added_tokens(listed: Fields) -> dict[int, dict[str, Any]]:
 
 
 def _chat_template(package: Package, config: Fields) -> str | None:
-    if (own_file := _text(package, "chat_template.jinja")) is not None:
+    if own_file := _text(package, "chat_template.jinja"):
         return own_file
     if "chat_template" not in config:
         config = package.fields("chat_template.json")
