@@ -17,12 +17,14 @@ import ferrule
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTIONS = ["What is the capital of France?", "Name two famous places to visit there."]
+SETTINGS = ["config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"]
+FILES = [*(f"{name}.json" for name in SETTINGS), "model.safetensors"]
 SECONDS_TO_DOWNLOAD = 75
 
 
 def download() -> None:
     try:
-        for name in ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+        for name in FILES:
             hf_hub_download(REPOSITORY, name)
     except Exception as error:
         sys.exit(str(error))

@@ -81,6 +81,8 @@ def _mnn(tokenizer):
     def write(folder):
         exports.write_mnn(folder, "int4")
         (folder / "tokenizer.mtok").write_bytes(exports.mnn_tokenizer(tokenizer))
+        config = json.loads((folder / "llm_config.json").read_text())
+        (folder / "llm_config.json").write_text(json.dumps({**config, "jinja": {"chat_template": seeded.TEMPLATE}}))
 
     return write
 
