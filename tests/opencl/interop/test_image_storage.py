@@ -49,6 +49,7 @@ def test_auto_goes_by_the_device():
         wants_images("image", replace(target, image_rows=0))
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(2400)
 def test_the_conformance_suite_passes_with_images():
     command = [sys.executable, "-m", "pytest", "-q", "--pyargs", "ferrule.testing", "--backend", "opencl"]
