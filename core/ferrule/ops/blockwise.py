@@ -234,9 +234,8 @@ def weights_from_steps(
             zero, zero_points = int(zero_points.min()), None
         else:
             zero, zero_points = 0, zero_points.astype(np.uint8) if are_codes else zero_points
-    numbers = {"scales": scales, "zero_points": zero_points, "offsets": offsets}
-    given = {name: np.ascontiguousarray(array) for name, array in numbers.items() if array is not None}
-    return block_weights(codes, given.pop("scales"), bits=bits, block=block, zero=zero, **given)
+    weights = block_weights(codes, scales, bits=bits, block=block, zero=zero, zero_points=zero_points, offsets=offsets)
+    return weights.mapped(np.ascontiguousarray)
 
 
 def block_matmul(x: Tensor, weights: BlockWeights[Any], bias: Tensor | None = None, *, rounds: bool = False) -> Tensor:

@@ -71,8 +71,9 @@ struct schedule in_strips(struct strip_product *args, const struct sharing *shar
     return (struct schedule){.tasks = args->column_parts, .rounds = 1};
 }
 
-// Unpacking a panel costs about as much as multiplying so many rows by it. A round does it again, so it needs more.
-enum { UNPACKING_ROWS = LANES == 16 ? 12 : 5, LEAST_ROUND_ROWS = 96 };
+// Fetching and unpacking a panel costs about as much as multiplying so many rows by it.
+// A round does that again, so it needs more.
+enum { UNPACKING_ROWS = LANES == 16 ? 20 : 6, LEAST_ROUND_ROWS = 96 };
 // Threads that share rows fetch them from each other's caches, which costs as much as so many more columns. They pass
 // their results on in the same way, which costs as much as so much more depth.
 enum { SHARING_COLUMNS = 2 * LANES, SHARING_DEPTH = 10 * LANES };

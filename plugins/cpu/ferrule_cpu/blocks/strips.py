@@ -107,7 +107,7 @@ def block_strips(draft: Draft, weights: BlockWeights[Value]) -> Strips:
     numbers = tuple(numbers_of(weights).values())
     key = ("strips", *weights.attrs.replace(rounds=False).values(), *map(_identity, numbers))
     strips = draft.packed(weights.codes, key, lambda: _pack_blocks(draft, weights.mapped(lambda x: np.asarray(x.data))))
-    for piece in weights.pieces:
+    for piece in numbers:
         let_go(piece)
     return strips
 
@@ -131,6 +131,4 @@ def _pack_halves(draft: Draft, matrix: np.ndarray) -> Strips:
 
 def half_strips(draft: Draft, weights: Value) -> Strips:
     """From a `[K, N]` constant whose data is float16 or bfloat16."""
-    strips = draft.packed(weights, "strips", lambda: _pack_halves(draft, np.asarray(weights.data)))
-    let_go(weights)
-    return strips
+    return draft.packed(weights, "strips", lambda: _pack_halves(draft, np.asarray(weights.data)))

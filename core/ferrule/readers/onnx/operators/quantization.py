@@ -79,9 +79,9 @@ def _dequantize_blocks(q: Tensor, scale: Tensor, zero_point: Tensor, axis: int, 
     for parameter in (scale, zero_point):
         fits = parameter.size == 1 or parameter.shape == blocks
         ops.check_sizes(fits, "shape {} does not fit {} in blocks of {}", parameter.shape, q.shape, block_size)
-    parameters = [each if each.size == 1 else each.unsqueeze([axis + 1]) for each in (scale, zero_point)]
+    scale, zero_point = (each if each.size == 1 else each.unsqueeze([axis + 1]) for each in (scale, zero_point))
     cut = q.reshape([*blocks[: axis + 1], block_size, *blocks[axis + 1 :]])
-    return ops.dequantize(cut, *parameters).reshape(q.shape)
+    return ops.dequantize(cut, scale, zero_point).reshape(q.shape)
 
 
 @operator("DynamicQuantizeLinear")
