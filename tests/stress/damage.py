@@ -91,7 +91,8 @@ def compare_with_reference(model, session, outputs):
     values = [value for graph in graphs for node in graph.nodes for value in (*node.inputs, *node.outputs)]
     constants = [value.data for value in values if value.data is not None and value.dtype.kind == "f"]
     is_random = any(node.attrs.get("varies") for graph in graphs for node in graph.nodes)
-    if is_random or not all((np.abs(data) < 1e3).all() for data in constants):
+    may_round = any(node.attrs.get("rounds") for graph in graphs for node in graph.nodes)
+    if is_random or may_round or not all((np.abs(data) < 1e3).all() for data in constants):
         return False
     with ferrule.load(model, backend="reference", config=LIMITS) as reference:
         expected = reference.run(inputs_for(reference))
