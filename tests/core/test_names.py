@@ -14,6 +14,8 @@ PACKAGES = [ROOT / "core" / "ferrule", *(file.parent for file in ROOT.glob("plug
 #: Names that are defined more than once and mean the same each time, or that another project has fixed.
 AGREED = {
     "Backend": "ferrule.compat.onnx_backend has the name that onnx asks for",
+    "Interpreter": "ferrule.compat.litert has the name that LiteRT gives it",
+    "Session": "the stand-in has the name that onnxruntime gives it",
     "Shape": "a tuple of sizes",
     "around": "a shape of rank 3 with one axis in the middle",
     "constant": "an array as an operand",

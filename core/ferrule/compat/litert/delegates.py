@@ -39,7 +39,7 @@ def load_delegate(library: str | os.PathLike[str], options: Mapping[str, Any] | 
     return Delegate(library, options)
 
 
-def load_arguments(delegates: Sequence[Delegate]) -> dict[str, Any]:
+def delegated_arguments(delegates: Sequence[Delegate]) -> dict[str, Any]:
     """With no delegate the settings choose. What delegates decline runs on the CPU, as in LiteRT."""
     for delegate in delegates:
         if not isinstance(delegate, Delegate):

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.compat.litert.arena import Arena
-from ferrule.compat.litert.delegates import Delegate, load_arguments
+from ferrule.compat.litert.delegates import Delegate, delegated_arguments
 from ferrule.compat.litert.file import Details, TfliteFile
+from ferrule.compat.litert.workspace import Workspace
 from ferrule.errors import ModelError
 
 
@@ -50,13 +50,13 @@ class Interpreter:
             self._file = TfliteFile(source)
         except ModelError as error:
             raise ValueError(str(error)) from error
-        loading = {"threads": num_threads, **load_arguments(experimental_delegates or ())}
+        loading = {"threads": num_threads, **delegated_arguments(experimental_delegates or ())}
         variables: dict[str, np.ndarray] = {}
-        self._arenas = [
-            Arena(self._file, number, variables, experimental_preserve_all_tensors, loading)
+        self._workspaces = [
+            Workspace(self._file, number, variables, experimental_preserve_all_tensors, loading)
             for number in range(len(self._file.subgraphs))
         ]
-        self._main = self._arenas[0]
+        self._main = self._workspaces[0]
 
     def allocate_tensors(self) -> None:
         self._main.allocate()
@@ -71,18 +71,18 @@ class Interpreter:
         return [*map(self._main.details, self._main.outputs)]
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
-        arena = self._arena(subgraph_index)
-        return [*map(arena.details, range(len(arena)))]
+        workspace = self._workspace(subgraph_index)
+        return [*map(workspace.details, range(len(workspace)))]
 
     def num_subgraphs(self) -> int:
-        return len(self._arenas)
+        return len(self._workspaces)
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         self._main.set(operator.index(tensor_index), value)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
         """A copy."""
-        return self._arena(subgraph_index).get(operator.index(tensor_index))
+        return self._workspace(subgraph_index).get(operator.index(tensor_index))
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """A function that gives a view of the tensor's memory."""
@@ -95,8 +95,8 @@ class Interpreter:
         self._main.resize(operator.index(input_index), tuple(sizes.tolist()), strict)
 
     def reset_all_variables(self) -> None:
-        for arena in self._arenas:
-            arena.reset_variables()
+        for workspace in self._workspaces:
+            workspace.reset_variables()
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         return {
@@ -110,10 +110,10 @@ class Interpreter:
             raise ValueError(f"Give a signature_key, since the model has {len(keys)} signatures: {keys}")
         return SignatureRunner(self, keys[0] if signature_key is None else signature_key)
 
-    def _arena(self, number: int) -> Arena:
-        if not 0 <= number < len(self._arenas):
-            raise ValueError(f"subgraph_index is out of range: {number}, and the model has {len(self._arenas)}")
-        return self._arenas[number]
+    def _workspace(self, number: int) -> Workspace:
+        if not 0 <= number < len(self._workspaces):
+            raise ValueError(f"subgraph_index is out of range: {number}, and the model has {len(self._workspaces)}")
+        return self._workspaces[number]
 
 
 class SignatureRunner:
@@ -123,22 +123,22 @@ class SignatureRunner:
         file = interpreter._file
         if signature_key not in file.signatures:
             raise ValueError(f"Invalid signature_key provided: {signature_key!r}. Choose from {list(file.signatures)}")
-        self._arena = interpreter._arenas[file.subgraph_of[signature_key]]
+        self._workspace = interpreter._workspaces[file.subgraph_of[signature_key]]
         self._inputs, self._outputs = (file.signatures[signature_key][side] for side in ("inputs", "outputs"))
 
     def __call__(self, /, **inputs: Any) -> dict[str, np.ndarray]:
         if inputs.keys() != self._inputs.keys():
             raise ValueError(f"The signature takes the inputs {list(self._inputs)}, but got {list(inputs)}")
         for name, value in inputs.items():
-            self._arena.resize(self._inputs[name], tuple(np.shape(value)))
-        self._arena.allocate(finds_shapes=False)
+            self._workspace.resize(self._inputs[name], tuple(np.shape(value)))
+        self._workspace.allocate(finds_shapes=False)
         for name, value in inputs.items():
-            self._arena.set(self._inputs[name], value)
-        self._arena.invoke()
-        return {name: self._arena.get(index) for name, index in self._outputs.items()}
+            self._workspace.set(self._inputs[name], value)
+        self._workspace.invoke()
+        return {name: self._workspace.get(index) for name, index in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, Details]:
-        return {name: self._arena.details(index) for name, index in self._inputs.items()}
+        return {name: self._workspace.details(index) for name, index in self._inputs.items()}
 
     def get_output_details(self) -> dict[str, Details]:
-        return {name: self._arena.details(index) for name, index in self._outputs.items()}
+        return {name: self._workspace.details(index) for name, index in self._outputs.items()}

@@ -20,7 +20,7 @@ from ferrule.errors import ConfigError, FerruleError, InputError
 from ferrule.interruptions import stop_check
 from ferrule.readers import Source
 from ferrule.records import TensorInfo
-from ferrule.runtime.feeding import check_names
+from ferrule.runtime import feeding
 from ferrule.runtime.recipe import check_digests
 
 
@@ -154,7 +154,7 @@ class InferenceSession:
         if any(info.name not in input_feed for info in inputs):
             defaults = [info.name for info in self._session._face.defaults]
             try:
-                check_names([name for name in input_feed if name not in defaults], inputs)
+                feeding.check_names([name for name in input_feed if name not in defaults], inputs)
             except InputError as error:
                 raise MissingInput(str(error)) from None
 

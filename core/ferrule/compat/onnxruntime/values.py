@@ -65,7 +65,8 @@ def _array_at(address: int | None, element_type: Any, shape: Sequence[int] | Non
         return np.empty(shape, dtype)
     if not address or dtype.hasobject:
         raise InputError("A pointer must not be null, nor point to strings.")
-    return np.frombuffer((ctypes.c_char * (count * dtype.itemsize)).from_address(address), dtype).reshape(shape)
+    memory = (ctypes.c_ubyte * (count * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
 
 class OrtValue:

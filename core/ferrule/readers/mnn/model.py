@@ -100,7 +100,8 @@ class MnnModel(Model):
         return [name for operation in self._main.operations if operation.inputs for name in operation.outputs]
 
     def missing_operators(self, outputs: Sequence[str]) -> list[tuple[str, str]]:
-        found, entered = needed_nodes(self._main.operations, outputs), set()
+        found = needed_nodes(self._main.operations, outputs)
+        entered: set[str] = set()
         for operation in found:
             for name in sorted(set(operation.callees) - entered):
                 entered.add(name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from ferrule.readers.onnx.interpreter import Interpreter
 from ferrule.readers.onnx.items import Boxed, boxed
 from ferrule.readers.onnx.parser import GraphParser, opsets_of
 from ferrule.readers.onnx.schema import ModelProto, TensorProto
-from ferrule.readers.onnx.steps import find_quantization
+from ferrule.readers.onnx.steps import StepsIndex
 from ferrule.readers.onnx.structure import Function, OnnxGraph, OnnxNode
 from ferrule.readers.onnx.tensors import TensorReader
 from ferrule.readers.onnx.validation import missing_operators, require_operators, validate
@@ -82,7 +83,11 @@ class OnnxModel(Model):
         return next((node.name for node in self.graph.nodes if tensor in node.outputs), tensor)
 
     def quantization(self, tensor: str) -> Quantization | None:
-        return find_quantization(self.graph, tensor)
+        return self._steps.find(tensor)
+
+    @cached_property
+    def _steps(self) -> StepsIndex:
+        return StepsIndex(self.graph)
 
     def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
         map_values = self.graph.map_values

@@ -156,7 +156,8 @@ class TfliteModel(Model):
 
     def _reached(self, operations: Sequence[Operation]) -> list[Operation]:
         """They, and all those of the subgraphs that they call."""
-        found, entered = list(operations), set()
+        found = list(operations)
+        entered: set[int] = set()
         for operation in found:
             for number in set(operation.callees) - entered:
                 entered.add(number)

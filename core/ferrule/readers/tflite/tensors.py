@@ -28,14 +28,14 @@ _PACKED = {"int4": (4, np.int8), "int2": (2, np.int8), "uint4": (4, np.uint8)}
 
 
 @dataclass(frozen=True)
-class Quantization:
+class TensorSteps:
     """One scale and zero point, or one for each index of `axis`."""
 
     scale: np.ndarray
     zero_point: np.ndarray
     axis: int
 
-    def matches(self, other: Quantization | None) -> bool:
+    def matches(self, other: TensorSteps | None) -> bool:
         return (
             other is not None
             and np.array_equal(self.scale, other.scale)
@@ -51,7 +51,7 @@ class TensorSpec:
     dtype: np.dtype
     shape: tuple[int, ...]
     free_shape: tuple[int | None, ...]
-    quantization: Quantization | None
+    quantization: TensorSteps | None
     data: np.ndarray | None
     is_variable: bool
     is_resource: bool
@@ -98,7 +98,7 @@ def _elements(raw: np.ndarray, type_name: str, count: int) -> np.ndarray:
     return raw != 0 if dtype == np.bool_ else np.require(raw.view(dtype), requirements="A")
 
 
-def _quantization(table: Table, dtype: np.dtype, shape: tuple[int, ...]) -> Quantization | None:
+def _quantization(table: Table, dtype: np.dtype, shape: tuple[int, ...]) -> TensorSteps | None:
     # Old converters write a scale of 0 for plain integers.
     if not is_integer(dtype) or not table.scale.any():
         return None
@@ -110,7 +110,7 @@ def _quantization(table: Table, dtype: np.dtype, shape: tuple[int, ...]) -> Quan
     check(len(zero_point) in (1, len(scale)), "it has {} zero points for {} scales", len(zero_point), len(scale))
     narrowed = zero_point.astype(dtype)
     check((narrowed == zero_point).all(), "it has a zero point that {} cannot hold", dtype)
-    return Quantization(scale.copy(), np.broadcast_to(narrowed, scale.shape), axis)
+    return TensorSteps(scale.copy(), np.broadcast_to(narrowed, scale.shape), axis)
 
 
 class TensorReader:

@@ -19,7 +19,7 @@ _as_text = np.vectorize(lambda item: text_of(item) if isinstance(item, bytes) el
 _as_bytes = np.vectorize(lambda text: text.encode(errors="surrogateescape"), [OBJECT])
 
 
-class Arena:
+class Workspace:
     """`variables` belongs to the interpreter, since signatures share it and it outlasts a session."""
 
     def __init__(
@@ -157,7 +157,7 @@ class Arena:
         given = {name: self._shapes[index] for index, name in self._input_names.items()}
         declared = {name: self._specs[index].free_shape for index, name in self._input_names.items()}
         if self._session is not None:
-            declared = {info.name: info.shape or () for info in self._session.inputs}  # type: ignore[misc]
+            declared = {info.name: info.shape or () for info in self._session.inputs}
         fits = all(_admits(declared[name], shape) for name, shape in given.items())
         if fits and self._session is not None:
             return
