@@ -1,6 +1,8 @@
 import array
 import gc
+import io
 import pickle
+import zipfile
 
 import numpy as np
 import pytest
@@ -227,13 +229,20 @@ def test_an_unavailable_backend_survives_pickling(model):
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
+def zipped(name):
+    with zipfile.ZipFile(contents := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo(name), b"\x80\x02")
+    return contents.getvalue()
+
+
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "Git LFS pointer"),
         (b"\xef\xbb\xbf\n\n<!DOCTYPE html><html></html>", "HTML page"),
-        (b"PK\x03\x04\x00\x00archive/data.pkl", "PyTorch checkpoint"),
+        pytest.param(zipped("archive/data.pkl"), "PyTorch checkpoint", id="zip"),
+        pytest.param(zipped("archive/data.pkl")[:50], "cut short", id="cut zip"),
         (b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19.", "PyTorch checkpoint"),
         (b'\x02\x00\x00\x00\x00\x00\x00\x00{"a"', "safetensors"),
         (b"just some words", "not an ONNX, TFLite or MNN model"),
