@@ -55,6 +55,13 @@ def test_raw_inputs(command, write_model):
     assert "a multiple of 8" in command("run", model, "-i", "x.raw", status=2)
 
 
+def test_an_input_that_has_a_default(command, write_model):
+    running = "run", write_model("(float[1] x, float[1] k) => (float[1] y) { y = Mul(x, k) }", k=[2]), "--json"
+    np.float32([3]).tofile("three.bin")
+    assert command(*running, "-i", "three.bin")["outputs"][0]["values"] == [6]
+    assert command(*running, "-i", "three.bin", "-i", "k=three.bin")["outputs"][0]["values"] == [9]
+
+
 def test_long_node_names(command, write_model):
     name = "first/" + "middle/" * 40 + "last"
     model = write_model("(float[2] x) => (float[2] y) { y = Exp(x) }", rename={"y": name})

@@ -52,9 +52,10 @@ class Feeds:
         """A session of the model at these shapes, and its inputs."""
         arrays, shapes = self.read_ahead(model, loading["signature"], make_missing=make_missing)
         with ferrule.load(model, shapes=shapes, **loading) as session:
-            inputs = self.read(session.inputs, make_missing=make_missing) if arrays is None else arrays
+            if arrays is None:
+                arrays = self.read(session.inputs, session._face.defaults, make_missing=make_missing)
             with self.advising(session.inputs):
-                yield session, inputs
+                yield session, arrays
 
     @contextmanager
     def advising(self, inputs: Sequence[TensorInfo]) -> Iterator[None]:
@@ -80,20 +81,23 @@ class Feeds:
         """The inputs, and the shapes to load with. Without --shape, the inputs can wait until the model is loaded."""
         if not self.shapes:
             return None, {}
-        inputs = parsed_model(model, signature).inputs
-        arrays = self.read(inputs, make_missing=make_missing)
-        return arrays, self.shapes_for(inputs, arrays)
+        parsed = parsed_model(model, signature)
+        arrays = self.read(parsed.inputs, parsed.defaults, make_missing=make_missing)
+        return arrays, self.shapes_for(parsed.inputs, arrays)
 
     def shapes_for(self, inputs: Sequence[TensorInfo], arrays: NamedArrays) -> GivenShapes:
         """The shapes to load with. A stored array keeps its own, so its input stays as the file declares it."""
         shapes = shapes_to_load(inputs, self.shapes)
         return {name: shape for name, shape in shapes.items() if admits(shape, arrays[name].shape)}
 
-    def read(self, inputs: Sequence[TensorInfo], *, make_missing: bool) -> NamedArrays:
+    def read(
+        self, inputs: Sequence[TensorInfo], defaults: Sequence[TensorInfo] = (), *, make_missing: bool
+    ) -> NamedArrays:
         declared = {info.name: info for info in with_shapes(inputs, self.shapes)}
         arrays: NamedArrays = {}
         for text in self.files:
-            for name, array in self._read_file(text, declared).items():
+            named = {info.name: info for info in defaults if text.startswith(f"{info.name}=")}
+            for name, array in self._read_file(text, declared | named).items():
                 if name in arrays:
                     raise InputError(f"Input {name!r} is given twice.")
                 arrays[name] = array
