@@ -144,7 +144,7 @@ class MnnModel(Model):
     def weights_at(self, offset: int) -> Weights | None:
         """Those of the convolution whose values lie at this offset of the weights file."""
         for operation in self._main.operations:
-            place = operation.options.external if operation.operator == "Convolution" else ()
+            place: Sequence[int] = operation.options.external if operation.operator == "Convolution" else ()
             if len(place) > 1 and place[0] <= offset < place[0] + place[1]:
                 return operation.weights
         return None
