@@ -5,7 +5,10 @@ import re
 import subprocess
 import sys
 
+import pytest
 
+
+@pytest.mark.slow
 def test_the_conformance_suite_passes(config, tmp_path):
     named = {"FERRULE_NNAPI_LIBRARY_PATH": config["nnapi"]["library_path"][0]} if config else {}
     command = [sys.executable, "-m", "pytest", "-q", "--pyargs", "ferrule.testing", "--backend", "nnapi"]

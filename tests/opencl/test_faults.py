@@ -64,8 +64,8 @@ def with_pinned_memory():
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("cached", [slow(False, id="built"), pytest.param(True, id="cached")])
-def test_each_call_fails_in_turn(shim, tmp_path, cached, monkeypatch):
+@pytest.mark.parametrize(("cached", "every"), [(True, 11), slow(True, 1), slow(False, 1)])
+def test_each_call_fails_in_turn(shim, tmp_path, cached, every, monkeypatch):
     monkeypatch.setattr(program, "LONG_RUN_SECONDS", np.inf)  # so that the calls do not depend on the clock
     config = {"cache_dir": tmp_path, "opencl": {"library_path": [shim.path]}}
 
@@ -82,7 +82,7 @@ def test_each_call_fails_in_turn(shim, tmp_path, cached, monkeypatch):
     assert {"clEnqueueNDRangeKernel", f"clCreateProgramWith{'Binary' if cached else 'Source'}"} <= set(calls)
     assert shim.handles == 0
     faults = []
-    for number, name in enumerate(calls, 1):
+    for number, name in list(enumerate(calls, 1))[::every]:
         errors = attempt(number)
         if shim.handles:
             gc.collect()
