@@ -98,7 +98,7 @@ def test_a_wheel_is_complete(repository, built, name):
     assert all(metadata[key] for key in ("Summary", "Requires-Python", "Keywords", "Classifier"))
     assert "pip install" in metadata.get_payload() or "make demo" in metadata.get_payload()
     packages = {file.partition("/")[0] for file in files if ".dist-info/" not in file}
-    assert packages == ({"ferrule", "ferrule_cpu", "pytest_ferrule"} if name == "ferrule" else {name})
+    assert packages == ({"ferrule", "ferrule_cpu"} if name == "ferrule" else {name})
     assert f"{name}/py.typed" in files
     sources = repository / ("core" if name == "ferrule" else FOLDERS[name])
     assert {str(file.relative_to(sources)) for file in (sources / name).rglob("*.py")} <= set(files)
