@@ -13,6 +13,17 @@ OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
 SUITE = ["--pyargs", "ferrule.testing", "--backend", "opencl"]
 KERNELS = [Path(__file__).with_name(name) for name in ("test_kernels.py", "test_tiles.py")]
 SIZES = [Path(__file__).with_name("test_sizes.py"), "-k", "one_range or resize or coming_back"]
+#: Each of these would take the simulator minutes. A smaller case of the same kernel stays.
+HEAVY = [
+    "large",
+    "cached_attention and 37 and not first",
+    "cached_attention and one-key-head",
+    "many-rows and not 4-bit-zero-points-many",
+    "narrow and (3x3 or tied)",
+    "block_matmul and rounded",
+    "in_lanes or in_a_new_process",
+]
+LIGHT = " and ".join(f"not ({words})" for words in HEAVY)
 #: Less than any phone has.
 SMALL_DEVICE = {"OCLGRIND_MAX_WGSIZE": "32", "OCLGRIND_LOCAL_MEM_SIZE": "8192", "OCLGRIND_COMPUTE_UNITS": "1"}
 STRAY_STORE = """
@@ -37,7 +48,7 @@ def run_pytest(arguments, **variables):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("limits", [{"OCLGRIND_COMPUTE_UNITS": "8"}, SMALL_DEVICE], ids=["desktop", "small"])
-@pytest.mark.parametrize("tests", [KERNELS, SIZES, [*SUITE, "-k", "not large"]], ids=["kernels", "sizes", "suite"])
+@pytest.mark.parametrize("tests", [KERNELS, SIZES, [*SUITE, "-k", LIGHT]], ids=["kernels", "sizes", "suite"])
 def test_oclgrind_finds_nothing(tests, limits, tmp_path):
     require(OCLGRIND.exists(), "it needs Debian's oclgrind")
     variables = {"FERRULE_OPENCL_LIBRARY_PATH": str(OCLGRIND), "FERRULE_CACHE_DIR": str(tmp_path), **limits}

@@ -83,6 +83,8 @@ def test_attention_on_tensor_cores(with_tensor_cores):
 
 @pytest.mark.parametrize(("bits", "depth"), [(4, 80), (5, 32)])
 def test_weights_in_blocks_on_tensor_cores(bits, depth, with_tensor_cores):
+    if with_tensor_cores.target.max_group <= 32:
+        pytest.skip("the device's work-groups are too small for this tile")
     s = Sketch()
     codes = s.constant(s.random.integers(0, 256, (37, depth * bits // 8), np.uint8))
     scales, offsets = (s.constant(s.draw((37, depth // 16), np.float16)) for _ in range(2))
