@@ -21,7 +21,7 @@ HEAVY = [
     "many-rows and not 4-bit-zero-points-many",
     "narrow and (3x3 or tied)",
     "block_matmul and rounded",
-    "in_lanes or in_a_new_process",
+    "in_lanes or in_any_order or in_a_new_process",  # these replay a sample of all the cases
 ]
 LIGHT = " and ".join(f"not ({words})" for words in HEAVY)
 #: Less than any phone has.
