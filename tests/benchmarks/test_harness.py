@@ -134,7 +134,9 @@ def test_no_size_comes_twice(model):
     ],
 )
 def test_a_suite_gives_a_ratio(suite, model):
-    zoo_path("resnet50.onnx" if suite == "memory" else "mobilenet_v2.onnx")
+    zoo_path("mobilenet_v2.onnx")  # the corpus has the photos too
+    if suite == "memory":
+        zoo_path("resnet50.onnx")
     options = [suite, "-m", model, "-t", "1", "-s", "0", "--json"]
     output = subprocess.check_output([sys.executable, "-m", "benchmarks", *options], cwd=Path(__file__).parents[2])
     assert json.loads(output)["rows"][0]["ratio"] > 0
