@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import heapq
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from itertools import chain
 
 from ferrule.compiler.parts import HOST, Candidates, Part, Refusal, list_nodes
+from ferrule.compiler.ready import ReadyNodes
 from ferrule.compiler.template import Template
 from ferrule.errors import UnsupportedOperator
 from ferrule.graph.ir import Graph, Node, Value, needed_nodes
@@ -144,21 +144,11 @@ class Partitioner:
         graph = self._graph
         if len(set(self._backends.values())) == 1:
             return [list(graph.nodes)]
-        positions = {node: position for position, node in enumerate(graph.nodes)}
-        unmet = {node: sum(value in graph.producers for value in node.inputs) for node in graph.nodes}
-        ready: dict[str, list[int]] = defaultdict(list)
-        for node in graph.nodes:
-            if not unmet[node]:
-                ready[self._backends[node]].append(positions[node])
-        groups = []
-        while queues := [queue for queue in ready.values() if queue]:
-            queue, group = min(queues), []
+        ready, groups = ReadyNodes(graph, self._backends), []
+        while queue := ready.earliest():
+            group = []
             while queue:
-                group.append(graph.nodes[heapq.heappop(queue)])
-                for reader in (reader for value in group[-1].outputs for reader in graph.consumers[value]):
-                    unmet[reader] -= 1
-                    if not unmet[reader]:
-                        heapq.heappush(ready[self._backends[reader]], positions[reader])
+                group.append(ready.take(queue))
             groups.append(group)
         return groups
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import heapq
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from operator import itemgetter
 
+from ferrule.compiler.ready import ReadyNodes
 from ferrule.graph.derived import Derived
-from ferrule.graph.ir import Graph, Node, Value
+from ferrule.graph.ir import Graph, Node, Value, needed_nodes
 from ferrule.graph.limits import check_tensor_bytes
 from ferrule.graph.symbolic import Sizes, Sym, Symbols, is_symbolic, symbols_in
 from ferrule.graph.tape import Tape
@@ -120,30 +120,16 @@ def _origins(node: Node, sources: Mapping[int, int]) -> _Origins:
 
 def _grouped(graph: Graph, origins: Mapping[Node, _Origins]) -> list[list[Node]]:
     """A group takes every node that is ready and whose sizes have its origins, or none."""
-    positions = {node: position for position, node in enumerate(graph.nodes)}
-    unmet = {node: sum(value in graph.producers for value in node.inputs) for node in graph.nodes}
-    ready: dict[_Origins, list[int]] = defaultdict(list)
-    neutral = ready[frozenset()]
-    for node in graph.nodes:
-        if not unmet[node]:
-            ready[origins[node]].append(positions[node])
+    ready = ReadyNodes(graph, origins)
+    neutral = ready.queues[frozenset()]
     groups: list[list[Node]] = []
-    while any(ready.values()):
+    while ready.earliest():
         own: list[int] | None = None
         groups.append([])
-        while queue := neutral or (own if own is not None else _earliest(ready.values())):
+        while queue := neutral or (ready.earliest() if own is None else own):
             own = own if queue is neutral else queue
-            node = graph.nodes[heapq.heappop(queue)]
-            groups[-1].append(node)
-            for reader in (reader for value in node.outputs for reader in graph.consumers[value]):
-                unmet[reader] -= 1
-                if not unmet[reader]:
-                    heapq.heappush(ready[origins[reader]], positions[reader])
+            groups[-1].append(ready.take(queue))
     return groups
-
-
-def _earliest(queues: Iterable[list[int]]) -> list[int]:
-    return min((queue for queue in queues if queue), default=[])
 
 
 def derived_among(values: Iterable[Value], derived: Mapping[Value, Derived]) -> dict[Value, Derived]:
@@ -152,9 +138,8 @@ def derived_among(values: Iterable[Value], derived: Mapping[Value, Derived]) -> 
 
 def without(graph: Graph, known: Container[Value]) -> list[Node]:
     """The nodes that are still needed for a graph's outputs when some values are known."""
-    live, kept = {value for value in graph.outputs if value not in known}, []
-    for node in reversed(graph.nodes):
-        if not live.isdisjoint(node.outputs):
-            live.update(value for value in node.inputs if value not in known)
-            kept.append(node)
-    return kept[::-1]
+
+    def unknown(values: Iterable[Value]) -> list[Value]:
+        return [value for value in values if value not in known]
+
+    return needed_nodes(graph.nodes, unknown(graph.outputs), lambda node: unknown(node.inputs))

@@ -32,13 +32,11 @@ class Variant:
 
         self.symbols = Symbols()
         graph = segment.graph
-        if segment.node_places:
+        if segment.symbols.atoms:
             free: list[Any] = list(numbers)
             for place in segment.node_places:
                 free[place] = self.symbols.fresh(numbers[place])
             graph = with_sizes(graph, Sizes(segment.symbols, free))
-        elif segment.symbols.atoms:
-            graph = with_sizes(graph, Sizes(segment.symbols, numbers))
         empty = empty_values(graph) if has_empty_tensors else set()
         if empty:
             graph = Graph(without(graph, empty), graph.inputs, graph.outputs)
