@@ -13,6 +13,7 @@ from ferrule.errors import (
     ModelError,
     UnsupportedOperator,
 )
+from ferrule.garbage import collecting_rarely
 from ferrule.records import Attempt, BackendInfo, DeviceInfo, Placement, Quantization, StepTime, TensorInfo
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ else:
             return importlib.import_module(f"ferrule.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        found = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+        with collecting_rarely():
+            found = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
         return found
 
     def __dir__() -> list[str]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from ferrule.frozen import frozen
 
 if TYPE_CHECKING:
     import numpy as np
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantization:
     """An integer `q` stands for `(q - zero_point) * scale`. Both are numbers, or tuples along `axis`."""
 
@@ -18,7 +19,7 @@ class Quantization:
     axis: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorInfo:
     """A model's input or output. A free dimension is a string or None; an unknown rank is a shape of None."""
 
@@ -28,7 +29,7 @@ class TensorInfo:
     quantization: Quantization | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement:
     """Where one node runs. `reason` says why a preferred backend declined it."""
 
@@ -39,7 +40,7 @@ class Placement:
     reason: str | None
 
 
-@dataclass(frozen=True)
+@frozen
 class StepTime:
     """The time of one step: a kernel, or whatever else a backend runs as one piece.
 
@@ -55,7 +56,7 @@ class StepTime:
     local_size: tuple[int, ...] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Attempt:
     """One library that was tried, and what happened."""
 
@@ -63,7 +64,7 @@ class Attempt:
     outcome: str
 
 
-@dataclass(frozen=True)
+@frozen
 class DeviceInfo:
     """A device. `kind` is "cpu", "gpu", "accelerator" or "other"; an emulated one is never preferred to `cpu`."""
 
@@ -73,7 +74,7 @@ class DeviceInfo:
     version: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class BackendInfo:
     """A backend, usable or not. The first of `devices` is the one that a session would use."""
 

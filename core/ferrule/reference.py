@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.plugin import Backend, Device, DeviceInfo, Graph, Node, Program, Settings, StepTime, evaluate, hookimpl
+from ferrule.plugin import Backend, Device, DeviceInfo, Graph, Node, Program, Settings, StepTime, evaluate
 
 
 class ReferenceProgram(Program):
@@ -64,6 +64,5 @@ class ReferenceBackend(Backend):
         return ReferenceDevice()
 
 
-@hookimpl
 def ferrule_backends() -> list[Backend]:
     return [ReferenceBackend()]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule.compiler.arrays import OnDevice
 from ferrule.errors import ConfigError, FerruleError
+from ferrule.garbage import collecting_rarely
 from ferrule.graph.ir import Graph
 from ferrule.plugin.contract import Backend
 from ferrule.readers import Source
@@ -80,6 +81,7 @@ class Session:
     ) -> None:
         """A pickle calls this, with the `digests` that the model's files must have."""
 
+        @collecting_rarely()
         def open_model() -> None:
             request = Request(source, load_settings(config, **arguments), *map(own_copy, (outputs, signature, shapes)))
             prepared = sharing.acquire(request)

@@ -18,7 +18,8 @@ def imported_by(code):
 
 def test_importing_ferrule_brings_only_its_errors_and_records():
     modules = imported_by("import ferrule")
-    assert {name for name in modules if name.startswith("ferrule.")} == {"ferrule.errors", "ferrule.records"}
+    parts = {name.removeprefix("ferrule.") for name in modules if name.startswith("ferrule.")}
+    assert parts == {"errors", "frozen", "garbage", "records"}
     assert "numpy" not in modules
 
 
@@ -29,13 +30,19 @@ def test_a_plugin_is_listed_and_probed_without_numpy():
 def test_a_run_on_the_default_backend_imports_nothing_that_it_does_not_use():
     modules = imported_by(f"import ferrule\nferrule.load({negation()!r}).run([1, 2, 3])")
     unused = {"importlib.metadata", "tomllib", "difflib", "click", "rich", "onnx", "ferrule_opencl", "ferrule_nnapi"}
-    assert not modules & unused
+    assert not modules & {*unused, "pluggy"}
 
 
 def test_a_warm_start_needs_no_reader_no_pass_and_no_op_library(tmp_path):
     (path := tmp_path / "m.onnx").write_bytes(negation())
     program = f"import ferrule\nferrule.load({str(path)!r}).run([1, 2, 3])"
-    unused = {"google.protobuf", "ferrule.compiler.passes", "ferrule.ops", "ferrule_cpu.lowering"}
+    unused = {
+        "google.protobuf",
+        "ferrule.compiler.passes",
+        "ferrule.kinds.heavy",
+        "ferrule.ops",
+        "ferrule_cpu.lowering",
+    }
     assert imported_by(program) > unused
     assert not imported_by(program) & unused
 

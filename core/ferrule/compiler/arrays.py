@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrule.frozen import frozen
 from ferrule.plugin.contract import Device
 
 
@@ -14,13 +15,13 @@ class NeedsData(Exception):
     """A plan cannot be made from shapes alone."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Unknown:
     dtype: np.dtype
     shape: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class OnDevice:
     """The caller's object, with the device that accepted it."""
 
@@ -30,7 +31,6 @@ class OnDevice:
     device: Device
 
 
-@dataclass(frozen=True, eq=False)
 class Held(OnDevice):
     """A cache that a device keeps between runs. The device gets it only to write it in place."""
 

@@ -16,7 +16,7 @@ Reading = Literal["exactly", "contents", "shapes", "nothing"]
 Results = Sequence[np.ndarray]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Barrier:
     """A point at which a run must look at computed values before it can plan what follows.
 

@@ -37,7 +37,7 @@ class Refusal(NamedTuple):
     of_parts: bool
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Part:
     """Nodes that run together. `origins` has, for each node from an expansion, the id of the composite."""
 

@@ -32,7 +32,7 @@ _LARGEST_EARLY_TENSOR = 2**10  # elements
 _MOST_REMEMBERED = 256
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Stage:
     """The nodes that lead to one barrier, or for the last stage to the model's outputs."""
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ferrule.frozen import frozen
 from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.language.sampling import Sampling
 from ferrule.language.text.rules import TextRules
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ferrule.settings import Limits
 
 
-@dataclass(frozen=True)
+@frozen
 class Outline:
     """All that generating needs to know of a network, which the cache keeps with the prepared model."""
 
@@ -47,7 +47,7 @@ class TextSide(NamedTuple):
     defaults: Sampling
 
 
-@dataclass(frozen=True)
+@frozen
 class LoadJob:
     """What a format's `read` is given."""
 

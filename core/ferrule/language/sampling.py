@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ferrule.errors import ConfigError, FerruleError, ModelError
+from ferrule.frozen import frozen
 from ferrule.language.fields import Fields
 
 _RULES: dict[str, tuple[str, type, Callable[[Any], bool]]] = {
@@ -27,7 +28,7 @@ _GROUPS = 512
 _LARGEST = 1e38  # which a float32 holds
 
 
-@dataclass(frozen=True)
+@frozen
 class Sampling:
     """The choices of `generate`. As they stand here they are greedy, and cut nothing."""
 

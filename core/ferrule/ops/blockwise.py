@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from ferrule.frozen import frozen
 from ferrule.graph.dtypes import FLOAT32, INT32, INT64, is_float
 from ferrule.graph.ir import Node, Value
 from ferrule.kinds.attributes import BlockAttrs, BlockShift
@@ -24,7 +25,7 @@ U = TypeVar("U")
 _BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
 
 
-@dataclass(frozen=True)
+@frozen
 class BlockWeights(Generic[T]):
     """A matrix of N rows of K weights, each `(code - zero) * scale + offset`. docs/graph.md has the shapes."""
 

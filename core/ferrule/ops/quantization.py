@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from ferrule.frozen import frozen
 from ferrule.graph.dtypes import FLOAT32, INT32, bounds, is_float, is_integer
 from ferrule.graph.ir import Attrs, Node, Value
 from ferrule.kinds.attributes import NoAttrs, QuantizedAttrs
@@ -108,7 +108,7 @@ def centered(q: Tensor, zero_point: Tensor | None) -> Tensor:
     return dequantize(q, tensor(1, FLOAT32), zero_point).astype(INT32)
 
 
-@dataclass(frozen=True)
+@frozen
 class Operand(Generic[T]):
     """An integer tensor with its scale and zero point, which have its rank and broadcast to it."""
 
@@ -123,7 +123,7 @@ def _operands(inputs: Sequence[T]) -> tuple[list[Operand[T]], Sequence[T]]:
     return [Operand(*inputs[start : start + 3]) for start in range(0, end, 3)], inputs[end:]
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantized:
     """The pieces of a `quantized` node. `output` is None when the result is float32; `clip` is in real values."""
 

@@ -3,8 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-import pluggy
-
 from ferrule.errors import BackendUnavailable, ConfigError, DeviceError, FerruleError, InputError
 from ferrule.graph.ir import Graph, Node, Value
 from ferrule.plugin.arena import plan_arena
@@ -51,6 +49,7 @@ if TYPE_CHECKING:
     from ferrule.ops.blockwise import BlockWeights
     from ferrule.ops.builder import evaluate
     from ferrule.ops.quantization import Operand, Quantized
+    from ferrule.plugin.hooks import hookimpl
     from ferrule.plugin.strided import Strided
     from ferrule.system.children import Child, ChildFailed
     from ferrule.system.fork import ForkGuard
@@ -76,6 +75,7 @@ else:
         "resize_taps": "ferrule.kinds.resize",
         "Operand": "ferrule.ops.quantization",
         "Quantized": "ferrule.ops.quantization",
+        "hookimpl": "ferrule.plugin.hooks",
         "Strided": "ferrule.plugin.strided",
         "Child": "ferrule.system.children",
         "ChildFailed": "ferrule.system.children",
@@ -96,8 +96,6 @@ else:
 
 #: Grows when something is added here. Nothing is ever taken away.
 API_VERSION = 2
-
-hookimpl = pluggy.HookimplMarker("ferrule")
 
 __all__ = [
     "API_VERSION",

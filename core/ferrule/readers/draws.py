@@ -13,14 +13,14 @@ from ferrule.readers.memo import Memo
 DrawSource = Callable[[], Any]
 
 
-def source_of(memo: Memo, seed: Any, seeded: Callable[[Any], Any] = np.random.default_rng) -> DrawSource:
+def source_of(memo: Memo, seed: Any, seeded: Callable[[Any], Any] | None = None) -> DrawSource:
     """A seed starts one series, which all traces of the node share.
 
     With a seed of None each draw has a new generator, so that forked processes do not repeat each other.
     """
     if seed is None:
         return np.random.default_rng
-    generator = memo.keep("generator", lambda: seeded(seed))
+    generator = memo.keep("generator", lambda: (seeded or np.random.default_rng)(seed))
     return lambda: generator
 
 

@@ -36,14 +36,14 @@ def digest_of(blocks: Iterable[Any]) -> str:
     return checksum.hexdigest()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class ModelFile:
     """A file as it was when a model was read from it. `path` is absolute, and keeps its links."""
 
     path: Path
     size: int
     #: In order of their offsets: all of a model's own file, and what the model uses of a weights file.
-    pieces: list[PlacedArray] = field(repr=False)
+    pieces: list[PlacedArray]
     #: What the model calls it, if it is a weights file.
     names: list[str] = field(default_factory=list)
     _digest: str | None = None

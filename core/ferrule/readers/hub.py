@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.interruptions import is_interruption
 
 PREFIX = "hf://"
@@ -25,7 +26,7 @@ _LISTING_SECONDS = 10
 _FILE_SUFFIX = re.compile(r"\.[a-z]\w{1,10}")
 
 
-@dataclass(frozen=True)
+@frozen
 class HubFile:
     """A file of a repository. With no revision, it is the main branch's."""
 

@@ -17,7 +17,7 @@ from ferrule.records import Quantization, TensorInfo
 from ferrule.registry.devices import Devices
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Face:
     """What a run needs to know of a model. The fields are those of `readers.model.Model`."""
 

@@ -16,6 +16,7 @@ from ferrule.compiler.template import Template
 from ferrule.compiler.trace import Arrays, Numbers
 from ferrule.compiler.variant import Variant
 from ferrule.errors import DeviceError
+from ferrule.garbage import collecting_rarely
 from ferrule.graph.ir import Graph
 from ferrule.graph.mapped import drop_pages
 from ferrule.graph.symbolic import Sizes
@@ -111,7 +112,8 @@ class CompiledVariant:
                 compiled = device.restore(self._saved.pop(part))
         if compiled is None:
             graph, symbols = part.graph, self.variant.symbols
-            compiled = device.compile_range(graph, symbols) if part.is_symbolic else device.compile(graph)
+            with collecting_rarely():
+                compiled = device.compile_range(graph, symbols) if part.is_symbolic else device.compile(graph)
             if self._is_saved_by(part):
                 self._workbench.changed_at = time.monotonic()
             _drop_constants_pages(graph)

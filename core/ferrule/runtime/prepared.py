@@ -32,7 +32,7 @@ _QUIET_SECONDS = 2  # a program that has just compiled may be about to compile m
 _LEAST_RUNNING_PER_SAVING = 50
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Stored:
     files: tuple[ModelFile, ...]
     face: Face

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.readers import Source
 from ferrule.readers.files import ModelFile
 from ferrule.readers.origin import Found
 
 
-@dataclass(frozen=True)
+@frozen
 class Recipe:
     """The arguments of a load, in a form that neither the working folder nor the caller's later changes reach."""
 

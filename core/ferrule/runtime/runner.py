@@ -15,6 +15,7 @@ from ferrule.compiler.barriers import Results
 from ferrule.compiler.patterns import Declared, Pattern, Patterns
 from ferrule.compiler.trace import Arrays, Numbers, Trace, arrays_of
 from ferrule.errors import ModelError
+from ferrule.garbage import collecting_rarely
 from ferrule.graph.ir import Graph, Value
 from ferrule.records import Placement, StepTime
 from ferrule.registry.devices import Devices
@@ -33,7 +34,7 @@ _clock = itertools.count()
 _shape_and_dtype = attrgetter("shape", "dtype")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class PreparedTrace:
     """A trace, a planner for each segment of each stage that is not early, and a runner for each loop's body."""
 
@@ -61,7 +62,7 @@ class SavedRunner(NamedTuple):
     traces: list[tuple[Trace, list[list[SavedPlanner]]]]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class _Route:
     """Where inputs of some sizes lead: a trace, with its early stages done."""
 
@@ -264,6 +265,7 @@ class Runner:
         """Once branches are deferred, the traces from before serve only the runs that had begun on them."""
         return prepared.trace.pattern.defers_branches == self._patterns.defers_branches
 
+    @collecting_rarely()
     def _trace_route(
         self, inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern
     ) -> tuple[_Route, Results | None]:

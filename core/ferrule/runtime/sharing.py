@@ -9,6 +9,7 @@ import threading
 
 from ferrule.runtime.prepared import PreparedModel
 from ferrule.runtime.request import Request
+from ferrule.system.fork import call_after_fork
 from ferrule.system.spill import SMALLEST_SPILL
 
 #: The sessions that each prepared model has.
@@ -111,5 +112,4 @@ def _after_fork() -> None:
 
 
 atexit.register(_save_all)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+call_after_fork(_after_fork)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ferrule.errors import FerruleError
+from ferrule.system.fork import call_after_fork
 
 Result = TypeVar("Result")
-
-_all_turns: weakref.WeakSet[Turns] = weakref.WeakSet()
 
 
 def interrupted_error() -> FerruleError:
@@ -29,7 +27,7 @@ class Turns:
         self._lock = threading.RLock()
         self._holder: int | None = None
         self._postponed: list[Callable[[], object]] = []
-        _all_turns.add(self)
+        call_after_fork(self._forget_other_threads)
 
     def is_interrupted(self) -> bool:
         """Whether this thread is in the middle of a turn, so that the caller is a signal handler or a finaliser."""
@@ -88,12 +86,3 @@ class Gate:
         for reference in self._each.copy():
             if (turns := reference()) is not None and turns is not own:
                 turns.take(lambda: None)
-
-
-def _after_fork() -> None:
-    for turns in _all_turns:
-        turns._forget_other_threads()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -36,14 +36,21 @@ def _state_of_code(package: str) -> str:
     module = sys.modules[package]
     folders = getattr(module, "__path__", ())
     files = [path for folder in folders for path in _sources(folder)] if folders else [getattr(module, "__file__", "")]
-    statuses = [os.stat(path) for path in sorted(files) if os.path.exists(path or "")]
-    return repr([getattr(module, "__version__", None), *((status.st_size, status.st_mtime_ns) for status in statuses)])
+    return repr([getattr(module, "__version__", None), *map(_size_and_time, sorted(files))])
+
+
+def _size_and_time(path: str | None) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path or "")
+    except (FileNotFoundError, NotADirectoryError):  # as in a frozen program
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 def _sources(folder: str) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name != "__pycache__"]
-        yield from (os.path.join(parent, name) for name in names if name.endswith(".py"))
+        yield from (parent + os.sep + name for name in names if name.endswith(".py"))
 
 
 def format_of(devices: Devices, backend: str) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -12,9 +11,8 @@ from typing import Any
 
 from ferrule.compiler.constants import SharedConstants
 from ferrule.registry.devices import Devices
+from ferrule.system.fork import call_after_fork
 from ferrule.system.spill import spill_folders
-
-_workbenches: weakref.WeakSet[Workbench] = weakref.WeakSet()
 
 
 class Workbench:
@@ -29,10 +27,10 @@ class Workbench:
         self._closers: dict[weakref.ref[Any], tuple[int, ExitStack]] = {}
         self._abandoned: list[weakref.ref[Any]] = []
         self._ages = itertools.count()
-        self.renew_locks()
-        _workbenches.add(self)
+        self._renew_locks()
+        call_after_fork(self._renew_locks)
 
-    def renew_locks(self) -> None:
+    def _renew_locks(self) -> None:
         #: Held while a model is traced. Whoever needs both takes this one first.
         self.tracing = threading.RLock()
         #: Held for each call that a device takes one at a time.
@@ -63,13 +61,3 @@ class Workbench:
         with ExitStack() as closing:
             for _, closer in sorted(self._closers.pop(owner) for owner in owners if owner in self._closers):
                 closing.callback(closer.close)
-
-
-def _renew_locks() -> None:
-    """A thread that held a lock does not exist in a forked child."""
-    for workbench in _workbenches:
-        workbench.renew_locks()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)

@@ -6,12 +6,13 @@ This part knows no backend. Sections stay as they were written until the registr
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from ferrule.errors import ConfigError
+from ferrule.frozen import frozen
 from ferrule.settings import values
 from ferrule.settings.declared import Libraries, Setting, parser_of
 from ferrule.settings.options import LIMITS, OPTIONS, Limits, is_near_an_option, unknown_setting
@@ -38,7 +39,7 @@ _CONFIG = "the config argument"
 _ARGUMENT = "an argument"
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     """Every setting of one session. `sources` says where each came from, by its dotted name."""
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NewType, get_args, get_origin
 
+from ferrule.frozen import frozen
 from ferrule.settings import values
 from ferrule.settings.options import OPTIONS, variable_of
 
@@ -29,7 +29,7 @@ _PARSERS: dict[Any, values.Parser] = {
 _TYPES = "bool, int, float, str, int | str, Path, list[str], list[Path], Libraries, a Literal of words, or object"
 
 
-@dataclass(frozen=True)
+@frozen
 class Setting:
     """One key of a backend's section.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ferrule.plugin import Backend, Device, hookimpl
+from ferrule.plugin import Backend, Device
 
 if TYPE_CHECKING:
     from ferrule.plugin import Settings
@@ -20,6 +20,5 @@ class CpuBackend(Backend):
         return CpuDevice(settings.threads, settings.memory, settings.power)
 
 
-@hookimpl
 def ferrule_backends() -> list[Backend]:
     return [CpuBackend()]

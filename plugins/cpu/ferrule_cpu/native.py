@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import sys
 from functools import cache
 from pathlib import Path
@@ -26,6 +25,8 @@ def _checkout() -> Path | None:
 
 
 def _unavailable(problem: str, path: Path, detail: str) -> BackendUnavailable:
+    import shlex
+
     install = [sys.executable, "-m", "pip", "install"]
     if root := _checkout():
         fix = f"Build them again: `{shlex.join([*install, '-e', str(root)])}`, or `python csrc/build.py` there."

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Lowering = Callable[["Draft", Node], None]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class LoweringRule:
     accepts: Callable[[Node], bool]
     lower: Lowering

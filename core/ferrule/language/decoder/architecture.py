@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.kinds.base import check
 from ferrule.language.decoder.rotations import Rotation
 
@@ -21,7 +21,7 @@ class LayerSpan(NamedTuple):
     window: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Architecture:
     name: str
     width: int

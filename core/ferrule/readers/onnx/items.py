@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ferrule import ops
+from ferrule.frozen import frozen
 from ferrule.graph.dtypes import OBJECT
 from ferrule.ops import Tensor
 
 
-@dataclass(frozen=True)
+@frozen
 class Boxed:
     """A sequence, a map or an optional that only a run knows. `tensor` holds it as `ops.box` does."""
 

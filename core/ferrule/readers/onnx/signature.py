@@ -6,10 +6,10 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ferrule.errors import ModelError
+from ferrule.frozen import frozen
 from ferrule.kinds.base import check
 from ferrule.ops import Tensor
 
@@ -24,7 +24,7 @@ _WORDS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class _Expected:
     """The classes that an argument may have, and those of its items if it is a tuple."""
 

@@ -12,7 +12,7 @@ from ferrule.readers.memo import Memo
 from ferrule.records import TensorInfo
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class OnnxNode:
     """`operator` has its domain in front, unless that is ONNX's own. An input or output that is left out is ""."""
 
@@ -38,7 +38,7 @@ class OnnxNode:
         return output < len(self.outputs) and bool(self.outputs[output])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class OnnxGraph:
     """The main graph, a subgraph or a function's body. Nodes are in an order in which they can run."""
 
@@ -64,7 +64,7 @@ class OnnxGraph:
                 yield from graph.walk()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Function:
     body: OnnxGraph
     defaults: Mapping[str, Any]

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from ferrule.frozen import frozen
 from ferrule.kinds.base import check
 from ferrule.readers.onnx.signature import Signature
 from ferrule.readers.onnx.structure import OnnxNode
@@ -53,7 +53,7 @@ _ML_MODULES = ("ml.trees", "ml.features", "ml.encoders", "ml.linear", "ml.svm")
 _IGNORED_ATTRIBUTES = frozenset({"consumed_inputs", "is_test"})
 
 
-@dataclass(frozen=True)
+@frozen
 class Operator:
     build: Callable[..., Any]
     #: The function to which `build` passes the attributes that it does not name.

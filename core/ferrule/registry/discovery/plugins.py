@@ -11,8 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pluggy
-
 from ferrule.errors import BackendUnavailable
 from ferrule.first_party import FIRST_PARTY
 from ferrule.interruptions import is_from_signal_handler
@@ -28,17 +26,10 @@ if TYPE_CHECKING:
 #: The value of the entry point that stands in for those of a package whose metadata cannot be parsed.
 _DAMAGED = "entry_points.txt"
 _LIBRARIES = ("lib*.so", "lib*.dylib", "*.dll")
-
-hookspec = pluggy.HookspecMarker("ferrule")
-
-
-class _Hooks:
-    @hookspec
-    def ferrule_backends(self) -> Any:
-        """Give the backends of this plugin: a list of `Backend` objects."""
+_WITH_THE_CORE = {facts.module for facts in FIRST_PARTY.values()}
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Broken(Backend):
     """Stands for a plugin that did not load, and says why when it is opened."""
 
@@ -95,6 +86,8 @@ def _declared_by(package: metadata.Distribution) -> list[metadata.EntryPoint]:
 
 
 def load_plugin(entry: metadata.EntryPoint, settings: Settings) -> list[Backend]:
+    from ferrule.plugin.hooks import call_hook  # slow to import, and the default backend never needs it
+
     package = entry.dist.name if entry.dist else entry.name
 
     def broken(reason: str, fix: str) -> list[Backend]:
@@ -112,10 +105,7 @@ def load_plugin(entry: metadata.EntryPoint, settings: Settings) -> list[Backend]
             raise
         return broken(f"failed to import: {type(error).__name__}: {error}", reinstall)
     try:
-        manager = pluggy.PluginManager("ferrule")
-        manager.add_hookspecs(_Hooks)
-        manager.register(plugin)
-        results = manager.hook.ferrule_backends()
+        results = [plugin.ferrule_backends()] if entry.value in _WITH_THE_CORE else call_hook(plugin)
         found = [item for result in results for item in ([result] if isinstance(result, Backend) else result)]
     except (Exception, SystemExit) as error:
         if is_from_signal_handler(error):

@@ -29,7 +29,7 @@ _FEW_CHANNELS = 8
 _MOST_PICTURE_CHANNELS = 4
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class FusedUnits:
     """Units of which each is the only reader of the one before."""
 
@@ -57,7 +57,7 @@ class FusedUnits:
             lower_transposed(draft, first, final)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class FusedConcat:
     """A concat along the last axis, some of whose inputs need no copy."""
 
