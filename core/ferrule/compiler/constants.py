@@ -61,6 +61,6 @@ class SharedConstants:
         known = self._by_sample.setdefault((value.dtype, data.dtype, data.shape, sample), value)
         assert known.data is not None
         is_same = known is value or _same_bits(known.data, data)
-        drop_pages(known.data)
-        drop_pages(data)
+        for compared in {known, value}:
+            drop_pages(compared.data)
         return known if is_same else value

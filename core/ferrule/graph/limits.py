@@ -28,7 +28,7 @@ UNLIMITED = Limits(tensor_bytes=2**64, nodes=2**64)
 
 
 def check_tensor_bytes(dtype: np.dtype, shape: tuple[int, ...], limit: float) -> None:
-    if math.prod(size or 1 for size in shape) * dtype.itemsize > limit:
+    if math.prod(filter(None, shape)) * dtype.itemsize > limit:
         raise ModelError(
             f"a {dtype} tensor of shape {shape} is larger than the limit of {limit} bytes. "
             "Raise `tensor_bytes` under [limits] in the settings"

@@ -24,6 +24,7 @@ IntegerFunction = Callable[[int, int], int]
 #: A float32 becomes a symbol as a whole number of these steps to 1, which is exact. NaN and inf become 0.
 FLOAT_STEPS = 2**149
 _MOST_PRODUCT_WORK = 10_000  # repeated products grow without bound, so past this they are done on the numbers
+_PLAIN_TYPES = frozenset({int, float, str, bool})
 
 
 class Atom(NamedTuple):
@@ -146,7 +147,7 @@ def _integer_operand(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], 
 class Sym:
     """A symbolic integer. It is no subclass of `int`, so that nothing can read its value without a guard."""
 
-    __slots__ = ("_places", "_products", "_sums", "hint", "may_be_zero", "stage", "symbols", "terms")
+    __slots__ = ("_places", "_products", "_quotients", "_sums", "hint", "may_be_zero", "stage", "symbols", "terms")
     __array_ufunc__ = None
     __hash__ = object.__hash__
 
@@ -161,9 +162,15 @@ class Sym:
         # A model's layers repeat, and so does the arithmetic on their sizes.
         self._sums: dict[Any, Any] = {}
         self._products: dict[Any, Any] = {}
+        self._quotients: dict[Any, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**{name: getattr(self, name) for name in self.__slots__}, "_sums": {}, "_products": {}}
+        return {
+            **{name: getattr(self, name) for name in self.__slots__},
+            "_sums": {},
+            "_products": {},
+            "_quotients": {},
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Arithmetic on sizes that were stored must find these very objects, since `same` goes by identity."""
@@ -205,6 +212,14 @@ class Sym:
         self._products[other] = self.symbols.polynomial(terms)
         return self._products[other]
 
+    @_integer_operand
+    def __floordiv__(self, other: Any) -> Any:
+        if isinstance(other, Sym):  # whose comparison with zero is a guard
+            return self.symbols.floor_divide(self, other)
+        if other not in self._quotients:
+            self._quotients[other] = self.symbols.floor_divide(self, other)
+        return self._quotients[other]
+
     def __neg__(self) -> Any:
         return self * -1
 
@@ -215,7 +230,6 @@ class Sym:
     __rmul__ = __mul__
     __sub__ = _integer_operand(lambda self, other: self + -other)
     __rsub__ = _integer_operand(lambda self, other: -self + other)
-    __floordiv__ = _integer_operand(lambda self, other: self.symbols.floor_divide(self, other))
     __rfloordiv__ = _integer_operand(lambda self, other: self.symbols.floor_divide(other, self))
     __mod__ = _integer_operand(lambda self, other: self - self // other * other)
     __rmod__ = _integer_operand(lambda self, other: other - other // self * self)
@@ -251,6 +265,10 @@ class Sym:
 def hint(value: Any) -> int:
     """The value at trace time, with no guard: for choices that change speed but not results."""
     return value.hint if isinstance(value, Sym) else value
+
+
+def hints_of(shape: Iterable[Any]) -> tuple[int, ...]:
+    return tuple([size.hint if type(size) is Sym else size for size in shape])
 
 
 def smaller(a: Any, b: Any) -> Any:
@@ -290,7 +308,7 @@ def may_be_zero(size: Any) -> bool:
 
 def is_empty(shape: Iterable[Any]) -> bool:
     """Whether a trace takes a tensor of this shape to be empty. A count from the data never makes it so."""
-    return 0 in [size for size in shape if type(size) is int or not may_be_zero(size)]
+    return 0 in [size for size in shape if type(size) is not Sym or not size.may_be_zero]
 
 
 def symbols_in(item: Any) -> Iterator[Sym]:
@@ -309,7 +327,8 @@ def is_symbolic(item: Any) -> bool:
         item = item.values()
     elif not isinstance(item, tuple):
         return isinstance(item, Sym)
-    return any(is_symbolic(part) for part in item if type(part) is not int)
+    kinds = {*map(type, item)}
+    return Sym in kinds or (not kinds <= _PLAIN_TYPES and any(map(is_symbolic, item)))
 
 
 class Sizes:

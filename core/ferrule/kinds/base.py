@@ -105,11 +105,11 @@ def common_dtype(inputs: Values) -> np.dtype:
 
 def broadcast(*shapes: Shape) -> Shape:
     """The shape that shapes of one rank broadcast to."""
-    check(all(len(shape) == len(shapes[0]) for shape in shapes), "shapes {} differ in rank", shapes)
+    check(len({*map(len, shapes)}) == 1, "shapes {} differ in rank", shapes)
     result = list(shapes[0])
     for shape in shapes[1:]:
         for axis, size in enumerate(shape):
-            if same(size, result[axis]) or same(size, 1):
+            if size is result[axis] or same(size, 1) or same(size, result[axis]):
                 continue
             if same(result[axis], 1) or (size != result[axis] and result[axis] == 1):
                 result[axis] = size

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from itertools import starmap
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from ferrule.graph.ir import Attrs, Node, Shape, Value
 from ferrule.graph.limits import UNLIMITED, Limits, check_tensor_bytes
 from ferrule.graph.mapped import drop_pages
 from ferrule.graph.narrow import FEWEST_NARROW, is_narrow, widened
-from ferrule.graph.symbolic import Sym, hint, is_empty, is_symbolic
+from ferrule.graph.symbolic import Sym, hints_of, is_empty, is_symbolic
 from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.interruptions import is_interruption
 from ferrule.kinds import KINDS, typed_attrs
@@ -81,7 +82,7 @@ class Builder:
 
     def constant(self, array: np.ndarray) -> Value:
         data = array.view()
-        data.flags.writeable = False
+        data.setflags(write=False)
         return Value(data.dtype, data.shape, data)
 
     def derive(self, dtype: np.dtype, shape: Shape, function: Callable[..., Any], *arguments: Any) -> Value:
@@ -129,15 +130,16 @@ class Builder:
     def emit(self, kind: str, inputs: Sequence[Value], attrs: Attrs) -> tuple[Value, ...]:
         """Add a node, unless its outputs are known already."""
         attrs = typed_attrs(kind, attrs)
-        results = KINDS[kind].results(inputs, attrs)
+        definition = KINDS[kind]
+        results = definition.results(inputs, attrs)
         for dtype, shape in results:
             self.check_size(dtype, shape)
-        for shape in KINDS[kind].scratch(inputs, attrs):
+        for shape in definition.scratch(inputs, attrs):
             self.check_size(inputs[0].dtype, shape)
         if results and all(is_empty(shape) for _, shape in results):
             return tuple(self._empty(dtype, shape) for dtype, shape in results)
-        folded = None if is_symbolic(attrs) else self._fold(kind, inputs, attrs, results[0][0])
-        if folded is not None:
+        is_known = all(value.data is not None or value in self.contents for value in inputs)
+        if is_known and not is_symbolic(attrs) and (folded := self._fold(kind, inputs, attrs, results[0][0])):
             return folded
         if kind == "view":  # several readers of one tensor often need the same transpose
             key = (inputs[0], *attrs.values())
@@ -154,13 +156,13 @@ class Builder:
     def check_size(self, dtype: np.dtype, shape: Shape) -> None:
         if len(shape) > _MAX_RANK:
             raise ModelError(f"a tensor has {len(shape)} axes, and the most is {_MAX_RANK}")
-        check_tensor_bytes(dtype, tuple(map(hint, shape)), self.limits.tensor_bytes)
+        check_tensor_bytes(dtype, hints_of(shape), self.limits.tensor_bytes)
 
     def _add(self, kind: str, inputs: Sequence[Value], attrs: Attrs, results: Sequence[Any]) -> tuple[Value, ...]:
         self._nodes_left -= 1
         if self._nodes_left < 0:
             raise ModelError("the graph has more nodes than the limit. Raise `nodes` under [limits] in the settings")
-        outputs = tuple(Value(dtype, shape) for dtype, shape in results)
+        outputs = tuple(starmap(Value, results))
         self.append(Node(kind, tuple(inputs), outputs, attrs, self.name))
         if len(outputs) == 1:
             return outputs

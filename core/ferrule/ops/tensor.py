@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from ferrule.errors import ModelError
 from ferrule.graph.dtypes import INT64, is_integer
 from ferrule.graph.ir import Attrs, Shape, Value
 from ferrule.graph.narrow import widened
-from ferrule.graph.symbolic import Sym, hint, same, same_shape
+from ferrule.graph.symbolic import Sym, hints_of, same, same_shape
 from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.interruptions import is_interruption
 from ferrule.kinds.attributes import MapAttrs, MapOp, SliceAttrs, ViewAttrs
@@ -39,7 +40,7 @@ class Tensor:
     def __init__(self, stored: Value, order: tuple[int, ...] | None = None) -> None:
         self.stored = stored
         self.order = tuple(range(len(stored.shape))) if order is None else order
-        self.shape: Shape = stored.shape if order is None else tuple(stored.shape[axis] for axis in order)
+        self.shape: Shape = stored.shape if order is None else tuple([stored.shape[axis] for axis in order])
 
     @property
     def dtype(self) -> np.dtype:
@@ -94,7 +95,14 @@ class Tensor:
 
     def stored_like(self, order: tuple[int, ...]) -> Value:
         """The value, laid out as that of a tensor with the given `order`, with leading axes added to match."""
-        x = self if self.ndim == len(order) else self.reshape((1,) * (len(order) - self.ndim) + self.shape)
+        if self.order == order:
+            return self.stored
+        shape = (1,) * (len(order) - self.ndim) + self.shape
+        if (data := self.stored.data) is not None and data.size and data.dtype == self.dtype:
+            # Scales and biases are most operands, and building their two views would cost more than the node.
+            lined_up = data.transpose(self.order).reshape(shape).transpose(views.inverse_order(order))
+            return current().constant(lined_up)
+        x = self.reshape(shape)
         return x.stored if x.order == order else x.transpose(views.inverse_order(order)).value
 
     def by_stored_axis(self, items: Sequence[Any]) -> tuple[Any, ...]:
@@ -220,6 +228,8 @@ def tensor(contents: Any, dtype: Any = None) -> Tensor:
         return tensor([contents], dtype).reshape(())
     if isinstance(contents, list | tuple) and any(isinstance(item, Sym) for item in contents):
         return tensor(Tensor(current().symbols(object_array(contents, (len(contents),)), INT64)), dtype)
+    if dtype is None and isinstance(contents, np.ndarray):
+        return Tensor(current().constant(np.asarray(contents)))
     try:
         with np.errstate(over="ignore"):
             return Tensor(current().constant(np.asarray(contents, dtype)))
@@ -231,11 +241,11 @@ def tensor(contents: Any, dtype: Any = None) -> Tensor:
 
 def leading_order(tensors: Sequence[Tensor]) -> tuple[int, ...]:
     """The layout in which tensors should meet: that of the largest computed one, so that the least data moves."""
-    if len(tensors) == 1:
+    if len({x.order for x in tensors}) == 1:
         return tensors[0].order
 
     def claim(x: Tensor) -> tuple[bool, int, bool]:
-        return x.stored.data is None, math.prod(map(hint, x.shape)), x.order != tuple(range(x.ndim))
+        return x.stored.data is None, math.prod(hints_of(x.shape)), x.order != tuple(range(x.ndim))
 
     leader = max(tensors, key=claim)
     added = max(x.ndim for x in tensors) - leader.ndim
@@ -249,8 +259,13 @@ def elementwise(op: str, *operands: Any, **parameters: Any) -> Tensor:
     tensors = [x if isinstance(x, Tensor) else tensor(x, dtype) for x in operands]
     order = leading_order(tensors)
     inputs = [x.stored_like(order) for x in tensors]
-    (result,) = current().emit("map", inputs, MapAttrs.parse({"op": op, **parameters}))
+    (result,) = current().emit("map", inputs, MapAttrs.parse({"op": op, **parameters}) if parameters else _bare(op))
     return Tensor(result, order)
+
+
+@functools.cache
+def _bare(op: str) -> MapAttrs:
+    return MapAttrs.parse({"op": op})
 
 
 def node(kind: str, inputs: Sequence[Tensor | None], attrs: Attrs) -> Tensor:

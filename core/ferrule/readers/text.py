@@ -5,4 +5,4 @@ from __future__ import annotations
 
 def text_of(raw: bytes) -> str:
     """UTF-8. Any other byte becomes a lone surrogate, as in a file's name, so strings that differ stay different."""
-    return raw.decode(errors="surrogateescape")
+    return raw.decode("utf-8", "surrogateescape")

@@ -9,6 +9,7 @@ from ferrule.compiler.passes.exactness.weights import is_round
 from ferrule.compiler.passes.rewriter import Rewriter, Rules, either_way, label, scalar, unless_exact
 from ferrule.graph.dtypes import is_float
 from ferrule.graph.ir import Node, Value
+from ferrule.graph.mapped import drop_pages
 from ferrule.graph.narrow import is_narrow
 from ferrule.graph.symbolic import same, same_shape
 from ferrule.kinds.attributes import ConvAttrs, PadAttrs, QuantizedAttrs
@@ -33,7 +34,7 @@ def _per_channel(data: np.ndarray, y: Value, layer: Node) -> np.ndarray | None:
     if type(channels) is not int:
         return None
     along_last = data.ndim and data.size == data.shape[-1] and same(y.shape[-1], channels)
-    return np.broadcast_to(data.reshape(-1), [channels]) if data.size == 1 or along_last else None
+    return np.full(channels, data.reshape(-1)) if data.size == 1 or along_last else None
 
 
 @unless_exact
@@ -49,14 +50,22 @@ def into_weights(graph: Rewriter, node: Node) -> Tensor | None:
         return None
     if layer.kind == "matmul" and is_narrow(layer.inputs[1]) and scale is not None and scale.size == 1:
         return None  # twice the bytes to read would cost more than the multiplication
-    x, w, *bias = map(Tensor, layer.inputs)
-    change = ops.tensor(np.array(per_channel))
+    x, w, *bias = layer.inputs
     if scale is None:
-        bias = [bias[0] + change if bias else change]
+        bias = [_combined(graph, np.add, bias[0], per_channel) if bias else graph.constant(per_channel)]
     else:
-        w, bias = w * change, [b * change for b in bias]
+        w, *bias = (_combined(graph, np.multiply, constant, per_channel) for constant in (w, *bias))
+    result = Value(layer.output.dtype, layer.output.shape)
+    graph.append(Node(layer.kind, (x, w, *bias), (result,), layer.attrs, layer.name))
     graph.name = layer.name
-    return ops.node(layer.kind, [x, w, *bias], layer.attrs).reshape(y.shape)
+    return Tensor(result).reshape(y.shape)
+
+
+def _combined(graph: Rewriter, operation: np.ufunc, constant: Value, per_channel: np.ndarray) -> Value:
+    assert constant.data is not None
+    result = operation(constant.data.astype(constant.dtype, copy=False), per_channel)
+    drop_pages(constant.data)
+    return graph.constant(np.asarray(result, constant.dtype))
 
 
 @unless_exact

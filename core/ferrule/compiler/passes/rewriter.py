@@ -103,7 +103,7 @@ class Rewriter(Builder):
         self.name = node.name
         inputs = self.current(node.inputs)
         changed, node.inputs = inputs != node.inputs, inputs
-        if node.kind != "host" and all(value.data is not None for value in inputs):
+        if node.kind != "host" and not [value for value in inputs if value.data is None]:
             return self._replace(node, self.emit(node.kind, inputs, node.attrs))
         view = ViewAttrs.of(node) if changed and node.kind == "view" else None
         if isinstance(view, TransposeAttrs):

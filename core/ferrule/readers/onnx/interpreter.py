@@ -8,6 +8,7 @@ from typing import Any
 
 from ferrule import ops
 from ferrule.errors import UnsupportedOperator
+from ferrule.frozen import frozen
 from ferrule.graph.ir import needed_nodes
 from ferrule.readers.memo import Memo
 from ferrule.readers.onnx import table
@@ -15,7 +16,7 @@ from ferrule.readers.onnx.items import Item
 from ferrule.readers.onnx.structure import Function, OnnxGraph, OnnxNode
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Interpreter:
     functions: Mapping[str, Function]
     #: Inside a function: the attributes of the node that called it, and that node's name.
@@ -38,9 +39,9 @@ class Interpreter:
                 for name, attribute in node.attributes.items():
                     if isinstance(attribute, OnnxGraph):
                         attributes[name] = Body(self, attribute, {key: item(key) for key in attribute.captures})
-                attributes |= {
-                    name: self.arguments[key] for name, key in node.references.items() if key in self.arguments
-                }
+                for name, key in node.references.items():
+                    if key in self.arguments:
+                        attributes[name] = self.arguments[key]
                 results = self._build(node, [*map(item, node.inputs)], attributes)
                 ops.check(not any(node.outputs[len(results) :]), "it has only {} outputs", len(results))
                 items.update(zip(node.outputs, results))
@@ -68,7 +69,7 @@ class Interpreter:
         return results if isinstance(results, tuple) else (results,)
 
 
-@dataclass(frozen=True)
+@frozen
 class Body:
     """A subgraph, as an operator's function gets it: with the items that it reads from the graph around it."""
 

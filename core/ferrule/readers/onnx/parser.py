@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import graphlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ferrule.errors import ModelError
@@ -25,13 +26,14 @@ def _domain(name: bytes) -> str:
     return "" if name == b"ai.onnx" else text_of(name)
 
 
+@functools.lru_cache(256)
 def _operator_name(domain: bytes, name: bytes, overload: bytes) -> str:
     qualified = domain + b"." + name if _domain(domain) else name
     return text_of(qualified + b":" + overload if overload else qualified)
 
 
-def _texts(raw: Iterable[bytes]) -> list[str]:
-    return [*map(text_of, raw)]
+def _texts(raw: Sequence[bytes]) -> list[str]:
+    return [*map(text_of, raw[:])]  # protobuf makes a list sooner than it iterates
 
 
 def _repeated_texts(raw: list[bytes]) -> tuple[str, ...]:
@@ -53,8 +55,8 @@ class GraphParser:
             2: lambda proto: proto.i,
             3: lambda proto: text_of(proto.s),
             4: lambda proto: tensors.dense(proto.t),
-            6: lambda proto: tuple(proto.floats),
-            7: lambda proto: tuple(proto.ints),
+            6: lambda proto: tuple(proto.floats[:]),
+            7: lambda proto: tuple(proto.ints[:]),
             8: lambda proto: _repeated_texts(proto.strings[:]),
             9: lambda proto: tuple(map(tensors.dense, proto.tensors)),
             11: lambda proto: tensors.sparse(proto.sparse_tensor),
@@ -110,7 +112,7 @@ class GraphParser:
         while inputs and not inputs[-1]:
             inputs.pop()
         attributes, references = {}, {}
-        for item in proto.attribute:
+        for item in proto.attribute[:]:
             if item.ref_attr_name:
                 references[text_of(item.name)] = text_of(item.ref_attr_name)
             else:

@@ -31,8 +31,11 @@ class OnnxNode:
 
     def reads(self) -> list[str]:
         """The names of its inputs, and of what its subgraphs take from around them."""
-        captured = (name for graph in self.subgraphs() for name in graph.captures)
-        return [*filter(None, self.inputs), *captured]
+        names = [*filter(None, self.inputs)]
+        for item in self.attributes.values():
+            if isinstance(item, OnnxGraph):
+                names += item.captures
+        return names
 
     def wants(self, output: int) -> bool:
         return output < len(self.outputs) and bool(self.outputs[output])

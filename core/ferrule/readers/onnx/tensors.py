@@ -62,8 +62,8 @@ class TensorReader:
         return array.reshape(shape)
 
     def _shape(self, name: str, dtype: np.dtype, dims: Any) -> tuple[int, ...]:
-        shape = tuple(dims)
-        check(all(size >= 0 for size in shape), "tensor {!r} has a negative size in its shape {}", name, shape)
+        shape = tuple(dims[:])
+        check(min(shape, default=0) >= 0, "tensor {!r} has a negative size in its shape {}", name, shape)
         check(len(shape) <= MAX_RANK, "tensor {!r} has {} axes, and the most is {}", name, len(shape), MAX_RANK)
         check_tensor_bytes(dtype, shape, self.max_bytes)
         return shape
@@ -85,7 +85,8 @@ class TensorReader:
             return unpack_bits(np.frombuffer(raw, np.uint8), bits)[:count].view(dtype)
         if dtype == BOOL:
             return np.frombuffer(raw, np.uint8) != 0  # kernels count on a bool being 0 or 1
-        return np.require(np.frombuffer(raw, dtype), requirements="A")
+        values = np.frombuffer(raw, dtype)
+        return values if values.flags.aligned else values.copy()
 
     def _embedded(self, proto: Any, dtype: np.dtype) -> bytes | np.ndarray:
         """The data that lies in the model's own file as plain bytes, if any."""

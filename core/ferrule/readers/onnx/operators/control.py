@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ferrule import ops
 from ferrule.errors import Defect, DeviceError, FerruleError, InputError
+from ferrule.frozen import frozen
 from ferrule.graph.dtypes import FLOAT32, INT64, OBJECT
 from ferrule.interruptions import is_interruption
 from ferrule.ops import Tensor
@@ -47,7 +48,7 @@ def _has_tensors_alone(body: Body) -> bool:
     return not boxes and not calls and all(isinstance(item, Tensor) for item in body.captured.values())
 
 
-@dataclass(frozen=True)
+@frozen
 class _Loop:
     """`trip(body, number, condition, carried, fixed)` gives the next condition and items, then those to collect.
 
@@ -117,7 +118,7 @@ def _declared_nothing(declared: TensorInfo | None) -> np.ndarray:
     return np.empty([0, *(size if isinstance(size, int) else 0 for size in declared.shape or ())], declared.dtype)
 
 
-@dataclass(frozen=True)
+@frozen
 class _HostLoop:
     trip: Callable[..., list[np.ndarray]]
     carried_count: int
