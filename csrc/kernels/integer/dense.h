@@ -41,12 +41,12 @@ INLINE vint dot_shared(vint sums, const input *inputs, vint weights) {
 #if defined(__aarch64__) && DEPTH == 4
     __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[0]"
             : "+w"(sums)
-            : "w"(weights), "w"(word_float(shared)));
+            : "w"(weights), "w"(splat_int(shared)));
     return sums;
 #elif defined(__aarch64__)
     __asm__("smlal %0.4s, %1.4h, %2.h[0]\n\tsmlal2 %0.4s, %1.8h, %2.h[1]"
             : "+&w"(sums)
-            : "w"(unzipped(weights)), "x"(word_float(shared)));
+            : "w"(unzipped(weights)), "x"(splat_int(shared)));
     return sums;
 #elif defined(__ARM_NEON)
     int16x4_t pair = (int16x4_t)vdup_n_s32(shared);

@@ -163,7 +163,7 @@ static struct schedule schedule_depthwise(struct integer_layer *layer, const str
     return (struct schedule){
         .tasks = tasks,
         .rounds = rounds_for(sharing, layer_work(layer), rows / tasks),
-        .scratch = scratch < INTPTR_MAX / 2 ? (word)scratch : INTPTR_MAX / 2,
+        .scratch = scratch < (double)(INTPTR_MAX / 2) ? (word)scratch : INTPTR_MAX / 2,
     };
 }
 
