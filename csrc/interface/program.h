@@ -25,11 +25,12 @@ struct task {
     word step;
     struct fault *fault;
     bool follows;  // Whether this thread has just run piece `index - 1`, so that `scratch` is as that left it.
+    bool in_order;  // Whether this thread's core runs instructions in order. It may choose a loop, but never a result.
 };
 
 // How finely work is cut up. Tests lower the last four, to reach with small tensors what large ones do.
 struct sharing {
-    word threads;
+    word threads;       // More than the pool has, if its cores are unequal: a fast one then does the work of several.
     word task_work;     // Roughly how many simple element operations pay for handing work to another thread.
     word piece_work;    // The vector multiply-adds that are worth a task, once every thread has one.
     word round_work;    // The vector operations that a thread does in about a tenth of a second.
@@ -162,6 +163,8 @@ int ferrule_supports(const char *feature);
 
 // Gives NULL when there is no memory. Workers start with the first step that has work for them.
 struct pool *ferrule_pool_open(int threads, int spin_microseconds);
+// Gives the speeds of unequal cores, by their numbers, before the first run. The pool keeps a copy.
+void ferrule_pool_weigh(struct pool *pool, const int *speeds, int count);
 void ferrule_pool_close(struct pool *pool);
 
 // Gives a `bind_status`.

@@ -7,6 +7,16 @@
 #include <sys/auxv.h>
 #endif
 
+#if defined(__APPLE__) && defined(__aarch64__)
+#include <sys/sysctl.h>
+
+static bool has_option(const char *name) {
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, NULL, 0) == 0 && value;
+}
+#endif
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <sys/syscall.h>
@@ -57,9 +67,16 @@ int ferrule_supports(const char *name) {
 #elif defined(__aarch64__)
     FEATURE("neon", 1);
 #if defined(__linux__)
-    enum { ASIMDDP = 1 << 20, I8MM = 1 << 13 };
+    enum { ASIMDHP = 1 << 10, ASIMDDP = 1 << 20, I8MM = 1 << 13, BF16 = 1 << 14 };
+    FEATURE("asimdhp", getauxval(AT_HWCAP) & ASIMDHP);
+    FEATURE("bfmmla", getauxval(AT_HWCAP2) & BF16);
     FEATURE("dotprod", getauxval(AT_HWCAP) & ASIMDDP);
     FEATURE("i8mm", (getauxval(AT_HWCAP) & ASIMDDP) && (getauxval(AT_HWCAP2) & I8MM));
+#elif defined(__APPLE__)
+    FEATURE("asimdhp", has_option("hw.optional.arm.FEAT_FP16"));
+    FEATURE("bfmmla", has_option("hw.optional.arm.FEAT_BF16"));
+    FEATURE("dotprod", has_option("hw.optional.arm.FEAT_DotProd"));
+    FEATURE("i8mm", has_option("hw.optional.arm.FEAT_I8MM"));
 #endif
 #elif defined(__arm__) && defined(__linux__)
     enum { NEON = 1 << 12, VFPV4 = 1 << 16 };

@@ -2,6 +2,8 @@
 // cache for the next. A thread that runs out steals from the far end of another's share. Nobody waits for a thread that
 // has claimed nothing, so a worker that is asleep, descheduled or could not be started costs only its help.
 //
+// On unequal cores, a slow one leaves a step's last tasks to the fast ones, which would otherwise wait for it.
+//
 // Each run posts its jobs on a board of its own, so none waits for another. For each run beyond the first, one worker
 // stands aside, which keeps the number of busy threads at the pool's size.
 #include "pool.h"
@@ -14,17 +16,22 @@
 #include <string.h>
 #include <time.h>
 
+#include "cores.h"
+
 #define OWN_LINE _Alignas(64)
 
 enum { YIELD_AFTER = 50000 };  // In nanoseconds.
 enum { MOST_BOARDS = 8 };      // Further runs get no help until a board is free.
+enum { MOST_CORES = 64 };      // Those with higher numbers have no known speed.
 
 struct share {
     OWN_LINE _Atomic uint64_t tasks;  // The next in the low half, the end in the high half.
+    atomic_int speed;                 // Of the core on which its thread last worked.
 };
 
 struct board {
     OWN_LINE struct job job;
+    _Atomic word tasks;  // The job's, for threads that have claimed none.
     OWN_LINE _Atomic word unfinished;
 };
 
@@ -37,6 +44,8 @@ struct pool {
     int threads;
     int64_t spin_duration;   // In nanoseconds.
     struct worker *workers;  // By thread. The callers are thread 0.
+    int speeds[MOST_CORES];  // By core, if they differ.
+    bool is_uneven;
     struct pool *next;       // Among all that are open.
     pthread_mutex_t mutex;
     pthread_cond_t new_job, vacancy;
@@ -72,6 +81,7 @@ static void run_task(const struct job *job, word index, int thread, bool follows
         .step = job->number,
         .fault = job->fault,
         .follows = follows,
+        .in_order = core_is_in_order(),
     };
     job->kernel(job->arguments, &task);
 }
@@ -95,13 +105,44 @@ static bool has_place(struct pool *pool, int thread) {
     return thread == 0 || thread + atomic_load_explicit(&pool->runs, memory_order_relaxed) <= pool->threads;
 }
 
+// Tells the other threads, too. It is 0 where all cores are equal.
+static int own_speed(struct pool *pool, struct share *own) {
+    if (!pool->is_uneven) return 0;
+    const int core = core_number(), speed = core >= 0 && core < MOST_CORES ? pool->speeds[core] : 0;
+    atomic_store_explicit(&own->speed, speed, memory_order_relaxed);
+    return speed;
+}
+
+// Whether faster threads would do all that is left in the time that one task takes at this speed.
+static bool would_hold_up(struct pool *pool, struct board *board, int speed) {
+    struct share *shares = shares_of(pool, board);
+    int64_t left = 0, faster = 0;
+    for (int thread = 0; thread < pool->threads; thread++) {
+        const uint64_t tasks = atomic_load_explicit(&shares[thread].tasks, memory_order_relaxed);
+        const int other = atomic_load_explicit(&shares[thread].speed, memory_order_relaxed);
+        left += (int64_t)(tasks >> 32) - (uint32_t)tasks;
+        if (3 * other <= 4 * speed || !has_place(pool, thread)) continue;
+        faster += other;
+        left++;  // The one that it is at.
+    }
+    const word all = atomic_load_explicit(&board->tasks, memory_order_relaxed);
+    return (left < all ? left : all) * speed < faster;
+}
+
+// A caller takes any task, since nobody else is sure to.
+static bool may_claim(struct pool *pool, struct board *board, int thread, int speed) {
+    return has_place(pool, thread) && (thread == 0 || !speed || !would_hold_up(pool, board, speed));
+}
+
 // The job is read only after a claim: it cannot change while a claimed task is unfinished.
 static void work(struct pool *pool, struct board *board, int thread) {
     struct share *shares = shares_of(pool, board);
+    const int speed = own_speed(pool, &shares[thread]);
     word done = 0, previous = -2;  // No index follows -2.
     for (int distance = 0; distance < pool->threads; distance++) {
         struct share *share = &shares[(thread + distance) % pool->threads];
-        for (word index; has_place(pool, thread) && (index = claim(share, distance == 0)) >= 0; previous = index) {
+        for (word index; may_claim(pool, board, thread, speed); previous = index) {
+            if ((index = claim(share, distance == 0)) < 0) break;
             run_task(&board->job, index, thread, index == previous + 1);
             done++;
         }
@@ -208,6 +249,7 @@ static void share_out(struct pool *pool, struct board *board, const struct job *
     const uint64_t threads = (uint64_t)pool->threads;
     if (!atomic_load_explicit(&pool->has_started, memory_order_relaxed)) start_workers(pool);
     board->job = *job;
+    atomic_store_explicit(&board->tasks, (word)tasks, memory_order_relaxed);
     atomic_store_explicit(&board->unfinished, (word)tasks, memory_order_relaxed);
     struct share *shares = shares_of(pool, board);
     for (uint64_t thread = 0; thread < threads; thread++) {
@@ -278,6 +320,11 @@ struct pool *ferrule_pool_open(int threads, int spin_microseconds) {
     pools = pool;
     unlock_pools();
     return pool;
+}
+
+void ferrule_pool_weigh(struct pool *pool, const int *speeds, int count) {
+    for (int core = 0; core < count && core < MOST_CORES; core++) pool->speeds[core] = speeds[core];
+    pool->is_uneven = true;
 }
 
 void ferrule_pool_close(struct pool *pool) {

@@ -10,6 +10,7 @@ def capacities(*values):
 
 
 RK3588 = capacities(*[414] * 4, *[1024] * 4)
+PIXEL_6 = capacities(*[160] * 4, 498, 498, 1024, 1024)
 V1 = {"proc/self/cgroup": "3:cpuset:/\n2:cpu,cpuacct:/docker/a\n", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n"}
 V2 = {"proc/self/cgroup": "0::/outer/inner\n", "sys/fs/cgroup/outer/inner/cpu.max": "max 100000\n"}
 
@@ -19,9 +20,11 @@ V2 = {"proc/self/cgroup": "0::/outer/inner\n", "sys/fs/cgroup/outer/inner/cpu.ma
     [
         (range(8), {}, 8),
         ({2, 5}, {}, 2),
-        (range(8), RK3588, 4),
+        (range(8), RK3588, 8),
         (range(3), RK3588, 3),
-        (range(8), capacities(*[325] * 4, *[828] * 3, 1024), 4),
+        (range(8), capacities(*[325] * 4, *[828] * 3, 1024), 8),
+        (range(8), PIXEL_6, 4),
+        (range(4), PIXEL_6, 4),
         (range(8), V2, 8),
         (range(8), {**V2, "sys/fs/cgroup/outer/cpu.max": "250000 100000\n"}, 3),
         (range(8), {**V2, "sys/fs/cgroup/cpu.max": "10000 100000\n"}, 1),

@@ -6,16 +6,16 @@ import math
 import os
 from pathlib import Path
 
-# A core with less than this share of the best core's capacity holds the others up more than it helps.
-# The middle cores of three-cluster phones lie above it, and Cortex-A53 and A55 beside big cores lie below.
-_LITTLE_SHARE = 0.6
+# A thread's work is cut into about four tasks. A core with less than this share of the best one's capacity would not
+# finish one of them before the best had finished all four.
+_LEAST_SHARE = 0.25
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """The cores in the affinity mask, without little ones, capped by the cgroup quota. `root` holds /sys."""
+    """The cores in the affinity mask, without the weakest, capped by the cgroup quota. `root` holds /sys."""
     if not hasattr(os, "sched_getaffinity"):
         return os.cpu_count() or 1
-    count = len(_big_cores(os.sched_getaffinity(0), root))
+    count = len(_helpful_cores(os.sched_getaffinity(0), root))
     return max(1, min([count, *map(math.ceil, _quotas(root))]))
 
 
@@ -26,7 +26,7 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _big_cores(allowed: set[int], root: Path) -> set[int]:
+def _helpful_cores(allowed: set[int], root: Path) -> set[int]:
     capacities = {}
     for core in allowed:
         text = _read(root / f"sys/devices/system/cpu/cpu{core}/cpu_capacity").strip()
@@ -34,7 +34,7 @@ def _big_cores(allowed: set[int], root: Path) -> set[int]:
             return allowed
         capacities[core] = int(text)
     best = max(capacities.values())
-    return {core for core, capacity in capacities.items() if capacity >= best * _LITTLE_SHARE}
+    return {core for core, capacity in capacities.items() if capacity >= best * _LEAST_SHARE}
 
 
 def _quotas(root: Path) -> list[float]:

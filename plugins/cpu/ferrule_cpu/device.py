@@ -33,7 +33,7 @@ class CpuDevice(Device):
         self.weights = PackedWeights()
         self.arenas = Arenas()
         machine = (self.info.name, kernels.cache_bytes, *filter(supports, _FEATURES))
-        self.saved_format = " ".join(map(str, (enum("FINGERPRINT"), *machine, threads, memory)))
+        self.saved_format = " ".join(map(str, (enum("FINGERPRINT"), *machine, self.processor.shares, memory)))
 
     def declines(self, graph: Graph) -> Mapping[int, str]:
         from ferrule_cpu.lowering import missing_kernel

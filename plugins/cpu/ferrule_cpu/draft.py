@@ -29,7 +29,7 @@ class Draft:
         self.processor = processor
         self.kernels = processor.kernels
         self.lanes = processor.kernels.lanes
-        self.threads = processor.threads
+        self.threads = processor.shares
         self.memory = memory
         self.weights = weights
         #: The kind and the model's names of what is being lowered.

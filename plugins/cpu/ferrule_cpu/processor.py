@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrule_cpu import cores
 from ferrule_cpu.native import best_kernels, ffi, runtime
 
 #: How long an idle worker waits for the next step before it sleeps, by the `power` setting.
@@ -24,7 +25,11 @@ class Processor:
     def __init__(self, threads: int, power: str) -> None:
         self.kernels = best_kernels()
         self.threads = threads
-        self.sharing = ffi.new("struct sharing *", {"threads": threads, **SHARING})
+        speeds = cores.capacities() if threads > 1 else {}
+        #: The threads that steps are cut up for. A fast core counts as several slow ones.
+        self.shares = cores.count_shares(threads, speeds)
+        self._speeds = [speeds.get(core, 0) for core in range(max(speeds, default=0) + 1)]
+        self.sharing = ffi.new("struct sharing *", {"threads": self.shares, **SHARING})
         self._spin = SPIN_MICROSECONDS[power]
         self._opened: list[Any] = []
         self.use_pools(1)
@@ -35,6 +40,8 @@ class Processor:
             pool = runtime().ferrule_pool_open(self.threads, self._spin)
             if not pool:
                 raise MemoryError(f"No memory for a pool of {self.threads} threads.")
+            if self.shares > self.threads:
+                runtime().ferrule_pool_weigh(pool, self._speeds, len(self._speeds))
             self._opened.append(ffi.gc(pool, runtime().ferrule_pool_close))
         self.pools = self._opened[:count]
 
