@@ -23,6 +23,43 @@ float4 mma(__local uint *warp, int lane, uint4 a, uint b0, uint b1) {
   return vload4(0, d);
 }
 """
+# The layout of mma.m16n8k32 on bytes, from the same manual.
+INTEGER_MMA = r"""
+#define INTEGER_MMA(c0, c1, c2, c3, a, b0, b1) { \
+  const int4 d = integer_mma(exchange + get_local_id(0) / 32 * 192, get_local_id(0) % 32, a, b0, b1); \
+  c0 += d.x; c1 += d.y; c2 += d.z; c3 += d.w; }
+int4 integer_mma(__local uint *warp, int lane, uint4 a, uint b0, uint b1) {
+  barrier(CLK_LOCAL_MEM_FENCE);
+  vstore4(a, 0, warp + lane * 6);
+  vstore2((uint2)(b0, b1), 0, warp + lane * 6 + 4);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  int d[4] = {0, 0, 0, 0};
+  for (int i = 0; i < 4; i++)
+    for (int k = 0; k < 8; k++) {
+      const uint left = warp[(lane / 4 * 4 + k % 4) * 6 + i / 2 + k / 4 * 2];
+      const uint right = warp[((lane % 4 * 2 + i % 2) * 4 + k % 4) * 6 + 4 + k / 4];
+      const int4 products = convert_int4(as_char4(left)) * convert_int4(as_char4(right));
+      d[i] += products.x + products.y + products.z + products.w;
+    }
+  return vload4(0, d);
+}
+"""
+DOT_WORD = """
+int dot_word(uint x, uint w, int sum) {
+  const int4 products = convert_int4(as_char4(x)) * convert_int4(as_char4(w));
+  return sum + products.x + products.y + products.z + products.w;
+}
+"""
+PICK_BYTES = """
+uint pick_bytes(uint low, uint high, uint selector) {
+  uint picked = 0;
+  for (int i = 0; i < 4; i++) {
+    const uint number = selector >> 4 * i & 7;
+    picked |= ((number < 4 ? low : high) >> number % 4 * 8 & 255) << 8 * i;
+  }
+  return picked;
+}
+"""
 HALVES = """
 float2 widen_halves(uint bits) { return vload_half2(0, (const half *)&bits); }
 uint narrow_floats(float low, float high) {
@@ -52,6 +89,9 @@ static inline int count(volatile __global uint *counter, int groups) {
 """
 PORTABLE = {
     ptx.MMA: MMA,
+    ptx.INTEGER_MMA: INTEGER_MMA,
+    ptx.DOT_WORD: DOT_WORD,
+    ptx.PICK_BYTES: PICK_BYTES,
     ptx.HALVES: HALVES,
     ptx.SHUFFLE: SHUFFLE,
     ptx.TICKETS: TICKETS,
@@ -62,7 +102,7 @@ def write_out_ptx(monkeypatch):
     need = Kernel.need
 
     def need_portable(kernel, helper):
-        if helper is ptx.MMA:
+        if helper in (ptx.MMA, ptx.INTEGER_MMA):
             kernel.line("__local uint exchange[6 * 256];")
         need(kernel, PORTABLE.get(helper, helper))
 

@@ -85,7 +85,7 @@ class Sketch:
         drawn = self._for_weights.standard_normal(shape).astype(np.float32)
         return self.constant(drawn / np.float32(np.sqrt(np.prod(shape[:-1]))))
 
-    def node(self, kind, *inputs, **attrs):
+    def node(self, kind, /, *inputs, **attrs):
         outputs = tuple(Value(np.dtype(dtype), tuple(shape)) for dtype, shape in KINDS[kind].infer(inputs, attrs))
         self.nodes.append(Node(kind, inputs, outputs, attrs, f"{self.name}{len(self.nodes)}"))
         return outputs[0]

@@ -122,6 +122,8 @@ class OpenCLDevice(Device):
         return self.context.filled_buffer(array, Purpose.SCRATCH)
 
     def precision(self, node: Node) -> str:
+        if node.kind == "quantized":
+            return "int8"
         floats = any(value.dtype == FLOAT32 for value in (*node.inputs, *node.outputs))
         return "fp16" if self._wants_half and floats else "fp32"
 

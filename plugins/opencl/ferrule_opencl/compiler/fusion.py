@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from ferrule.plugin import ConvAttrs, Graph, MapAttrs, Node, ReduceAttrs, Strided, Value, ViewAttrs, same
 from ferrule_opencl.compiler.codegen.expression import POINTWISE
 from ferrule_opencl.compiler.codegen.indexing import is_identity
-from ferrule_opencl.compiler.codegen.numbers import FLOAT32, INT32
+from ferrule_opencl.compiler.codegen.numbers import BYTES, FLOAT32, INT32
 from ferrule_opencl.compiler.codegen.sizes import SizeMarks, is_number
+from ferrule_opencl.compiler.integer_nodes import IntegerLayer
 from ferrule_opencl.compiler.steps import (
     Step,
     Storage,
@@ -24,6 +25,8 @@ from ferrule_opencl.compiler.steps import (
 STRIDED_INPUTS = {"conv": 1, "conv_transpose": 1, "matmul": 2, "pool": 1, "attention": 3}
 #: Kinds that read each element of their first input in one work-item, so that it can be computed there.
 READS_ONCE = {"reduce", "argreduce", "softmax", "norm", "scan", "cached_attention"}
+#: Kinds that read their inputs many times, and can dequantise them each time so that they stay bytes in memory.
+READS_BYTES = {"map", "pool", "resize"}
 #: Kinds that store their outputs themselves.
 STANDS_ALONE = {"sort", "scatter", "rnn", "cache_write"}
 #: Kinds whose results are activations, which fit a half whatever they were computed from.
@@ -68,7 +71,7 @@ def split_into_steps(graph: Graph, marks: SizeMarks, wants_half: bool) -> tuple[
     steps = []
     for node in reversed(graph.nodes):
         wanted = reads[node.output]
-        if node.output in stored or not _can_join(node, wanted):
+        if node.output in stored or not _can_join(graph, node, wanted):
             steps.append(Step(storage, node, None, []))
             wanted = {_Read(steps[-1])}
         elif node.kind in POINTWISE:
@@ -120,16 +123,35 @@ def _must_be_stored(graph: Graph) -> set[Value]:
     return stored
 
 
-def _can_join(node: Node, reads: set[_Read]) -> bool:
+def _can_join(graph: Graph, node: Node, reads: set[_Read]) -> bool:
     """Whether the steps that read a node's output can compute it themselves."""
     if node.kind == "view":
         return bool(reads)
     if len(reads) != 1 or node.kind in STANDS_ALONE:
         return False
     (read,) = reads
+    is_epilogue = not read.path and read.step.main is None
     if node.kind not in POINTWISE:
-        return not read.path and read.step.main is None
-    return not read.repeated and sum(len(other.inputs) for other in (node, *read.step.nodes)) <= MAX_INPUTS
+        return is_epilogue
+    if node.kind == "quantize" and not is_epilogue and _follows_a_kernel(graph, node):
+        return False  # the floats before it would be stored instead
+    if read.repeated and not _is_cheap_to_repeat(node, read):
+        return False
+    return sum(len(other.inputs) for other in (node, *read.step.nodes)) <= MAX_INPUTS
+
+
+def _follows_a_kernel(graph: Graph, node: Node) -> bool:
+    """Whether its first input is the result of a node that needs a kernel, or a function of that."""
+    source = graph.producers.get(node.inputs[0])
+    while source and source.kind == "map":
+        source = graph.producers.get(source.inputs[0])
+    return source is not None and source.kind not in POINTWISE
+
+
+def _is_cheap_to_repeat(node: Node, read: _Read) -> bool:
+    if node.kind != "dequantize" or node.inputs[0].dtype not in BYTES:
+        return False
+    return all(reader.kind in READS_BYTES for reader, _ in read.path)
 
 
 def _read_of_input(node: Node, position: int, read: _Read) -> _Read:
@@ -138,6 +160,8 @@ def _read_of_input(node: Node, position: int, read: _Read) -> _Read:
     if node.kind in ("map", "quantize", "dequantize"):
         is_in_place = is_identity(Strided.contiguous(value.shape).broadcast_to(node.output.shape))
         return read if is_in_place else read.through(node, position, repeated=True)
+    if node.kind == "look_up":
+        return read
     if node.kind == "view":
         op = ViewAttrs.of(node).op
         return read if op == "reshape" else read.through(node, position, repeated=op == "broadcast")
@@ -181,8 +205,9 @@ def _widens(node: Node) -> bool:
 
 def _with_feeders(graph: Graph, steps: list[Step]) -> list[Step]:
     """Attach each depthwise convolution to the pointwise one that is its only reader."""
-    depthwise = {step.result: step for step in steps if step.main and is_depthwise(step.main)}
-    for step in steps:
+    float_steps = [step for step in steps if not isinstance(step.main, IntegerLayer)]
+    depthwise = {step.result: step for step in float_steps if step.main and is_depthwise(step.main)}
+    for step in float_steps:
         node = step.node
         if is_pointwise_conv(node) and not is_depthwise(node) and set(ConvAttrs.of(node).strides) <= {1}:
             x = node.inputs[0]

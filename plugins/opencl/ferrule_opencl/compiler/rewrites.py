@@ -11,6 +11,7 @@ import numpy as np
 
 from ferrule.plugin import BlockWeights, ConcatAttrs, Graph, Node, SliceAttrs, Value, let_go
 from ferrule_opencl.compiler.codegen.sizes import is_number
+from ferrule_opencl.compiler.integer_nodes import with_integer_kernel
 from ferrule_opencl.compiler.target import MAX_ELEMENTS, Target
 
 #: Each part of a concat is an argument of one kernel.
@@ -55,7 +56,7 @@ def rewrite_graph(graph: Graph, target: Target, wants_half: bool) -> Graph:
         graph = _with_tied_tables(graph)
     elif target.tensor_cores:
         graph = replace(graph, nodes=[*map(_for_tensor_cores, graph.nodes)])
-    return replace(graph, nodes=[part for node in graph.nodes for part in _narrow_concats(node)])
+    return replace(graph, nodes=[part for node in graph.nodes for part in _narrow_concats(with_integer_kernel(node))])
 
 
 def with_kernel_kind(node: Node) -> Node:

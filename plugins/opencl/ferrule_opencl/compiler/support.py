@@ -6,6 +6,7 @@ from ferrule.plugin import MapAttrs, Node
 from ferrule_opencl.compiler.codegen import scalar
 from ferrule_opencl.compiler.codegen.expression import POINTWISE
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32, FLOAT64, has_c_type, is_c_float
+from ferrule_opencl.compiler.integer_nodes import has_integer_kernel
 from ferrule_opencl.compiler.kernels import GENERATORS, PRODUCTS
 from ferrule_opencl.compiler.kernels.attention import choose_blocks
 from ferrule_opencl.compiler.kernels.cached_attention import cached_attention_fits, is_faster_as_parts
@@ -16,7 +17,10 @@ from ferrule_opencl.compiler.target import MAX_ELEMENTS, Target
 
 def why_declined(node: Node, target: Target) -> str | None:
     node = with_kernel_kind(node)
-    if node.kind not in POINTWISE and node.kind not in GENERATORS and node.kind not in PRODUCTS:
+    if node.kind == "quantized":
+        if not has_integer_kernel(node):
+            return "there is no integer kernel for its operands"
+    elif node.kind not in POINTWISE and node.kind not in GENERATORS and node.kind not in PRODUCTS:
         return f"there is no OpenCL kernel for {node.kind}"
     for value in (*node.inputs, *node.outputs):
         if not has_c_type(value.dtype):

@@ -105,6 +105,8 @@ class Target:
     tensor_cores: bool
     #: Whether inline PTX has release and acquire, which chains need: NVIDIA from 7.0.
     chains: bool
+    #: The keys of `dots.DOT_PRODUCTS` that it has, the best first.
+    dot_products: tuple[str, ...] = ()
     #: The most rows of a 2-D image, or 0 if the device has no images.
     image_rows: int = 0
     #: Whether a released command buffer keeps its programs for good, as in Intel's CPU runtime 2026.2.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ferrule_opencl.compiler.codegen.dots import DOT_PRODUCTS, DP4A
 from ferrule_opencl.compiler.target import OTHER_GPU, PROCESSOR, VENDORS, Target
 from ferrule_opencl.driver import cl
 from ferrule_opencl.driver.binding import Handle, Library
@@ -30,6 +31,7 @@ def describe_target(library: Library, device: Handle) -> Target:
     widest = library.numbers("size_t", "clGetDeviceInfo", device, cl.DEVICE_MAX_WORK_ITEM_SIZES)[0]
     takes_ptx = "cl_nv_compiler_options" in extensions and "cl_nv_device_attribute_query" in extensions
     generation = number("u32", cl.DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) if takes_ptx else 0
+    has_dp4a = generation > 6 or (generation == 6 and number("u32", cl.DEVICE_COMPUTE_CAPABILITY_MINOR_NV) > 0)
     has_halves = "cl_khr_fp16" in extensions and vendor is not PROCESSOR
     half_config = number("u64", cl.DEVICE_HALF_FP_CONFIG) if has_halves else 0
     return Target(
@@ -46,6 +48,7 @@ def describe_target(library: Library, device: Handle) -> Target:
         half_arithmetic=half_config & _SAFE_HALVES == _SAFE_HALVES,
         tensor_cores=generation >= 8,
         chains=generation >= 7,
+        dot_products=tuple(way for way in DOT_PRODUCTS if way in extensions or (way == DP4A and has_dp4a)),
         image_rows=number("size_t", cl.DEVICE_IMAGE2D_MAX_HEIGHT) if number("u32", cl.DEVICE_IMAGE_SUPPORT) else 0,
         leaks_recordings=vendor is PROCESSOR and platform_name.startswith("Intel"),
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from ferrule.plugin import hint
 from ferrule_opencl.compiler.codegen.kernel import DeviceTensor, Kernel
-from ferrule_opencl.compiler.codegen.numbers import is_c_float
+from ferrule_opencl.compiler.codegen.numbers import BYTES, UINT8, is_c_float
 from ferrule_opencl.compiler.kernels import generate
 from ferrule_opencl.compiler.kernels.product.choice import ranked_tiles
 from ferrule_opencl.compiler.kernels.product.problem import Problem
@@ -46,7 +46,7 @@ class Tuner:
     def tune(self, problems: Mapping[Step, Problem]) -> dict[Step, Tile]:
         if not self.is_on:
             return {}
-        keys = {step: self._key(step, problem) for step, problem in problems.items() if is_c_float(step.result.dtype)}
+        keys = {step: self._key(step, problem) for step, problem in problems.items() if _is_tunable(step, problem)}
         unknown = {key: step for step, key in keys.items() if not self._recall(key, problems[step])}
         for key, step in _with_progress(unknown) if unknown else ():
             tiles = ranked_tiles(problems[step], self._target)[: CANDIDATES[self._effort]]
@@ -87,6 +87,10 @@ class Tuner:
                 yield tile, statistics.median(map(sum, launches.timed(REPEATS))) + LAUNCH_SECONDS * len(kernels)
 
 
+def _is_tunable(step: Step, problem: Problem) -> bool:
+    return problem.integers or is_c_float(step.result.dtype)
+
+
 def _with_progress(steps: Mapping[str, Step]) -> Iterable[tuple[str, Step]]:
     from rich.console import Console
     from rich.progress import track
@@ -121,11 +125,14 @@ class _Trial:
             return self._weights.buffer_of(stored_constant(tensor, kernel))
         drawn = self._random.random(hint(tensor.value.size), np.float32) * 4
         signed = drawn - 2 if is_c_float(tensor.value.dtype) else drawn
+        if tensor.value.dtype in BYTES:
+            signed = (drawn * 64).astype(UINT8).view(tensor.value.dtype)
         return self._queue.context.filled_buffer(np.asarray(signed, tensor.stored_dtype), Purpose.SCRATCH)
 
     def result_of(self, launches: Launches) -> np.ndarray:
-        # An element that a candidate fails to write stays NaN.
-        result = np.full(hint(self._result.value.size), np.nan, self._result.stored_dtype)
+        # An element that a candidate fails to write keeps this.
+        unwritten = np.nan if is_c_float(self._result.value.dtype) else 85
+        result = np.full(hint(self._result.value.size), unwritten, self._result.stored_dtype)
         self._queue.write(self._buffers[self._result], result)
         launches.enqueue()
         self._queue.read(self._buffers[self._result], result)

@@ -81,8 +81,13 @@ def load_bits(kernel: Kernel, tensor: DeviceTensor, index: str, width: int) -> s
 
 def load_words(kernel: Kernel, tensor: DeviceTensor, index: str, count: int) -> list[str]:
     """One, two or four uints from a tensor of bytes."""
+    return lanes(load_word_vector(kernel, tensor, index, count), count)
+
+
+def load_word_vector(kernel: Kernel, tensor: DeviceTensor, index: str, count: int) -> str:
+    """The same as one variable."""
     ctype = f"uint{count}" if count > 1 else "uint"
-    return lanes(kernel.let(ctype, f"*(__global const {ctype} *)({_pointer(kernel, tensor)} + ({index}))"), count)
+    return kernel.let(ctype, f"*(__global const {ctype} *)({_pointer(kernel, tensor)} + ({index}))")
 
 
 def load_if(
@@ -113,7 +118,11 @@ def store(kernel: Kernel, tensor: DeviceTensor, index: str, elements: list[str])
     if width != 4:
         kernel.need_buffers.add(tensor)
     place = f"{_pointer(kernel, tensor)} + ({index})"
-    if not tensor.half:
+    if dtype.itemsize == 1 and width > 4:
+        # NVIDIA's compiler would store four bytes at a time.
+        words = f"uint{width // 4}"
+        kernel.line(f"*(__global {words} *)({place}) = as_{words}({vector_of(elements, dtype)});")
+    elif not tensor.half:
         kernel.line(f"*(__global {c_type(dtype, width)} *)({place}) = {vector_of(elements, dtype)};")
     elif width == 4 and kernel.target.tensor_cores:
         kernel.line(f"*(__global uint2 *)({place}) = {narrowed(kernel, elements)};")

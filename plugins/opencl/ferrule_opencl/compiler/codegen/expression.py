@@ -142,6 +142,8 @@ def _scalar_function(kernel: Kernel, node: Node, operands: tuple[str, ...]) -> s
         return scalar.quantize(operands[0], operands[1], operands[2], target)
     if node.kind == "dequantize":
         return scalar.dequantize(operands[0], operands[1], operands[2], source, target)
+    if node.kind == "center":
+        return f"(float){operands[0]} - (float){operands[1]}"
     attrs = MapAttrs.of(node)
     op = attrs.op
     if op == "cast":
@@ -151,6 +153,11 @@ def _scalar_function(kernel: Kernel, node: Node, operands: tuple[str, ...]) -> s
     if special := exact.expression(kernel, node, op, operands):
         return special
     return scalar.apply(kernel, op, node.inputs[-1].dtype, *operands, attrs=attrs)
+
+
+def _look_up(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
+    x, table = node.inputs
+    return [access.load(kernel, DeviceTensor(table), f"(uchar){byte}") for byte in fetch(kernel, x, index, width)]
 
 
 def _view(kernel: Kernel, node: Node, index: str, width: int) -> list[str]:
@@ -263,6 +270,9 @@ POINTWISE: dict[str, Callable[[Kernel, Node, str, int], list[str]]] = {
     "map": _map,
     "quantize": _map,
     "dequantize": _map,
+    # These two are this backend's own: a byte less its zero point, as a float, and a byte's entry in a table.
+    "center": _map,
+    "look_up": _look_up,
     "view": _view,
     "gather": _gather,
     "block_gather": _block_gather,

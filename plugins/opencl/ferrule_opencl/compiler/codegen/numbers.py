@@ -29,6 +29,7 @@ C_TYPES = {
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 INT32 = np.dtype(np.int32)
+INT8, UINT8 = BYTES = np.dtype(np.int8), np.dtype(np.uint8)
 
 
 @cache

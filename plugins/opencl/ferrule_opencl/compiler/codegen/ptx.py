@@ -26,6 +26,34 @@ MMA = r"""
   c0 = d0; c1 = d1; c2 = d2; c3 = d3; }
 """
 
+#: The same for int sums, and a 16x32 and a 32x8 matrix of signed bytes.
+INTEGER_MMA = r"""
+#define INTEGER_MMA(c0, c1, c2, c3, a, b0, b1) { \
+  int d0 = c0, d1 = c1, d2 = c2, d3 = c3; \
+  __asm__ volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 " \
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+r"(d0), "+r"(d1), "+r"(d2), "+r"(d3) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1)); \
+  c0 = d0; c1 = d1; c2 = d2; c3 = d3; }
+"""
+
+#: See `dots.py`.
+DOT_WORD = r"""
+static inline int dot_word(uint x, uint w, int sum) {
+  int total;
+  __asm__("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(total) : "r"(x), "r"(w), "r"(sum));
+  return total;
+}
+"""
+
+#: Four of the eight bytes of two words, numbered by the four hexadecimal digits of `selector`.
+PICK_BYTES = r"""
+static inline uint pick_bytes(uint low, uint high, uint selector) {
+  uint picked;
+  __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(low), "r"(high), "r"(selector));
+  return picked;
+}
+"""
+
 #: The value of the lane whose number differs from this one's in the bits of `flip`.
 SHUFFLE = r"""
 static inline float shuffled(float own, int flip) {

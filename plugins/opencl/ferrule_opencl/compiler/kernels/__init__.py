@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ferrule_opencl.compiler.codegen.kernel import Kernel
+from ferrule_opencl.compiler.integer_nodes import IntegerLayer
 from ferrule_opencl.compiler.kernels import (
     attention,
     block_matmul,
@@ -20,6 +21,7 @@ from ferrule_opencl.compiler.kernels import (
     sort,
     windows,
 )
+from ferrule_opencl.compiler.kernels.integer import depthwise as integer_depthwise
 from ferrule_opencl.compiler.kernels.product.tiles import Tile
 from ferrule_opencl.compiler.steps import Step, is_depthwise
 from ferrule_opencl.compiler.target import Target
@@ -53,7 +55,7 @@ def generate(step: Step, target: Target, tile: Tile | None = None) -> list[Kerne
     if step.main is None:
         return elementwise.elementwise(step, target)
     if is_depthwise(step.main):
-        return windows.depthwise(step, target)
+        return (integer_depthwise if isinstance(step.main, IntegerLayer) else windows).depthwise(step, target)
     if is_product(step):
         return product.generate(step, target, tile)
     return GENERATORS[step.main.kind](step, target)

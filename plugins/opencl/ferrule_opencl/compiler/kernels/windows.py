@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 
 from ferrule.plugin import Node, PoolAttrs, WindowAttrs
 from ferrule_opencl.compiler.codegen import access, exact, scalar
@@ -43,8 +42,14 @@ def _load_pixel(kernel: Kernel, node: Node, x: StridedTensor, place: list[str], 
     """Channels of the input at [image, *spatial, channel], which may lie in the padding."""
     spatial = zip(place[1:-1], x.layout.shape[1:-1], WindowAttrs.of(node).pads)
     inside = [in_range(at, size) for at, size, pads in spatial if may_be_nonzero(pads)]
-    load_at = partial(access.load, kernel, x.tensor, width=width)
-    ctype = c_type(x.tensor.value.dtype, width)
+    value = x.tensor.value
+    ctype = c_type(value.dtype, width)
+
+    def load_at(index: str) -> str:
+        if value in kernel.step.storage.inlined:
+            return kernel.let(ctype, vector_of(fetch(kernel, value, index, width), value.dtype))
+        return access.load(kernel, x.tensor, index, width)
+
     return access.load_if(kernel, inside, load_at, element_at(x.layout, place), ctype, filler)
 
 
@@ -87,7 +92,7 @@ def depthwise_sums(kernel: Kernel, node: Node, place: list[str], width: int, cou
     return [lanes(total, width) for total in sums]
 
 
-def depthwise(step: Step, target: Target) -> list[Kernel]:
+def depthwise(step: Step, target: Target, results: Callable[..., list[list[str]]] = depthwise_sums) -> list[Kernel]:
     node, kernel = step.node, Kernel("depthwise", step, target)
     *outer, columns, channels = shape = node.output.shape
     width = 4 if has_vectors(step.storage.operand(node.inputs[0]).layout, 4) else 1
@@ -100,7 +105,7 @@ def depthwise(step: Step, target: Target) -> list[Kernel]:
     *place, run, vector = map(kernel.index, coordinates(kernel.launch_items(math.prod(grid)), grid))
     column = kernel.index(f"{run} * {count}")
     channel = kernel.index(f"{vector} * {width}")
-    for pixel, sums in enumerate(depthwise_sums(kernel, node, [*place, column, channel], width, count)):
+    for pixel, sums in enumerate(results(kernel, node, [*place, column, channel], width, count)):
         exists = f"{column} + {pixel} < {columns}" if pixel and not divides(count, columns) else None
         write(kernel, offset_of([*place, f"{column} + {pixel}", channel], row_major(shape)), sums, exists)
     return [kernel]

@@ -7,12 +7,16 @@
 | `block` | The part that one work-group computes |
 | `left`, `right`, `results` | Where its operands come from, and how its sums become stored results |
 | `direct`, `shared`, `tensor` | The cores. Each writes the loop over the depth in its own way |
+| `integer_steps` | How the cores' variants for bytes, which are in `kernels.integer`, go through the depth |
 """
 
 from __future__ import annotations
 
 from ferrule_opencl.compiler.codegen.kernel import Kernel
+from ferrule_opencl.compiler.integer_nodes import IntegerLayer
 from ferrule_opencl.compiler.kernels import windows
+from ferrule_opencl.compiler.kernels.integer import direct as integer_direct
+from ferrule_opencl.compiler.kernels.integer import tensor as integer_tensor
 from ferrule_opencl.compiler.kernels.product import direct, shared, tensor
 from ferrule_opencl.compiler.kernels.product.block import Block
 from ferrule_opencl.compiler.kernels.product.choice import ranked_tiles
@@ -22,13 +26,15 @@ from ferrule_opencl.compiler.steps import Step
 from ferrule_opencl.compiler.target import Target
 
 CORES = {"direct": direct.multiply, "shared": shared.multiply, "tensor": tensor.multiply}
+INTEGER_CORES = {"direct": integer_direct.multiply, "tensor": integer_tensor.multiply}
 
 
 def generate(step: Step, target: Target, tile: Tile | None) -> list[Kernel]:
     tile = tile or ranked_tiles(problem_of(step), target)[0]
-    kernel = Kernel(f"{step.node.kind}_{tile.label}", step, target)
+    on_bytes = isinstance(step.node, IntegerLayer)
+    kernel = Kernel(f"{'integer_' if on_bytes else ''}{step.node.kind}_{tile.label}", step, target)
     kernel.registers, kernel.can_chain = tile.registers, tile.sums <= 64
-    CORES[tile.core](Block(kernel, tile))
+    (INTEGER_CORES if on_bytes else CORES)[tile.core](Block(kernel, tile))
     if step.feeder and not tile.fused:
         return [*windows.depthwise(step.feeder, target), kernel]
     return [kernel]

@@ -6,8 +6,9 @@ import math
 
 from ferrule_opencl.compiler.codegen.indexing import coordinates
 from ferrule_opencl.compiler.codegen.kernel import Kernel
-from ferrule_opencl.compiler.codegen.numbers import c_type
+from ferrule_opencl.compiler.codegen.numbers import INT32, c_type
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides
+from ferrule_opencl.compiler.integer_nodes import IntegerLayer
 from ferrule_opencl.compiler.kernels.product import left
 from ferrule_opencl.compiler.kernels.product.problem import sizes_of, vector_width
 from ferrule_opencl.compiler.kernels.product.tiles import Tile
@@ -18,7 +19,8 @@ class Block:
 
     def __init__(self, kernel: Kernel, tile: Tile) -> None:
         self.kernel, self.tile, self.node = kernel, tile, kernel.step.node
-        self.dtype = self.node.output.dtype
+        #: Of the sums.
+        self.dtype = INT32 if isinstance(self.node, IntegerLayer) else self.node.output.dtype
         self.vector_type = c_type(self.dtype, 4)
         self.batches, self.rows, self.columns, self.depth = sizes_of(kernel.step)
         self.width = vector_width(kernel.step)

@@ -9,20 +9,29 @@ from ferrule_opencl.compiler.kernels.product.left import Place
 from ferrule_opencl.compiler.kernels.product.results import Sums
 
 
-def multiply(block: Block) -> None:
-    kernel, tile, item = block.kernel, block.tile, block.item
-    width, vectors = min(block.width, 4), tile.columns // 4
-    x = kernel.index(f"{item} % {tile.across}")
-    y = kernel.index(f"{item} / {tile.across} % {tile.down}")
-    own_slice = kernel.index(f"{item} / {tile.across * tile.down}")
+class Worker:
+    """A work-item's part of a block: its rows, the first columns of its vectors, and its slice of the depth."""
 
-    def place(number: str) -> tuple[str, str]:
+    def __init__(self, block: Block) -> None:
+        kernel, tile, item = block.kernel, block.tile, block.item
+        self._tile, self._vectors = tile, tile.columns // 4
+        self._x = kernel.index(f"{item} % {tile.across}")
+        self._y = kernel.index(f"{item} / {tile.across} % {tile.down}")
+        self.slice = kernel.index(f"{item} / {tile.across * tile.down}")
+        self.rows = [block.left_row(self.place(f"{row * self._vectors}")[0]) for row in range(tile.rows)]
+        self.columns = [block.right_column(self.place(f"{vector}")[1]) for vector in range(self._vectors)]
+
+    def place(self, number: str) -> tuple[str, str]:
         """Work-items interleave, so that neighbours load and store neighbouring vectors."""
-        return f"{number} / {vectors} * {tile.down} + {y}", f"({number} % {vectors} * {tile.across} + {x}) * 4"
+        tile, vectors = self._tile, self._vectors
+        row = f"{number} / {vectors} * {tile.down} + {self._y}"
+        return row, f"({number} % {vectors} * {tile.across} + {self._x}) * 4"
 
-    rows = [block.left_row(place(f"{row * vectors}")[0]) for row in range(tile.rows)]
-    columns = [block.right_column(place(f"{vector}")[1]) for vector in range(vectors)]
-    sums = Sums(block, tile.rows * vectors, place)
+
+def multiply(block: Block) -> None:
+    kernel, tile, worker = block.kernel, block.tile, Worker(block)
+    width, rows, columns, own_slice = min(block.width, 4), worker.rows, worker.columns, worker.slice
+    sums = Sums(block, tile.rows * len(columns), worker.place)
     in_halves = half_products.suit(block)
     terms_at = half_products.terms if in_halves else _terms
     stride = tile.unroll * tile.slices * width

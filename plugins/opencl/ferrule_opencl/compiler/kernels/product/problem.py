@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ferrule.plugin import ConvAttrs
 from ferrule_opencl.compiler.codegen.indexing import has_vectors
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32
 from ferrule_opencl.compiler.codegen.sizes import divides, fixed_or, is_number
+from ferrule_opencl.compiler.integer_nodes import IntegerLayer
 from ferrule_opencl.compiler.steps import Step, is_pointwise_conv
 
 TYPICAL_ROWS = 128
@@ -34,6 +35,9 @@ class Problem:
     windowed: bool
     #: The taps of a depthwise convolution that the kernel could compute too, or 0.
     feeder_taps: int
+    #: Whether it is an `IntegerLayer`, and whether that one's weights are packed ahead of time.
+    integers: bool = field(default=False, repr=False)
+    packed_bytes: bool = field(default=False, repr=False)
 
 
 def sizes_of(step: Step) -> tuple[int, int, int, int]:
@@ -54,7 +58,7 @@ def has_packed_weights(step: Step) -> bool:
 
 
 def has_half_weights(step: Step) -> bool:
-    return has_packed_weights(step) and step.storage.wants_half and step.node.output.dtype == FLOAT32
+    return has_packed_weights(step) and step.storage.wants_half and step.node.inputs[1].dtype == FLOAT32
 
 
 def has_half_input(step: Step) -> bool:
@@ -62,19 +66,20 @@ def has_half_input(step: Step) -> bool:
 
 
 def vector_width(step: Step) -> int:
-    """How many neighbours in the depth can be loaded at once: 8, 4 or 1."""
+    """How many neighbours in the depth can be loaded at once: 8, 4 or 1, or 16 bytes."""
     node = step.node
     layout = step.storage.operand(node.inputs[0]).layout
     groups = 1 if node.kind == "matmul" else ConvAttrs.of(node).groups
     run = layout.shape[-1] // groups
-    return next((width for width in (8, 4) if has_vectors(layout, width) and divides(width, run)), 1)
+    widths = (16, 8, 4) if isinstance(node, IntegerLayer) else (8, 4)
+    return next((width for width in widths if has_vectors(layout, width) and divides(width, run)), 1)
 
 
 def problem_of(step: Step, typical_rows: int = TYPICAL_ROWS) -> Problem:
     """`typical_rows` stands for a free number of rows."""
     node = step.node
     batches, rows, columns, depth = sizes_of(step)
-    floats = node.output.dtype == FLOAT32
+    floats, integers = node.inputs[0].dtype == FLOAT32, isinstance(node, IntegerLayer)
     return Problem(
         batches=fixed_or(batches, 8),
         rows=fixed_or(rows, typical_rows),
@@ -85,6 +90,8 @@ def problem_of(step: Step, typical_rows: int = TYPICAL_ROWS) -> Problem:
         halves=has_half_weights(step),
         windowed=node.kind != "matmul" and not is_pointwise_conv(node),
         feeder_taps=_fusible_taps(step.feeder) if step.feeder and floats and is_number(depth) else 0,
+        integers=integers,
+        packed_bytes=integers and has_packed_weights(step),
     )
 
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from ferrule_opencl.compiler.codegen import access
 from ferrule_opencl.compiler.codegen.expression import fetch, finish
 from ferrule_opencl.compiler.codegen.indexing import offset_of
-from ferrule_opencl.compiler.codegen.numbers import lanes, vector_of
+from ferrule_opencl.compiler.codegen.numbers import c_type, lanes, vector_of
 from ferrule_opencl.compiler.codegen.sizes import divides
 from ferrule_opencl.compiler.kernels.product.block import Block
 
@@ -42,7 +42,7 @@ class Sums:
             self._store_totals_of_slices()
         elif not kernel.target.vendor.parallel_groups:
             self._store_in_a_loop()
-        elif divides(4, block.columns) and kernel.step.result.dtype == block.dtype:
+        elif divides(4, block.columns):
             self._finish_all_then_store()
         else:
             with kernel.loop(self._count, unroll=self._count) as number:
@@ -51,11 +51,11 @@ class Sums:
     def _store_totals_of_slices(self) -> None:
         """The slices add up their sums through local memory, as many vectors at a time as fit."""
         kernel, item, count, slices = self._kernel, self._block.item, self._count, self._block.tile.slices
-        size, peers = kernel.group_size, kernel.group_size // slices
+        size, peers, block_type = kernel.group_size, kernel.group_size // slices, self._block.vector_type
         # It stops short of all the local memory, so that other groups fit the compute unit too.
         room = min(kernel.target.local_bytes, 32768 + kernel.local_bytes // 2) - kernel.local_bytes
         at_once = max(n for n in range(1, count + 1) if count % n == 0 and (n == 1 or n * size * 16 <= room))
-        partial = kernel.local_array("float4", at_once * size, 16)
+        partial = kernel.local_array(block_type, at_once * size, 16)
         with kernel.loop(count, step=at_once, unroll=count // at_once) as first:
             if at_once < count:
                 kernel.barrier()
@@ -64,7 +64,7 @@ class Sums:
             kernel.barrier()
             # Each slice totals and stores its share of the vectors.
             with kernel.loop(at_once, f"{item} / {peers}", slices) as number:
-                total = kernel.variable("float4")
+                total = kernel.variable(block_type)
                 with kernel.loop(slices, unroll=slices) as other:
                     kernel.line(f"{total} += {partial}[{number} * {size} + {other} * {peers} + {item} % {peers}];")
                 self._store_vector(total, kernel.index(f"{first} + {number}"))
@@ -79,15 +79,19 @@ class Sums:
     def _finish_all_then_store(self) -> None:
         """The results take the place of the sums before any is stored, so that no load has to wait for a store."""
         block, kernel = self._block, self._kernel
+        dtype, finished = kernel.step.result.dtype, self._name
+        if dtype != block.dtype:
+            finished = kernel.fresh("finished")
+            kernel.line(f"{c_type(dtype, 4)} {finished}[{self._count}];")
         with kernel.loop(self._count, unroll=self._count) as number:
             row, column = self._position(number)
             column = column if block.has_whole_columns else f"min({column}, {block.columns - 4})"
             results = self._results(row, column, lanes(kernel.let(block.vector_type, self[number]), 4))
-            kernel.line(f"{self[number]} = {vector_of(results, block.dtype)};")
+            kernel.line(f"{finished}[{number}] = {vector_of(results, dtype)};")
         with kernel.loop(self._count, unroll=self._count) as number:
             row, column = self._position(number)
             with self._if_exists(column):
-                self._write(row, column, lanes(kernel.let(block.vector_type, self[number]), 4))
+                self._write(row, column, lanes(kernel.let(c_type(dtype, 4), f"{finished}[{number}]"), 4))
 
     def _store_vector(self, vector: str, number: str) -> None:
         row, first_column = self._position(number)

@@ -7,7 +7,7 @@ from ferrule_opencl.compiler.codegen.blocks import BlockReader
 from ferrule_opencl.compiler.codegen.expression import fetch
 from ferrule_opencl.compiler.codegen.indexing import has_vectors, offset_of, place_of
 from ferrule_opencl.compiler.codegen.kernel import DeviceTensor
-from ferrule_opencl.compiler.codegen.numbers import vector_of
+from ferrule_opencl.compiler.codegen.numbers import c_type, vector_of
 from ferrule_opencl.compiler.codegen.packing import in_column_vectors
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides
 from ferrule_opencl.compiler.kernels.product.block import Block
@@ -38,7 +38,7 @@ def load(block: Block, position: str, column: str, exists: str | None) -> str:
         weights = in_column_vectors(stored, block.batches)
         loaded = access.load(kernel, weights, packed_index(block, position, column), 4)
     elif block.node.kind == "matmul":
-        loaded = _from_matrices(block, position, column)
+        loaded = from_matrices(block, position, column)
     else:
         loaded = _from_computed_filters(block, position, column)
     return zero_unless(block, exists, block.vector_type, loaded)
@@ -63,7 +63,7 @@ def _from_computed_filters(block: Block, position: str, column: str) -> str:
     return kernel.let(block.vector_type, vector_of(elements, block.dtype))
 
 
-def _from_matrices(block: Block, position: str, column: str) -> str:
+def from_matrices(block: Block, position: str, column: str) -> str:
     kernel = block.kernel
     right = block.kernel.step.storage.operand(block.node.inputs[1])
     batch_axes = len(right.layout.shape) - 2
@@ -76,4 +76,5 @@ def _from_matrices(block: Block, position: str, column: str) -> str:
     if has_vectors(right.layout, 4):
         return access.load(kernel, right.tensor, place(column), 4)
     elements = [access.load(kernel, right.tensor, place(at)) for at in _each_column(block, column)]
-    return kernel.let(block.vector_type, vector_of(elements, block.dtype))
+    dtype = right.tensor.value.dtype
+    return kernel.let(c_type(dtype, 4), vector_of(elements, dtype))

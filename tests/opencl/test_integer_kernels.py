@@ -1,0 +1,112 @@
+"""The kernels on bytes, with every dot product. Those that the device lacks are written out in OpenCL C."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from ferrule_opencl.compiler.codegen.dots import DOT_PRODUCTS, DP4A
+from ferrule_opencl.compiler.kernels.product.tiles import Tile
+from tests.opencl.integer_sketch import IntegerSketch
+from tests.opencl.portable_dots import write_out_dot_products
+from tests.opencl.portable_ptx import write_out_ptx
+from tests.opencl.sketch import opened
+
+PORTABLE, QUALCOMM = "portable", "cl_qcom_dot_product8"
+UNSIGNED = {"weights": np.uint8, "zeros": "one", "result": np.uint8}
+
+
+@contextlib.contextmanager
+def multiplying_with(way, monkeypatch, tile=None):
+    on_tensor_cores = bool(tile and tile.on_tensor_cores)
+    with opened() as device:
+        own = device.target
+    if tile and tile.group_size > own.max_group:
+        pytest.skip("the device's work-groups are too small for this tile")
+    if way not in own.dot_products:
+        write_out_dot_products(monkeypatch)
+    if DP4A not in own.dot_products:
+        write_out_ptx(monkeypatch)
+    elif on_tensor_cores and not own.tensor_cores:
+        pytest.skip("it needs tensor cores")
+    with opened(dot_products=() if way == PORTABLE else (way,), tensor_cores=on_tensor_cores) as device:
+        if tile:
+            device._tuner.tune = lambda problems: dict.fromkeys(problems, tile)
+        yield device
+
+
+def few_layers(s):
+    """Between them they take both signs, bytes and words, padding, and zero points of weights."""
+    s.convolved(s.operand(1, 4, 5, 3, dtype=np.uint8), 8, (3, 3), stride=2, pad=1, **UNSIGNED)
+    s.convolved(s.operand(1, 3, 3, 16), 12, (2, 2), pad=1, clip=(0, 2))
+    s.convolved(s.operand(1, 4, 5, 8), 8, (3, 3), pad=1, groups=8, zeros="many")
+
+
+def packed_layers(s):
+    """Their sizes are multiples of no tile's. They load one byte, and one, two and four words."""
+    s.convolved(s.operand(2, 5, 4, 3), 10, (3, 3), stride=2, pad=1, zeros="many")
+    s.convolved(s.operand(1, 4, 3, 24, dtype=np.uint8), 24, (2, 2), pad=1, dilation=2, groups=2, **UNSIGNED)
+    s.convolved(s.operand(1, 3, 3, 40), 36, clip=(0, 6))
+    s.convolved(s.operand(1, 3, 2, 32), 8, (3, 3), stride=2, pad=1, kind="conv_transpose", zeros="many")
+    s.multiplied(s.computed_grid(s.operand(11, 64, dtype=np.uint8), (11, 1)), 33, zeros="one", result=None)
+
+
+def computed_products(s):
+    s.quantized("matmul", [s.operand(2, 5, 7), s.operand(2, 7, 6, dtype=np.uint8, scale=0.003, offset=20)])
+    s.quantized("matmul", [s.operand(2, 3, 48, dtype=np.uint8), s.operand(1, 48, 8, scale=0.001, offset=0)])
+
+
+def depthwise_layers(s):
+    s.convolved(s.operand(2, 5, 7, 16), 16, (3, 3), pad=1, groups=16, clip=(0, 6))
+    s.convolved(s.operand(1, 7, 9, 4, dtype=np.uint8), 4, (3, 3), stride=2, groups=4, **UNSIGNED)
+    s.convolved(s.operand(1, 6, 5, 8), 8, (5, 5), pad=4, dilation=2, groups=8, zeros="many")
+    s.convolved(s.operand(1, 4, 5, 5), 5, (2, 2), pad=1, groups=5, weights=np.uint8, zeros="many")
+    s.convolved(s.computed_grid(s.operand(1, 1, 20, 4), (1, 1, 1, 1)), 4, (1, 11), groups=4, result=None)
+
+
+def check(device, *builders):
+    s = IntegerSketch()
+    for build in builders:
+        build(s)
+    kernels = s.kernels(s.check(device))
+    assert len(kernels) == len(s.nodes)
+    return kernels
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("way", [PORTABLE, QUALCOMM, *(slow(way) for way in DOT_PRODUCTS if way != QUALCOMM)])
+def test_each_dot_product(way, monkeypatch):
+    with multiplying_with(way, monkeypatch, Tile("direct", 1, 4, 4, 1, 1, 1)) as device:
+        check(device, few_layers)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", [PORTABLE, QUALCOMM, DP4A])
+@pytest.mark.parametrize(
+    "tile", [Tile("direct", 2, 8, 4, 2, 1, 2), Tile("direct", 2, 4, 2, 2, 4, 1)], ids=lambda tile: tile.label
+)
+def test_the_direct_core(tile, way, monkeypatch):
+    with multiplying_with(way, monkeypatch, tile) as device:
+        assert all(tile.label in kernel for kernel in check(device, packed_layers, computed_products))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "tile", [Tile("tensor", 16, 64, 1, 1, 1, 1), Tile("tensor", 8, 32, 1, 1, 2, 2)], ids=lambda tile: tile.label
+)
+def test_the_tensor_core(tile, monkeypatch):
+    with opened() as device:
+        if not device.target.tensor_cores and "Oclgrind" not in device.target.name:
+            pytest.skip("it needs tensor cores; test_oclgrind.py runs it with the instructions written out")
+    with multiplying_with(DP4A, monkeypatch, tile) as device:
+        assert all(tile.label in kernel for kernel in check(device, packed_layers))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", [PORTABLE, QUALCOMM, DP4A])
+def test_depthwise_layers(way, monkeypatch):
+    with multiplying_with(way, monkeypatch) as device:
+        check(device, depthwise_layers)
