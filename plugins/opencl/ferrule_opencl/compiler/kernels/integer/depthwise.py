@@ -49,6 +49,7 @@ def _in_floats(kernel: Kernel) -> Node:
     layer = grids.layer_of(kernel)
     x, weights = layer.inputs[:2]
     zeros = np.asarray(layer.weight_zeros.data) + (128 if weights.dtype == UINT8 else 0)
+    zeros = np.array(zeros, ndmin=len(weights.shape))
     operands = []
     for tensor, zero in ((x, layer.x_zero), (weights, Value(weights.dtype, zeros.shape, zeros.astype(weights.dtype)))):
         operands.append(Value(FLOAT32, tensor.shape))
