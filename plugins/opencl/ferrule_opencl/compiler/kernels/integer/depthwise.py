@@ -115,5 +115,6 @@ def _load_words(kernel: Kernel, place: list[str], tap_row: int, shift: int, coun
             inside.append(in_range(source, size))
     words = access.load_words(kernel, x.tensor, element_at(x.layout, [image, *places, channel]), count)
     if inside:
-        words = [f"({' & '.join(inside)} ? {word} : {grids.padding_word(kernel)})" for word in words]
+        exists = kernel.let("bool", " & ".join(inside))
+        words = [f"({exists} ? {word} : {grids.padding_word(kernel)})" for word in words]
     return [kernel.let("uint", grids.flipped(kernel, word)) for word in words]
