@@ -16,7 +16,7 @@ import pytest
 import ferrule
 from ferrule.graph.mapped import FileMapping
 from ferrule.runtime import prepared
-from ferrule.runtime.archiving import archived
+from ferrule.runtime.archiving import Archive
 from ferrule.runtime.runner import Runner
 from ferrule.runtime.warm_start import unarchived
 from ferrule.system.mapped_store import MappedStore
@@ -88,6 +88,68 @@ def test_new_sizes_and_traces_after_a_warm_start_are_right_and_are_saved_too(pat
     with ferrule.load(path) as session:
         check(session, network(), 1, 40, 3)
         assert session._prepared._source._model is None
+
+
+@pytest.mark.parametrize("starts_warm", [False, True])
+def test_a_later_save_writes_only_what_is_new(path, cache, starts_warm):
+    if not starts_warm:
+        shutil.rmtree(cache)
+    with ferrule.load(path) as session:
+        check(session, network(), 3)
+        pickle.dumps(session)
+        (base,) = entries(cache)
+        before = base.stat()
+        check(session, network(), 0)
+        pickle.dumps(session)
+        check(session, network(), 1)
+    (supplement,) = {*entries(cache)} - {base}
+    assert base.stat().st_ino == before.st_ino
+    assert supplement.stat().st_size < SIDE * SIDE
+    with ferrule.load(path) as session:
+        check(session, network(), 0, 1, 3)
+        assert session._prepared._source._model is None
+
+
+@pytest.fixture
+def supplemented(path, cache):
+    (base,) = entries(cache)
+    with ferrule.load(path) as session:
+        check(session, network(), 1)
+    (supplement,) = {*entries(cache)} - {base}
+    return base, supplement
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.parametrize("harm", [os.remove, lambda file: os.truncate(file, 999)])
+def test_an_entry_or_its_supplement_may_be_lost(path, supplemented, victim, harm):
+    harm(supplemented[victim])
+    for expected in (bool(victim), True):
+        with ferrule.load(path) as session:
+            assert is_warm(session) == expected
+            check(session, network(), 3, 1)
+
+
+def test_a_supplement_never_meets_another_models_weights(path, cache, supplemented):
+    with ferrule.load(path) as old:
+        overwrite_unnoticeably(path, network(seed=1))
+        with ferrule.load(path) as session:
+            check(session, network(seed=1), 3)
+        assert len(entries(cache)) == 1
+        check(old, network(), 0)
+    with ferrule.load(path) as session:
+        assert is_warm(session)
+        check(session, network(seed=1), 0, 1, 3)
+
+
+def test_memory_that_was_freed_is_not_taken_for_what_an_entry_has(tmp_path):
+    store, block = MappedStore(tmp_path, "test", "test 1", 2**20), bytearray(4096)
+    first = np.frombuffer(block, np.uint8)
+    parts, base = Archive.of([first]).laid_out(None)
+    store.write("base", *parts)
+    del parts, first
+    block[:] = b"\1" * len(block)
+    store.write("supplement", *Archive.of([np.frombuffer(block, np.uint8)]).laid_out(base)[0])
+    assert unarchived(store.map("base"), store.map("supplement"))[0].all()
 
 
 def test_a_model_with_the_same_size_and_time_is_not_served_stale(path):
@@ -190,6 +252,62 @@ def test_a_seeded_series_begins_anew_in_each_session(tmp_path, cache):
     np.testing.assert_array_equal(ferrule.load(path).run(x)[y], expected)
 
 
+def series_of(model, path, lengths):
+    """Whether the start was warm, and the output of each run."""
+    if not path.exists():
+        path.write_bytes(model)
+    with ferrule.load(path) as session:
+        return is_warm(session), [session.run(np.zeros(n, np.float32)).popitem()[1].tolist() for n in lengths]
+
+
+def test_a_seeded_series_goes_on_from_a_restored_trace_into_a_new_one(tmp_path, cache):
+    m = OnnxBuilder()
+    x = m.input("x", ["n"])
+    model = m.finish(m.Concat(m.RandomUniformLike(x, seed=7.0), m.RandomNormalLike(x, seed=7.0), axis=0))
+    first, second = np.random.RandomState(7), np.random.RandomState(7)
+    expected = [np.float32([*first.uniform(size=n), *second.normal(size=n)]).tolist() for n in (3, 1, 3)]
+    assert series_of(model, tmp_path / "m.onnx", [3]) == (False, expected[:1])
+    for _ in range(2):
+        assert series_of(model, tmp_path / "m.onnx", [3, 1, 3]) == (True, expected)
+
+
+def test_a_series_that_tracing_draws_from_is_the_same_in_each_process(tmp_path, cache):
+    m = OnnxBuilder()
+    model = m.finish(m.NonZero(m.Greater(m.RandomUniformLike(m.input("x", ["n"]), seed=7.0), 0.5)))
+    first, second = (series_of(model, tmp_path / "m.onnx", [20, 20])[1] for _ in range(2))
+    assert first == second
+
+
+def looping(depth, prefix="", outer=None):
+    """Each trip doubles its rows, so the number of trips decides which traces a body needs."""
+    m = outer or OnnxBuilder()
+    x = f"{prefix}x" if outer else m.input("x", ["rows", 8])
+    body = OnnxBuilder(f"{prefix}body")
+    body.input(f"{prefix}trip", [], np.int64)
+    condition, carried = body.input(f"{prefix}go", [], np.bool_), body.input(f"{prefix}ix", [None, 8])
+    if depth > 1:
+        carried = looping(depth - 1, f"{prefix}i", body)
+    grown = body.Concat(body.Tanh(body.MatMul(carried, random_floats(8, 8))), carried, axis=0)
+    graph = body.graph(body.Identity(condition), grown)
+    y = m.Loop("trips" if outer else m.input("trips", [], np.int64), np.array(True), x, body=graph)
+    return y if outer else m.finish(y)
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_loop_starts_warm_and_its_body_can_still_be_traced_anew(tmp_path, cache, depth):
+    (path := tmp_path / "m.onnx").write_bytes(model := looping(depth))
+
+    def is_parsed_for(*counts):
+        with ferrule.load(path) as session:
+            for trips in counts:
+                given = {"x": random_floats(2, 8), "trips": np.array(trips)}
+                assert_same(session.run(given), oracle(model)(given))
+            assert "matmul" in {step.op for step in session.profile(given)} | {at.op for at in session.placement()}
+            return session._prepared._source._model is not None
+
+    assert [is_parsed_for(1), is_parsed_for(1), is_parsed_for(1, 3), is_parsed_for(3, 2)] == [True, False, True, False]
+
+
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="descriptors are counted in /proc")
 @pytest.mark.parametrize("cache_bytes", [0, 2**30])
 def test_a_live_session_holds_no_file_open(path, cache_bytes):
@@ -244,7 +362,7 @@ def test_an_aligned_array_inside_another_stays_aligned(tmp_path, start):
     block = block[-block.ctypes.data % 64 :]
     arrays = [block[start:512], block[64:128].view(np.float32), block[513:600]]
     store = MappedStore(tmp_path, "test", "test 1", 2**20)
-    assert store.write("key", *archived(arrays))
+    assert store.write("key", *Archive.of(arrays).laid_out(None)[0])
     restored = unarchived(store.map("key"))
     assert [array.tobytes() for array in restored] == [array.tobytes() for array in arrays]
     assert [array.ctypes.data % 64 for array in restored[1:]] == [0, 0]

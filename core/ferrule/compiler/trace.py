@@ -147,6 +147,10 @@ class Trace:
     def late_stages(self) -> list[Stage]:
         return self.stages[self.early_stages :]
 
+    @property
+    def writes_caches(self) -> bool:
+        return any(node.kind == "cache_write" for stage in self.stages for node in stage.graph.nodes)
+
     def sizes(self, numbers: Numbers) -> Sizes:
         return Sizes(self.symbols, numbers)
 

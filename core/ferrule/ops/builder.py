@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from itertools import starmap
 from typing import Any, Self
@@ -17,6 +17,7 @@ from ferrule.graph.ir import Attrs, Node, Shape, Value
 from ferrule.graph.limits import UNLIMITED, Limits, check_tensor_bytes
 from ferrule.graph.mapped import drop_pages
 from ferrule.graph.narrow import FEWEST_NARROW, is_narrow, widened
+from ferrule.graph.series import Series
 from ferrule.graph.symbolic import Sym, hints_of, is_empty, is_symbolic
 from ferrule.graph.typed_attrs import TypedAttrs
 from ferrule.interruptions import is_interruption
@@ -51,6 +52,8 @@ class Builder:
         self.producers: dict[Value, Node] = {}
         self.derived: dict[Value, Derived] = {}
         self.contents: dict[Value, np.ndarray] = {}
+        #: Those of seeded random operators, by their places in the model. A session's traces share them.
+        self.series: dict[Hashable, Series] = {}
         self.name = ""
         self.limits = limits
         self._nodes_left = limits.nodes

@@ -85,7 +85,9 @@ def read_model(
 def read_with(
     reader: Callable[[Origin], Model], source: Source | Found, spill: Spill | None, kept: Sequence[ModelFile]
 ) -> Model:
-    with Origin(source, spill, kept) as origin:
+    from ferrule.readers.memo import numbering_nodes
+
+    with Origin(source, spill, kept) as origin, numbering_nodes():
         try:
             model = reader(origin)
             model.files = origin.files()

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ferrule.graph.series import Series
+from ferrule.ops.builder import current
 from ferrule.readers.memo import Memo
 
 #: Gives the generator for one draw.
@@ -20,8 +22,7 @@ def source_of(memo: Memo, seed: Any, seeded: Callable[[Any], Any] | None = None)
     """
     if seed is None:
         return np.random.default_rng
-    generator = memo.keep("generator", lambda: (seeded or np.random.default_rng)(seed))
-    return lambda: generator
+    return current().series.setdefault(memo.place, Series(seeded or np.random.default_rng, seed))
 
 
 def source_of_pair(memo: Memo, seeds: Sequence[int]) -> DrawSource:

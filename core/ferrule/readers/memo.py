@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import contextlib
+import itertools
+from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 Kept = TypeVar("Kept")
 
+_places: ContextVar[Iterator[int]] = ContextVar("places")
+
+
+@contextlib.contextmanager
+def numbering_nodes() -> Iterator[None]:
+    """Around the reading of a model, or of a function that it calls."""
+    token = _places.set(itertools.count())
+    try:
+        yield
+    finally:
+        _places.reset(token)
+
 
 class Memo:
-    """Holds a random generator, whose series a new trace must not restart, or a table that is slow to build."""
+    """Holds what is slow to build, such as a table."""
 
-    __slots__ = ("_kept",)
+    __slots__ = ("_kept", "place")
 
-    def __init__(self) -> None:
+    def __init__(self, place: Hashable = None) -> None:
+        #: Tells the node from the others, and is the same whenever the model is read.
+        self.place = next(_places.get()) if place is None else place
         self._kept: dict[Hashable, Any] = {}
 
     def keep(self, key: Hashable, make: Callable[[], Kept]) -> Kept:

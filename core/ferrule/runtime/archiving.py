@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
 import io
+import os
 import pickle
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +15,9 @@ import numpy as np
 
 from ferrule.graph.mapped import span_of
 from ferrule.interruptions import is_interruption
-from ferrule.runtime.warm_start import LENGTH_BYTES
+from ferrule.runtime.warm_start import LENGTH_BYTES, NAME_BYTES, Base, Stretch
+
+_Span = tuple[int, int]
 
 _ALIGNMENT = 64
 _LARGEST_PART = 2**23
@@ -49,45 +54,69 @@ class _Memory:
         self._arrays = arrays
 
 
-def archived(item: Any) -> list[Any] | None:
-    """The parts that make up an archive, one after another. They show the arrays' own memory.
+class Archive:
+    """An object's pickle, and the arrays in it. Those must never change."""
 
-    None if the item holds what only this process can have, such as a lock or a random generator, or if it changes.
-    """
-    stream = io.BytesIO()
-    pickler = _Pickler(stream)
-    try:
-        pickler.dump(item)
-    except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
-        if is_interruption(error):
-            raise
+    def __init__(self, pickled: bytes, arrays: list[np.ndarray]) -> None:
+        self._pickled, self._arrays = pickled, arrays
+        self._spans = [*map(span_of, arrays)]
+
+    @classmethod
+    def of(cls, item: Any) -> Archive | None:
+        """None if the item holds what only this process can have, such as a lock or a generator, or if it changes."""
+        stream = io.BytesIO()
+        pickler = _Pickler(stream)
+        try:
+            pickler.dump(item)
+        except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
+            if is_interruption(error):
+                raise
+            return None
+        return cls(stream.getvalue(), pickler.arrays)
+
+    def laid_out(self, base: Base | None) -> tuple[list[Any], Base]:
+        """The parts of an entry without what `base` has, and where it has what. They show the arrays' own memory."""
+        arrays, spans = self._arrays, self._spans
+        offsets = [None if base is None else _offset_in(base, *span) for span in spans]
+        in_base = [offset is not None for offset in offsets]
+        parts: list[Any] = []
+        written, size = [], 0
+        for start, end, places in _stretches([(span, at) for at, span in enumerate(spans) if not in_base[at]]):
+            if any(spans[place][0] != start for place in places):  # a kernel may count on one being aligned
+                parts.append(bytes(start % _ALIGNMENT))
+                size += len(parts[-1])
+            for place in places:
+                offset = offsets[place] = size + spans[place][0] - start
+                written.append(Stretch(*spans[place], offset, weakref.ref(arrays[place])))
+            stretch = np.asarray(_Memory(start, end, [arrays[place] for place in places]))
+            parts += [stretch[at : at + _LARGEST_PART] for at in range(0, len(stretch), _LARGEST_PART)]
+            parts.append(bytes(-(size + len(stretch)) % _ALIGNMENT))
+            size += len(stretch) + len(parts[-1])
+        table = [*map(_row, arrays, spans, in_base, offsets)]
+        index, name = pickle.dumps((table, self._pickled), pickle.HIGHEST_PROTOCOL), os.urandom(NAME_BYTES)
+        parts += [index, len(index).to_bytes(LENGTH_BYTES, "little"), name]
+        return parts, Base(name, size + len(index), written)
+
+
+def _row(array: np.ndarray, span: _Span, in_base: bool, offset: Any) -> tuple[Any, ...]:
+    before_first = array.__array_interface__["data"][0] - span[0]  # with negative strides
+    return array.shape, array.dtype, in_base, offset + before_first, array.strides
+
+
+def _offset_in(base: Base, start: int, end: int) -> int | None:
+    """Where an entry has this memory already, and as well aligned."""
+    place = bisect.bisect_right(base.stretches, start, key=lambda stretch: stretch.start)
+    if not place or end > (stretch := base.stretches[place - 1]).end or stretch.owner() is None:
         return None
-    arrays = pickler.arrays
-    table: list[Any] = [None] * len(arrays)
-    parts: list[Any] = []
-    offset = 0
-    for start, end, places in _stretches(arrays):
-        if any(span_of(arrays[place])[0] != start for place in places):  # a kernel may count on one being aligned
-            parts.append(bytes(start % _ALIGNMENT))
-            offset += len(parts[-1])
-        for place in places:
-            array = arrays[place]
-            first = array.__array_interface__["data"][0] - start
-            table[place] = array.shape, array.dtype, offset + first, array.strides
-        stretch = np.asarray(_Memory(start, end, [arrays[place] for place in places]))
-        parts += [stretch[at : at + _LARGEST_PART] for at in range(0, len(stretch), _LARGEST_PART)]
-        offset += len(stretch)
-        parts.append(bytes(-offset % _ALIGNMENT))
-        offset += len(parts[-1])
-    index = pickle.dumps((table, stream.getvalue()), pickle.HIGHEST_PROTOCOL)
-    return [*parts, index, len(index).to_bytes(LENGTH_BYTES, "little")]
+    offset = stretch.offset + start - stretch.start
+    return offset if offset % _ALIGNMENT in (0, start % _ALIGNMENT) else None
 
 
-def _stretches(arrays: list[np.ndarray]) -> Iterator[tuple[int, int, list[int]]]:
+def _stretches(spans: list[tuple[_Span, int]]) -> Iterator[tuple[int, int, list[int]]]:
     """Arrays that overlap share one."""
     start = end = 0
     places: list[int] = []
-    for (first, last), place in sorted((span_of(array), place) for place, array in enumerate(arrays)):
+    for (first, last), place in sorted(spans):
         if first >= end:
             if places:
                 yield start, end, places

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -25,6 +25,7 @@ from ferrule.runtime.runner import Runner, SavedRunner
 from ferrule.runtime.warm_start import Shelf, format_of
 
 if TYPE_CHECKING:
+    from ferrule.graph.series import Series
     from ferrule.ops import Tensor
     from ferrule.readers.model import Model
 
@@ -38,6 +39,7 @@ class _Stored:
     face: Face
     formats: dict[str, str | None]
     runner: SavedRunner
+    series: dict[Hashable, Series]
     next_id: int
 
 
@@ -98,6 +100,7 @@ class PreparedModel:
         self._saving_took = 0.0
         self._saver: threading.Thread | None = None
         if stored is not None:
+            self.workbench.series = stored.series
             self.runner.restore(stored.runner)
 
     @property
@@ -115,13 +118,15 @@ class PreparedModel:
         return self._feeding[fed] if fed else self
 
     def _look_up(self) -> _Stored | None:
-        stored: _Stored | None = self._shelf.take() if self._shelf else None
-        if stored is None or not all(file.is_unchanged() for file in stored.files):
-            return None
-        if any(format_of(self.devices, name) != saved for name, saved in stored.formats.items()):
-            return None
-        skip_ids(stored.next_id)
+        stored: _Stored | None = self._shelf.take(self._is_current) if self._shelf else None
+        if stored is not None:
+            skip_ids(stored.next_id)
         return stored
+
+    def _is_current(self, stored: _Stored) -> bool:
+        if not all(file.is_unchanged() for file in stored.files):
+            return False
+        return all(format_of(self.devices, name) == saved for name, saved in stored.formats.items())
 
     def prepare(self) -> None:
         """Compile a model of fixed sizes before its first run."""
@@ -175,18 +180,18 @@ class PreparedModel:
         workbench, started = self.workbench, time.monotonic()
         if self._shelf is None or workbench.changed_at is None:
             return
-        from ferrule.runtime.archiving import archived
+        from ferrule.runtime.archiving import Archive
 
         for file in self.files:
             file.digest()  # before the locks, which a run with a new size waits for
         with workbench.tracing, workbench.calling, ignoring(FerruleError, MemoryError):
-            workbench.changed_at, parts = None, None
-            if saved := self.runner.save():
+            workbench.changed_at, archive = None, None
+            if not workbench.has_drawn_to_trace and (saved := self.runner.save()).traces:
                 formats = {name: format_of(self.devices, name) for name in self.devices.opened}
-                parts = archived(_Stored(self.files, self.face, formats, saved, new_id()))
-        if parts is not None:
+                archive = Archive.of(_Stored(self.files, self.face, formats, saved, workbench.series, new_id()))
+        if archive is not None:
             with ignoring(OSError):
-                self._shelf.put(parts)
+                self._shelf.put(archive)
         self._saving_took = time.monotonic() - started
 
     def close(self) -> None:

@@ -40,7 +40,7 @@ class PreparedTrace:
 
     trace: Trace
     stages: list[list[SegmentPlanner]]
-    bodies: list[Runner]
+    bodies: list[LoopBody]
     #: When a search last ended here.
     found_at: int = field(default_factory=lambda: next(_clock))
 
@@ -57,9 +57,26 @@ class PreparedTrace:
         return [record for planner in self.planners for record in planner.records]
 
 
+class LoopBody:
+    """A loop's body, as its `host` node calls it. A stored one is given a runner when it is restored."""
+
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+
+    def __call__(self, *arrays: Any) -> list[np.ndarray]:
+        return self.runner.run([for_kernels(np.asarray(array)) for array in arrays])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class _BodyIsGone(Exception):
+    """A restored body needs a new trace. Only tracing the model around it gives its function again."""
+
+
 class SavedRunner(NamedTuple):
     patterns: Patterns
-    traces: list[tuple[Trace, list[list[SavedPlanner]]]]
+    traces: list[tuple[Trace, list[list[SavedPlanner]], list[tuple[LoopBody, SavedRunner]]]]
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -81,9 +98,9 @@ class Runner:
     """
 
     def __init__(
-        self, function: TensorFunction, declared: Sequence[Declared | None], devices: Devices | Workbench
+        self, function: TensorFunction | None, declared: Sequence[Declared | None], devices: Devices | Workbench
     ) -> None:
-        """A loop's body is given the workbench of the model that it is in."""
+        """A loop's body is given the workbench of the model that it is in. One that is restored has no function."""
         self.workbench = devices if isinstance(devices, Workbench) else Workbench(devices)
         self._is_body = self.workbench is devices
         self._function = function
@@ -110,6 +127,25 @@ class Runner:
         route = self._route(inputs)
         if route.prepared.is_straight and out is None and times is None and not caches:
             return self._run_straight(route, inputs)
+        try:
+            return self._run_stages(route, inputs, out, times, caches)
+        except _BodyIsGone:
+            if self._is_body:
+                raise
+        with self.workbench.tracing:
+            self._forget([each for each in self._traces if any(body.runner._function is None for body in each.bodies)])
+        if times is not None:
+            times.clear()
+        return self._run_stages(self._route(inputs), inputs, out, times, caches)
+
+    def _run_stages(
+        self,
+        route: _Route,
+        inputs: Sequence[Any],
+        out: Mapping[int, Any] | None,
+        times: list[StepTime] | None,
+        caches: int,
+    ) -> list[Any]:
         known = route.computed if route.computed and times is None else route.known
         while True:
             prepared, numbers = route.prepared, route.numbers
@@ -178,7 +214,7 @@ class Runner:
         records = []
         for planner in prepared.planners:
             records += plans[planner].source.variant.records if planner in plans else planner.records
-        return records + [record for body in prepared.bodies for record in body.placement() or ()]
+        return records + [record for body in prepared.bodies for record in body.runner.placement() or ()]
 
     def graphs(self, inputs: Sequence[Any]) -> list[Graph]:
         """The optimised graph of each stage, at the sizes that it was traced with."""
@@ -199,20 +235,28 @@ class Runner:
     def warn_of_fallback_again(self) -> None:
         self.workbench.devices.warn_of_fallback([r for prepared in self._traces for r in prepared.records], again=True)
 
-    def save(self) -> SavedRunner | None:
-        """The traces that have no loop, whose body only the model's reader can trace."""
-        traces = [prepared for prepared in reversed(_latest_first(self._traces)) if not prepared.bodies]
-        saved = [(each.trace, [[planner.save() for planner in stage] for stage in each.stages]) for each in traces]
-        return SavedRunner(self._patterns, saved) if saved else None
+    def save(self) -> SavedRunner:
+        """A run may have to start again after a restored loop, so none is kept if it would have left a mark by then."""
+        traces = _latest_first(self._traces)[::-1]
+        if self.workbench.series or any(prepared.trace.writes_caches for prepared in traces):
+            traces = [prepared for prepared in traces if not prepared.bodies]
+        saved = SavedRunner(self._patterns, [])
+        for prepared in traces:
+            planners = [[planner.save() for planner in stage] for stage in prepared.stages]
+            saved.traces.append((prepared.trace, planners, [(body, body.runner.save()) for body in prepared.bodies]))
+        return saved
 
     def restore(self, saved: SavedRunner) -> None:
         self._patterns = saved.patterns
-        for trace, planners in saved.traces:
+        for trace, planners, bodies in saved.traces:
+            for body, saved_body in bodies:
+                body.runner = Runner(None, [], self.workbench)
+                body.runner.restore(saved_body)
             stages = [
                 [SegmentPlanner(segment, self.workbench, state) for segment, state in zip(stage.segments, states)]
                 for stage, states in zip(trace.late_stages, planners)
             ]
-            self._restored.append(PreparedTrace(trace, stages, []))
+            self._restored.append(PreparedTrace(trace, stages, [body for body, _ in bodies]))
             self._add(self._restored[-1])
 
     def close(self) -> None:
@@ -225,7 +269,7 @@ class Runner:
         yield self
         for prepared in self._traces:
             for body in prepared.bodies:
-                yield from body._family()
+                yield from body.runner._family()
 
     def _route(self, inputs: Sequence[Any]) -> _Route:
         key_inputs, routes = self._routing
@@ -283,13 +327,14 @@ class Runner:
     ) -> tuple[PreparedTrace, Results | None]:
         from ferrule.runtime.tracing import make_trace  # a warm start never needs the passes
 
+        if self._function is None:
+            raise _BodyIsGone
         workbench, bodies = self.workbench, []
         self._offer_restored_weights()
 
         def subprogram(body: TensorFunction) -> Callable[..., list[np.ndarray]]:
-            runner = Runner(body, [], workbench)
-            bodies.append(runner)
-            return lambda *arrays: runner.run([for_kernels(np.asarray(array)) for array in arrays])
+            bodies.append(LoopBody(Runner(body, [], workbench)))
+            return bodies[-1]
 
         trace, found = make_trace(self._function, inputs, pattern, known, workbench, subprogram, self._is_body)
         workbench.after_tracing()
@@ -325,7 +370,7 @@ class Runner:
         for prepared in traces:
             self._plans.forget(set(prepared.planners))
             for body in prepared.bodies:
-                body._forget(body._traces)
+                body.runner._forget(body.runner._traces)
 
 
 def _key(inputs: Sequence[Any], key_inputs: Sequence[int]) -> tuple[Any, ...]:

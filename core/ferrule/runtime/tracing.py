@@ -51,9 +51,11 @@ def make_trace(
 
     with ExitStack() as closing, Tracer(workbench.devices.settings.limits, known, subprogram, compute) as tracer:
         at_home = functools.cache(lambda: _home_workbench(workbench.devices, closing))
-        tracer.defers_branches = pattern.defers_branches
+        tracer.defers_branches, tracer.series = pattern.defers_branches, workbench.series
+        draws = workbench.count_draws()
         tensors = [*map(Tensor, map(tracer.add_input, inputs, pattern.rows))]
         outputs = [tensor.value for tensor in function(*tensors)]
+    workbench.has_drawn_to_trace |= workbench.count_draws() != draws
     found = tracer.finish()
     observed = [value for barrier in tracer.barriers for value in barrier.values]
     graph = optimise(Graph(tracer.nodes, tracer.inputs, [*observed, *outputs]), is_body)

@@ -5,14 +5,17 @@ from __future__ import annotations
 import itertools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrule.compiler.constants import SharedConstants
 from ferrule.registry.devices import Devices
 from ferrule.system.fork import call_after_fork
 from ferrule.system.spill import spill_folders
+
+if TYPE_CHECKING:
+    from ferrule.graph.series import Series
 
 
 class Workbench:
@@ -23,6 +26,9 @@ class Workbench:
         self.constants = SharedConstants(spill_folders(devices.settings))
         #: When a program that can be saved was last compiled, unless it has been saved since.
         self.changed_at: float | None = None
+        self.series: dict[Hashable, Series] = {}
+        #: Tracing has taken numbers from a series, which a warm start would give to its runs instead.
+        self.has_drawn_to_trace = False
         self.after_tracing: Callable[[], None] = lambda: None
         self._closers: dict[weakref.ref[Any], tuple[int, ExitStack]] = {}
         self._abandoned: list[weakref.ref[Any]] = []
@@ -39,6 +45,9 @@ class Workbench:
     def is_interrupted(self) -> bool:
         """Asked before a call begins: whether this thread is in the middle of another, under a signal handler."""
         return self.tracing._is_owned() or self.calling._is_owned()  # type: ignore[attr-defined]
+
+    def count_draws(self) -> int:
+        return sum(series.draws for series in self.series.values())
 
     def closer_for(self, owner: object) -> ExitStack:
         """A stack that is closed once nothing holds `owner`. So a cache can drop a plan that another thread runs."""

@@ -106,6 +106,16 @@ def test_loops_whose_tensors_grow(trips, backend):
     agree(loop(trips, growing), backend=backend)
 
 
+def test_a_loop_starts_warm(tmp_path, monkeypatch):
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(tmp_path))
+    (path := tmp_path / "m.tflite").write_bytes(loop(0, growing).bytes())
+    for trips, is_parsed in [(1, True), (1, False), (4, True), (3, False)]:
+        with ferrule.load(path) as session:
+            _, y = session.run({"t0": ints(trips), "t1": FLOATS}).values()
+            assert y.tolist() == FLOATS.tolist() * 2**trips
+            assert (session._prepared._source._model is not None) == is_parsed
+
+
 @pytest.mark.parametrize("trips", [0, 3])
 def test_a_loop_hands_back_what_it_does_not_change(trips):
     model, kinds = Model(), [np.float32, np.int32, np.float32, np.float32]

@@ -64,7 +64,8 @@ class Interpreter:
         if operator is None:
             raise UnsupportedOperator("Ferrule lacks this operator")
         if self.calls and operator.signature.takes_node:  # each call stands for its own copy of a function's nodes
-            node = replace(node, memo=node.memo.keep(self.calls, Memo))
+            place = tuple(each.memo.place for each in (*self.calls, node))
+            node = replace(node, memo=node.memo.keep(place, lambda: Memo(place)))
         results = operator.call(inputs, attributes, node)
         return results if isinstance(results, tuple) else (results,)
 

@@ -13,6 +13,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import ModelError
 from ferrule.ops import Tensor
+from ferrule.readers.memo import numbering_nodes
 from ferrule.readers.onnx.dtypes import code_of, dtype_of
 from ferrule.readers.onnx.interpreter import Interpreter
 from ferrule.readers.onnx.items import Item
@@ -81,7 +82,8 @@ def expanded(*inputs: Tensor | None, node: OnnxNode, **attributes: Any) -> tuple
     definition = FunctionProto.FromString(body)
     # It names the outputs that this node leaves out, but does not compute them.
     del definition.output[len(node.outputs) :]
-    function = parser.function(definition, {"": node.opset})
+    with numbering_nodes():
+        function = parser.function(definition, {"": node.opset})
     return tuple(Interpreter({}).call(function, node, inputs, defaults | attributes))
 
 
