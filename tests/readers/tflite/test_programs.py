@@ -108,6 +108,7 @@ def test_loops_whose_tensors_grow(trips, backend):
 
 def test_a_loop_starts_warm(tmp_path, monkeypatch):
     monkeypatch.setenv("FERRULE_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("FERRULE_CACHE_BYTES", raising=False)
     (path := tmp_path / "m.tflite").write_bytes(loop(0, growing).bytes())
     for trips, is_parsed in [(1, True), (1, False), (4, True), (3, False)]:
         with ferrule.load(path) as session:
