@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import importlib
-import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from ferrule.errors import ConfigError, Defect, ModelError
 from ferrule.interruptions import is_interruption
-from ferrule.readers import hub
-from ferrule.readers.files import Contents, ModelFile
+from ferrule.readers.files import ModelFile
+from ferrule.readers.formats import format_of
 from ferrule.readers.origin import Found, Origin, Source
 from ferrule.settings import Limits
 from ferrule.system.spill import Spill
@@ -19,56 +18,6 @@ if TYPE_CHECKING:
     from ferrule.readers.model import Model
 
 __all__ = ["Source", "read_model", "read_with"]
-
-_NOT_MODELS = {
-    b"version https://git-lfs": "a Git LFS pointer, not the model itself. Run `git lfs pull`",
-    b"<!doctype html": "an HTML page. Download the raw file, not the page that shows it",
-    b"<html": "an HTML page. Download the raw file, not the page that shows it",
-    b"\x80\x02": "a Python pickle, such as a PyTorch checkpoint. Export it with torch.onnx.export",
-    b"\x80\x04\x95": "a Python pickle, such as a PyTorch checkpoint. Export it with torch.onnx.export",
-    b"\x89hdf": "an HDF5 file, such as a Keras model. Convert it to .tflite or .onnx",
-    b"gguf": f"a GGUF file. {hub.LANGUAGE_ADVICE}",
-    b"\x93numpy": "a numpy array, not a model. Pass it as an input",
-    b"\xff\xd8\xff": "a JPEG picture, not a model. Pass it as an input",
-    b"\x89png": "a PNG picture, not a model. Pass it as an input",
-    b"\x1f\x8b\x08": "a gzip archive. Unpack it first",
-}
-_OTHER_FLATBUFFERS = {
-    b"ORTM": "in onnxruntime's own .ort format. Load the .onnx file that it was made from",
-    b"ET12": "an ExecuTorch program. Export the model with torch.onnx.export",
-}
-
-
-def _format_of(contents: Contents) -> str:
-    data = contents.read(0, 512)
-    if not data:
-        raise ModelError("it is empty. Download or export it again")
-    if data[4:8] == b"TFL3":
-        return "tflite"
-    if data[:64].lstrip(b"\0").startswith(b"PK\x03\x04"):  # MediaPipe puts zeros in front, to align the members
-        return "bundle"
-    if data[4:8] in _OTHER_FLATBUFFERS:
-        raise ModelError(f"it is {_OTHER_FLATBUFFERS[data[4:8]]}")
-    if _is_flatbuffer(data, contents.size):
-        return "mnn"
-    start = data.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    for magic, description in _NOT_MODELS.items():
-        if start.startswith(magic):
-            raise ModelError(f"it is {description}")
-    if data[8:10] == b'{"':
-        raise ModelError(
-            "it is a safetensors file, which holds weights but no graph. Export the model to ONNX, or if it is a "
-            "language model, open its folder with ferrule.load_language_model"
-        )
-    return "onnx"
-
-
-def _is_flatbuffer(data: bytes, size: int) -> bool:
-    """MNN files have no magic number, but start with the small offset of a table that points back to its layout."""
-    root = int.from_bytes(data[:4], "little")
-    if not 4 < root < min(len(data) - 4, 256) or root % 4:
-        return False
-    return 4 <= root - struct.unpack_from("<i", data, root)[0] < size
 
 
 def read_model(
@@ -101,7 +50,7 @@ def read_with(
 
 
 def _read(origin: Origin, limits: Limits, signature: str | None) -> Model:
-    name = _format_of(origin.contents)
+    name = format_of(origin.contents)
     if signature is not None and name not in ("tflite", "bundle"):
         raise ConfigError(f"Only TFLite models have signatures, and this one is {name.upper()}. Leave it out")
     reader = importlib.import_module(f"ferrule.readers.{name}")

@@ -42,7 +42,7 @@ class ModelFile:
 
     path: Path
     size: int
-    #: In order of their offsets: all of a model's own file, and what the model uses of a weights file.
+    #: In order of their offsets: all of a file that holds structure, and what is used of one that holds only weights.
     pieces: list[PlacedArray]
     #: What the model calls it, if it is a weights file.
     names: list[str] = field(default_factory=list)

@@ -51,6 +51,7 @@ class Origin:
         self._kept = tuple(kept)
         self._opened: dict[Path, FileContents] = {}
         self._by_name: dict[str, Contents] = {name: KeptContents(file) for file in kept for name in file.names}
+        self._needed_whole: set[Contents] = set()
         self._latest: Contents | None = None
         if isinstance(where, bytes):
             self.contents = Contents(where, spill)
@@ -86,10 +87,12 @@ class Origin:
         spill = self._spill
         return spill.moved(array) if spill is not None and spill.is_worthwhile(array.nbytes) else array
 
-    def beside(self, name: str) -> Contents:
-        """A weights file. Only its parts that are asked for are kept."""
+    def beside(self, name: str, role: str = "weights", is_needed_whole: bool = False) -> Contents:
+        """Another file of the model. Unless it is needed whole, only its parts that are asked for are kept."""
         if name not in self._by_name:
-            self._by_name[name] = self._open(name)
+            self._by_name[name] = self._open(name, role)
+        if is_needed_whole:
+            self._needed_whole.add(self._by_name[name])
         return self._by_name[name]
 
     def external(self, name: str, offset: int, length: int) -> np.ndarray:
@@ -106,26 +109,27 @@ class Origin:
 
     def files(self) -> tuple[ModelFile, ...]:
         """Every file that was read, the model's own first."""
-        files = {contents: contents.record(path == self.path) for path, contents in self._opened.items()}
+        whole = {self.contents, *self._needed_whole}
+        files = {contents: contents.record(contents in whole) for contents in self._opened.values()}
         for name, contents in self._by_name.items():
             if isinstance(contents, FileContents):
                 files[contents].names.append(name)
         return self._kept or tuple(files.values())
 
-    def _open(self, name: str) -> FileContents:
-        path = self._weights_path(name)
+    def _open(self, name: str, role: str) -> FileContents:
+        path = self._path_beside(name, role)
         if not os.path.isfile(path):
-            raise ModelError(f"its weights file {name!r} is missing. Put that file beside the model")
+            raise ModelError(f"its {role} file {name!r} is missing. Put that file beside the model")
         if path not in self._opened:
             try:
                 self._opened[path] = FileContents(path, self._spill)
             except OSError as error:
                 if is_interruption(error):
                     raise
-                raise ModelError(f"its weights file {name!r} cannot be read: {error.strerror}") from None
+                raise ModelError(f"its {role} file {name!r} cannot be read: {error.strerror}") from None
         return self._opened[path]
 
-    def _weights_path(self, name: str) -> Path:
+    def _path_beside(self, name: str, role: str) -> Path:
         if self.path is None:
             raise ModelError("its weights are in another file. Load the model from its path, not from bytes")
         if not name or "\0" in name:
@@ -138,7 +142,7 @@ class Origin:
         if is_inside and self.hub_file is not None:
             self.hub_file.beside(path.relative_to(folder).as_posix()).download()
         if not (is_inside and _stays_with(self.path, path)):
-            raise ModelError(f"its weights file {name!r} lies outside the model's folder. Move the file into it")
+            raise ModelError(f"its {role} file {name!r} lies outside the model's folder. Move the file into it")
         return self.path.parent / path.relative_to(folder)
 
 
