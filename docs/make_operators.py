@@ -11,7 +11,7 @@ from pathlib import Path
 import ferrule_cpu.lowering  # noqa: F401 (it fills the table of rules)
 from ferrule.kinds import KINDS
 from ferrule.ops.composites import Composite
-from ferrule.readers import mnn, tflite
+from ferrule.readers import mnn, tflite, tnn
 from ferrule.readers.onnx.table import all_operators
 from ferrule_cpu import rules
 from ferrule_nnapi import lowering
@@ -27,8 +27,8 @@ _INTRODUCTION = """\
 
 A reader turns each of its format's operators into a few [kinds of node](graph.md), and a backend runs kinds. So an
 operator listed here reaches every backend that takes its kinds. `session.placement()` says where each node of a
-given model runs, and why. The pages on [ONNX](onnx.md) and on [TFLite and MNN](tflite-and-mnn.md) have the limits of
-each reader.
+given model runs, and why. The pages on [ONNX](onnx.md), [TFLite and MNN](tflite-and-mnn.md) and [TNN](tnn.md) have the
+limits of each reader.
 
 ## Kinds by backend
 
@@ -76,6 +76,7 @@ RARE_KINDS = {
         "scatter": "Col2Im Scatter* StridedSlice",
         "sort": "ArgMax ArgMin TopKV2",
     },
+    "TNN": {"host": "DetectionOutput", "sort": "TopK"},
 }
 
 
@@ -124,7 +125,7 @@ def page() -> str:
         domains[domain or "ai.onnx"][qualified] = f"`{name}`" + "†" * bool(operator.needs)
     for domain, labels in sorted(domains.items()):
         parts += _section(f"ONNX: {domain}", "ONNX", labels)
-    for name, table in (("TFLite", tflite.OPERATORS), ("MNN", mnn.OPERATORS)):
+    for name, table in (("TFLite", tflite.OPERATORS), ("MNN", mnn.OPERATORS), ("TNN", tnn.OPERATORS)):
         parts += _section(name, name, {operator: f"`{operator}`" for operator in table})
     return "\n\n".join(parts) + "\n"
 

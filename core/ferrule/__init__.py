@@ -1,4 +1,4 @@
-"""Ferrule runs ONNX, TFLite and MNN models on backends that are plugins. Start with `ferrule.load`."""
+"""Ferrule runs ONNX, TFLite, MNN and TNN models on backends that are plugins. Start with `ferrule.load`."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -43,7 +43,7 @@ def load(
     signature: str | None = None,
     config: Mapping[str, Any] | None = None,
 ) -> Session:
-    """Open an ONNX, TFLite or MNN model from a path, bytes or `hf://owner/repo/path`.
+    """Open an ONNX, TFLite, MNN or TNN model from a path, bytes or `hf://owner/repo/path`.
 
     Args:
         backend: A name or a `Backend`, a list of them in order of preference, or "auto". One that is unusable raises.

@@ -245,7 +245,7 @@ def zipped(name):
         pytest.param(zipped("archive/data.pkl")[:50], "cut short", id="cut zip"),
         (b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19.", "PyTorch checkpoint"),
         (b'\x02\x00\x00\x00\x00\x00\x00\x00{"a"', "safetensors"),
-        (b"just some words", "not an ONNX, TFLite or MNN model"),
+        (b"just some words", "not an ONNX, TFLite, MNN or TNN model"),
     ],
 )
 def test_a_file_that_is_no_model_is_named_for_what_it_is(tmp_path, contents, message):

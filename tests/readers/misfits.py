@@ -1,4 +1,4 @@
-"""Well-formed TFLite and MNN files whose operators get the wrong ranks, types, options or numbers of inputs.
+"""Well-formed TFLite, MNN and TNN files whose operators get the wrong ranks, types, options or numbers of inputs.
 
 Damage to bytes seldom makes those. `python -m tests.readers.misfits READER COUNT [FIRST]` fails unless each runs or is
 refused, with no `Defect`.
@@ -19,7 +19,8 @@ from ferrule.errors import Defect
 from tests.readers.mnn.cases import CASES as MNN_CASES
 from tests.readers.tflite.building import type_number
 from tests.readers.tflite.cases import CASES as TFLITE_CASES
-from tests.stress.damage import LIMITS, inputs_for
+from tests.readers.tnn.cases import CASES as TNN_CASES
+from tests.stress.damage import LIMITS, inputs_for, loadable
 
 NUMBERS = [0, 1, 2, 3, -1, -2, 7, 100]
 
@@ -98,18 +99,50 @@ def mnn_misfit(rng):
         return graph.save(folder).read_bytes()
 
 
+def changed_array(rng, array):
+    if rng.randrange(3):
+        return np.resize(array, changed_shape(rng, array.shape))
+    return array.astype(rng.choice([np.float32, np.int32, np.int8]))
+
+
+def tnn_misfit(rng):
+    graph = copy.deepcopy(rng.choice([*TNN_CASES.values()])[1])
+    graph.version = 2
+    for _ in range(rng.randint(1, 2)):
+        layer, way = rng.choice(graph.layers), rng.randrange(8)
+        if way < 2:
+            arrays = graph.constants if way and graph.constants else graph.feeds
+            name = rng.choice([*arrays])
+            arrays[name] = changed_array(rng, arrays[name])
+        elif way == 2:
+            layer[2] = changed_list(rng, layer[2], [*graph.feeds])
+        elif way == 3 and graph.entries:
+            entry = rng.choice(graph.entries)
+            for place in [place for place, item in enumerate(entry) if isinstance(item, np.ndarray)]:
+                entry[place] = entry[place] if rng.randrange(2) else changed_array(rng, entry[place])
+        elif way == 4:
+            layer[0] = rng.choice([*TNN_CASES.values()])[0]
+        else:
+            layer[4] = changed_list(rng, layer[4], [*NUMBERS, 2**31 - 1, 0.5, "inf", "nan"])
+    return graph.joined()
+
+
 def misfit(reader, seed):
     """None if the change is one that the format cannot hold, such as a negative number in an unsigned field."""
     try:
-        return {"tflite": tflite_misfit, "mnn": mnn_misfit}[reader](random.Random(seed))
+        return {"tflite": tflite_misfit, "mnn": mnn_misfit, "tnn": tnn_misfit}[reader](random.Random(seed))
     except (TypeError, AssertionError):
         return None
 
 
-def ending(model):
+def ending(data, reader):
     """Whether it ran or was refused. Anything else raises."""
     try:
-        with warnings.catch_warnings(), ferrule.load(model, threads=1, config=LIMITS) as session:
+        with (
+            warnings.catch_warnings(),
+            loadable(data, reader) as model,
+            ferrule.load(model, threads=1, config=LIMITS) as session,
+        ):
             warnings.simplefilter("ignore")
             session.run(inputs_for(session))
     except Defect:
@@ -124,7 +157,7 @@ def main(reader, count, first=0):
     for seed in range(int(first), int(first) + int(count)):
         try:
             if model := misfit(reader, seed):
-                endings[ending(model)] += 1
+                endings[ending(model, reader)] += 1
         except Exception:
             endings["failed"] += 1
             print(f"Seed {seed}:\n{traceback.format_exc(limit=-3)}", file=sys.stderr, flush=True)

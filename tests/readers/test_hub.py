@@ -19,6 +19,7 @@ import ferrule
 from ferrule.readers.hub import HubFile
 from tests.readers.mnn.building import convert
 from tests.readers.onnx_format.graphs import model
+from tests.readers.tnn.building import Graph
 
 X = np.ones((1, 64), np.float32)
 OLD, NEW = "a" * 40, "b" * 40
@@ -125,6 +126,15 @@ def test_weights_come_from_the_revision_that_is_asked_for(hub):
     hub.asked.clear()
     assert hub.load(*addresses, HF_HUB_OFFLINE="1") == [3, 2, 2, 2, 2]
     assert not hub.asked
+
+
+def test_either_file_of_a_tnn_model_brings_the_other(hub):
+    for commit, factor in ((OLD, 2), (NEW, 3)):
+        graph = Graph()
+        graph.add("Mul", [graph.input(X)], "1", [np.float32([factor])])
+        hub.commits[commit] |= {"tnn/m.tnnproto": graph.proto(), "tnn/m.tnnmodel": graph.weights()}
+    addresses = ["hf://owner/repo/tnn/m.tnnproto", f"hf://owner/repo@{OLD}/tnn/m.tnnmodel"]
+    assert hub.load(*addresses) == [3, 2]
 
 
 def test_a_push_between_the_model_and_its_weights_changes_nothing(hub):

@@ -10,6 +10,7 @@ import ferrule
 from tests.readers.mnn import cases as mnn
 from tests.readers.onnx_format import node_cases
 from tests.readers.tflite import cases as tflite
+from tests.readers.tnn import cases as tnn
 from tests.support import slow
 
 PAGE = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "make_operators.py"))
@@ -32,8 +33,14 @@ def mnn_cases(folder):
     return ((name, graph.save(folder), graph.feeds) for name, graph in mnn.CASES)
 
 
+def tnn_cases(folder):
+    return ((name, graph.save(folder), graph.feeds) for name, graph in tnn.CASES.values())
+
+
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("name", "cases"), [slow("ONNX", onnx_cases), ("TFLite", tflite_cases), ("MNN", mnn_cases)])
+@pytest.mark.parametrize(
+    ("name", "cases"), [slow("ONNX", onnx_cases), ("TFLite", tflite_cases), ("MNN", mnn_cases), ("TNN", tnn_cases)]
+)
 def test_the_page_knows_which_operators_build_rare_kinds(name, cases, tmp_path):
     kinds = PAGE["KINDS"]
     rare = {kind for kind in kinds if any(PAGE["support"](kind, backend) == "falls back" for backend in PAGE["WHOLE"])}

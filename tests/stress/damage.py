@@ -1,7 +1,9 @@
 """Damaged models must be refused, with no `Defect`, or run right: python -m tests.stress.damage COUNT [FIRST]"""
 
+import contextlib
 import faulthandler
 import functools
+import itertools
 import sys
 import tempfile
 import traceback
@@ -16,10 +18,12 @@ from benchmarks import sources
 from ferrule.errors import Defect
 from tests.readers.mnn.cases import CASES as MNN_CASES
 from tests.readers.tflite.cases import CASES as TFLITE_CASES
+from tests.readers.tnn.building import save_joined
+from tests.readers.tnn.cases import CASES as TNN_CASES
 from tests.stress.graph_maker import GraphMaker
 
-READERS = ["onnx", "tflite", "mnn"]
-LIMITS = {"limits": {"tensor_bytes": 2**20, "nodes": 2000, "loop_trips": 50}}
+READERS = ["onnx", "tflite", "mnn", "tnn"]
+LIMITS = {"limits": {"tensor_bytes": 2**20, "nodes": 2000, "loop_trips": 50}, "cache_bytes": 0}
 SECONDS_TO_A_HANG = 60
 LARGEST_MODEL = 3000
 CONVERTED_MODELS = 12
@@ -32,6 +36,8 @@ def sound_models(reader):
     """Models so small that most damage hits their structure and not their weights."""
     if reader == "tflite":
         return [model.bytes() for _, model in TFLITE_CASES]
+    if reader == "tnn":
+        return [graph.joined() for _, graph in TNN_CASES.values()]
     if reader == "onnx":
         made = (GraphMaker(seed).build(free=seed % 3 == 0)[0] for seed in range(600))
         return [model for model in made if len(model) < LARGEST_MODEL]
@@ -46,9 +52,9 @@ def sound_models(reader):
     return models
 
 
-def damaged(seed):
+def damaged(reader, seed):
     random = np.random.default_rng(seed)
-    models = sound_models(READERS[seed % 3])
+    models = sound_models(reader)
     return damage(models[random.integers(len(models))], random)
 
 
@@ -115,9 +121,19 @@ def compare(name, actual, wanted, nudged, roundings):
     return True
 
 
-def check_model(model):
+@contextlib.contextmanager
+def loadable(model, reader):
+    """The bytes of a TNN model stand for two files."""
+    if reader == "tnn":
+        with tempfile.TemporaryDirectory() as folder:
+            yield save_joined(model, folder)
+    else:
+        yield model
+
+
+def check_model(data, reader=None):
     """How it ended: "refused", "agreed" or "ran unchecked". Anything else raises."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), loadable(data, reader) as model:
         warnings.simplefilter("ignore")
         try:
             session = ferrule.load(model, threads=1, config=LIMITS)
@@ -136,15 +152,15 @@ def main(count, first=0):
     faulthandler.enable()
     for reader in READERS:
         sound_models(reader)
-    for seed in range(int(first), int(first) + int(count)):
+    for seed, reader in itertools.product(range(int(first), int(first) + int(count)), READERS):
         faulthandler.dump_traceback_later(SECONDS_TO_A_HANG, exit=True)
-        print(f"\r{seed}", end="", file=sys.stderr)  # a crash leaves its seed on the screen
+        print(f"\r{seed} {reader:6}", end="", file=sys.stderr)  # a crash leaves its seed on the screen
         try:
-            endings[check_model(damaged(seed))] += 1
+            endings[check_model(damaged(reader, seed), reader)] += 1
         except Exception:
-            failed.append(seed)
-            print(f"\nSeed {seed}:\n{traceback.format_exc(limit=-3)}", flush=True)
-    print(f"\n{count} damaged models: {dict(endings)}, {len(failed)} failed: {failed}")
+            failed.append((reader, seed))
+            print(f"\nSeed {seed} of {reader}:\n{traceback.format_exc(limit=-3)}", flush=True)
+    print(f"\n{count} damaged models of each format: {dict(endings)}, {len(failed)} failed: {failed}")
     return 1 if failed else 0
 
 

@@ -1,6 +1,6 @@
 """Damage that coverage guides, through atheris: python -m tests.stress.fuzz READER FOLDER [LIBFUZZER_FLAG ...]
 
-READER is onnx, tflite, mnn, or a target of `tests.stress.language_damage`, such as gguf. Random graphs have few of
+READER is onnx, tflite, mnn, tnn, or a target of `tests.stress.language_damage`, such as gguf. Random graphs have few of
 ONNX's operators, so onnx-operators adds one of ONNX's own node tests for each.
 
 The check is that of `tests.stress.damage`. The corpus grows in FOLDER/corpus, and the first model that shows each kind
@@ -68,7 +68,7 @@ def main(reader, folder, *flags):
         target = language_damage.Target(reader, Path(folder, "model"))
         sound, check = [target.sound], keeping_findings(folder, target.check)
     else:
-        sound, check = first_models(reader), keeping_findings(folder, check_model)
+        sound, check = first_models(reader), keeping_findings(folder, lambda model: check_model(model, reader))
     corpus = Path(folder, "corpus")
     corpus.mkdir(parents=True, exist_ok=True)
     for number, model in enumerate(sound):

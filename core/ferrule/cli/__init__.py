@@ -61,7 +61,7 @@ def _complain(label: str, message: object) -> None:
 )
 @click.version_option(None, "-V", "--version", package_name="ferrule", message="ferrule %(version)s")
 def main() -> None:
-    """Run, inspect and measure ONNX, TFLite and MNN models, and talk to language models.
+    """Run, inspect and measure ONNX, TFLite, MNN and TNN models, and talk to language models.
 
     MODEL is a file or hf://owner/repo/path, or a language model's folder. Every command takes --json.
 

@@ -173,7 +173,7 @@ class MnnModel(Model):
 
 def read(origin: Origin, limits: Limits) -> Model:
     net = Buffer(origin.contents.whole(), schema.TABLES).root("Net")
-    check(net.operators and net.tensors, "it is no ONNX, TFLite or MNN model, or it has no operators")
+    check(net.operators and net.tensors, "it is no ONNX, TFLite, MNN or TNN model, or it has no operators")
     check(net.usage != _STATIC, "it is planned for MNN's own kernels. Convert it again without --saveStaticModel")
     check_limit(limits, "nodes", len(net.operators))
     reader = WeightReader(origin, limits)

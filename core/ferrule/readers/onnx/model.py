@@ -106,8 +106,8 @@ def parse_model(origin: Origin, limits: Limits) -> Model:
     try:
         proto = ModelProto.FromString(without_weights(origin.contents, "Model"))
     except DecodeError:
-        raise ModelError("it is not an ONNX, TFLite or MNN model, or it is cut short. Download it again") from None
-    check(proto.HasField("graph"), "it is not an ONNX, TFLite or MNN model, or it is cut short before its graph")
+        raise ModelError("it is not an ONNX, TFLite, MNN or TNN model, or it is cut short. Download it again") from None
+    check(proto.HasField("graph"), "it is not an ONNX, TFLite, MNN or TNN model, or it is cut short before its graph")
     tensors = TensorReader(origin, limits.tensor_bytes)
     parser, opsets = GraphParser(tensors, limits), opsets_of(proto)
     check(opsets, "it names no operator set, so it is cut short or older than opset 7. Download or export it again")

@@ -130,7 +130,7 @@ def _crops(given: Convolution) -> list[tuple[int, int]]:
         excess = covered - stride
         totals = {SAME: excess, SAME_LOWER: excess, VALID: min(excess, 0), FULL: 2 * covered - 2}
         total = choice(totals, given.padding, "padding")
-        before = (max(total, 0) + 1) // 2 if given.padding == SAME_LOWER else math.trunc(total / 2)
+        before = (max(total, 0) + (given.padding == SAME_LOWER)) // 2
         crops.append((before, total - before))
     return crops
 
