@@ -20,6 +20,8 @@ from ferrule.settings import Limits
 Opsets = Mapping[str, int]
 
 _GRAPH = 5
+#: As in onnxruntime, a domain that the file does not import has its newest operators.
+_NEWEST_OPSET = 2**31 - 1
 
 
 def _domain(name: bytes) -> str:
@@ -64,12 +66,13 @@ class GraphParser:
         }
 
     def graph(self, proto: Any, opsets: Opsets) -> OnnxGraph:
-        initializers = {text_of(tensor.name): self._tensors.dense(tensor) for tensor in proto.initializer}
-        for tensor in proto.sparse_initializer:
-            initializers[text_of(tensor.values.name)] = self._tensors.sparse(tensor)
-        nodes = _without_replaced_constants(self._nodes(proto.node, opsets), initializers)
+        faults: dict[str, ModelError] = {}
+        initializers = self._initializers(proto, faults)
+        nodes = _without_replaced_constants(self._nodes(proto.node, opsets, faults), initializers)
+        _raise_if_read(faults, nodes, _texts(value.name for value in proto.output))
         has_value = {*initializers, *(node.outputs[0] for node in nodes if _is_constant(node))}
-        inputs = [value for value in proto.input if text_of(value.name) not in has_value]
+        no_inputs = has_value | faults.keys()
+        inputs = [value for value in proto.input if text_of(value.name) not in no_inputs]
         defaults = [value for value in proto.input if text_of(value.name) in has_value]
         types = [(text_of(value.name), value.type) for value in (*proto.output, *inputs)]
         graph = OnnxGraph(
@@ -94,21 +97,42 @@ class GraphParser:
 
     def function(self, proto: Any, opsets: Opsets) -> Function:
         opsets = {**opsets, **opsets_of(proto)}
-        body = OnnxGraph(self._nodes(proto.node, opsets), _texts(proto.input), _texts(proto.output))
+        faults: dict[str, ModelError] = {}
+        body = OnnxGraph(self._nodes(proto.node, opsets, faults), _texts(proto.input), _texts(proto.output))
+        _raise_if_read(faults, body.nodes, body.outputs)
         _link(body)
         name = text_of(proto.name)
         check(not body.captures, "function {!r} reads {}, which nothing in it computes", name, body.captures)
         return Function(body, {text_of(item.name): self.attribute(item, opsets) for item in proto.attribute_proto})
 
-    def _nodes(self, protos: Any, opsets: Opsets) -> list[OnnxNode]:
+    def _initializers(self, proto: Any, faults: dict[str, ModelError]) -> dict[str, Any]:
+        """Those that cannot be read go to `faults`. Of two with one name, the last holds."""
+        dense = {tensor.name: (self._tensors.dense, tensor) for tensor in proto.initializer}
+        sparse = {tensor.values.name: (self._tensors.sparse, tensor) for tensor in proto.sparse_initializer}
+        initializers = {}
+        for name, (read, tensor) in (dense | sparse).items():
+            try:
+                initializers[text_of(name)] = read(tensor)
+            except ModelError as error:
+                faults[text_of(name)] = error
+        return initializers
+
+    def _nodes(self, protos: Any, opsets: Opsets, faults: dict[str, ModelError]) -> list[OnnxNode]:
+        """A `Constant` that cannot be read goes to `faults`."""
         self._node_count.spend(len(protos))
-        return [self._node(proto, opsets) for proto in protos]
+        nodes = []
+        for proto in protos:
+            try:
+                nodes.append(self._node(proto, opsets))
+            except ModelError as error:
+                if proto.op_type != b"Constant" or len(proto.output) != 1:
+                    raise
+                faults[text_of(proto.output[0])] = error
+        return nodes
 
     def _node(self, proto: Any, opsets: Opsets) -> OnnxNode:
         domain, inputs, outputs = _domain(proto.domain), _texts(proto.input), _texts(proto.output)
         name = text_of(proto.name) or next(filter(None, outputs), "") or text_of(proto.op_type)
-        # An unknown domain is refused later, together with the other operators that Ferrule lacks.
-        check(domain or domain in opsets, "it does not say which version of ONNX's operators node {!r} uses", name)
         while inputs and not inputs[-1]:
             inputs.pop()
         attributes, references = {}, {}
@@ -120,7 +144,7 @@ class GraphParser:
         operator = _operator_name(proto.domain, proto.op_type, proto.overload)
         if operator == "Constant" and len(attributes) > 1:  # onnxruntime reads only the first
             attributes = dict([*attributes.items()][:1])
-        return OnnxNode(name, operator, opsets.get(domain, 1), inputs, outputs, attributes, references)
+        return OnnxNode(name, operator, opsets.get(domain, _NEWEST_OPSET), inputs, outputs, attributes, references)
 
     def attribute(self, proto: Any, opsets: Opsets) -> Any:
         if proto.type == _GRAPH:
@@ -128,6 +152,14 @@ class GraphParser:
         if proto.type not in self._attribute_readers:
             raise ModelError(f"attribute {text_of(proto.name)!r} has the unknown type {proto.type}")
         return self._attribute_readers[proto.type](proto)
+
+
+def _raise_if_read(faults: Mapping[str, ModelError], nodes: list[OnnxNode], outputs: list[str]) -> None:
+    """Tools that prune a graph leave weights behind without their data. onnxruntime passes over them too."""
+    if faults:
+        for name in [*(name for node in nodes for name in node.reads()), *outputs]:
+            if name in faults:
+                raise faults[name]
 
 
 def _is_constant(node: OnnxNode) -> bool:
