@@ -10,6 +10,7 @@ from PIL import Image
 
 import ferrule
 from benchmarks import peers
+from tests.models.support import require_backend
 from tests.readers.mnn.building import (
     Fed,
     Graph,
@@ -298,7 +299,10 @@ def test_a_loop_stops_at_the_limit(tmp_path):
         session.run(graph.feeds)
 
 
-def test_suppression_over_images_and_classes_with_free_sizes(tmp_path):
+@pytest.mark.parametrize("backend", ["cpu", "opencl"])
+def test_suppression_over_images_and_classes_with_free_sizes(backend, tmp_path):
+    require_backend(backend)
+
     def drawn(images, count):
         boxes = np.abs(normal(images, count, 4)) + np.float32([0, 0, 3, 3])
         return {"boxes": boxes, "scores": np.abs(normal(images, 3, count))}
@@ -308,6 +312,30 @@ def test_suppression_over_images_and_classes_with_free_sizes(tmp_path):
     inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in declared.items()]
     built = graphs.model([make_node("NonMaxSuppression", [*declared, *limits], ["y"])], inputs, ["y"], limits, opset=13)
     (tmp_path / "m.onnx").write_bytes(built.SerializeToString())
-    session, oracle = ferrule.load(convert(tmp_path / "m.onnx"), shapes=declared), graphs.oracle(built)
+    session = ferrule.load(convert(tmp_path / "m.onnx"), shapes=declared, backend=backend, fallback=False)
+    oracle = graphs.oracle(built)
     for feeds in (drawn(1, 5), drawn(2, 30), {**drawn(1, 2), "scores": np.zeros((1, 3, 2), np.float32)}):
         np.testing.assert_array_equal(session.run(feeds)["y"], np.int32(oracle(feeds)["y"]), strict=True)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "opencl"])
+def test_suppression_after_layers_agrees_with_mnn(backend, tmp_path):
+    """The boxes and scores are computed on the backend, and so is what is made of the chosen ones."""
+    require_backend(backend)
+    nodes = [
+        make_node("Add", ["offsets", "anchor"], ["boxes"]),
+        make_node("Sigmoid", ["logits"], ["scores"]),
+        make_node("NonMaxSuppression", ["boxes", "scores", "most", "overlap", "lowest"], ["chosen"]),
+        make_node("Gather", ["chosen", "last"], ["numbers"], axis=1),
+        make_node("Gather", ["boxes", "numbers"], ["y"], axis=1),
+    ]
+    weights = {"most": np.int64([4]), "overlap": np.float32([0.5]), "lowest": np.float32([0.6])}
+    weights |= {"anchor": np.float32([0, 0, 3, 3]), "last": np.int64(2)}
+    declared = {"offsets": [1, "n", 4], "logits": [1, 3, "n"]}
+    inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in declared.items()]
+    (tmp_path / "m.onnx").write_bytes(graphs.model(nodes, inputs, ["y"], weights, opset=13).SerializeToString())
+    file = convert(tmp_path / "m.onnx")
+    with ferrule.load(file, backend=backend, fallback=False) as session:
+        for count in (30, 9):
+            feeds = {"offsets": np.abs(normal(1, count, 4)), "logits": normal(1, 3, count)}
+            assert_close(session.run(feeds), peers.oracle(file)(feeds))
