@@ -3,7 +3,7 @@
 TABLES = {
     "Model": """version:u32 codes:(OperatorCode) subgraphs:(SubGraph) description:str buffers:(Buffer) _ _
         signatures:(Signature) external_files:(ExternalFile) external_buffers:(ExternalBuffer)""",
-    "OperatorCode": "short_code:i8 custom_name:str _ code:i32",
+    "OperatorCode": "short_code:i8 custom_name:str version:i32=1 code:i32",
     "SubGraph": "tensors:(Tensor) inputs:(i32) outputs:(i32) operators:(Operator) name:str",
     "Buffer": "data:[u8] offset:u64 size:u64",
     "ExternalFile": "name:str",
@@ -54,6 +54,9 @@ BUILTINS = """
     DILATE STABLEHLO_RNG_BIT_GENERATOR REDUCE_WINDOW STABLEHLO_COMPOSITE STABLEHLO_SHIFT_LEFT STABLEHLO_CBRT
     STABLEHLO_CASE
 """.split()  # noqa: SIM905
+
+#: Custom operators whose other versions compute something else, and so count as other operators.
+CUSTOM_VERSIONS = {"Landmarks2TransformMatrix": 2, "TransformLandmarks": 2, "TransformTensorBilinear": 2}
 
 _WINDOW = "valid:bool stride_w:i32 stride_h:i32"
 _DILATION = "dilation_w:i32=1 dilation_h:i32=1"

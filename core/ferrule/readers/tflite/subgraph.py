@@ -48,7 +48,10 @@ class Subgraph:
 def operator_name(code: Table) -> str:
     number = max(code.code, code.short_code)
     name = schema.BUILTINS[number] if 0 <= number < len(schema.BUILTINS) else f"builtin {number}"
-    return code.custom_name if name == "CUSTOM" else name
+    if name != "CUSTOM":
+        return name
+    is_known_version = schema.CUSTOM_VERSIONS.get(code.custom_name, code.version) == code.version
+    return code.custom_name if is_known_version else f"{code.custom_name} version {code.version}"
 
 
 def pick(tensors: Sequence[TensorSpec], indices: Iterable[int]) -> list[TensorSpec]:

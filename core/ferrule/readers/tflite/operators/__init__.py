@@ -2,12 +2,14 @@
 
 from ferrule.readers.tflite.call import OPERATORS
 from ferrule.readers.tflite.operators import (  # noqa: F401
+    audio,
     control,
     detection,
     elementwise,
     generators,
     indexing,
     layers,
+    mediapipe,
     movement,
     recurrent,
     reductions,

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import math
-import struct
-from typing import Any
-
 import numpy as np
 
 from ferrule import ops
-from ferrule.errors import Defect, ModelError
 from ferrule.graph.dtypes import FLOAT32, INT32
-from ferrule.interruptions import is_interruption
-from ferrule.ops import Tensor, check, check_sizes
+from ferrule.ops import Tensor, check_sizes
 from ferrule.ops.boxes import overlaps, zero_filled
 from ferrule.ops.detection import Detector
 from ferrule.readers.tflite.call import Call, operator
+from ferrule.readers.tflite.custom_options import OptionMap
 
 
 def _soft_suppress(
@@ -54,37 +49,17 @@ def _non_max_suppression(call: Call) -> list[Tensor]:
     return [chosen, kept, count] if call.operation.operator.endswith("V5") else [chosen, count]
 
 
-def _custom_option(call: Call, name: str, default: float | None) -> Any:
-    """Scalars alone are read, so that a damaged map cannot make the reading long."""
-    from flatbuffers import flexbuffers
-
-    try:
-        entry = flexbuffers.GetRoot(call.operation.custom_options.tobytes()).AsMap[name]
-        return entry.AsFloat if entry.IsFloat else entry.AsInt
-    except (*Defect.SIGNS, struct.error) as error:  # flexbuffers checks nothing, and has no error of its own
-        if is_interruption(error):
-            raise
-        if isinstance(error, KeyError):
-            return default
-        raise ModelError("its options are damaged") from None
-
-
 @operator("TFLite_Detection_PostProcess")
 def _detection_postprocess(call: Call) -> list[Tensor]:
-    def option(name: str, default: float | None = None) -> Any:
-        value = _custom_option(call, name, default)
-        check(value is not None and not math.isnan(value), "it lacks the option {}", name)
-        check(math.isfinite(value) or name.startswith("nms_"), "its option {} is {}", name, value)
-        return value
-
+    options = OptionMap(call.operation)
     detector = Detector(
-        most=int(option("max_detections")),
-        most_per_class=int(option("detections_per_class", 100)),
-        classes=int(option("num_classes")),
-        classes_per_box=int(option("max_classes_per_detection")),
-        by_class=bool(option("use_regular_nms", False)),
-        min_score=option("nms_score_threshold"),
-        max_overlap=option("nms_iou_threshold"),
-        scales=[option(f"{name}_scale") for name in "yxhw"],
+        most=options.integer("max_detections"),
+        most_per_class=options.integer("detections_per_class", 100),
+        classes=options.integer("num_classes"),
+        classes_per_box=options.integer("max_classes_per_detection"),
+        by_class=bool(options.number("use_regular_nms", 0)),
+        min_score=options.number("nms_score_threshold", may_be_infinite=True),
+        max_overlap=options.number("nms_iou_threshold", may_be_infinite=True),
+        scales=[options.number(f"{name}_scale") for name in "yxhw"],
     )
     return detector.detect(call.real(0), call.real(1), call.real(2))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -78,20 +77,6 @@ def _transpose_conv_3d(call: Call) -> Tensor:
     x, w, bias = call.real(2), call.real(1, (0, 1, 2, 4, 3)), call.bias(3, 2, 1)
     strides, dilations = _per_axis(call, "stride", "dhw"), _per_axis(call, "dilation", "dhw")
     return call.activated(_spread(x, w, bias, call.ints(0)[1:-1], strides, call.options.valid, dilations))
-
-
-@operator("Convolution2DTransposeBias")
-def _mediapipe_transpose_conv(call: Call) -> Tensor:
-    check(len(call.operation.custom_options) >= 12, "its options are cut short")
-    padding, stride_w, stride_h = struct.unpack_from("<3i", call.operation.custom_options.data)
-    x, w = call.real(0), call.real(1, _OUTPUTS_LAST)
-    strides, same = (stride_h, stride_w), padding == 1
-    check(min(strides) > 0, "its strides are {}", strides)
-    pads = [
-        ops.split_padding(max(taps - (size - 1) % stride - 1, 0) if same else 0, "same_upper")
-        for size, taps, stride in zip(x.shape[1:3], w.shape, strides)
-    ]
-    return ops.conv_transpose(x, w, call.bias(2, 0, 1), strides=strides, pads=pads)
 
 
 @operator("FULLY_CONNECTED")
