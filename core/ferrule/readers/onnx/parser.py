@@ -69,7 +69,7 @@ class GraphParser:
         faults: dict[str, ModelError] = {}
         initializers = self._initializers(proto, faults)
         nodes = _without_replaced_constants(self._nodes(proto.node, opsets, faults), initializers)
-        _raise_if_read(faults, nodes, _texts(value.name for value in proto.output))
+        _raise_if_read(faults, nodes, _texts([value.name for value in proto.output]))
         has_value = {*initializers, *(node.outputs[0] for node in nodes if _is_constant(node))}
         no_inputs = has_value | faults.keys()
         inputs = [value for value in proto.input if text_of(value.name) not in no_inputs]
