@@ -12,8 +12,14 @@ from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any
 
-#: Loops call this on each trip. It raises if the caller wants the run to stop.
+#: It raises if the caller wants the run to stop.
 stop_check: ContextVar[Callable[[], None] | None] = ContextVar("stop_check", default=None)
+
+
+def check_stop() -> None:
+    """Call it between the parts of a long run. If the caller has asked for a stop, it raises as Ctrl-C would."""
+    if (check := stop_check.get()) is not None:
+        check()
 
 
 def is_interruption(error: BaseException) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrule.interruptions import check_stop
 from ferrule.plugin import Backend, Device, DeviceInfo, Graph, Node, Program, Settings, StepTime, evaluate
 
 
@@ -27,6 +28,7 @@ class ReferenceProgram(Program):
         arrays = dict(zip(graph.inputs, inputs))
         targets = dict(zip(graph.outputs, outputs))
         for node in graph.nodes:
+            check_stop()
             started = time.perf_counter()
             operands = [arrays[value] if value.data is None else value.data for value in node.inputs]
             results = evaluate(node, operands)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from ferrule.errors import InputError
-from ferrule.interruptions import stop_check
+from ferrule.interruptions import check_stop
 from ferrule.kinds.base import check, check_sizes
 from ferrule.ops.builder import current
 from ferrule.ops.host import TensorFunction, host, host_loop, limits, subprogram
@@ -15,8 +15,7 @@ from ferrule.ops.tensor import Tensor, tensor
 
 
 def check_trip(number: int, most: int) -> None:
-    if (check_is_wanted := stop_check.get()) is not None:
-        check_is_wanted()
+    check_stop()
     if number >= most:
         raise InputError(f"the loop ran past {most} trips. Raise `loop_trips` under [limits] in the settings")
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import BackendUnavailable, ConfigError, DeviceError, FerruleError, InputError
 from ferrule.graph.ir import Graph, Node, Value
+from ferrule.interruptions import check_stop
 from ferrule.plugin.arena import plan_arena
 from ferrule.plugin.contract import Backend, Declined, Device, Program, ProgramRange, decline_each
 from ferrule.records import Attempt, DeviceInfo, StepTime, TensorInfo
@@ -162,6 +163,7 @@ __all__ = [
     "Value",
     "ViewAttrs",
     "WindowAttrs",
+    "check_stop",
     "decline_each",
     "evaluate",
     "factor_of",

@@ -17,6 +17,7 @@ from ferrule.compiler.trace import Arrays, Numbers, Trace, arrays_of
 from ferrule.errors import ModelError
 from ferrule.garbage import collecting_rarely
 from ferrule.graph.ir import Graph, Value
+from ferrule.interruptions import check_stop
 from ferrule.records import Placement, StepTime
 from ferrule.registry.devices import Devices
 from ferrule.runtime.plan import Plan, SavedPlanner, SegmentPlanner
@@ -161,6 +162,7 @@ class Runner:
                     plan = plans[planner] = self._plans.get(planner, numbers)
                     arrays.update(plan.derived)
                     for step in plan.steps:
+                        check_stop()
                         if out is None and times is None and not caches:
                             step.run(arrays)
                         else:
@@ -189,6 +191,7 @@ class Runner:
         arrays = route.arrays | plan.derived
         arrays.update(zip(trace.input_ids, inputs))
         for step in plan.steps:
+            check_stop()
             step.run(arrays)
         self._latest = prepared, {planner: plan}
         if trace.has_distinct_outputs and plan.fresh.issuperset(trace.output_ids):

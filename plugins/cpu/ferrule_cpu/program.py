@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.plugin import InputError, Program, ProgramRange, StepTime
+from ferrule.plugin import InputError, Program, ProgramRange, StepTime, check_stop
 from ferrule_cpu.listing import Label, Listing
 from ferrule_cpu.memory import Arenas
 from ferrule_cpu.native import as_word, enum, ffi, runtime
@@ -81,6 +81,7 @@ class CpuProgram(Program):
             pool, fault, done = pools[arena.number % len(pools)], arena.fault, 0
             while (status := self._replay(pool, binding, bases, done, fault, times)) == _PAUSED:
                 done = fault.step
+                check_stop()
             if status != _FINISHED:
                 names = ", ".join(map(repr, self._label(fault.step).names))
                 raise InputError(

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ferrule.plugin import DeviceError
+from ferrule.plugin import DeviceError, check_stop
 from ferrule_opencl.compiler.schedule import BufferPlace, KernelCall, SizePlace
 from ferrule_opencl.driver import cl
 from ferrule_opencl.driver.binding import NULL, CallFailed, Handle, ffi
@@ -93,6 +93,7 @@ class Launches:
             if code := self._enqueue(self._queue.handle, kernel, 1, NULL, global_size, local_size, 0, NULL, NULL):
                 raise self._failure(kernel, code)
             self._queue.finish()
+            check_stop()
 
     def timed(self, repeats: int = 1) -> list[list[float]]:
         """Run after whatever is in the queue, and wait. For each repeat, the seconds that each launch took."""
