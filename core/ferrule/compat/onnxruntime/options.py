@@ -83,6 +83,10 @@ class SessionOptions:
 
     add_free_dimension_override_by_denotation = add_free_dimension_override_by_name
 
+    def has_providers(self) -> bool:
+        """They are always the session's own argument."""
+        return False
+
     def add_initializer(self, *arguments: Any) -> NoReturn:
         unsupported("replacing a model's weights", "Save the model with those weights in it.")
 
@@ -94,7 +98,7 @@ class SessionOptions:
 
 @dataclass(slots=True)
 class RunOptions:
-    """`terminate` stops a run from starting, and one that has started at the next trip of a loop."""
+    """Any thread may set `terminate`. It stops the runs that have these options, where Ctrl-C would."""
 
     log_severity_level: int = -1
     log_verbosity_level: int = 0

@@ -3,52 +3,43 @@
 from __future__ import annotations
 
 import os
-import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import ferrule
-from ferrule.compat.onnxruntime.errors import IrregularList, MissingInput, NotASource
+from ferrule.compat.onnxruntime import failures
+from ferrule.compat.onnxruntime.descriptions import ModelMetadata, NodeArg, node_args
+from ferrule.compat.onnxruntime.errors import Fail, InvalidArgument, also
 from ferrule.compat.onnxruntime.options import RunOptions, SessionOptions
-from ferrule.compat.onnxruntime.providers import Providers, chosen, load_arguments
-from ferrule.compat.onnxruntime.values import IOBinding, OrtValue, type_name
-from ferrule.errors import ConfigError, FerruleError, InputError
-from ferrule.interruptions import stop_check
+from ferrule.compat.onnxruntime.providers import CPU, Providers, chosen, load_arguments
+from ferrule.compat.onnxruntime.values import IOBinding, OrtValue
+from ferrule.errors import ConfigError, FerruleError, InputError, ModelError
+from ferrule.interruptions import is_interruption, stop_check
 from ferrule.readers import Source
-from ferrule.records import TensorInfo
 from ferrule.runtime import feeding
 from ferrule.runtime.recipe import check_digests
 
 
-@dataclass(frozen=True)
-class NodeArg:
-    name: str
-    type: str
-    shape: list[int | str | None]
+class _Terminated(BaseException):
+    """No `Exception`, so that like Ctrl-C's it passes all that rewords or recovers from a failure."""
 
 
-@dataclass(frozen=True)
-class ModelMetadata:
-    custom_metadata_map: dict[str, str] = field(default_factory=dict)
-    producer_name: str = ""
-    graph_name: str = ""
-    graph_description: str = ""
-    domain: str = ""
-    description: str = ""
-    version: int = 0
+def _stop_if_terminated(run_options: RunOptions) -> None:
+    if run_options.terminate:
+        raise _Terminated
 
 
-def _node_args(tensors: Sequence[TensorInfo]) -> list[NodeArg]:
-    return [NodeArg(tensor.name, type_name(tensor.dtype), list(tensor.shape or ())) for tensor in tensors]
+def _misplaced(message: str) -> Exception:
+    return also(ConfigError(message), TypeError)
 
 
-def _check_is_wanted(run_options: RunOptions | None) -> None:
-    if run_options and run_options.terminate:
-        raise FerruleError("The run was stopped, because its RunOptions have terminate set.")
+def _check_kind_of(run_options: RunOptions | None) -> None:
+    if run_options and not hasattr(run_options, "terminate"):
+        raise _misplaced(f"run_options is a {type(run_options).__name__}. Set them on a RunOptions().")
 
 
 class InferenceSession:
@@ -60,38 +51,43 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
-        **unused: Any,
+        **keywords: Any,
     ) -> None:
-        """onnxruntime's other keywords concern its optimisers and its retries, and it ignores unknown ones too."""
+        """Of the other keywords only `enable_fallback` counts. onnxruntime ignores unknown ones too."""
         if isinstance(sess_options, str | list | tuple) and sess_options:
-            raise ConfigError(f"The second argument is a SessionOptions. Write providers={sess_options!r}.")
+            raise _misplaced(f"The second argument is a SessionOptions. Write providers={sess_options!r}.")
         if sess_options and not hasattr(sess_options, "intra_op_num_threads"):
-            raise ConfigError(f"sess_options is a {type(sess_options).__name__}. Set them on a SessionOptions().")
+            raise _misplaced(f"sess_options is a {type(sess_options).__name__}. Set them on a SessionOptions().")
         if not isinstance(path_or_bytes, str | os.PathLike | bytes | bytearray | memoryview):
-            raise NotASource(f"A model is a path or bytes, not {type(path_or_bytes).__name__}.")
+            raise also(ModelError(f"A model is a path or bytes, not {type(path_or_bytes).__name__}."), TypeError)
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._options = sess_options or SessionOptions()
         for option in ("enable_profiling", "optimized_model_filepath"):
             if getattr(self._options, option):
                 warnings.warn(f"Ferrule writes no file for the option {option}.", stacklevel=2)
-        self._load(path_or_bytes, providers, provider_options)
+        try:
+            running = chosen(providers, provider_options)
+        except ValueError as error:
+            if not int(keywords.get("enable_fallback", 1)):
+                raise
+            warnings.warn(f"{error} As in onnxruntime, {CPU} runs instead.", stacklevel=2)
+            running = chosen(None, None)
+        self._load(path_or_bytes, running)
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
         recipe = self._session._recipe
-        self._load(recipe.source, providers, provider_options, [file.digest() for file in recipe.files])
+        self._load(recipe.source, chosen(providers, provider_options), [file.digest() for file in recipe.files])
 
-    def _load(
-        self,
-        source: Source,
-        providers: Providers | None,
-        provider_options: Sequence[Mapping[str, Any]] | None,
-        digests: Sequence[str] = (),
-    ) -> None:
-        running = chosen(providers, provider_options)
+    def _load(self, source: Source, running: dict[str, dict[str, Any]], digests: Sequence[str] = ()) -> None:
         threads = self._options.intra_op_num_threads
-        session = ferrule.load(source, threads=threads if threads > 0 else None, **load_arguments(running))
+        try:
+            session = ferrule.load(source, threads=threads if threads > 0 else None, **load_arguments(running))
+        except FerruleError as error:
+            if is_interruption(error):
+                raise
+            raise failures.of_load(error, source) from error.__cause__
         check_digests(session._recipe.files, digests)
         self._session, self._providers, self._provider_options = session, list(running), running
 
@@ -108,23 +104,30 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
-        if run_options and not hasattr(run_options, "terminate"):
-            raise ConfigError(f"run_options is a {type(run_options).__name__}. Set them on a RunOptions().")
-        _check_is_wanted(run_options)
-        self._check_feed(input_feed)
+        _check_kind_of(run_options)
+        return self._run(output_names, self._arrays(input_feed), run_options)
+
+    def _run(self, names: Sequence[str] | None, arrays: dict[str, Any], run_options: RunOptions | None) -> list[Any]:
         known = [output.name for output in self._session.outputs]
-        for name in output_names or ():
-            if name not in known and isinstance(output_names, str):
-                raise InputError(f"output_names is a list of names, such as [{output_names!r}].")
+        for name in names or ():
+            if name not in known and isinstance(names, str):
+                raise also(InputError(f"output_names is a list of names, such as [{names!r}]."), TypeError)
             if name not in known:
-                raise InputError(f"The model has no output {name!r}. Its outputs are {known}.")
-        arrays = {name: self._array(name, value) for name, value in input_feed.items()}
-        token = stop_check.set(lambda: _check_is_wanted(run_options))
+                raise InvalidArgument(f"The model has no output {name!r}. Its outputs are {known}.")
+        token = stop_check.set(partial(_stop_if_terminated, run_options) if run_options else None)
         try:
+            if run_options:
+                _stop_if_terminated(run_options)
             outputs = self._session.run(arrays)
+        except _Terminated:
+            raise Fail("The run was stopped, because its RunOptions have terminate set.") from None
+        except FerruleError as error:
+            if is_interruption(error):
+                raise
+            raise failures.of_run(error) from error.__cause__
         finally:
             stop_check.reset(token)
-        return [outputs[name] for name in output_names or known]
+        return [outputs[name] for name in names or known]
 
     def run_async(
         self,
@@ -135,28 +138,33 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> None:
         """In another thread, which then calls `callback(results, user_data, error)`. With no error that is ""."""
-        self._check_feed(input_feed)
-        feed = dict(input_feed)
+        from ferrule.compat.onnxruntime import background  # its pool is slow to import
+
+        _check_kind_of(run_options)
+        arrays, names = self._arrays(input_feed), output_names and output_names[:]
 
         def work() -> None:
             try:
-                results, problem = self.run(output_names, feed, run_options), ""
+                results, problem = self._run(names, arrays, run_options), ""
             except Exception as error:
                 results, problem = [], str(error) or type(error).__name__
             callback(results, user_data, problem)
 
-        threading.Thread(target=work, name="ferrule-run").start()
+        background.submit(work)
 
-    def _check_feed(self, input_feed: Mapping[str, Any]) -> None:
+    def _arrays(self, input_feed: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(input_feed, Mapping):
             raise InputError(f"input_feed maps input names to arrays, but got a {type(input_feed).__name__}.")
+        arrays = {name: self._array(name, value) for name, value in input_feed.items()}
         inputs = self._session.inputs
-        if any(info.name not in input_feed for info in inputs):
+        if any(info.name not in arrays for info in inputs):
+            arrays = {arg.name: None for arg in self.get_inputs() if arg.type.startswith("optional")} | arrays
             defaults = [info.name for info in self._session._face.defaults]
             try:
-                feeding.check_names([name for name in input_feed if name not in defaults], inputs)
+                feeding.check_names([name for name in arrays if name not in defaults], inputs)
             except InputError as error:
-                raise MissingInput(str(error)) from None
+                raise also(error, ValueError) from None
+        return arrays
 
     def run_with_ort_values(
         self,
@@ -170,18 +178,24 @@ class InferenceSession:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        if not iobinding._outputs:
-            raise InputError("No output is bound. Call bind_output first.")
-        iobinding._receive(self.run(list(iobinding._outputs), iobinding._inputs, run_options))
+        """Whatever goes wrong is a RuntimeError in onnxruntime."""
+        try:
+            if not iobinding._outputs:
+                raise InputError("No output is bound. Call bind_output first.")
+            iobinding._receive(self.run(list(iobinding._outputs), iobinding._inputs, run_options))
+        except FerruleError as error:
+            if is_interruption(error):
+                raise
+            raise also(error, RuntimeError) from error.__cause__
 
     def get_inputs(self) -> list[NodeArg]:
-        return _node_args(self._session.inputs)
+        return node_args(self._session.inputs, self._session)
 
     def get_outputs(self) -> list[NodeArg]:
-        return _node_args(self._session.outputs)
+        return node_args(self._session.outputs, self._session)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return _node_args(self._session._face.defaults)
+        return node_args(self._session._face.defaults, self._session)
 
     def get_modelmeta(self) -> ModelMetadata:
         model = self._session._model
@@ -200,6 +214,13 @@ class InferenceSession:
         """The name of the profile, of which there is none."""
         return ""
 
+    def get_profiling_start_time_ns(self) -> int:
+        return 0
+
+    def get_tuning_results(self) -> list[Any]:
+        """Those of onnxruntime's GPU providers, of which there are none."""
+        return []
+
     def enable_fallback(self) -> None:
         """onnxruntime's fallback repeats a failed run on another provider. Here a failure always raises."""
 
@@ -209,11 +230,15 @@ class InferenceSession:
         """Nested lists take the input's dtype, as in onnxruntime."""
         if isinstance(value, OrtValue):
             return value.numpy()
-        if not isinstance(value, list) or name in self._session._face.boxed:
+        if not isinstance(value, list | str) or name in self._session._face.boxed:
             return value
         inputs = (*self._session.inputs, *self._session._face.defaults)
-        dtype = next((tensor.dtype for tensor in inputs if tensor.name == name), None)
-        try:
-            return np.array(value, dtype)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise IrregularList(f"Input {name!r} is not a regular list of {dtype}: {error}") from None
+        dtype = next((tensor.dtype for tensor in inputs if tensor.name == name), np.dtype(object))
+        if isinstance(value, str) and not dtype.hasobject:
+            problem = "got a str. If it names a file, read that into an array first"
+        else:
+            try:
+                return np.array(value, dtype)
+            except (TypeError, ValueError, OverflowError) as error:
+                problem = f"is not a regular list of {dtype}: {error}"
+        raise also(InputError(f"Input {name!r} {problem}"), RuntimeError)

@@ -52,6 +52,12 @@ class OnnxModel(Model):
         }
         self.weight_bytes = weight_bytes
         self.boxed = graph.boxed
+        #: The serialised type of each input and output that is no tensor.
+        self.boxed_types = {
+            text_of(value.name): value.type.SerializeToString()
+            for value in ((*proto.graph.output, *proto.graph.input) if graph.boxed else ())
+            if text_of(value.name) in graph.boxed
+        }
         self.inputs = [*map(self._describe, graph.inputs)]
         self.outputs = [*map(self._describe, dict.fromkeys(graph.outputs))]
         if proto.ir_version >= _FIRST_WITH_DEFAULTS:

@@ -175,18 +175,18 @@ def _without_replaced_constants(nodes: list[OnnxNode], initializers: dict[str, A
 
 
 def _is_boxed(proto: Any) -> bool:
-    return bool(proto.sequence_type or proto.HasField("map_type") or proto.optional_type)
+    return any(map(proto.HasField, ("sequence_type", "map_type", "optional_type")))
 
 
 def _tensor_info(name: str, proto: Any) -> TensorInfo | None:
     declared = proto.tensor_type
     if not declared.elem_type:
         return None
-    shape = tuple(map(_dimension, declared.shape.dim)) if declared.HasField("shape") else None
+    shape = tuple(map(dimension_of, declared.shape.dim)) if declared.HasField("shape") else None
     return TensorInfo(name, dtype_of(declared.elem_type), shape)
 
 
-def _dimension(proto: Any) -> int | str | None:
+def dimension_of(proto: Any) -> int | str | None:
     # Exporters write "unknown" in several ways.
     if proto.dim_value and proto.dim_value[-1] >= 0:
         return proto.dim_value[-1]

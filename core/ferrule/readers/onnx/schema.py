@@ -85,11 +85,12 @@ MESSAGES = {
     "ValueInfo": {"name": (1, "bytes"), "type": (2, "Type")},
     "Type": {
         "tensor_type": (1, "TensorType"),
-        "sequence_type": (4, "bytes"),
+        "sequence_type": (4, "Container"),
         "map_type": (5, "MapType"),
-        "optional_type": (9, "bytes"),
+        "optional_type": (9, "Container"),
     },
-    "MapType": {"value_type": (2, "Type")},
+    "Container": {"elem_type": (1, "Type")},
+    "MapType": {"key_type": (1, "int32"), "value_type": (2, "Type")},
     "TensorType": {"elem_type": (1, "int32"), "shape": (2, "Shape")},
     "Shape": {"dim": (1, "Dimension*")},
     # A size is read as a list, to tell 0 from none.
@@ -115,4 +116,4 @@ def _message_classes(*names: str) -> list[Any]:
     return [message_factory.GetMessageClass(pool.FindMessageTypeByName(f"onnx.{name}")) for name in names]
 
 
-ModelProto, FunctionProto, TensorProto = _message_classes("Model", "Function", "Tensor")
+ModelProto, FunctionProto, TensorProto, TypeProto = _message_classes("Model", "Function", "Tensor", "Type")

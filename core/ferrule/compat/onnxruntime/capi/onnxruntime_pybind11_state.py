@@ -1,11 +1,13 @@
-"""onnxruntime's exceptions, as names for the errors that Ferrule raises in the same cases."""
+"""What onnxruntime's extension module holds: the exceptions, the options and a few functions."""
 
-from ferrule.errors import BackendUnavailable, DeviceError, FerruleError, InputError, ModelError, UnsupportedOperator
-
-Fail = FerruleError
-InvalidArgument = InputError
-NoSuchFile = NoModel = InvalidProtobuf = InvalidGraph = ModelError
-NotFound = ModelLoaded = ModelLoadCanceled = ModelRequiresCompilation = ModelError
-NotImplemented = UnsupportedOperator
-EPFail = BackendUnavailable
-RuntimeException = EngineError = DeviceReset = DeviceError
+from ferrule.compat.onnxruntime.allocators import OrtAllocatorType, OrtArenaCfg, OrtMemoryInfo, OrtMemType  # noqa: F401
+from ferrule.compat.onnxruntime.descriptions import ModelMetadata, NodeArg  # noqa: F401
+from ferrule.compat.onnxruntime.errors import *  # noqa: F403
+from ferrule.compat.onnxruntime.options import (  # noqa: F401
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from ferrule.compat.onnxruntime.providers import get_all_providers, get_available_providers, get_device  # noqa: F401

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ferrule.compat.onnxruntime.session import InferenceSession, NodeArg
+from ferrule.compat.onnxruntime.descriptions import NodeArg
+from ferrule.compat.onnxruntime.session import InferenceSession
 from ferrule.compat.onnxruntime.values import ELEMENT_TYPES, dtype_named, element_type_of
 
 
@@ -31,7 +32,7 @@ def _torch_type(name: str) -> Any:
 
 
 def _numpy_type(name: str) -> type:
-    if name not in ELEMENT_TYPES.values() or name == "bfloat16":
+    if name not in ELEMENT_TYPES.values() or name.startswith(("bfloat", "float8")):
         raise ValueError(f"numpy has no type {name}")
     return bool if name == "bool" else np.dtype(name).type
 
