@@ -1,14 +1,10 @@
 """Installs the three distributions outside the checkout, in each way that a user can, and runs real models."""
 
 import json
-import os
-import shutil
-import subprocess
 import sys
 import tomllib
 import zipfile
 from email import message_from_bytes
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,59 +12,15 @@ import pytest
 from benchmarks import peers
 from benchmarks.agreement import disagreement
 from tests.models.support import require_backend, zoo_inputs, zoo_path
-from tests.support import require
+from tests.packaging.support import FOLDERS, ROOT, Environment, call, wheel
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
-ROOT = Path(__file__).parents[2]
-FOLDERS = {"ferrule": ".", "ferrule_opencl": "plugins/opencl", "ferrule_nnapi": "plugins/nnapi"}
 MODELS = ["mobilenet_v2.onnx", "resnet18.onnx", "resnet50.onnx", "ultraface_rfb.onnx", "minilm.onnx"]
 OTHER_FORMATS = {"mobilenet_v1_025.tflite": "fp32", "ultraface_rfb.mnn": "small weights"}
 
 
-def call(*command, cwd=None, status=0):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done.stdout + done.stderr * bool(status)
-
-
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    """The working tree without its build products, as a repository of its own."""
-    require(shutil.which("git") and (ROOT / ".git").exists(), "this is not a git checkout")
-    copy = tmp_path_factory.mktemp("repository")
-    for name in call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0"):
-        if (ROOT / name).is_file():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
-    call("git", "init", cwd=copy)
-    call("git", "add", ".", cwd=copy)
-    call("git", "-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-m", "Copy", cwd=copy)
-    return copy
-
-
-@pytest.fixture(scope="module")
-def built(repository, tmp_path_factory):
-    """An sdist of each distribution, and the wheel that is built from that sdist."""
-    folder = tmp_path_factory.mktemp("dist")
-    for source in FOLDERS.values():
-        call(sys.executable, "-m", "build", "--installer=uv", "--outdir", folder, repository / source)
-    return folder
-
-
-class Environment:
-    def __init__(self, folder):
-        self.folder = folder
-        call(sys.executable, "-m", "venv", "--without-pip", folder)
-
-    def pip(self, *arguments):
-        call(sys.executable, "-m", "pip", "--python", self.folder / "bin/python", *arguments)
-
-    def ferrule(self, *arguments, status=0):
-        return call(self.folder / "bin/ferrule", *arguments, cwd=self.folder, status=status)
-
+class ModelEnvironment(Environment):
     def check(self, name, backend="cpu"):
         inputs = zoo_inputs(name)
         np.savez(self.folder / "in.npz", **inputs)
@@ -81,11 +33,6 @@ class Environment:
             self.check(name)
         require_backend("opencl")
         self.check("ultraface_rfb.onnx", "opencl")
-
-
-def wheel(built, name):
-    (file,) = built.glob(f"{name}-*.whl")
-    return file
 
 
 @pytest.mark.parametrize("name", FOLDERS)
@@ -115,7 +62,7 @@ def test_the_cpu_wheel_serves_any_python_and_passes_auditwheel(built, tmp_path):
 
 
 def test_wheels_run_real_models_and_plugins_come_and_go(built, tmp_path):
-    environment = Environment(tmp_path)
+    environment = ModelEnvironment(tmp_path)
     environment.pip("install", wheel(built, "ferrule"))
     refusal = ["bench", zoo_path("mnist.onnx"), "--backend", "opencl"]
     assert "not installed" in environment.ferrule(*refusal, status=3)
@@ -134,7 +81,7 @@ def test_wheels_run_real_models_and_plugins_come_and_go(built, tmp_path):
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="the oldest releases have no wheels for this Python")
 def test_the_oldest_dependencies_that_are_allowed_run_each_format(built, tmp_path):
     allowed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    environment = Environment(tmp_path)
+    environment = ModelEnvironment(tmp_path)
     environment.pip("install", wheel(built, "ferrule"), *(entry.replace(">=", "==") for entry in allowed))
     for name in ["mobilenet_v2.onnx", *OTHER_FORMATS]:
         environment.check(name)
@@ -142,6 +89,6 @@ def test_the_oldest_dependencies_that_are_allowed_run_each_format(built, tmp_pat
 
 def test_a_git_url_runs_real_models(repository, tmp_path):
     url = f"git+{repository.as_uri()}"
-    environment = Environment(tmp_path)
+    environment = ModelEnvironment(tmp_path)
     environment.pip("install", url, f"{url}#subdirectory=plugins/opencl")
     environment.check_everything()
