@@ -24,6 +24,7 @@ enum { MOST_FEW_ROWS = 16 };
 // For `cached_attention`, and for `join_key_spans`, which follows it.
 struct cached_attention {
     const float *q, *keys, *values, *mask;
+    const float *sinks;  // For `sink_attention`: one more score for each head, whose value is 0.
     const int32_t *positions;
     float *y;
     // For each few rows and each of up to `threads` spans of keys: the weighted sums, the largest score and the total.

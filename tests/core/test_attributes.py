@@ -67,6 +67,7 @@ GOOD = [
     ("masked_attention", {"scale": 0.5}),
     ("rotary", {"interleaved": True}),
     ("cache_write", {"capacity": 4}),
+    ("sink_attention", {"scale": 0.5, "softcap": 0.0, "causal": False, "window": 0}),
     ("cached_attention", {"scale": 0.5, "softcap": 30.0, "causal": True, "window": 8}),
     ("rnn", {"cell": "gru", "reverse": False, "linear_before_reset": True}),
     ("block_matmul", {"bits": 4, "block": 32, "zero": 8, "shift": "none", "group": 0, "rounds": True}),

@@ -18,6 +18,7 @@ HEAVY = [
     "large",
     "cached_attention and 37 and not first",
     "cached_attention and one-key-head",
+    "sink_attention and (grouped or 37)",
     "many-rows and not 4-bit-zero-points-many",
     "narrow and (3x3 or tied)",
     "block_matmul and rounded",

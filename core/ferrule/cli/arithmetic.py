@@ -26,7 +26,7 @@ def _of(node: Node) -> int:
             return node.output.size * operands[0].shape[-1]
         case "attention" | "masked_attention":
             return (operands[0].size + node.output.size) * operands[1].shape[1]
-        case "cached_attention":
+        case "cached_attention" | "sink_attention":
             return (operands[0].size + node.output.size) * operands[1].shape[2]
         case "rnn":
             return operands[0].size * operands[1].shape[0]

@@ -10,6 +10,7 @@ from ferrule.compiler.parts import HOST, Candidates, Part, Refusal, list_nodes
 from ferrule.compiler.ready import ReadyNodes
 from ferrule.compiler.template import Template
 from ferrule.errors import UnsupportedOperator
+from ferrule.graph.derived import Derived
 from ferrule.graph.ir import Graph, Node, Value, needed_nodes
 from ferrule.graph.narrow import with_wide_constants
 from ferrule.graph.symbolic import Sizes, Symbols
@@ -39,10 +40,11 @@ def _runs_on_host(node: Node, empty: Container[Value]) -> bool:
     )
 
 
-def _parts_of(composite: Node, limits: Limits) -> list[Node]:
-    """The expansion of a composite, which writes the composite's own outputs."""
+def _parts_of(composite: Node, limits: Limits, derived: dict[Value, Derived]) -> list[Node]:
+    """The expansion of a composite, which writes the composite's own outputs. It adds to `derived` what it reads."""
     with Builder(limits) as builder, builder.named(composite.name, composite.kind):
         results = expand(composite.kind, composite.inputs, composite.attrs)
+    derived.update(builder.derived)
     nodes = needed_nodes(builder.nodes, results)
     renamed = {}
     for result, output in zip(results, composite.outputs):
@@ -75,6 +77,8 @@ class Partitioner:
         self._pieces = {node: [node] for node in graph.nodes}  # what runs in each node's place
         self._backends = {node: HOST for node in graph.nodes if _runs_on_host(node, empty)}
         self._reasons: dict[Node, list[str]] = defaultdict(list)
+        #: The tensors that expansions derive from sizes, with those of expansions that were declined.
+        self.derived: dict[Value, Derived] = {}
 
     def parts(self) -> list[Part]:
         self._assign()
@@ -126,7 +130,9 @@ class Partitioner:
                 reason = first_reasons.setdefault(node, answers[unwanted[0].id])
                 indivisible = [piece for piece in unwanted if not KINDS[piece.kind].expansion(piece.attrs)]
                 if not indivisible and not (node.id in refused and refused[node.id].of_parts):
-                    replacements = (_parts_of(piece, limits) if piece.id in answers else [piece] for piece in pieces)
+                    replacements = (
+                        _parts_of(piece, limits, self.derived) if piece.id in answers else [piece] for piece in pieces
+                    )
                     offered[node] = [*chain.from_iterable(replacements)]
                     settled = False
                 else:

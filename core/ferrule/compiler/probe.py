@@ -31,6 +31,7 @@ _LAYER_KINDS = frozenset(
         "attention",
         "masked_attention",
         "cached_attention",
+        "sink_attention",
     }
 )
 _LAYER_WORK = 16

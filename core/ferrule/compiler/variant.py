@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from ferrule.compiler.parts import HOST, Candidates, Refusal
-from ferrule.compiler.segments import Segment, is_open_ended, without
+from ferrule.compiler.segments import Segment, derived_among, is_open_ended, without
 from ferrule.compiler.template import with_sizes
 from ferrule.graph.ir import Graph, Value
 from ferrule.graph.symbolic import Sizes, Symbols, hint
@@ -43,7 +43,10 @@ class Variant:
         needed = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)} if empty else set()
         #: The empty tensors that something reads. No node has to run for them.
         self.empty = [value for value in empty & needed if value not in graph.inputs]
-        self.parts = Partitioner(graph, self.symbols, devices, refusals, empty).parts() if graph.nodes else []
+        partitioner = Partitioner(graph, self.symbols, devices, refusals, empty)
+        self.parts = partitioner.parts() if graph.nodes else []
+        #: What the expansions of composites derive from this variant's sizes.
+        self.derived = derived_among((value for part in self.parts for value in part.graph.inputs), partitioner.derived)
         self.records = [record for part in self.parts for record in part.records]
         self._guards = list(self.symbols.guards[0].values())
 

@@ -266,7 +266,7 @@ class CacheWriteAttrs(TypedAttrs):
 
 
 class CachedAttentionAttrs(TypedAttrs):
-    """A `softcap` or a `window` of 0 is none."""
+    """For `cached_attention` and `sink_attention`. A `softcap` or a `window` of 0 is none."""
 
     scale: float
     softcap: float = 0.0

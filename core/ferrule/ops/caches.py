@@ -1,4 +1,4 @@
-"""`rotary`, `cache_write` and `cached_attention`: the attention of a model that generates."""
+"""`rotary`, `cache_write`, `cached_attention` and `sink_attention`: the attention of a model that generates."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import Any
 
 from ferrule.graph.dtypes import FLOAT32, INT32, INT64
 from ferrule.graph.ir import Value
-from ferrule.graph.symbolic import Sym, same
+from ferrule.graph.symbolic import same
 from ferrule.kinds.attributes import CachedAttentionAttrs, CacheWriteAttrs, RotaryAttrs
 from ferrule.kinds.base import Result, Values, check, check_broadcasts_to, check_sizes, common_dtype, with_size
-from ferrule.ops.arithmetic import scan, tanh, where
+from ferrule.ops.arithmetic import equal, reduce, tanh, where
 from ferrule.ops.composites import Composite, attention, attention_scores, softmax, weighted_values
 from ferrule.ops.movement import any_of, arange, concat, full, pad, scatter, stack
 from ferrule.ops.tensor import Tensor, dim, elementwise, node, tensor
@@ -37,16 +37,9 @@ def _for_each_sequence(positions: Tensor | int, batch: Any) -> Tensor:
     return tensor(positions).astype(INT32).reshape([-1]).broadcast_to([batch])
 
 
-def _numbers(count: Any) -> Tensor:
-    """`arange`, as nodes where the count is free: an expansion is made too late to have tensors derived for it."""
-    if isinstance(count, Sym):
-        return scan("sum", full([count], 1, INT32), 0, exclusive=True).astype(INT64)
-    return arange(count)
-
-
 def _token_positions(positions: Tensor, tokens: Any) -> Tensor:
     """[batch, tokens], from the position of each sequence's first token."""
-    return positions.astype(INT64).reshape([-1, 1]) + _numbers(tokens)
+    return positions.astype(INT64).reshape([-1, 1]) + arange(tokens)
 
 
 class Rotary(Composite[RotaryAttrs]):
@@ -103,8 +96,8 @@ class CacheWrite(Composite[CacheWriteAttrs]):
         if not same(held, capacity):
             cache = pad(cache, [(0, 0), (0, 0), (0, capacity - held), (0, 0)])
         places = _token_positions(positions, x.shape[1]).unsqueeze([2])
-        room = _numbers(capacity)[-1:] + 1
-        rows = _numbers(batch * heads).reshape([batch, 1, heads]) * room + places
+        room = arange(capacity)[-1:] + 1
+        rows = arange(batch * heads).reshape([batch, 1, heads]) * room + places
         rows = where((places >= 0) & (places < room), rows, _LARGEST_INT32)  # which `scatter` refuses
         return scatter(cache.reshape([batch * heads * capacity, depth]), rows, x).reshape(cache.shape)
 
@@ -138,34 +131,64 @@ class CachedAttention(Composite[CachedAttentionAttrs]):
         check_broadcasts_to((batch, heads, queries, capacity), *mask)
         return [(self.float_dtype([q, keys, values, *mask]), (batch, queries, heads, values.shape[3]))]
 
-    def expand(
-        self,
-        attrs: CachedAttentionAttrs,
-        q: Tensor,
-        keys: Tensor,
-        values: Tensor,
-        positions: Tensor,
-        mask: Tensor | None = None,
-    ) -> Tensor:
-        if not attrs.causal:
-            return _attend(attrs, q, keys, values, mask, None)
-        behind = _token_positions(positions, q.shape[1])[:, None, :, None] - _numbers(keys.shape[2])
-        seen = (behind >= 0) & (behind < attrs.window) if attrs.window else behind >= 0
+    def expand(self, attrs: CachedAttentionAttrs, *inputs: Tensor) -> Tensor:
+        return _spelled_out(attrs, None, *inputs)
+
+
+class SinkAttention(CachedAttention):
+    name = "sink_attention"
+
+    def results(self, inputs: Values, attrs: CachedAttentionAttrs) -> list[Result]:
+        *others, sinks = inputs
+        results, q = super().results(others, attrs), inputs[0]
+        check_sizes(sinks.shape == (q.shape[2],), "sinks {} do not fit {} heads", sinks.shape, q.shape[2])
+        self.float_dtype([q, sinks])
+        return results
+
+    def expand(self, attrs: CachedAttentionAttrs, *inputs: Tensor) -> Tensor:
+        return _spelled_out(attrs, inputs[-1], *inputs[:-1])
+
+
+def keys_seen(positions: Tensor, queries: Any, keys: Any, window: int) -> Tensor:
+    """The causal rule, as [B, 1, S, C]."""
+    behind = _token_positions(positions, queries)[:, None, :, None] - arange(keys)
+    return (behind >= 0) & (behind < window) if window else behind >= 0
+
+
+def soft_capped(x: Tensor, cap: float) -> Tensor:
+    return tanh(x / cap) * cap if cap > 0 else x
+
+
+def softmax_with_sinks(scores: Tensor, sinks: Tensor) -> Tensor:
+    """Over the last axis of [B, H, S, C], with one more score for each head. Where all are -inf, it gives zeros."""
+    scores = concat([scores, sinks[:, None, None].broadcast_to([*scores.shape[:-1], 1])], -1)
+    return where(equal(reduce("max", scores, [-1]), -math.inf), 0, softmax(scores)[..., :-1])
+
+
+def _spelled_out(
+    attrs: CachedAttentionAttrs,
+    sinks: Tensor | None,
+    q: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    positions: Tensor,
+    mask: Tensor | None = None,
+) -> Tensor:
+    seen = None
+    if attrs.causal:
+        seen = keys_seen(positions, q.shape[1], keys.shape[2], attrs.window)
         # What no query sees may never have been written, and a weight of 0 does not hide a NaN.
         values = where(any_of(seen, [2]).transpose([0, 1, 3, 2]), values, 0)
-        bias = where(seen, tensor(0, q.dtype) if mask is None else mask, -math.inf)
-        return where(swap_heads(any_of(seen, [3])), _attend(attrs, q, keys, values, bias, seen), 0)
-
-
-def _attend(
-    attrs: CachedAttentionAttrs, q: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, seen: Tensor | None
-) -> Tensor:
+        mask = where(seen, tensor(0, q.dtype) if mask is None else mask, -math.inf)
     k, v = swap_heads(keys), swap_heads(values)
-    if not attrs.softcap:
-        return attention(q, k, v, bias, seen, scale=attrs.scale)
-    scores = tanh(attention_scores(q, k, attrs.scale) / attrs.softcap) * attrs.softcap
-    scores = scores if seen is None else where(seen, scores, 0)
-    return weighted_values(softmax(scores if bias is None else scores + bias), v)
+    if attrs.softcap or sinks is not None:
+        scores = soft_capped(attention_scores(q, k, attrs.scale), attrs.softcap)
+        scores = scores if seen is None else where(seen, scores, 0)
+        scores = scores if mask is None else scores + mask
+        y = weighted_values(softmax(scores) if sinks is None else softmax_with_sinks(scores, sinks), v)
+    else:
+        y = attention(q, k, v, mask, seen, scale=attrs.scale)
+    return y if seen is None else where(swap_heads(any_of(seen, [3])), y, 0)
 
 
 def cached_attention(
@@ -174,6 +197,7 @@ def cached_attention(
     values: Tensor,
     positions: Tensor | int = 0,
     mask: Tensor | None = None,
+    sinks: Tensor | None = None,
     *,
     scale: float,
     softcap: float = 0.0,
@@ -183,9 +207,11 @@ def cached_attention(
     """q is [B, S, H, D], and the caches are [B, G, C, D]. The mask is added to scores of shape [B, H, S, C].
 
     If it is `causal`, a sequence's first query is at its position, and each sees the keys up to its own: all of them,
-    or the last `window`.
+    or the last `window`. `sinks` is one more score for each head, whose value is 0. With it, a query whose scores are
+    all -inf gives zeros.
     """
     window = min(int(window), _LARGEST_INT32)
     attrs = CachedAttentionAttrs(scale=float(scale), softcap=float(softcap), causal=bool(causal), window=window)
     mask = None if mask is None else mask.reshape((1,) * (4 - mask.ndim) + mask.shape)
-    return node("cached_attention", [q, keys, values, _for_each_sequence(positions, q.shape[0]), mask], attrs)
+    inputs = [q, keys, values, _for_each_sequence(positions, q.shape[0]), *([] if mask is None else [mask])]
+    return node("cached_attention", inputs, attrs) if sinks is None else node("sink_attention", [*inputs, sinks], attrs)

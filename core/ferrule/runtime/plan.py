@@ -89,6 +89,7 @@ class CompiledVariant:
             plan.steps.append(step)
             plan.fresh.update(step.output_ids)
         plan.derived = {value.id: np.empty(sizes.of(value.shape), value.dtype) for value in self.variant.empty}
+        plan.derived.update((value.id, made.compute(value, sizes)) for value, made in self.variant.derived.items())
         return plan
 
     def save(self) -> dict[Part, Any]:

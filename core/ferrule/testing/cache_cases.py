@@ -34,6 +34,15 @@ def _layer_inputs(tokens: int, position: int, capacity: int) -> list[Draw]:
     return [floats(1, tokens, 6, 32), entries, entries, _at(position), cache, cache]
 
 
+def _with_sinks(attend: Any, sinks: list[float], *inputs: Tensor) -> Tensor:
+    return attend(*inputs, sinks=ops.tensor(sinks, np.float32))
+
+
+def _hiding_all(q: Tensor, cache: Tensor, shown: Tensor) -> Tensor:
+    mask = ops.where(shown > 0, ops.tensor(0, np.float32), -np.inf)
+    return ops.cached_attention(q, cache, cache, 2, mask, ops.tensor([-np.inf, 1], np.float32), scale=0.25)
+
+
 def _attention_case(
     name: str, queries: int, positions: tuple[int, ...], heads: tuple[int, int], depths: tuple[int, int], **options: Any
 ) -> None:
@@ -41,8 +50,11 @@ def _attention_case(
     inputs = [floats(batch, queries, heads[0], depths[0])]
     inputs += [floats(batch, heads[1], capacity, depth) for depth in depths]
     masks = [floats(*options.pop("mask"), capacity)] if "mask" in options else []
-    attend = partial(ops.cached_attention, scale=depths[0] ** -0.5, **options)
-    case(title("cached_attention", name, queries), attend, *inputs, _at(*positions), *masks)
+    sinks, kind = options.pop("sinks", None), "cached_attention"
+    attend: Any = partial(ops.cached_attention, scale=depths[0] ** -0.5, **options)
+    if sinks is not None:
+        attend, kind = partial(_with_sinks, attend, sinks), "sink_attention"
+    case(title(kind, name, queries), attend, *inputs, _at(*positions), *masks)
 
 
 for interleaved in (False, True):
@@ -72,6 +84,12 @@ for queries in (1, 3, 37):
     unwritten = _written_up_to(11 + queries, 1, 2, 80, 16)
     attend = partial(ops.cached_attention, scale=0.25)
     case(title("cached_attention-unwritten", queries), attend, floats(1, queries, 4, 16), unwritten, unwritten, _at(11))
+
+for queries in (1, 37):
+    _attention_case("grouped", queries, (700,), (4, 1), (32, 32), sinks=[-3, 0, 7, 90])
+    _attention_case("mask", queries, (30, -1), (2, 2), (16, 5), sinks=[2, -1], mask=(2, 1, queries), window=9)
+    shown = exactly(np.arange(queries)[:, None] % 2, np.float32)
+    case(title("sink_attention-hidden", queries), _hiding_all, floats(1, queries, 2, 8), floats(1, 1, 40, 8), shown)
 
 _STEPS = [(5, 0, 8), (1, 5, 8), (40, 6, 64), (1, 46, 64), (2, 100, 128)]
 resized_case("cached_attention-resized", decoder_layer, [_layer_inputs(*step) for step in _STEPS])

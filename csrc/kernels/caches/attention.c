@@ -47,8 +47,10 @@ static void join(const struct key_head *head, const float *partials, word spans)
         memset(y, 0, (size_t)depth * sizeof(float));
         const struct span seen = keys_seen(head, row);
         if (seen.begin == seen.end) continue;
-        vfloat largest = splat(-INFINITE), total = splat(0);
+        const vfloat sink = splat(sink_of(head, row));
+        vfloat largest = sink;
         for (word span = 0; span < spans; span++) largest = at_least(splat(partials[span * pitch + depth]), largest);
+        vfloat total = args->sinks ? decay(sink - shift_for(largest), true) : splat(0);
         for (const float *part = partials; part < partials + spans * pitch; part += pitch) {
             const vfloat weight = decay(part[depth] - shift_for(largest), true);
             total = multiply_add(weight, splat(part[depth + 1]), total);
@@ -57,7 +59,8 @@ static void join(const struct key_head *head, const float *partials, word spans)
                 store_upto(y + i, multiply_add(weight, load_upto(part + i, left), load_upto(y + i, left)), left);
             }
         }
-        scale_row(y, depth, 1 / total[0]);
+        if (args->sinks && total[0] == 0) memset(y, 0, (size_t)depth * sizeof(float));
+        else scale_row(y, depth, 1 / total[0]);
     }
 }
 

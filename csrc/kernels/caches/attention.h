@@ -32,6 +32,10 @@ INLINE word place_of(const struct key_head *head, word row) {
     return query * head->args->heads + head->first_head + row % head->sharers;
 }
 
+INLINE float sink_of(const struct key_head *head, word row) {
+    return head->args->sinks ? head->args->sinks[head->first_head + row % head->sharers] : -INFINITE;
+}
+
 INLINE const float *mask_of(const struct key_head *head, word row) {
     const word *strides = head->args->mask_strides;
     const word start = head->sequence * strides[0] + (head->first_head + row % head->sharers) * strides[1];

@@ -131,6 +131,7 @@ static void take_rows(struct tile *tile, int j, word first, word count) {
         tile->begin[j][lane] = (int32_t)seen.begin;
         tile->end[j][lane] = (int32_t)seen.end;
         tile->masks[j * LANES + lane] = args->mask ? mask_of(tile->head, row) : NULL;
+        tile->largest[j][lane] = sink_of(tile->head, row);
         queries[lane] = args->q + place_of(tile->head, row) * args->depth;
     }
     for (word channel = 0; channel < args->depth; channel += LANES) {
@@ -139,13 +140,13 @@ static void take_rows(struct tile *tile, int j, word first, word count) {
         transpose_square(square);
         UNROLL for (int i = 0; i < LANES; i++) tile->queries[channel + i][j] = square[i];
     }
-    tile->largest[j] = splat(-INFINITE);
-    tile->total[j] = splat(0);
+    tile->total[j] = splat(args->sinks ? 1 : 0);
 }
 
 static void give_rows(const struct tile *tile, int j, word first, word count) {
     const word depth = tile->head->args->value_depth;
-    const vint sees = tile->begin[j] < tile->end[j];
+    vint sees = tile->begin[j] < tile->end[j];
+    if (tile->head->args->sinks) sees &= tile->total[j] != 0;
     const vfloat factor = 1 / tile->total[j];
     float *rows[LANES];
     for (word i = 0; i < count; i++) rows[i] = tile->head->args->y + place_of(tile->head, first + i) * depth;

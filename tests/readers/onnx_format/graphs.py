@@ -90,6 +90,8 @@ class Case:
     outputs: int | tuple = 1
     domain: str = ""
     steps: int = 0
+    #: onnxruntime infers no type for some outputs.
+    declares_floats: bool = False
 
     def __str__(self):
         arrays = [getattr(x, "array", x) for x in self.inputs]
@@ -114,7 +116,9 @@ def assert_cases_agree(cases, backend, opset=21):
         attributes = {key: value for key, value in case.attributes.items() if value is not None}
         nodes.append(helper.make_node(case.operator, names, outputs, str(case), domain=case.domain, **attributes))
         nodes[-1].name += f" {number}"
-    built = model(nodes, feeds, owners, weights, opset)
+    floats = {name: helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in owners}
+    declared = [floats[name] if case.declares_floats else name for name, case in owners.items()]
+    built = model(nodes, feeds, declared, weights, opset)
     expected = oracle(built)(feeds)
     with load(built, backend) as session:
         actual = session.run(feeds)

@@ -37,6 +37,7 @@ _MODULES = (
     "vision",
     "attention",
     "microsoft",
+    "group_query",
     "microsoft_attention",
     "microsoft_quantized",
     "microsoft_converted",

@@ -1,4 +1,4 @@
-"""The attention of a model that generates: `rotary`, `cache_write` and `cached_attention`."""
+"""The attention of a model that generates: `rotary`, `cache_write`, `cached_attention` and `sink_attention`."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def lower_cache_write(draft: Draft, node: Node) -> None:
     )
 
 
-@lowers("cached_attention", when=_gives_float32, tuned=True)
+@lowers("cached_attention", "sink_attention", when=_gives_float32, tuned=True)
 def lower_cached_attention(draft: Draft, node: Node) -> None:
     (q, keys, values, positions, *masks), attrs = node.inputs, CachedAttentionAttrs.of(node)
     (batch, queries, heads, depth), (_, key_heads, capacity, value_depth) = q.shape, values.shape
@@ -72,6 +72,8 @@ def lower_cached_attention(draft: Draft, node: Node) -> None:
         "causal": attrs.causal,
         "window": attrs.window,
     }
+    if node.kind == "sink_attention":
+        shared["sinks"] = masks.pop()
     if draft.threads > 1:
         rows = batch * key_heads * enum("MOST_FEW_ROWS")
         shared["partials"] = draft.temporary(4 * draft.threads * rows * (value_depth + 2))

@@ -60,8 +60,9 @@ def rewrite_graph(graph: Graph, target: Target, wants_half: bool) -> Graph:
 
 
 def with_kernel_kind(node: Node) -> Node:
-    """The attention kernels take both kinds, and tell them apart by their inputs."""
-    return replace(node, kind="attention") if node.kind == "masked_attention" else node
+    """Each attention kernel takes two kinds, and tells them apart by their inputs."""
+    kind = {"masked_attention": "attention", "sink_attention": "cached_attention"}.get(node.kind)
+    return replace(node, kind=kind) if kind else node
 
 
 def _for_tensor_cores(node: Node) -> Node:

@@ -10,12 +10,15 @@ from typing import Any
 from ferrule import ops
 from ferrule.graph.dtypes import BOOL, FLOAT32, INT64
 from ferrule.ops import Tensor
-from ferrule.ops.caches import swap_heads
+from ferrule.ops.caches import soft_capped, swap_heads
 from ferrule.ops.composites import attention_scores, weighted_values
 from ferrule.readers.onnx.dtypes import dtype_of
 from ferrule.readers.onnx.interpreter import Body
 from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
+
+#: Past the last key of any sequence, with room left in an int32.
+_FAR = 2**29
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
@@ -49,8 +52,9 @@ def total(biases: Sequence[Tensor | None]) -> Tensor | None:
     return functools.reduce(lambda a, b: a + b, given) if given else None
 
 
-def soft_capped(x: Tensor, cap: float) -> Tensor:
-    return ops.tanh(x / cap) * cap if cap > 0 else x
+def _hides_all(bias: Tensor) -> Tensor:
+    """The queries that may see no key, and so give zeros."""
+    return ops.equal(ops.reduce("max", bias, [-1]), -math.inf)
 
 
 def usual_scale(q: Tensor) -> float:
@@ -90,46 +94,44 @@ def attention(
         offset = past_key.shape[2]
     elif lengths is not None:
         offset = lengths - queries
-    is_whole = not node.wants(3) and v.dtype == q.dtype and not (softcap > 0 and softmax_precision)
-    if is_causal and is_whole and mask is None and (past_key is None or lengths is None):
-        options: dict[str, Any] = {"scale": scale, "softcap": max(softcap, 0.0), "window": max(left_window_size + 1, 0)}
-        y = ops.cached_attention(q, swap_heads(k), swap_heads(v), offset, **options)
-        return swap_heads(y) if query.ndim == 4 else merge_heads(y), swap_heads(k), swap_heads(v)
-
-    rules = []
-    if is_causal or right_window_size >= 0:
-        rules.append(distances(queries, keys, offset) >= (0 if is_causal else -right_window_size))
-    if left_window_size >= 0:
-        rules.append(distances(queries, keys, offset) <= left_window_size)
-    if lengths is not None:
-        rules.append(ops.arange(keys) < lengths.reshape([-1, 1, 1, 1]))
+    ahead = 0 if is_causal else right_window_size
+    softcap, presents = max(softcap, 0.0), (swap_heads(k), swap_heads(v))
+    biases = []
     if mask is not None:
-        mask = as_bias(mask, q.dtype) if mask.dtype == BOOL else mask.astype(q.dtype)
-        missing = max(keys - ops.with_axes(mask, 1).shape[-1], 0)
-        mask = ops.pad(mask, [*[(0, 0)] * (mask.ndim - 1), (0, missing)], value=-math.inf)
-    bias = total([mask, *(as_bias(rule, q.dtype) for rule in rules)])
-    # A query that may see no key gives zeros. Under the causal rule alone, each sees the first key.
-    may_be_blind = mask is not None or lengths is not None or left_window_size >= 0
-    blind = ops.equal(ops.reduce("max", bias, [-1]), -math.inf) if bias is not None and may_be_blind else None
+        mask = ops.with_axes(as_bias(mask, q.dtype) if mask.dtype == BOOL else mask.astype(q.dtype), 1)
+        missing = max(keys - mask.shape[-1], 0)
+        biases.append(ops.pad(mask, [*[(0, 0)] * (mask.ndim - 1), (0, missing)], value=-math.inf))
+    if lengths is not None and (past_key is not None or ahead != 0):  # otherwise the causal rule hides the padding
+        biases.append(as_bias(ops.arange(keys) < lengths.reshape([-1, 1, 1, 1]), q.dtype))
+    bias, has_rule = total(biases), ahead >= 0 or left_window_size >= 0
 
-    stages = []
-    if not is_whole:
-        stages = [attention_scores(q, k, scale)]
-        stages.append(soft_capped(stages[-1], softcap))
-        stages.append(stages[-1] if bias is None else stages[-1] + bias)
-        weights = ops.softmax(stages[-1].astype(dtype_of(softmax_precision) if softmax_precision else q.dtype))
-        stages.append((weights if blind is None else ops.where(blind, 0, weights)).astype(q.dtype))
-        y = weighted_values(stages[-1], v).astype(q.dtype)
-    else:
-        if softcap > 0:
-            y = ops.cached_attention(
-                q, swap_heads(k), swap_heads(v), 0, bias, scale=scale, softcap=softcap, causal=False
-            )
-        else:
+    def finished(y: Tensor) -> Tensor:
+        return swap_heads(y) if query.ndim == 4 else merge_heads(y)
+
+    if not node.wants(3) and v.dtype == q.dtype and not (softcap and softmax_precision):
+        if not has_rule and not softcap:
             y = ops.attention(q, k, v, bias, scale=scale)
-        y = y if blind is None else swap_heads(ops.where(blind, 0, swap_heads(y)))
-    y = swap_heads(y) if query.ndim == 4 else merge_heads(y)
-    return y, swap_heads(k), swap_heads(v), *stages[qk_matmul_output_mode : qk_matmul_output_mode + 1]
+            return finished(y if bias is None else swap_heads(ops.where(_hides_all(bias), 0, swap_heads(y)))), *presents
+        # Any window is a causal one that starts from further on.
+        ahead = min(ahead, _FAR) if ahead >= 0 else _FAR
+        window = left_window_size + 1 + ahead if left_window_size >= 0 else 0
+        options: dict[str, Any] = {"scale": scale, "softcap": softcap, "causal": has_rule, "window": window}
+        no_sinks = None if bias is None else ops.full([q.shape[2]], -math.inf, q.dtype)  # which turn NaN rows to zeros
+        y = ops.cached_attention(q, *presents, offset + ahead, bias, no_sinks, **options)
+        return finished(y), *presents
+
+    if ahead >= 0:
+        biases.append(as_bias(distances(queries, keys, offset) >= -ahead, q.dtype))
+    if left_window_size >= 0:
+        biases.append(as_bias(distances(queries, keys, offset) <= left_window_size, q.dtype))
+    bias = total(biases)
+    stages = [attention_scores(q, k, scale)]
+    stages.append(soft_capped(stages[-1], softcap))
+    stages.append(stages[-1] if bias is None else stages[-1] + bias)
+    weights = ops.softmax(stages[-1].astype(dtype_of(softmax_precision) if softmax_precision else q.dtype))
+    stages.append((weights if bias is None else ops.where(_hides_all(bias), 0, weights)).astype(q.dtype))
+    y = weighted_values(stages[-1], v).astype(q.dtype)
+    return finished(y), *presents, *stages[qk_matmul_output_mode : qk_matmul_output_mode + 1]
 
 
 @operator("ai.onnx.preview.FlexAttention")

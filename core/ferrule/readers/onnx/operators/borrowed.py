@@ -6,12 +6,13 @@ Those that ONNX defines by a function of simpler operators are expanded, and run
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ferrule import ops
-from ferrule.errors import ModelError
+from ferrule.errors import ModelError, UnsupportedOperator
 from ferrule.ops import Tensor
 from ferrule.readers.memo import numbering_nodes
 from ferrule.readers.onnx.dtypes import code_of, dtype_of
@@ -85,6 +86,14 @@ def expanded(*inputs: Tensor | None, node: OnnxNode, **attributes: Any) -> tuple
     with numbering_nodes():
         function = parser.function(definition, {"": node.opset})
     return tuple(Interpreter({}).call(function, node, inputs, defaults | attributes))
+
+
+@operator("com.microsoft.LinearAttention", needs="onnx")
+def linear_attention(*inputs: Tensor | None, node: OnnxNode, state_window: int = 0, **attributes: Any) -> Any:
+    """ONNX took it over as it was."""
+    if state_window:
+        raise UnsupportedOperator("Ferrule lacks this operator with state_window, as onnxruntime does on the CPU")
+    return expanded(*inputs, node=replace(node, operator="LinearAttention", opset=27), **attributes)
 
 
 def _type_of(x: Tensor) -> Any:

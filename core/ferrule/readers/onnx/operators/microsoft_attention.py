@@ -11,59 +11,72 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import UnsupportedOperator
 from ferrule.graph.dtypes import FLOAT32, INT32, INT64
-from ferrule.graph.symbolic import larger
-from ferrule.kinds.attributes import CachedAttentionAttrs
 from ferrule.ops import Tensor
 from ferrule.ops.caches import swap_heads
-from ferrule.ops.composites import attention_scores, weighted_values
+from ferrule.ops.composites import attention_scores
 from ferrule.readers.onnx.operators.attention import (
     after_past,
     as_bias,
     distances,
     merge_heads,
     rotary_embedding,
-    soft_capped,
     split_heads,
     total,
     usual_scale,
 )
+from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 
-def _refuse(**features: Any) -> None:
-    """Options that change the result, and that Ferrule lacks."""
-    used = [name for name, value in features.items() if isinstance(value, Tensor) or value]
-    if used:
-        raise UnsupportedOperator(f"Ferrule lacks this operator with {', '.join(used)}. Export the model without that")
-
-
-def _visible_keys(mask: Tensor, batch: Any, keys: Any) -> Tensor:
+def _visible_keys(mask: Tensor, batch: Any, queries: Any, keys: Any) -> Tensor:
     """A mask has a flag for each key or each pair, or each sequence's end, or its end and then its start."""
-    _refuse(a_mask_of_rank_4=mask.ndim > 3, a_packed_mask=mask.ndim == 1 and mask.size not in (batch, 2 * batch))
+    if mask.ndim == 4:  # Megatron's, which is a square of the longest length
+        return mask[:, :, keys - queries : keys, :keys] > 0
     if mask.ndim > 1:
         return mask.unsqueeze([1, 2] if mask.ndim == 2 else [1]) > 0
+    if mask.size == 3 * batch + 2:  # the ends, and then offsets into packed sequences
+        mask = mask[:batch]
     ends = mask.astype(INT64).reshape([-1, batch, 1, 1, 1])
     visible = ops.arange(keys) < ends[0]
     return visible & (ops.arange(keys) >= ends[1]) if ends.shape[0] > 1 else visible
 
 
-def _attend(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None, causal: int, penalty: float, scale: float
-) -> Tensor:
-    batch, queries = q.shape[:2]
-    keys = k.shape[1]
-    padding = None if mask is None else as_bias(_visible_keys(mask, batch, keys), q.dtype, penalty)
-    added, scale = total([padding, bias]), scale or usual_scale(q)
+def _bias(q: Tensor, k: Tensor, mask: Tensor | None, score_bias: Tensor | None, penalty: float) -> Tensor | None:
+    if mask is None:
+        return score_bias
+    return total([as_bias(_visible_keys(mask, q.shape[0], q.shape[1], k.shape[1]), q.dtype, penalty), score_bias])
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, causal: int, scale: float) -> Tensor:
     if causal:
-        return merge_heads(ops.cached_attention(q, swap_heads(k), swap_heads(v), keys - queries, added, scale=scale))
-    return merge_heads(ops.attention(q, k, v, added, scale=scale))
+        held = k.shape[1] - q.shape[1]
+        return merge_heads(ops.cached_attention(q, swap_heads(k), swap_heads(v), held, bias, scale=scale))
+    return merge_heads(ops.attention(q, k, v, bias, scale=scale))
+
+
+def _with_past(past: Tensor | None, x: Tensor, length: Tensor | None, beams: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The entries to attend to, and the new cache. With `length`, the past is a longer buffer that holds so many."""
+    if past is None or length is None:
+        entries = after_past(past, x)
+        return entries, swap_heads(entries)
+    held, (batch, _, capacity, _) = ops.integer(length), ops.with_rank(past, 4).shape
+    present = ops.cache_write(past, x, held)
+    if beams is None:
+        return swap_heads(present)[:, : held + x.shape[1]], present
+    # For each earlier position, the table names the beam of the same request that holds its entry.
+    requests, width, _ = ops.with_rank(beams, 3).shape
+    sources = beams[..., :held].astype(INT32) + ops.arange(requests, INT32)[:, None, None] * width
+    rows = sources.reshape([batch, held]) * capacity + ops.arange(held, INT32)
+    chosen = ops.take(swap_heads(past).reshape([batch * capacity, *x.shape[2:]]), rows)
+    return ops.concat([chosen, x], 1), present
 
 
 def _self_attention(
     packed: Tensor,
     mask: Tensor | None,
     past: Tensor | None,
-    bias: Tensor | None,
+    score_bias: Tensor | None,
+    past_length: Tensor | None,
     *,
     num_heads: int,
     do_rotary: int = 0,
@@ -74,12 +87,17 @@ def _self_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> tuple[Tensor, ...]:
-    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    if do_rotary:
+        raise UnsupportedOperator(
+            "Ferrule lacks this operator with do_rotary, as onnxruntime does on the CPU. "
+            "Export the model with MultiHeadAttention and RotaryEmbedding"
+        )
     q, k, v = (split_heads(x, num_heads) for x in ops.split(packed, qkv_hidden_sizes or 3, -1))
-    if past is not None:
-        k, v = after_past(past[0], k), after_past(past[1], v)
-    y = _attend(q, k, v, mask, bias, unidirectional, mask_filter_value, scale)
-    return (y, ops.stack([swap_heads(k), swap_heads(v)])) if k.shape == v.shape else (y,)
+    length = past_length if past_present_share_buffer else None
+    k, keys = _with_past(None if past is None else past[0], k, length, None)
+    v, values = _with_past(None if past is None else past[1], v, length, None)
+    y = _attend(q, k, v, _bias(q, k, mask, score_bias, mask_filter_value), unidirectional, scale or usual_scale(q))
+    return (y, ops.stack([keys, values])) if keys.shape == values.shape else (y,)
 
 
 @operator("com.microsoft.Attention", forwards_to=_self_attention)
@@ -93,7 +111,7 @@ def attention(
     past_length: Tensor | None = None,
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
-    return _self_attention(ops.matmul(x, w, bias), mask, past, score_bias, **attributes)
+    return _self_attention(ops.matmul(x, w, bias), mask, past, score_bias, past_length, **attributes)
 
 
 @operator("com.microsoft.QAttention", forwards_to=_self_attention)
@@ -110,7 +128,7 @@ def quantized_attention(
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
     packed = ops.matmul(ops.dequantize(x, x_scale, x_zero), ops.dequantize(w, w_scale, w_zero), bias)
-    return _self_attention(packed, mask, past, None, **attributes)
+    return _self_attention(packed, mask, past, None, None, **attributes)
 
 
 @operator("com.microsoft.MultiHeadAttention")
@@ -124,14 +142,14 @@ def multi_head_attention(
     past_key: Tensor | None = None,
     past_value: Tensor | None = None,
     past_length: Tensor | None = None,
-    cache_indirection: Tensor | None = None,
+    beams: Tensor | None = None,
     *,
+    node: OnnxNode,
     num_heads: int,
     mask_filter_value: float = -10000.0,
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> tuple[Tensor, ...]:
-    _refuse(past_sequence_length=past_length, cache_indirection=cache_indirection)
     if key is None:
         q, k, v = (ops.with_rank(query, 5)[:, :, :, index] for index in range(3))
     elif value is None:
@@ -145,77 +163,47 @@ def multi_head_attention(
         q = q + q_bias
         if key is None or key.ndim != 4:  # keys and values of rank 4 come from a cache, with their bias in them
             k, v = k + k_bias, v + v_bias
-    k, v = after_past(past_key, k), after_past(past_value, v)
-    return _attend(q, k, v, mask, score_bias, unidirectional, mask_filter_value, scale), swap_heads(k), swap_heads(v)
+    k, keys = _with_past(past_key, k, past_length, beams)
+    v, values = _with_past(past_value, v, past_length, beams)
+    added, scale = _bias(q, k, mask, score_bias, mask_filter_value), scale or usual_scale(q)
+    y = _attend(q, k, v, added, unidirectional, scale)
+    if not node.wants(3):
+        return y, keys, values
+    if unidirectional:
+        seen = distances(q.shape[1], k.shape[1], k.shape[1] - q.shape[1]) >= 0
+        added = ops.where(seen, ops.tensor(0, q.dtype) if added is None else added, float(np.finfo(q.dtype).min))
+    scores = attention_scores(q, k, scale)
+    return y, keys, values, scores if added is None else scores + added
 
 
-def _with_sinks(
-    q: Tensor, k: Tensor, v: Tensor, starts: Tensor, bias: Tensor | None, sinks: Tensor, attrs: CachedAttentionAttrs
-) -> Tensor:
-    """A sink is one more key for each head, whose value is 0."""
-    behind = distances(q.shape[1], k.shape[1], starts)
-    visible = (behind >= 0) & (behind < attrs.window) if attrs.window else behind >= 0
-    logits = soft_capped(attention_scores(q, k, attrs.scale), attrs.softcap) + total([as_bias(visible, q.dtype), bias])
-    logits = ops.concat([logits, sinks[:, None, None].broadcast_to([*logits.shape[:-1], 1])], -1)
-    return weighted_values(ops.softmax(logits)[..., :-1], v)
-
-
-@operator("com.microsoft.GroupQueryAttention")
-def group_query_attention(
+@operator("com.microsoft.DecoderMaskedMultiHeadAttention")
+def decoder_attention(
     query: Tensor,
-    key: Tensor | None,
-    value: Tensor | None,
-    past_key: Tensor | None,
-    past_value: Tensor | None,
-    last_positions: Tensor,
-    total_length: Tensor,
-    cos: Tensor | None = None,
-    sin: Tensor | None = None,
-    positions: Tensor | None = None,
+    key: Tensor | None = None,
+    value: Tensor | None = None,
+    mask: Tensor | None = None,
     score_bias: Tensor | None = None,
-    sinks: Tensor | None = None,
-    *others: Tensor | None,
-    kv_num_heads: int,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    past_length: Tensor | None = None,
+    beam_width: Tensor | None = None,
+    beams: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    node: OnnxNode,
     num_heads: int,
-    do_rotary: int = 0,
-    local_window_size: int = -1,
-    qk_output: int = 0,
-    rotary_interleaved: int = 0,
+    mask_filter_value: float = -10000.0,
+    output_qk: int = 0,
+    past_present_share_buffer: int = 0,
     scale: float = 0.0,
-    smooth_softmax: int = 0,
-    softcap: float = 0.0,
 ) -> tuple[Tensor, ...]:
-    _refuse(qk_output=qk_output, more_than_12_inputs=len(others))
-    counts = [num_heads, kv_num_heads, kv_num_heads]
-    if key is None or value is None:
-        q, k, v = ops.split(split_heads(query, sum(counts)), counts, 2)
-    else:
-        q, k, v = map(split_heads, (query, key, value), counts)
-    queries, length = q.shape[1], ops.integer(total_length)
-    # A first prompt is padded on the right. Later steps follow each sequence's own last position.
-    is_first = ops.equal(total_length.astype(INT32).reshape([1]), ops.tensor(queries, INT32))
-    starts = ops.where(is_first, 0, last_positions.astype(INT32).reshape([-1]) + (1 - queries))
-    if do_rotary:
-        ops.check(cos is not None and sin is not None, "it has no angles to rotate by")
-        if positions is None or queries == length:
-            first = starts[:, None] if positions is None else positions[:1, :1]
-            positions = first + ops.arange(queries, first.dtype)
-        angles = [ops.take(ops.tensor(cache), positions) for cache in (cos, sin)]
-        q, k = (ops.rotary(x, angles[0], angles[1], interleaved=bool(rotary_interleaved)) for x in (q, k))
-    capacity = length if past_key is None else larger(ops.with_rank(past_key, 4).shape[2], length)
-    keys, values = ops.cache_write(past_key, k, starts, capacity), ops.cache_write(past_value, v, starts, capacity)
-    bias = None if score_bias is None else score_bias[..., :length]
-    attrs = CachedAttentionAttrs(
-        scale=scale or usual_scale(q), softcap=max(softcap, 0.0), window=max(local_window_size, 0)
+    """`MultiHeadAttention` for one token, with its inputs in another order. The table of beams has their number."""
+    if key is None and query.ndim == 3:
+        query, key, value = ops.split(query, 3, -1)
+    inputs = (query, key, value, bias, mask, score_bias, past_key, past_value, past_length, beams)
+    return multi_head_attention(
+        *inputs, node=node, num_heads=num_heads, mask_filter_value=mask_filter_value, scale=scale
     )
-    if sinks is None and smooth_softmax == 1:
-        sinks = ops.full([num_heads], 0, q.dtype)
-    if sinks is not None:
-        y = _with_sinks(q, swap_heads(keys)[:, :length], swap_heads(values)[:, :length], starts, bias, sinks, attrs)
-    else:
-        bias = None if bias is None else ops.pad(bias, [*[(0, 0)] * (bias.ndim - 1), (0, capacity - length)])
-        y = ops.cached_attention(q, keys, values, starts, bias, **attrs)
-    return merge_heads(y), keys, values
 
 
 def _distance_buckets(queries: int, keys: int, buckets: int, farthest: int, both_ways: bool) -> np.ndarray:
@@ -253,7 +241,7 @@ def rotary(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
 ) -> Tensor:
-    _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
+    """onnxruntime ignores `scale` here, and `is_packed_batching` only lifts its check of the length."""
     fits = x.ndim > 2 and cos.ndim > 0 and cos.shape[-1] > 0
     ops.check_sizes(fits, "angles {} do not fit shape {}", cos.shape, x.shape)
     if positions.ndim < 2:  # only the first position is given
@@ -262,3 +250,43 @@ def rotary(
     return rotary_embedding(
         x, cos, sin, positions, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=rotary_embedding_dim
     )
+
+
+@operator("com.microsoft.MRotaryEmbedding")
+def multimodal_rotary(
+    x: Tensor,
+    positions: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    mrope_section: Sequence[int],
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    mrope_layout: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Tensor:
+    """A token has a time, a row and a column, and each pair of channels turns by one of them."""
+    half = rotary_embedding_dim // 2 or ops.with_rank(cos, 2).shape[1]
+    fits = len(mrope_section) == 3 and min(mrope_section) >= 0 and 0 < sum(mrope_section) == half <= cos.shape[-1]
+    ops.check_sizes(fits, "sections {} do not fit angles {}", mrope_section, cos.shape)
+    pairs = np.arange(sum(mrope_section))
+    if ops.choice((False, True), mrope_layout, "mrope_layout"):
+        streams = np.where(pairs // 3 < np.take(mrope_section, pairs % 3), pairs % 3, 0)
+    else:
+        streams = np.repeat(np.arange(3), mrope_section)
+
+    def angles(table: Tensor) -> Tensor:
+        time, row, column = (ops.take(table[:, :half], ops.with_rank(positions, 3)[axis]) for axis in range(3))
+        return ops.where(ops.tensor(streams == 0), time, ops.where(ops.tensor(streams == 1), row, column)) * scale
+
+    return rotary_embedding(
+        x, angles(cos), angles(sin), interleaved=interleaved, num_heads=num_heads, rotary_embedding_dim=2 * half
+    )
+
+
+@operator("com.microsoft.LinearAttentionGate")
+def linear_attention_gate(a: Tensor, bias: Tensor, decay_scale: Tensor, b: Tensor | None = None) -> tuple[Tensor, ...]:
+    decay = (ops.softplus(a.astype(FLOAT32) + bias) * decay_scale).astype(a.dtype)
+    return (decay,) if b is None else (decay, ops.sigmoid(b))

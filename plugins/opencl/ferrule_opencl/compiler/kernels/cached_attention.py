@@ -55,10 +55,15 @@ def cached_attention_fits(node: Node, target: Target) -> bool:
     return split.own <= MOST_OWN_VECTORS and 4 * floats + 1024 <= target.local_bytes
 
 
+def _sinks(node: Node) -> Value | None:
+    """`sink_attention` has them after the positions and any mask."""
+    return node.inputs[-1] if len(node.inputs) > 4 and len(node.inputs[-1].shape) == 1 else None
+
+
 def is_faster_as_parts(node: Node) -> bool:
     attrs, queries = CachedAttentionAttrs.of(node), node.inputs[0].shape[1]
     has_few_queries = is_number(queries) and queries <= FEW_QUERIES
-    return not (attrs.causal or attrs.softcap or has_few_queries)
+    return not (attrs.causal or attrs.softcap or has_few_queries or _sinks(node))
 
 
 class _Parts(NamedTuple):
@@ -121,11 +126,16 @@ def _joined(kernel: Kernel, count: int, width: int, share: Callable[[str], _Soft
     return whole
 
 
-def _write_result(kernel: Kernel, index: str, softmax: _Softmax, width: int, seen: tuple[str, str]) -> None:
+def _write_result(kernel: Kernel, index: str, head: str, softmax: _Softmax, width: int, seen: tuple[str, str]) -> None:
     """A query that sees no key gives zeros."""
-    start, stop = seen
-    elements = lanes(softmax.sums, width)
-    write(kernel, index, [f"{start} < {stop} ? {element} / {softmax.total} : 0.0f" for element in elements])
+    sees = " < ".join(seen)
+    if sinks := _sinks(kernel.step.node):
+        (sink,) = fetch(kernel, sinks, head)
+        highest = kernel.let("float", f"fmax({softmax.peak}, {sink})")
+        base = raise_peak(kernel, softmax.peak, highest, [softmax.total, softmax.sums], "exp")
+        kernel.line(f"{softmax.total} += exp({sink} - {base});")
+        sees += f" && {softmax.total} != 0.0f"
+    write(kernel, index, [f"{sees} ? {element} / {softmax.total} : 0.0f" for element in lanes(softmax.sums, width)])
 
 
 def _join_parts(kernel: Kernel, parts: _Parts) -> Kernel:
@@ -134,7 +144,7 @@ def _join_parts(kernel: Kernel, parts: _Parts) -> Kernel:
     width = _split_for(node, kernel.target).width
     index = kernel.index(f"{kernel.launch_items(node.output.size // width)} * {width}")
     row, feature = map(kernel.index, coordinates(index, (math.prod(leading), features)))
-    sequence, query, _ = coordinates(row, leading)
+    sequence, query, head = coordinates(row, leading)
 
     def share(number: str) -> _Softmax:
         part = kernel.index(f"{row} * {parts.number} + {number}")
@@ -142,7 +152,7 @@ def _join_parts(kernel: Kernel, parts: _Parts) -> Kernel:
         return _Softmax(peak, total, access.load(kernel, parts.sums, f"{part} * {features} + {feature}", width))
 
     seen = _seen(kernel, sequence, query)
-    _write_result(kernel, index, _joined(kernel, parts.number, width, share), width, seen)
+    _write_result(kernel, index, head, _joined(kernel, parts.number, width, share), width, seen)
     return kernel
 
 
@@ -151,7 +161,7 @@ class _CachedAttention:
         self.kernel, self._parts = kernel, parts
         self._node = node = kernel.step.node
         self._attrs = CachedAttentionAttrs.of(node)
-        self._q, self._keys, self._values, _, *self._masks = node.inputs
+        self._q, self._keys, self._values, _, *self._masks = node.inputs[:-1] if _sinks(node) else node.inputs
         self._split = split = _split_for(node, kernel.target)
         self._vectors = int(node.output.shape[-1]) // split.width
         size = kernel.target.group
@@ -256,7 +266,7 @@ class _CachedAttention:
             softmax = _joined(kernel, split.slices, split.width, share)
             index = kernel.index(f"({self._group} * {self._vectors} + {vector}) * {split.width}")
             if self._parts is None:
-                _write_result(kernel, index, softmax, split.width, seen)
+                _write_result(kernel, index, self._head, softmax, split.width, seen)
                 return
             access.store(kernel, self._parts.sums, index, lanes(softmax.sums, split.width))
             with kernel.block(f"if ({vector} == 0)"):
