@@ -6,6 +6,8 @@ from matplotlib.cbook import get_sample_data
 from PIL import Image
 
 import ferrule
+from ferrule.readers import read_model
+from ferrule.readers.annotations import ClassNames, Normalization
 from tests.models import mediapipe_oracle
 from tests.models.support import on_backends, require_backend
 
@@ -54,3 +56,41 @@ def test_agrees_with_mediapipe(name, backend):
     require_backend(backend)
     with ferrule.load(files()[name], backend=backend, fallback=False) as session:
         assert_agrees(session, files()[name])
+
+
+@pytest.fixture(scope="module")
+def gestures(tmp_path_factory):
+    """Laid out as MediaPipe's gesture recogniser is. Its models end in zip archives of their own."""
+    folder, content = tmp_path_factory.mktemp("bundles"), {name: file.read_bytes() for name, file in files().items()}
+    hands = {"hand_detector.tflite": content["palm_detection_full"]}
+    hands["hand_landmarks_detector.tflite"] = content["hand_landmark_lite"]
+    members = {"hand_landmarker.task": mediapipe_oracle.bundle(hands, folder / "inner.task").read_bytes()}
+    members |= {"geometry.binarypb": b"\x08\x01", "selfie.tflite": content["selfie_segmentation"]}
+    return mediapipe_oracle.bundle(members, folder / "gestures.task")
+
+
+@pytest.mark.parametrize(
+    ("signature", "name"),
+    [
+        ("hand_detector", "palm_detection_full"),
+        ("hand_landmarker.task/hand_landmarks_detector.tflite", "hand_landmark_lite"),
+        ("selfie", "selfie_segmentation"),
+    ],
+)
+def test_a_model_in_its_own_bundle(gestures, signature, name):
+    assert gestures.read_bytes().startswith(b"\0\0PK")
+    with ferrule.load(gestures, signature=signature) as session:
+        assert_agrees(session, files()[name])
+
+
+def test_the_models_of_a_bundle_are_listed(gestures):
+    with pytest.raises(ferrule.ConfigError, match="'hand_detector', 'hand_landmarks_detector', 'selfie'"):
+        ferrule.load(gestures)
+
+
+def test_its_metadata_is_read(gestures):
+    faces = read_model(files()["face_detection_short_range"]).annotations()
+    assert faces.about["name"] == "Short Range Face Detection"
+    assert faces.normalization == {"input": Normalization((127.5,), (127.5,))}
+    palms = read_model(gestures, signature="hand_detector").annotations()
+    assert palms.labels == {"Identity_1": ClassNames("labels.txt", False, ("palm",))}

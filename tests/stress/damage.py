@@ -18,6 +18,8 @@ from benchmarks import sources
 from ferrule.errors import Defect
 from tests.readers.mnn.cases import CASES as MNN_CASES
 from tests.readers.tflite.cases import CASES as TFLITE_CASES
+from tests.readers.tflite.custom_cases import AUDIO, MEDIAPIPE
+from tests.readers.tflite.describing import CLASSIFIER
 from tests.readers.tnn.building import save_joined
 from tests.readers.tnn.cases import CASES as TNN_CASES
 from tests.stress.graph_maker import GraphMaker
@@ -35,7 +37,8 @@ WIDE_EDGES = [-1, -2, -(2**31), 2**31 - 1, 2**16, 2**24, 0x7FC00000, 0x7F800000]
 def sound_models(reader):
     """Models so small that most damage hits their structure and not their weights."""
     if reader == "tflite":
-        return [model.bytes() for _, model in TFLITE_CASES]
+        custom = [model.bytes() for model in (MEDIAPIPE | AUDIO).values()]
+        return [model.bytes() for _, model in TFLITE_CASES] + custom + [CLASSIFIER]
     if reader == "tnn":
         return [graph.joined() for _, graph in TNN_CASES.values()]
     if reader == "onnx":
@@ -140,6 +143,7 @@ def check_model(data, reader=None):
             if (inputs := inputs_for(session)) is None:
                 return "refused"
             outputs = session.run(inputs)
+            session._model.annotations()
         except Defect:
             raise
         except ferrule.FerruleError:

@@ -38,6 +38,11 @@ def say(text: str = "", style: str = "") -> None:
     Console().print(Text(printable(text), style), soft_wrap=True)
 
 
+def note(text: str) -> None:
+    """What the command chose by itself. It goes to standard error, so that JSON stays clean."""
+    click.echo(printable(f"Note: {text}"), err=True)
+
+
 def table(title: str | None, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A heading that starts with ">" is a column of numbers, and aligned right."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -98,6 +103,10 @@ def _plain(value: Any) -> Any:
 
 def shape_text(shape: Sequence[object] | None) -> str:
     return "any" if shape is None else "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def numbers_text(numbers: Iterable[float]) -> str:
+    return ",".join(f"{number:.7g}" for number in numbers)
 
 
 def bytes_text(count: int) -> str:

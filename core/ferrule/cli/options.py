@@ -21,6 +21,7 @@ FORWARD_TYPES = {facts.forward_type: name for name, facts in FIRST_PARTY.items()
 PRECISIONS = click.Choice(["fp32", "fp16"])
 _SIZE_SEPARATOR = re.compile(r",|(?<=[\d?])\s*[x\N{MULTIPLICATION SIGN}](?=\s*[\d?])")
 _LEVELS = click.Choice(["low", "normal", "high"])
+_MEAN_HELP = "Subtracted from a picture's values of 0 to 255. Without it, --scale and --std, a model's metadata holds."
 
 Command = Callable[..., Any]
 
@@ -141,7 +142,9 @@ def feeding(command: Command) -> Command:
     @functools.wraps(command)
     def with_feeds(files: tuple[str, ...], shapes: GivenShapes, **rest: Any) -> Any:
         preprocessing = Preprocessing(**{field.name: rest.pop(field.name) for field in fields(Preprocessing)})
-        return command(feeds=Feeds(files, shapes, preprocessing), **rest)
+        sources = map(click.get_current_context().get_parameter_source, ("mean", "scale", "std"))
+        is_normalized = any(source is not click.core.ParameterSource.DEFAULT for source in sources)
+        return command(feeds=Feeds(files, shapes, preprocessing, is_normalized), **rest)
 
     channels: dict[str, Any] = {"metavar": "X[,X,X]", "callback": _per_channel}
     options = [
@@ -154,7 +157,7 @@ def feeding(command: Command) -> Command:
             help="A .npy or .npz file, a raw .bin file, a text file of numbers, or a picture, which is resized.",
         ),
         shape,
-        click.option("--mean", default="0", help="Subtracted from a picture's values of 0 to 255.", **channels),
+        click.option("--mean", default="0", help=_MEAN_HELP, **channels),
         click.option("--scale", default="1", help="Then multiplies them. It may be a fraction: 1/255.", **channels),
         click.option("--std", default="1", help="Then divides them.", **channels),
         click.option(

@@ -2,47 +2,22 @@
 
 from __future__ import annotations
 
-import io
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any
 
 from ferrule.errors import ConfigError, ModelError
-from ferrule.interruptions import is_interruption
 from ferrule.readers import tflite
+from ferrule.readers.archive import open_archive, reporting_damage
 from ferrule.readers.files import Contents
 from ferrule.readers.limits import Allowance, check_limit
 from ferrule.readers.model import Model
 from ferrule.readers.origin import Origin
+from ferrule.records import TensorInfo
 from ferrule.settings import Limits
-
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, OverflowError, RuntimeError, ValueError)
-
-
-class _Stream(io.RawIOBase):
-    """Contents as a file, so that a large archive of something else is refused without being read."""
-
-    def __init__(self, contents: Contents) -> None:
-        self._contents, self._at = contents, 0
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        at = offset + (0, self._at, self._contents.size)[whence]
-        if at < 0:
-            raise OSError("an offset points outside the file")
-        self._at = at
-        return at
-
-    def read(self, size: int = -1) -> bytes:
-        data = self._contents.read(self._at, self._contents.size if size < 0 else size)
-        self._at += len(data)
-        return data
 
 
 def _models(
@@ -50,7 +25,7 @@ def _models(
 ) -> Iterator[tuple[str, Callable[[], bytes]]]:
     """The path of each model, and a function that unpacks it. They are told by content: some have no suffix."""
     check_limit(limits, "nesting", len(within))
-    archive = zipfile.ZipFile(_Stream(contents))
+    archive = open_archive(contents)
 
     def unpack(member: zipfile.ZipInfo) -> bytes:
         unpacked.spend(member.file_size)
@@ -87,16 +62,20 @@ def _choose(paths: list[str], signature: str | None) -> tuple[str, str | None]:
     raise ConfigError(f"The bundle {problem}. Choose one as the signature: {', '.join(map(repr, names))}")
 
 
-def _unless_damaged(action: Callable[[], Any]) -> Any:
-    try:
-        return action()
-    except _DAMAGE as error:
-        if is_interruption(error):
-            raise
-        raise ModelError(f"it is a zip archive that is damaged or cut short ({error}). Download it again") from None
+def _for_one_item(info: TensorInfo) -> TensorInfo:
+    """MediaPipe gives a bundle's models one item at a time, so a batch that alone is free is 1 there."""
+    is_batched = info.shape is not None and len(info.shape) > 1 and info.shape[0] is None
+    rest = (info.shape or ())[1:]
+    return replace(info, shape=(1, *rest)) if is_batched and None not in rest else info
 
 
 def read(origin: Origin, limits: Limits, signature: str | None = None) -> Model:
-    models = _unless_damaged(lambda: dict(_models(origin.contents, limits, Allowance(limits, "tensor_bytes"))))
+    with reporting_damage("it is a zip archive that"):
+        models = dict(_models(origin.contents, limits, Allowance(limits, "tensor_bytes")))
     path, key = _choose(list(models), signature)
-    return tflite.read(origin.member(_unless_damaged(models[path])), limits, key)
+    with reporting_damage("it is a zip archive that"):
+        content = models[path]()
+    model = tflite.read(origin.member(content), limits, key)
+    model.accepted_inputs = model.inputs  # a run may still give any batch
+    model.inputs = [*map(_for_one_item, model.inputs)]
+    return model

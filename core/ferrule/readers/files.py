@@ -98,14 +98,14 @@ def _read_blocks(stream: Any, offset: int, length: int) -> Iterator[memoryview]:
 class Contents:
     """The bytes of a model that is in memory already. Readers get every byte through these three methods."""
 
-    def __init__(self, data: bytes, spill: Spill | None = None) -> None:
+    def __init__(self, data: bytes | memoryview, spill: Spill | None = None) -> None:
         self.size = len(data)
         self._data = data
         self._spill = spill if self.size >= SMALLEST_SPILL else None
 
     def read(self, offset: int, length: int) -> bytes:
         """A few bytes, or fewer at the end."""
-        return self._data[offset : offset + length]
+        return bytes(self._data[offset : offset + length])
 
     def part(self, offset: int, length: int) -> np.ndarray:
         """A range that lies inside, as an array of bytes that will never change."""

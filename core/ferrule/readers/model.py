@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from ferrule.ops import Tensor
 from ferrule.readers.files import ModelFile
 from ferrule.readers.hub import HubFile
 from ferrule.records import Quantization, TensorInfo
+
+if TYPE_CHECKING:
+    from ferrule.readers.annotations import Annotations
 
 
 class Model(ABC):
@@ -37,6 +41,8 @@ class Model(ABC):
     state: Mapping[str, np.ndarray] = MappingProxyType({})
     #: Inputs and outputs that are sequences, maps or optionals. They cross the graph as `ops.box` makes them.
     boxed: frozenset[str] = frozenset()
+    #: Whether `annotations` has anything to read.
+    is_annotated = False
 
     @cached_property
     def accepted_inputs(self) -> list[TensorInfo]:
@@ -75,6 +81,12 @@ class Model(ABC):
     def quantization(self, tensor: str) -> Quantization | None:
         """What the integers of an input, an output or one of `tensors()` stand for, if the file says."""
         return None
+
+    def annotations(self) -> Annotations:
+        """They are only read here, so damage in them raises a `ModelError` here, and stops no load."""
+        from ferrule.readers.annotations import Annotations
+
+        return Annotations()
 
     def with_quantization(self, info: TensorInfo) -> TensorInfo:
         """The type `void` is that of a tensor which has not been traced."""

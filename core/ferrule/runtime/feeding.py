@@ -28,6 +28,7 @@ class Face:
     state: dict[str, np.ndarray]
     draws_random: bool
     defaults: tuple[TensorInfo, ...] = field(default=(), kw_only=True)
+    is_annotated: bool = field(default=False, kw_only=True)
 
 
 def describe(info: TensorInfo) -> str:

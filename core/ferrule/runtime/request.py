@@ -81,4 +81,5 @@ class Request:
         outputs = chosen_outputs(model, self.outputs)
         model.require_operators([info.name for info in outputs])
         rest = model.boxed, dict(model.state), model.draws_random()
-        return Face(model.inputs, model.accepted_inputs, outputs, *rest, defaults=tuple(model.defaults))
+        ends = model.inputs, model.accepted_inputs, outputs
+        return Face(*ends, *rest, defaults=tuple(model.defaults), is_annotated=model.is_annotated)

@@ -84,3 +84,12 @@ def test_damage_is_an_error_or_changes_nothing(step):
                 assert "bug in Ferrule" not in str(error)
             else:
                 np.testing.assert_array_equal(session.run(X)["t1"], -X)
+
+
+def test_a_free_batch_shows_as_one_and_stays_free():
+    rows = np.float32([[1, -2], [3, 4], [5, 6]])
+    content = single("NEG", [fed(rows[:1], fields={"shapeSignature": [-1, 2]})]).bytes()
+    session = ferrule.load(zipped({"m.tflite": content}))
+    assert (session.inputs[0].shape, ferrule.load(content).inputs[0].shape) == ((1, 2), (None, 2))
+    for count in (1, 3):
+        np.testing.assert_array_equal(session.run(rows[:count])["t1"], -rows[:count])

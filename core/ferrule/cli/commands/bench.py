@@ -14,6 +14,7 @@ import numpy as np
 import ferrule
 from ferrule.cli import display, language, options
 from ferrule.cli.inputs.feeds import Feeds, NamedArrays
+from ferrule.cli.inputs.shapes import parsed_model
 from ferrule.cli.processes import in_new_process, peak_bytes
 from ferrule.language.package import names_a_language_model
 from ferrule.settings import load_settings
@@ -91,8 +92,10 @@ def bench(
         return
     options.refuse("this model, since it is no language model", "weights", "context", "prompt_tokens", "tokens")
     del loading["weights"], loading["context"]
-    # Here, so that a second reading of the model adds nothing to the memory that is measured.
-    inputs, loading["shapes"] = feeds.read_ahead(model, loading["signature"], make_missing=True)
+    inputs, loading["shapes"] = None, {}
+    if feeds.shapes or feeds.has_picture():
+        # Here, so that a second reading of the model adds nothing to the memory that is measured.
+        inputs, loading["shapes"] = feeds.read_ahead(parsed_model(model, loading["signature"]), make_missing=True)
     _report(_time_each(_measure, model, choices, feeds, inputs, schedule, loading), as_json, _show)
 
 

@@ -136,8 +136,7 @@ def compare(
     """
     sides = _sides(backend or [], precision)
     parsed = parsed_model(model, loading["signature"])
-    inputs = feeds.read(parsed.inputs, parsed.defaults, make_missing=True)
-    loading["shapes"] = feeds.shapes_for(parsed.inputs, inputs)
+    inputs, loading["shapes"] = feeds.read_ahead(parsed, make_missing=True)
     comparison = Comparison(model, inputs, sides, tolerance, loading)
     with feeds.advising(parsed.inputs):
         outputs = comparison.of(None)

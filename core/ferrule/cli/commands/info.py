@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +12,7 @@ import click
 
 import ferrule
 from ferrule.cli import display, language, options
+from ferrule.cli.annotations import annotations_of
 from ferrule.cli.arithmetic import multiply_adds
 from ferrule.cli.inputs.shapes import GivenShapes, admits, parsed_model, shapes_to_load, with_batch_of_one, with_shapes
 from ferrule.compiler.partition import Partitioner
@@ -19,6 +20,7 @@ from ferrule.first_party import REFERENCE_BACKEND
 from ferrule.graph.ir import Graph
 from ferrule.graph.symbolic import Symbols
 from ferrule.language.package import names_a_language_model
+from ferrule.readers.annotations import Annotations
 from ferrule.readers.model import Model
 from ferrule.readers.shapes import replace_shapes
 from ferrule.records import Placement, Quantization
@@ -27,6 +29,7 @@ from ferrule.runtime.feeding import is_fixed
 from ferrule.settings import load_settings
 
 METADATA_WIDTH = 80
+LABELS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,10 @@ def info(model: str, shapes: GivenShapes, backend: list[str] | None, as_json: bo
             parsed.outputs = [new if contradicts or old.shape is None else old for old, new in pairs]
         arithmetic = multiply_adds(graphs)
         verdicts = _verdicts(backend, graphs, loading["precision"])
+    annotations = annotations_of(parsed)
+    parsed.metadata = {**parsed.metadata, **annotations.about}
     if not as_json:
-        _show(parsed, missing, arithmetic, verdicts)
+        _show(parsed, annotations, missing, arithmetic, verdicts)
         return
     display.print_json(
         {
@@ -88,6 +93,8 @@ def info(model: str, shapes: GivenShapes, backend: list[str] | None, as_json: bo
             "inputs": parsed.inputs,
             "outputs": parsed.outputs,
             "metadata": parsed.metadata,
+            "normalization": annotations.normalization,
+            "labels": annotations.labels,
             "operators": dict(parsed.operators().most_common()),
             "missing_operators": missing,
             "weight_bytes": parsed.weight_bytes,
@@ -135,7 +142,13 @@ def _ask(name: str, graphs: Sequence[Graph], precision: str | None) -> Verdict:
     return Verdict(name, True, None, [record for part in parts for record in part.records])
 
 
-def _show(model: Model, missing: dict[str, list[str]], arithmetic: int | None, verdicts: Sequence[Verdict]) -> None:
+def _show(
+    model: Model,
+    annotations: Annotations,
+    missing: dict[str, list[str]],
+    arithmetic: int | None,
+    verdicts: Sequence[Verdict],
+) -> None:
     operators = model.operators()
     facts = [
         model.format.upper(),
@@ -153,6 +166,8 @@ def _show(model: Model, missing: dict[str, list[str]], arithmetic: int | None, v
         header += ["Scale", "Zero point"]
         rows = [[*row, *_steps_text(tensor.quantization)] for row, (_, tensor) in zip(rows, tensors)]
     display.table(None, header, rows)
+    if annotations.normalization or annotations.labels:
+        display.table(None, ["Name", "The metadata gives"], _annotation_rows(model, annotations))
     display.table(None, ["Operator", ">Count"], operators.most_common())
     if model.metadata:
         cut = {
@@ -168,6 +183,19 @@ def _show(model: Model, missing: dict[str, list[str]], arithmetic: int | None, v
         display.say("Fix the free dimensions with --shape to see the arithmetic and what each backend takes.")
         return
     _show_verdicts(verdicts)
+
+
+def _annotation_rows(model: Model, annotations: Annotations) -> Iterator[tuple[str, str]]:
+    for name, how in annotations.normalization.items():
+        yield name, f"mean {display.numbers_text(how.mean)}, std {display.numbers_text(how.std)}"
+    shapes = {tensor.name: tensor.shape for tensor in model.outputs}
+    for name, classes in annotations.labels.items():
+        first = "; ".join(map(display.shortened, classes.names[:LABELS_SHOWN]))
+        more = "; ..." * (len(classes.names) > LABELS_SHOWN)
+        use = "for its values" if classes.by_value else "for its last axis"
+        use = use if classes.fit(shapes.get(name)) else "that do not fit its shape"
+        count = f"{len(classes.names)} label{'s' * (len(classes.names) != 1)}"
+        yield name, f"{count} {use}, in {classes.file}: {first}{more}"
 
 
 def _steps_text(steps: Quantization | None) -> list[str]:

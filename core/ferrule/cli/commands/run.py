@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import zipfile
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,8 @@ import click
 import numpy as np
 
 from ferrule.cli import display, drawing, options
-from ferrule.cli.classes import Labels, best_classes
+from ferrule.cli.annotations import annotations_of
+from ferrule.cli.classes import Counted, Labels, Ranked, classes_of
 from ferrule.cli.files import check_spares_model, check_target, replacing
 from ferrule.cli.inputs.feeds import Feeds, NamedArrays
 from ferrule.cli.tensors import is_numeric, plain_arrays
@@ -53,8 +56,12 @@ def _span(context: click.Context, option: click.Parameter, text: str | None) -> 
 )
 @click.option("--range", "span", metavar="LOW,HIGH", callback=_span, help="The values of black and white in a picture.")
 @click.option("--tensor", "tensors", multiple=True, metavar="NAME", help="Return this tensor, inner ones included.")
-@click.option("--labels", type=click.Path(dir_okay=False, path_type=Path), help="Class names, one a line.")
-@click.option("--top", type=click.IntRange(1), metavar="N", help="Show the N best classes (5 with --labels).")
+@click.option(
+    "--labels",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Class names, one a line, in place of any in the model.",
+)
+@click.option("--top", type=click.IntRange(1), metavar="N", help="Show the N best classes (5 if there are labels).")
 @options.backend()
 @options.precision
 @options.loading
@@ -87,6 +94,7 @@ def run(
     with feeds.loaded(model, make_missing=False, outputs=list(tensors) or None, **loading) as (session, inputs):
         check_spares_model(output, session)
         arrays = plain_arrays(session.run(inputs))
+        embedded = annotations_of(session).labels
     saved = f"Saved {output}"
     if output and is_picture:
         steps = {info.name: info.quantization for info in session.outputs}
@@ -94,17 +102,26 @@ def run(
     elif output:
         _save(arrays, output)
     summaries = [_summary(name, array) for name, array in arrays.items()]
-    classes = best_classes(arrays, top or 5, names) if labels or top else None
+    classes, counts = classes_of(arrays, top, names, embedded)
     if as_json:
-        display.print_json({"outputs": summaries, "classes": classes, "saved": output})
+        display.print_json(
+            {"outputs": summaries, "classes": classes or None, "counts": counts or None, "saved": output}
+        )
         return
     rows: list[list[object]] = [[one.name, one.dtype, display.shape_text(one.shape), _gist(one)] for one in summaries]
     display.table(None, ["Output", "dtype", "Shape", "Values"], rows)
-    if classes:
-        rows = [[ranked.row, ranked.index, f"{ranked.score:.4g}", ranked.label or ""] for ranked in classes]
-        display.table(f"Top classes of {classes[0].output}", [">Row", ">Class", ">Score", "Label"], rows)
+    _show_classes(classes, counts)
     if output:
         display.say(saved)
+
+
+def _show_classes(classes: list[Ranked], counts: list[Counted]) -> None:
+    for output, best in groupby(classes, attrgetter("output")):
+        rows = [[one.row, one.index, f"{one.score:.4g}", one.label or ""] for one in best]
+        display.table(f"Top classes of {output}", [">Row", ">Class", ">Score", "Label"], rows)
+    for output, found in groupby(counts, attrgetter("output")):
+        rows = [[one.index, one.count, one.label or ""] for one in found]
+        display.table(f"Classes in {output}", [">Class", ">Count", "Label"], rows)
 
 
 def _suffixes_for(output: Path | None) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import ferrule
+from ferrule.cli.annotations import annotations_of
 from ferrule.cli.display import shape_text
 from ferrule.cli.inputs import pictures, raw
 from ferrule.cli.inputs.numbers import read_numbers
@@ -28,6 +29,8 @@ from ferrule.cli.inputs.shapes import (
 )
 from ferrule.errors import InputError
 from ferrule.kinds.base import ShapeError
+from ferrule.readers.annotations import Annotations, Normalization
+from ferrule.readers.model import Model
 from ferrule.records import TensorInfo
 from ferrule.runtime.feeding import is_fixed
 
@@ -39,6 +42,8 @@ class Feeds:
     files: Sequence[str] = ()
     shapes: GivenShapes = field(default_factory=dict)
     preprocessing: pictures.Preprocessing = field(default_factory=pictures.Preprocessing)
+    #: Whether --mean, --scale or --std is given. Any of them sets aside what the model's metadata says.
+    has_own_normalization: bool = False
 
     def paths(self) -> list[str]:
         """Whatever could be the name of a file that is read."""
@@ -50,10 +55,14 @@ class Feeds:
         self, model: str, *, make_missing: bool, **loading: Any
     ) -> Iterator[tuple[ferrule.Session, NamedArrays]]:
         """A session of the model at these shapes, and its inputs."""
-        arrays, shapes = self.read_ahead(model, loading["signature"], make_missing=make_missing)
+        arrays: NamedArrays | None = None
+        shapes: GivenShapes = {}
+        if self.shapes:  # else the inputs can wait until the model is loaded
+            arrays, shapes = self.read_ahead(parsed_model(model, loading["signature"]), make_missing=make_missing)
         with ferrule.load(model, shapes=shapes, **loading) as session:
             if arrays is None:
-                arrays = self.read(session.inputs, session._face.defaults, make_missing=make_missing)
+                annotations = annotations_of(session) if self._wants_annotations() else None
+                arrays = self.read(session.inputs, session._face.defaults, annotations, make_missing=make_missing)
             with self.advising(session.inputs):
                 yield session, arrays
 
@@ -64,7 +73,7 @@ class Feeds:
             yield
         except InputError as error:
             free = [info for info in with_shapes(inputs, self.shapes) if not is_fixed(with_batch_of_one(info))]
-            if not (free and self._has_picture() and isinstance(error.__context__, ShapeError)):
+            if not (free and self.has_picture() and isinstance(error.__context__, ShapeError)):
                 raise
             sizes = [size if isinstance(size, int) else "SIZE" for size in with_batch_of_one(free[0]).shape or ()]
             raise InputError(
@@ -72,32 +81,37 @@ class Feeds:
                 f"--shape {free[0].name}={','.join(map(str, sizes))}: many models need multiples of 32."
             ) from None
 
-    def _has_picture(self) -> bool:
+    def has_picture(self) -> bool:
         return any(Path(text).suffix.lower() in pictures.SUFFIXES for text in self.files)
 
-    def read_ahead(
-        self, model: str, signature: str | None, *, make_missing: bool
-    ) -> tuple[NamedArrays | None, GivenShapes]:
-        """The inputs, and the shapes to load with. Without --shape, the inputs can wait until the model is loaded."""
-        if not self.shapes:
-            return None, {}
-        parsed = parsed_model(model, signature)
-        arrays = self.read(parsed.inputs, parsed.defaults, make_missing=make_missing)
-        return arrays, self.shapes_for(parsed.inputs, arrays)
+    def _wants_annotations(self) -> bool:
+        return self.has_picture() and not self.has_own_normalization
 
-    def shapes_for(self, inputs: Sequence[TensorInfo], arrays: NamedArrays) -> GivenShapes:
+    def read_ahead(self, model: Model, *, make_missing: bool) -> tuple[NamedArrays, GivenShapes]:
+        """The inputs, and the shapes to load with."""
+        annotations = annotations_of(model) if self._wants_annotations() else None
+        arrays = self.read(model.inputs, model.defaults, annotations, make_missing=make_missing)
+        return arrays, self._shapes_for(model.inputs, arrays)
+
+    def _shapes_for(self, inputs: Sequence[TensorInfo], arrays: NamedArrays) -> GivenShapes:
         """The shapes to load with. A stored array keeps its own, so its input stays as the file declares it."""
         shapes = shapes_to_load(inputs, self.shapes)
         return {name: shape for name, shape in shapes.items() if admits(shape, arrays[name].shape)}
 
     def read(
-        self, inputs: Sequence[TensorInfo], defaults: Sequence[TensorInfo] = (), *, make_missing: bool
+        self,
+        inputs: Sequence[TensorInfo],
+        defaults: Sequence[TensorInfo] = (),
+        annotations: Annotations | None = None,
+        *,
+        make_missing: bool,
     ) -> NamedArrays:
+        normalization = annotations.normalization if annotations else {}
         declared = {info.name: info for info in with_shapes(inputs, self.shapes)}
         arrays: NamedArrays = {}
         for text in self.files:
             named = {info.name: info for info in defaults if text.startswith(f"{info.name}=")}
-            for name, array in self._read_file(text, declared | named).items():
+            for name, array in self._read_file(text, declared | named, normalization).items():
                 if name in arrays:
                     raise InputError(f"Input {name!r} is given twice.")
                 arrays[name] = array
@@ -112,7 +126,7 @@ class Feeds:
         return arrays | {info.name: _made_up(info, generator) for info in sized}
 
     def _warn_of_unused_options(self, declared: Mapping[str, TensorInfo], arrays: NamedArrays) -> None:
-        if self.preprocessing != pictures.Preprocessing() and not self._has_picture():
+        if self.preprocessing != pictures.Preprocessing() and not self.has_picture():
             warnings.warn(
                 "--mean, --scale, --std, --crop and --bgr are for pictures, and no input is one.", stacklevel=1
             )
@@ -121,7 +135,9 @@ class Feeds:
                 stored = shape_text(array.shape)
                 warnings.warn(f"--shape does not change a stored array: {name!r} stays {stored}.", stacklevel=1)
 
-    def _read_file(self, text: str, declared: Mapping[str, TensorInfo]) -> NamedArrays:
+    def _read_file(
+        self, text: str, declared: Mapping[str, TensorInfo], normalization: Mapping[str, Normalization]
+    ) -> NamedArrays:
         name = max((name for name in declared if text.startswith(f"{name}=")), key=len, default=None)
         if name is None and "=" in text and not Path(text).exists():
             raise InputError(f"The model has no input {text.partition('=')[0]!r}. Its inputs are {list(declared)}.")
@@ -142,6 +158,8 @@ class Feeds:
             raise _needs_shape(info)
         if info.dtype.kind in "OSU":
             raise InputError(f"{info.name!r} holds strings or sequences, so give it as a .npy file.")
+        if suffix in pictures.SUFFIXES and info.name in normalization:
+            return {info.name: pictures.read_normalized(file, info, self.preprocessing, normalization[info.name])}
         if suffix in pictures.SUFFIXES:
             return {info.name: pictures.read_picture(file, info.dtype, info.shape, info.name, self.preprocessing)}
         if suffix in raw.SUFFIXES:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ferrule.cli.display import shape_text
+from ferrule.cli.display import note, numbers_text, shape_text
 from ferrule.cli.inputs.numbers import first_misfit
 from ferrule.cli.inputs.shapes import Shape
 from ferrule.errors import ConfigError, InputError
+from ferrule.readers.annotations import Normalization
+from ferrule.records import Quantization, TensorInfo
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -32,8 +34,13 @@ class Preprocessing:
     std: tuple[float, ...] = (1,)
 
 
-def read_picture(file: Path, dtype: np.dtype, shape: Shape, tensor: str, how: Preprocessing) -> np.ndarray:
-    """The picture at the shape's height and width. Where those are free it keeps its size, or its proportions."""
+def read_picture(
+    file: Path, dtype: np.dtype, shape: Shape, tensor: str, how: Preprocessing, steps: Quantization | None = None
+) -> np.ndarray:
+    """The picture at the shape's height and width. Where those are free it keeps its size, or its proportions.
+
+    With `steps`, `how` gives real values, which are then quantised.
+    """
     layout = _layout(shape, tensor)
     sizes = {axis: size for axis, size in zip(layout, shape) if isinstance(size, int)}
     channels = sizes.get("C", 1)
@@ -53,6 +60,8 @@ def read_picture(file: Path, dtype: np.dtype, shape: Shape, tensor: str, how: Pr
     if how.bgr and channels >= 3:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
     values = (pixels - np.array(how.mean, float)) * how.scale / how.std
+    if steps is not None:
+        values = np.clip(values / steps.scale + steps.zero_point, np.iinfo(dtype).min, np.iinfo(dtype).max)
     if dtype.kind in "iu":
         values = np.rint(values)
     if (misfit := first_misfit(values, dtype)) is not None:
@@ -63,6 +72,26 @@ def read_picture(file: Path, dtype: np.dtype, shape: Shape, tensor: str, how: Pr
     order = layout + "".join(axis for axis in "NHWC" if axis not in layout)
     arranged = values.transpose(["NHWC".index(axis) for axis in order])
     return np.ascontiguousarray(arranged.reshape(arranged.shape[: len(layout)]), dtype)
+
+
+def read_normalized(file: Path, info: TensorInfo, how: Preprocessing, normalization: Normalization) -> np.ndarray:
+    """As the model's metadata says. Like MediaPipe, it gives a uint8 input the pixels themselves."""
+    shape, steps = info.shape or (), info.quantization
+    is_quantized = info.dtype.kind == "i" and steps is not None and steps.axis is None
+    if info.dtype.kind in "iub" and not is_quantized:
+        note(f"{info.name!r} is {info.dtype}, so it gets the pixels as they are, without the metadata's mean and std.")
+        return read_picture(file, info.dtype, shape, info.name, how)
+    layout = _layout(shape, info.name)
+    channels = shape[layout.index("C")] if "C" in layout else 1
+    if not {len(normalization.mean), len(normalization.std)} <= {1, channels}:
+        raise InputError(
+            f"The mean and std in the model's metadata do not fit the {channels} channels of {info.name!r}. "
+            "Give --mean and --std."
+        )
+    used = f"--mean {numbers_text(normalization.mean)} --std {numbers_text(normalization.std)}"
+    note(f"{info.name!r} gets {used} from the model's metadata{', and is then quantised' * is_quantized}.")
+    how = replace(how, mean=normalization.mean, std=normalization.std)
+    return read_picture(file, info.dtype, shape, info.name, how, steps if is_quantized else None)
 
 
 def _question_units(how: Preprocessing) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from ferrule.readers.tflite.subgraph import Operation, Subgraph, operator_name, 
 from ferrule.readers.tflite.tensors import TensorReader, TensorSpec
 from ferrule.records import Quantization, TensorInfo
 from ferrule.settings import Limits
+
+if TYPE_CHECKING:
+    from ferrule.readers.annotations import Annotations
 
 _SCHEMA_VERSION = 3
 
@@ -82,6 +86,8 @@ class _Folder(Builder):
 
 class TfliteModel(Model):
     format = "tflite"
+    #: The whole file, if it has metadata.
+    _content: np.ndarray
 
     def __init__(self, program: Subgraphs, main: int, names: Table | None, limits: Limits) -> None:
         """`names` is the signature whose names the inputs and outputs take, if any."""
@@ -179,6 +185,24 @@ class TfliteModel(Model):
         steps = self._tensors[tensor].quantization
         return None if steps is None else quantization_of(steps.scale, steps.zero_point, steps.axis)
 
+    def annotate_from(self, content: np.ndarray) -> None:
+        self._content, self.is_annotated = content, True
+
+    def annotations(self) -> Annotations:
+        if not self.is_annotated:
+            return super().annotations()
+        from ferrule.readers.tflite.metadata import read_annotations
+
+        subgraph = self._program.subgraphs[self._main]
+        inputs = {spec: name for name, spec in self._inputs.items()}
+        outputs = {self._tensors[info.name]: info.name for info in self.outputs}
+        return read_annotations(
+            self._content,
+            self._main,
+            [inputs[spec] for spec in subgraph.inputs],
+            [outputs.get(spec, spec.name) for spec in subgraph.outputs],
+        )
+
     def trace(self, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> list[Tensor]:
         state = {key: ops.tensor(array) for key, array in self._fixed.items()}
         state |= {key: inputs[key] for key in self.state}
@@ -200,6 +224,13 @@ def _choose_signature(signatures: Sequence[Table], key: str | None) -> Table | N
     raise ConfigError(f"The model has no signature {key!r}. " + (f"Choose from {known}" if known else "It has none"))
 
 
+def _has_metadata(root: Table) -> bool:
+    try:
+        return any(entry.name == schema.METADATA_NAME for entry in root.metadata)
+    except ModelError:  # it stops no run, and is reported to whoever asks for the annotations
+        return True
+
+
 def read(origin: Origin, limits: Limits, signature: str | None = None) -> Model:
     buffer = Buffer(origin.contents.whole(), schema.TABLES)
     root = buffer.root("Model")
@@ -210,4 +241,6 @@ def read(origin: Origin, limits: Limits, signature: str | None = None) -> Model:
     uses_its_names = signature is not None or len(root.signatures) > 1
     model = TfliteModel(program, main, chosen if uses_its_names else None, limits)
     model.metadata = {"description": root.description} if root.description else {}
+    if _has_metadata(root):
+        model.annotate_from(np.frombuffer(buffer.data, np.uint8))
     return model

@@ -1,11 +1,12 @@
 """The parts of TFLite's schema that Ferrule reads, in the notation of `ferrule.readers.flatbuffer`."""
 
 TABLES = {
-    "Model": """version:u32 codes:(OperatorCode) subgraphs:(SubGraph) description:str buffers:(Buffer) _ _
-        signatures:(Signature) external_files:(ExternalFile) external_buffers:(ExternalBuffer)""",
+    "Model": """version:u32 codes:(OperatorCode) subgraphs:(SubGraph) description:str buffers:(Buffer) _
+        metadata:(Metadata) signatures:(Signature) external_files:(ExternalFile) external_buffers:(ExternalBuffer)""",
     "OperatorCode": "short_code:i8 custom_name:str version:i32=1 code:i32",
     "SubGraph": "tensors:(Tensor) inputs:(i32) outputs:(i32) operators:(Operator) name:str",
     "Buffer": "data:[u8] offset:u64 size:u64",
+    "Metadata": "name:str buffer:u32",
     "ExternalFile": "name:str",
     "ExternalBuffer": "id:u32 file:u32 offset:u64 length:u64 packing:str",
     "Signature": "inputs:(TensorName) outputs:(TensorName) key:str _ subgraph:u32",
@@ -18,6 +19,18 @@ TABLES = {
     "Sparsity": "order:(i32) block_axes:(i32) levels:(SparseLevel)",
     "SparseLevel": "is_sparse:bool size:i32 segments_type:u8 segments:? indices_type:u8 indices:?",
 }
+
+#: The buffer of this name holds a FlatBuffer of its own, with these tables.
+METADATA_NAME = "TFLITE_METADATA"
+METADATA_TABLES = {
+    "ModelMetadata": "name:str purpose:str version:str subgraphs:(SubGraphMetadata) author:str license:str",
+    "SubGraphMetadata": "_ _ inputs:(TensorMetadata) outputs:(TensorMetadata)",
+    "TensorMetadata": "_ _ _ _ steps:(ProcessUnit) _ files:(AssociatedFile)",
+    "ProcessUnit": "options_type:u8 options:?",
+    "AssociatedFile": "name:str _ type:i8",
+}
+NORMALIZATION = (1, "mean:(f32) std:(f32)")
+AXIS_LABELS, VALUE_LABELS = 2, 3
 
 BLOCKWISE = (2, "scales:i32 zero_points:i32 block_size:i32 block_shape:(i32)")
 SPARSE_VECTORS = {1: "values:[i32]", 2: "values:[u16]", 3: "values:[u8]"}
