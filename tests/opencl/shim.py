@@ -1,4 +1,12 @@
-"""A library that passes each OpenCL call on to the real loader, counts handles, and fails one call when told to."""
+"""A library that passes each OpenCL call on to the real loader, counts handles, and fails one call when told to.
+
+Variables make it another driver, in child processes too:
+
+| SHIM_FAILS | The functions that always fail, or that a platform does not find if they are an extension's |
+| SHIM_REFUSES | A program does not build if its source or its options hold this text |
+| SHIM_CRASHES | A program whose source holds this text ends the process |
+| SHIM_102B, say | The answer to that `clGetDeviceInfo` in hexadecimal, or "fails" |
+"""
 
 import cffi
 
@@ -11,8 +19,11 @@ _PRELUDE = """
 #include <dlfcn.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 typedef void *ptr; typedef uint32_t u32; typedef uint64_t u64;
-enum { OUT_OF_RESOURCES = -5 };
+enum { OUT_OF_RESOURCES = -5, BUILD_PROGRAM_FAILURE = -11, INVALID_VALUE = -30, PROGRAM_SOURCE = 0x1164 };
 long calls, fail_at, handles;
 const char *called[100000];
 static ptr platform;
@@ -29,8 +40,37 @@ static ptr own(ptr asked_platform, const char *name) {
     dladdr(&platform, &self);
     return dlsym(dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD), name);
 }
-static int fails(const char *name) { called[calls % 100000] = name; return ++calls == fail_at; }
+static int always_fails(const char *name) {
+    const char *found = strstr(getenv("SHIM_FAILS") ?: "", name);
+    return found && (found[strlen(name)] == ' ' || !found[strlen(name)]);
+}
+static int fails(const char *name) { called[calls % 100000] = name; return ++calls == fail_at || always_fails(name); }
+static int holds(ptr program, const char *options, const char *text) {
+    static char source[1 << 22];
+    int (*ask)(ptr, u32, size_t, ptr, ptr) = real("clGetProgramInfo");
+    if (!text) return 0;
+    source[0] = 0;
+    ask(program, PROGRAM_SOURCE, sizeof source, source, NULL);
+    return strstr(source, text) || strstr(options ?: "", text);
+}
+static const char *answer_to(u32 parameter) {
+    char variable[16];
+    sprintf(variable, "SHIM_%04X", parameter);
+    return getenv(variable);
+}
+static int give(const char *answer, size_t room, unsigned char *target, size_t *size) {
+    if (!strcmp(answer, "fails")) return INVALID_VALUE;
+    if (size) *size = strlen(answer) / 2;
+    for (size_t i = 0; target && i < room && answer[2 * i]; i++) sscanf(answer + 2 * i, "%2hhx", target + i);
+    return 0;
+}
 """
+_PRETENCES = {
+    "clGetDeviceInfo": "if (answer_to(a1)) return give(answer_to(a1), a2, a3, a4);",
+    "clBuildProgram": """
+        if (holds(a0, a3, getenv("SHIM_CRASHES"))) abort();
+        if (holds(a0, a3, getenv("SHIM_REFUSES"))) return BUILD_PROGRAM_FAILURE;""",
+}
 
 
 def _wrapper(name, signature):
@@ -42,12 +82,12 @@ def _wrapper(name, signature):
     gained = f"{events[-1]} != NULL" if name.startswith("clEnqueue") else int(name.startswith(("clCreate", "clRetain")))
     fails = f'fails("{name}")'
     if name == LOOKUP:
-        body = f"return {fails} ? NULL : own(a0, a1);"
+        body = f"return {fails} || always_fails(a1) ? NULL : own(a0, a1);"
     elif name.startswith("clRelease") or name == "clFinish":
         # Nobody could free a handle or an array if these did nothing, so they work and then report a failure.
         body = f"int code = {forward}; handles -= {int(name != 'clFinish')}; return {fails} ? OUT_OF_RESOURCES : code;"
     elif result == "int":
-        body = f"if ({fails}) return OUT_OF_RESOURCES;"
+        body = f"if ({fails}) return OUT_OF_RESOURCES; {_PRETENCES.get(name, '')}"
         body += f"int code = {forward}; handles += !code && {gained}; return code;"
     else:
         report = f"if ({names[-1]}) *{names[-1]} = OUT_OF_RESOURCES;" if types[-1] == "int *" else ""

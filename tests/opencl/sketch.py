@@ -24,8 +24,8 @@ H100 = {"vendor": VENDOR["nvidia"], "compute_units": 132, "max_group": 1024, "lo
 def pretending(**facts):
     """Replaces facts of a device's target, so that it gets another's kernels."""
 
-    def describe(library, handle):
-        return replace(describe_target(library, handle), **facts)
+    def describe(*given):
+        return replace(describe_target(*given), **facts)
 
     return mock.patch.object(device_module, "describe_target", describe)
 

@@ -34,7 +34,7 @@ def shim(tmp_path_factory):
 
 
 def use_a_session(config, before_closing):
-    """The errors that a session met. A failed run is tried again, and must then be right."""
+    """The errors that a session met, with those that only cost it a feature. A failed run must then be right."""
     errors = []
     try:
         with ferrule.load(MODEL, backend="opencl", fallback=False, config=config) as session:
@@ -45,6 +45,7 @@ def use_a_session(config, before_closing):
             except ferrule.DeviceError as error:
                 errors.append(str(error))
                 np.testing.assert_array_equal(session.run(INPUTS)["y"], EXPECTED)
+            errors += session._devices.opened["opencl"].context.refusals.values()
             before_closing()
     except (ferrule.DeviceError, ferrule.BackendUnavailable) as error:
         errors.append(str(error))
@@ -55,8 +56,8 @@ def use_a_session(config, before_closing):
 def with_pinned_memory():
     """Only NVIDIA and AMD get it otherwise, and its calls must fail in turn too."""
 
-    def describe(library, handle):
-        target = describe_target(library, handle)
+    def describe(*given):
+        target = describe_target(*given)
         return replace(target, vendor=replace(target.vendor, pinned_staging=True))
 
     with mock.patch.object(device, "describe_target", describe):

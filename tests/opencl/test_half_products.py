@@ -83,4 +83,5 @@ def test_a_device_that_flushes_small_halves_gets_none(config, wanted, monkeypatc
     with opened() as device:
         monkeypatch.setattr(Library, "number", lambda *given: numbers.get(given[-1]) or number(*given))
         monkeypatch.setattr(Library, "text", lambda *given: text(*given) + " cl_khr_fp16")
-        assert describe_target(device.context.library, device.context.device).half_arithmetic == wanted
+        context = device.context
+        assert describe_target(context.library, context.device, context.refusals).half_arithmetic == wanted

@@ -66,7 +66,7 @@ def kernels_for_an_h100(sketch, precision, monkeypatch, tensor_cores=True):
     written, write = [], planner._Writer.write
     with monkeypatch.context() as patch, opened(precision, tensor_cores=tensor_cores, chains=True, **H100) as device:
         patch.setattr(planner._Writer, "write", lambda *given: written.append(write(*given)) or written[-1])
-        device._planner.plan(sketch.graph(), Symbols())
+        device._plan(sketch.graph(), Symbols())
     return written[0]
 
 

@@ -77,7 +77,7 @@ def test_on_nvidia_small_sizes_run_in_chains_and_large_ones_never_do(build, monk
         symbols, sketch = Symbols(), Sketch()
         count = build.__code__.co_argcount - 1
         build(sketch, *(symbols.fresh(size) for size in (1, 32, 32)[:count]))
-        gate, schedules = device._planner.plan(sketch.graph(), symbols)
+        gate, schedules = device._plan(sketch.graph(), symbols)
     assert 2 <= len(schedules) <= 4
     assert (schedules[0].is_chained, schedules[-1].is_chained) == (True, False)
     assert gate.evaluate([8, 1001, 999]) is not None

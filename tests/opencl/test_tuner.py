@@ -39,6 +39,26 @@ def test_the_fastest_tile_with_the_right_values_wins_and_is_remembered(tmp_path,
     assert len(timed) == 2
 
 
+def test_a_winner_whose_own_kernel_has_changed_is_measured_again(tmp_path, monkeypatch):
+    measured, cores = [], dict(product.CORES)
+
+    def second_wins(self, step, tiles):
+        measured.append(tiles[1])
+        return [(tiles[0], 2), (tiles[1], 1)]
+
+    def with_another_winner(block):
+        if block.tile in measured:
+            block.kernel.line("// changed")
+        cores[block.tile.core](block)
+
+    monkeypatch.setattr(tuner.Tuner, "measure", second_wins)
+    assert tuned_run(tmp_path)[0] == tuned_run(tmp_path)[0]
+    assert len(measured) == 1
+    monkeypatch.setattr(product, "CORES", dict.fromkeys(cores, with_another_winner))
+    tuned_run(tmp_path)
+    assert len(measured) == 2
+
+
 def test_tuning_by_the_clock_gives_right_results_and_prints_nothing_to_a_pipe(tmp_path, monkeypatch, capfd):
     monkeypatch.setitem(tuner.CANDIDATES, "fast", 2)
     tuned_run(tmp_path)

@@ -83,7 +83,11 @@ def waiting(description: str) -> AbstractContextManager[object]:
 
 
 def print_json(value: Any) -> None:
-    click.echo(json.dumps(_plain(value), indent=2))
+    click.echo(json_text(value))
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(_plain(value), indent=2)
 
 
 def _plain(value: Any) -> Any:

@@ -137,6 +137,13 @@ class Device(ABC):
         """Counters that `Session.stats` adds up: `memory_bytes`, `programs_built`, `programs_from_cache` and more."""
         return {}
 
+    def try_features(self) -> Mapping[str, str | None]:
+        """Try each optional feature that the driver lists, for `ferrule doctor`, which calls this in a child process.
+
+        By name, None for one that works, or else why the device does without it.
+        """
+        return {}
+
     def describe(self, array: Any, declared: TensorInfo) -> tuple[np.dtype, tuple[int, ...]] | None:
         """The dtype and shape of an array that lives on this device, or None for any other object.
 

@@ -18,7 +18,7 @@ _CALLS = frozenset(
 )
 #: The calls that make a program or a range, and what that must have.
 _MAKERS = {"compile": ("run",), "compile_range": ("bind",), "bind": ("run",), "restore": ("run", "bind")}
-_GIVE_MAPPINGS = ("declines", "stats")
+_GIVE_MAPPINGS = ("declines", "stats", "try_features")
 
 
 def guarded(device: Device, backend: str) -> Device:

@@ -1,13 +1,13 @@
-"""Runs a case on a backend and on the reference, and compares them."""
+"""Runs a case on a backend and on the reference, and compares them. `ferrule doctor` uses it with no pytest."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
+from unittest import SkipTest
 
 import numpy as np
-import pytest
 
 from ferrule.graph.dtypes import is_float
 from ferrule.ops import Tensor
@@ -36,7 +36,7 @@ def runner_for(function: Callable[..., Any], input_sets: Sequence[Sequence[np.nd
 def skip_if_declined(runner: Runner, inputs: Sequence[np.ndarray], backend: str) -> None:
     records = runner.placement(inputs) or []
     if not any(record.backend == backend for record in records):
-        pytest.skip(f"declined: {records[0].reason}")
+        raise SkipTest(f"declined: {records[0].reason}")
 
 
 def assert_agrees(actual: np.ndarray, expected: np.ndarray, tolerance: float, steps: int = 0) -> None:
@@ -81,7 +81,7 @@ def check_case(case: Case, devices: Devices, oracle: Devices) -> None:
         backend = devices.preferred[0]
         skip_if_declined(runner, input_sets[0], backend)
         if not devices.opened[backend].keeps_non_finite and not _all_finite(input_sets[0], devices.settings.precision):
-            pytest.skip("the device leaves NaN and inf undefined")
+            raise SkipTest("the device leaves NaN and inf undefined")
         is_layer = any(
             node.attrs.get("kind") in ("conv", "matmul") for g in runner.graphs(input_sets[0]) for node in g.nodes
         )

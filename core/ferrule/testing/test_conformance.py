@@ -15,17 +15,8 @@ from ferrule import BackendUnavailable, ConfigError, InputError, ops
 from ferrule.first_party import REFERENCE_BACKEND
 from ferrule.registry.devices import Devices
 from ferrule.settings import load_settings
-from ferrule.testing import (  # noqa: F401
-    block_cases,
-    cache_cases,
-    graph_cases,
-    layer_cases,
-    map_cases,
-    movement_cases,
-    narrow_cases,
-    quantized_cases,
-)
-from ferrule.testing.case import CASES, Case
+from ferrule.testing.all_cases import CASES
+from ferrule.testing.case import Case
 from ferrule.testing.harness import assert_agrees, check_case, draw_inputs, runner_for, skip_if_declined
 from ferrule.testing.optional_parts import check_lanes, check_ranges, check_saving, check_state
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ferrule.plugin import (
     ConfigError,
+    Declined,
     Device,
     Graph,
     Node,
@@ -20,19 +21,22 @@ from ferrule.plugin import (
     decline_each,
 )
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32
+from ferrule_opencl.compiler.features import IMAGES
 from ferrule_opencl.compiler.images import wants_images
 from ferrule_opencl.compiler.planner import Planner
 from ferrule_opencl.compiler.schedule import ScheduleSet
 from ferrule_opencl.compiler.support import why_declined
+from ferrule_opencl.compiler.target import Target
 from ferrule_opencl.driver.binding import fork_guard
 from ferrule_opencl.driver.context import Context, MemoryObject, Purpose
 from ferrule_opencl.driver.discovery import choose_device
 from ferrule_opencl.driver.queues import CommandQueue
-from ferrule_opencl.driver.replay import can_record
+from ferrule_opencl.driver.replay import ways_to_record
 from ferrule_opencl.interop.device_objects import DeviceObjects, is_from
 from ferrule_opencl.runtime.builder import ProgramBuilder
 from ferrule_opencl.runtime.caches import generator_stamp, program_cache, tuning_cache
 from ferrule_opencl.runtime.describe import describe_target
+from ferrule_opencl.runtime.fallback import try_images, with_plainer_kernels, without_refused
 from ferrule_opencl.runtime.lanes import MAX_LANES, Lanes
 from ferrule_opencl.runtime.program import DeviceParts, OpenCLProgram, OpenCLRange, SavedSchedules
 from ferrule_opencl.runtime.tuner import Tuner
@@ -50,7 +54,8 @@ class OpenCLDevice(Device):
         in_own_context = section["context"] is None and section["queue"] is None
         queue = self._open_own(settings) if in_own_context else self._open_callers(settings)
         self.context = context = queue.context
-        self.target = target = describe_target(context.library, context.device)
+        self._listed = target = describe_target(context.library, context.device, context.refusals)
+        context.flush_period = target.flush_period
         has_room = settings.memory != "low"
         self._wants_half = settings.precision == "fp16"
 
@@ -59,15 +64,16 @@ class OpenCLDevice(Device):
         self._tuner = Tuner(
             context, target, builder, tuning_cache(settings.cache_dir, target.identity), section["tuning"]
         )
-        uses_images = wants_images(section["storage"], target)
-        self._planner = Planner(builder, self._tuner, target, self._wants_half, uses_images)
-        self.saved_format = f"{generator_stamp()} {target}"
+        self._wants_images = IMAGES.name not in context.refusals and wants_images(section["storage"], target)
+        if self._wants_images:
+            try_images(context)
+        self.saved_format = f"{generator_stamp()} {self.target}"
 
         # In the caller's context, runs keep their order with the caller's own work, and so with one another.
         self.has_lanes = in_own_context
         most_lanes = MAX_LANES if has_room and target.vendor.overlaps_queues else 1
         lanes = Lanes(queue, target, stages=target.vendor.pinned_staging and has_room, most=most_lanes)
-        may_replay = section["replay"] and can_record(context) and not target.leaks_recordings
+        may_replay = section["replay"] and bool(ways_to_record(context)) and not target.leaks_recordings
         weights = DeviceWeights(context, target)
         self._parts = DeviceParts(context, target, builder, weights, lanes, self._objects, may_replay, has_room)
 
@@ -95,16 +101,35 @@ class OpenCLDevice(Device):
         self._objects = DeviceObjects(Exchange(borrowed, queue))
         return queue
 
+    @property
+    def target(self) -> Target:
+        """What the driver lists, less what it has refused."""
+        return without_refused(self._listed, self.context)
+
     def declines(self, graph: Graph) -> Mapping[int, str]:
-        return decline_each(graph, lambda node: why_declined(node, self.target))
+        target = self.target
+        return decline_each(graph, lambda node: why_declined(node, target))
+
+    def _plan(self, graph: Graph, symbols: Symbols) -> ScheduleSet:
+        builder = self._parts.builder
+
+        def plan_for(target: Target) -> ScheduleSet:
+            # The graph's nodes may have been accepted before a refusal.
+            if target != self._listed and (declined := decline_each(graph, lambda node: why_declined(node, target))):
+                raise Declined(declined, next(iter(declined.values())))
+            self._tuner.target = target
+            uses_images = self._wants_images and IMAGES.is_in(target)
+            return Planner(builder, self._tuner, target, self._wants_half, uses_images).plan(graph, symbols)
+
+        return with_plainer_kernels(plan_for, self._listed, self.context, builder)
 
     def compile(self, graph: Graph) -> OpenCLProgram:
         fork_guard.check()
-        return self._fixed_program(self._planner.plan(graph, Symbols()))
+        return self._fixed_program(self._plan(graph, Symbols()))
 
     def compile_range(self, graph: Graph, symbols: Symbols) -> OpenCLRange:
         fork_guard.check()
-        return OpenCLRange(self._parts, self._planner.plan(graph, symbols), has_free_sizes=True)
+        return OpenCLRange(self._parts, self._plan(graph, symbols), has_free_sizes=True)
 
     def restore(self, saved: SavedSchedules) -> Program | ProgramRange:
         fork_guard.check()
@@ -140,7 +165,13 @@ class OpenCLDevice(Device):
             "programs_from_cache": builder.programs_from_cache,
             "lanes": len(lanes),
             "replays": sum(lane.replays for lane in lanes),
+            "features_refused": len(self.context.refusals),
         }
+
+    def try_features(self) -> Mapping[str, str | None]:
+        from ferrule_opencl.runtime.feature_report import try_features
+
+        return try_features(self.context, self._listed, self._parts.builder)
 
     def describe(self, array: Any, declared: TensorInfo) -> tuple[np.dtype, tuple[int, ...]] | None:
         return self._objects.describe(array, declared)

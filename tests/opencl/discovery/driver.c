@@ -2,7 +2,7 @@
  *
  * -DDEVICES='{platform, type, "name", integrated}, ...'   its devices, on platforms 0 and 1
  * -DICD      export only what an ICD must, as NVIDIA's library does
- * -DKERNEL=statement   what a launch does to each element x;   -DON_BUILD=statement;   -DNO_FINISH
+ * -DKERNEL=statement   what a launch does to each element x;   -DON_BUILD=statement;   -DNO_FINISH;   -DVERSION="text"
  * -DOTHERS(F)=F(name, succeed) ...   the functions that do nothing
  */
 #define CL_TARGET_OPENCL_VERSION 120
@@ -14,6 +14,9 @@
 
 #ifndef KERNEL
 #define KERNEL x = 2 * x + 1
+#endif
+#ifndef VERSION
+#define VERSION "OpenCL 1.2"
 #endif
 #ifndef ON_BUILD
 #define ON_BUILD
@@ -63,7 +66,7 @@ static cl_int device_info(cl_device_id device, cl_uint key, size_t room, void *t
     size_t i = (struct object *)device - devices;
     if (key == CL_DEVICE_TYPE) return give(&specs[i].type, sizeof(cl_device_type), target, size);
     if (key == CL_DEVICE_HOST_UNIFIED_MEMORY) return give(&specs[i].integrated, sizeof(cl_bool), target, size);
-    return TEXT(key == CL_DEVICE_NAME ? specs[i].name : "OpenCL 1.2");
+    return TEXT(key == CL_DEVICE_NAME ? specs[i].name : VERSION);
 }
 
 static void *made(cl_int *status) { *status = CL_SUCCESS; return &anything; }

@@ -224,3 +224,42 @@ def test_a_probe_starts_without_numpy_but_with_its_parents_cpp_runtime(tmp_path,
     monkeypatch.syspath_prepend(tmp_path)
     result = probe_library(importlib.import_module("light_probe").probe, "unused", 60)
     assert result["facts"] == {"numpy": False, "runtimes": loaded_cpp_runtimes()}
+
+
+def test_a_device_older_than_opencl_1_2_is_refused_with_the_reason(tmp_path):
+    found = choose(library_path=[driver(tmp_path / "libMesaOpenCL.so", '-DVERSION="OpenCL 1.1 Mesa"')])
+    assert "offers only OpenCL 1.1 Mesa on Pretend GPU" in found.reason
+    assert "Rusticl" in found.fix
+
+
+def test_a_pixels_gateway_is_enabled_and_asked_for_each_function(tmp_path):
+    source = f"""
+    #include <dlfcn.h>
+    static void *hidden;
+    void enableOpenCL(void) {{ hidden = dlopen("{driver(tmp_path / "hidden.so")}", RTLD_NOW); }}
+    void *loadOpenCLPointer(const char *name) {{ return hidden ? dlsym(hidden, name) : 0; }}
+    """
+    build_library(tmp_path / "libOpenCL-pixel.so", source, "-ldl")
+    found = choose(library_path=[tmp_path])
+    assert (found.name, found.mode) == ("Pretend GPU", "gateway")
+
+
+def test_android_loads_a_driver_from_the_vendors_namespace(tmp_path, monkeypatch):
+    source = f"""
+    #include <dlfcn.h>
+    #include <string.h>
+    void *android_load_sphal_library(const char *name, int flags) {{
+        return strcmp(name, "libvendor.so") ? 0 : dlopen("{driver(tmp_path / "hidden.so")}", flags);
+    }}
+    """
+    build_library(tmp_path / "libvndksupport.so", source, "-ldl")
+    script = """if True:
+        import sys
+        from ferrule_opencl.driver.binding import Library
+        sys.getandroidapilevel = lambda: 33
+        print(len(Library("libvendor.so").platforms()))
+        Library("libabsent.so")
+    """
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr.splitlines()[-1].endswith("not found")) == ("1\n", True)

@@ -65,9 +65,10 @@ def test_nothing_is_recorded_on_intels_cpu_runtime(monkeypatch, device, queue):
     assert session.stats()["replays"] == 0
 
 
-def test_qualcomms_recordings_on_a_stand_in(monkeypatch):
+@pytest.mark.parametrize("room", [1000, 0])
+def test_qualcomms_recordings_on_a_stand_in(monkeypatch, room):
     """Launches on the recordable queue are kept, and enqueued on the real one at each replay."""
-    monkeypatch.setattr(device_module, "can_record", lambda _: True)
+    monkeypatch.setattr(device_module, "ways_to_record", lambda _: [replay.RECORDABLE_QUEUES])
     session = ferrule.load(layer_model(), backend="opencl")
     context = session._devices.opened["opencl"].context
     library, kept, states = context.library, [], []
@@ -88,12 +89,15 @@ def test_qualcomms_recordings_on_a_stand_in(monkeypatch):
     monkeypatch.setattr(context, "extensions", ["cl_qcom_recordable_queues"])
     monkeypatch.setattr(replay, "new_queue", lambda _, properties: {replay._RECORDABLE_QUEUE: recorder}[properties])
     monkeypatch.setattr(Library, "add_extension", lambda *_: None)
+    number = library.number
+    limit = cl.DEVICE_RECORDABLE_QUEUE_MAX_SIZE
+    monkeypatch.setattr(library, "number", lambda *given: room if given[-1] == limit else number(*given))
     monkeypatch.setattr(library, "_functions", library._functions | stand_ins)
     for factor in range(20):
         assert_close(session.run(X * factor / 9)["Tanh1"], layer(X * factor / 9))
-    assert session.stats()["replays"]
+    assert (bool(session.stats()["replays"]), session.stats()["features_refused"]) == (bool(room), 0)
     session.close()
-    assert states == ["ended", "released"]
+    assert states == (["ended", "released"] if room else [])
 
 
 def test_power_becomes_the_hints_that_a_driver_lists():

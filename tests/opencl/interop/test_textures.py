@@ -108,7 +108,10 @@ def test_textures_are_shared_where_the_driver_can(gl, device):
     assert (source.shared, target.shared, source.reason) == (True, True, None)
 
 
-def test_egl_images_on_a_stand_in(gl, queue, monkeypatch):
+@pytest.mark.parametrize(
+    ("refuses", "shared"), [(None, (True, True)), ("writing", (True, False)), ("acquiring", (False, False))]
+)
+def test_egl_images_on_a_stand_in(gl, queue, monkeypatch, refuses, shared):
     """The EGL images are real. The stand-in for OpenCL's side copies pixels when one is acquired and released."""
     session = load(inverter([1, 5, 7, 3]), queue)
     opened = session._devices.opened["opencl"]
@@ -116,12 +119,16 @@ def test_egl_images_on_a_stand_in(gl, queue, monkeypatch):
     whole, egl_image = {"origin": (0, 0), "region": (7, 5)}, gl_sharing.GLSharing._egl_image
 
     def create(context, display, egl_image, flags, properties, status):
+        if refuses == "writing" and flags != cl.mem_flags.READ_ONLY:
+            status[0] = cl.status_code.INVALID_OPERATION
+            return ffi.NULL
         images.append(cl.create_image(queue.context, flags, form, (7, 5)))
         opened.context.library.call("clRetainMemObject", handle := ffi.cast("ptr", images[-1].int_ptr))
         return handle
 
     def acquire(*_):
         cl.enqueue_copy(queue, images[-1], pixels_of(gl, names[-1]), **whole)
+        return cl.status_code.INVALID_OPERATION if refuses == "acquiring" else 0
 
     def release(*_):
         cl.enqueue_copy(queue, pixels := np.empty_like(PIXELS), images[-1], **whole)
@@ -139,5 +146,6 @@ def test_egl_images_on_a_stand_in(gl, queue, monkeypatch):
     )
     source, target = new_texture(gl, PIXELS), new_texture(gl, np.zeros_like(PIXELS))
     session.run(source, out={"Sub0": target})
-    assert (source.shared, source.reason) == (True, None)
+    assert (source.shared, target.shared) == shared
+    assert all(texture.shared or "CL_INVALID_OPERATION" in texture.reason for texture in (source, target))
     np.testing.assert_array_equal(pixels_of(gl, target.name), INVERTED)

@@ -7,15 +7,21 @@ import json
 import os
 import platform
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from fnmatch import fnmatchcase
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import click
 
 from ferrule.cli import options
-from ferrule.cli.display import print_json, printable
+from ferrule.cli.display import json_text, print_json, printable
+from ferrule.cli.examiner import Examiner, check_lines, faults_in, feature_lines
+from ferrule.cli.files import check_target, replacing
+from ferrule.errors import BackendUnavailable
+from ferrule.first_party import DEFAULT_BACKEND, REFERENCE_BACKEND
 from ferrule.plugin.contract import Backend
 from ferrule.records import BackendInfo
 from ferrule.registry.discovery import all_backends, describe_backends, with_all_sections
@@ -28,12 +34,23 @@ from ferrule.system.libraries.elf import own_architecture
 _PACKAGES = ("ferrule", "numpy", "cffi")
 # Only these and those that backends name: the report is for bug reports, and the environment holds secrets.
 _VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
+_REPORT = Path("ferrule-report.json")
 
 
 @click.command(short_help="Say which backends work, and how to fix the others.")
+@click.option("--check", is_flag=True, help="Also test and time each device, and write a report to send us.")
+@click.option("--backend", "wanted", multiple=True, metavar="NAME", help="With --check, only this backend. Repeatable.")
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help=f"With --check, in place of {_REPORT}."
+)
 @options.as_json
-def doctor(as_json: bool) -> None:
+def doctor(check: bool, wanted: tuple[str, ...], output: Path | None, as_json: bool) -> None:
     """Say which backends work, why the others do not, and how to fix them. --json is fit to attach to a bug report."""
+    if (wanted or output) and not check:
+        raise click.UsageError("--backend and --output go with --check.")
+    output = output or _REPORT
+    if check:
+        check_target(output, (".json", ""), ())
     settings = load_settings()
     forget_probes(settings)
     settings = with_all_sections(settings)
@@ -44,17 +61,41 @@ def doctor(as_json: bool) -> None:
         for setting in backend.declared_settings or ()
     }
     _warn_of_misspelt_variables(backends, declared)
-    report = {
-        "backends": describe_backends(settings),
+    described = describe_backends(settings)
+    to_check = _to_check(described, wanted) if check else []
+    report: dict[str, Any] = {
+        "backends": described,
         "settings": _settings(settings, declared),
         "settings_help": {name: setting.help for name, setting in declared.items() if setting.help},
         "system": _system(backends),
     }
+    with closing(Examiner(settings.probe_timeout)) as examiner:
+        driven = [info for info in described if info.name not in (DEFAULT_BACKEND, REFERENCE_BACKEND)]
+        report["features"] = {info.name: examiner.features(info.name) for info in driven if info.available}
+        checks = {name: examiner.check(name) for name in to_check}
+    if check:
+        report["checks"] = checks
+        with replacing(output) as file:
+            file.write_text(json_text(report) + "\n", encoding="utf-8")
     if as_json:
         print_json(report)
-        return
-    for line in _lines(report):
-        click.echo(line)
+    else:
+        click.echo("\n".join(_lines(report)))
+    if check:
+        click.echo(printable(f"The report is in {output}. Please send it to us, whatever it says."), err=as_json)
+    if any(map(faults_in, checks.values())):
+        raise SystemExit(1)
+
+
+def _to_check(described: Sequence[BackendInfo], wanted: Sequence[str]) -> list[str]:
+    known = {info.name: info for info in described}
+    names = list(dict.fromkeys(name.strip() for text in wanted for name in text.split(",")))
+    for name in names:
+        if name not in known:
+            raise click.BadParameter(f"{name!r} is not one of {', '.join(known)}.", param_hint="--backend")
+        if not (info := known[name]).available:
+            raise BackendUnavailable(name, info.reason or "", info.tried, info.fix)
+    return names or [info.name for info in described if info.available and info.name != REFERENCE_BACKEND]
 
 
 def _warn_of_misspelt_variables(backends: Mapping[str, Backend], declared: Mapping[str, Setting]) -> None:
@@ -100,6 +141,8 @@ def _system(backends: Mapping[str, Backend]) -> dict[str, Any]:
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     for info in report["backends"]:
         yield from _backend_lines(info)
+        if info.name in report["features"]:
+            yield from map(printable, feature_lines(report["features"][info.name]))
     system = report["system"]
     yield f"\n{click.style('Settings', bold=True)} ({_about_the_file(system)})"
     width = max(len(setting["name"]) for setting in report["settings"])
@@ -113,6 +156,9 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield printable("  " + ", ".join(f"{name} {version}" for name, version in system["packages"].items()))
     for name, value in system["environment"].items():
         yield printable(f"  {name}={value}")
+    for name, check in report.get("checks", {}).items():
+        yield "\n" + click.style(printable(f"Check of {name}"), bold=True)
+        yield from map(printable, check_lines(check))
 
 
 def _about_the_file(system: dict[str, Any]) -> str:

@@ -27,12 +27,24 @@ def why_declined(node: Node, target: Target) -> str | None:
             return f"there are no OpenCL kernels for {value.dtype}"
         if value.dtype == FLOAT64 and not target.doubles:
             return f"{target.name} has no float64"
+        if value.dtype.kind in "iu" and value.dtype.itemsize == 8 and not target.longs:
+            return f"{target.name} has no 64-bit integers"
         if value.size > MAX_ELEMENTS:
             return f"its tensor of shape {value.shape} has more elements than a kernel can index"
         if value.nbytes > target.max_allocation:
             limit = f"the largest allocation on {target.name}, {target.max_allocation:,} bytes"
             return f"its {value.dtype} tensor of shape {value.shape} is larger than {limit}"
+    if not target.longs and _computes_in_longs(node):
+        return f"its kernel needs 64-bit integers, and {target.name} has none"
     return _why_kind_declines(node, target)
+
+
+def _computes_in_longs(node: Node) -> bool:
+    if node.kind == "map":
+        return MapAttrs.of(node).op == "pow" and node.output.dtype.kind in "iu"
+    if node.kind == "dequantize":
+        return node.inputs[0].dtype.itemsize >= 4
+    return node.kind in ("cache_write", "cached_attention", "block_matmul", "block_gather")
 
 
 def _why_kind_declines(node: Node, target: Target) -> str | None:

@@ -38,6 +38,8 @@ class Vendor:
     build_options: tuple[str, ...] = ()
     #: Whether several threads may each work in a queue of their own.
     overlaps_queues: bool = True
+    #: See `Target`. The numbers are LiteRT's.
+    flush_period: int = 0
 
 
 VENDORS = (
@@ -64,9 +66,26 @@ VENDORS = (
     Vendor("intel", ("intel",), group=128, busy_items=56, accumulators=32, fast_local_memory=True),
     Vendor("apple", ("apple",), group=256, busy_items=512, accumulators=32, fast_local_memory=True),
     # Arm's guide gives a work-item 64 registers, and says that local memory is ordinary cached memory.
-    Vendor("mali", ("mali",), group=64, busy_items=256, accumulators=16, register_limit=64),
+    Vendor("mali", ("mali",), group=64, busy_items=256, accumulators=16, register_limit=64, flush_period=24),
     # As in LiteRT's convolution for Adreno: up to 32 sums, no local memory, and little unrolling.
-    Vendor("adreno", ("adreno", "qualcomm"), group=128, busy_items=1024, accumulators=32, register_limit=64),
+    Vendor(
+        "adreno",
+        ("adreno", "qualcomm"),
+        group=128,
+        busy_items=1024,
+        accumulators=32,
+        register_limit=64,
+        flush_period=16,
+    ),
+    Vendor(
+        "powervr",
+        ("powervr", "imagination"),
+        group=64,
+        busy_items=256,
+        accumulators=16,
+        register_limit=64,
+        flush_period=16,
+    ),
     # The checker gets the kernels of a desktop GPU, since those are the ones that can race. Its optimiser makes
     # integers of odd widths, which its interpreter then fails to wrap around.
     Vendor(
@@ -111,6 +130,10 @@ class Target:
     image_rows: int = 0
     #: Whether a released command buffer keeps its programs for good, as in Intel's CPU runtime 2026.2.
     leaks_recordings: bool = False
+    #: Whether it has 64-bit integers, which the embedded profile may lack.
+    longs: bool = True
+    #: The launches after which the driver wants a flush, or 0. It may start none of them before.
+    flush_period: int = 0
 
     @property
     def prefers_images(self) -> bool:

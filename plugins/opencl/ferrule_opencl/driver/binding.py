@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import cffi
 
-from ferrule.plugin import DeviceError, ForkGuard, open_library
+from ferrule.plugin import DeviceError, ForkGuard, LibraryError, is_android, open_library
 from ferrule_opencl.driver import cl
 
 #: Any OpenCL object, as a cffi `void *`.
@@ -19,6 +22,7 @@ ffi.cdef(
     # Declared only so that their addresses can be looked up. `Library.function` gives them their types.
     + "".join(f"void {name}(void);" for name in (*cl.REQUIRED, *cl.OPTIONAL))
     + "ptr clGetExtensionFunctionAddress(char *);"
+    + "void enableOpenCL(void); ptr loadOpenCLPointer(char *); ptr android_load_sphal_library(char *, int);"
 )
 NULL = ffi.NULL
 
@@ -45,14 +49,20 @@ class Library:
     """A loader such as libOpenCL.so.1, or a vendor's driver used without one.
 
     `mode` is "dlsym" if the library exports the API. It is "icd" if it exports little more than
-    `clGetExtensionFunctionAddress`, and its functions are in the table that its objects point to.
-    Raises `LibraryError` if the file cannot be loaded, and `MissingSymbol` if it offers neither.
+    `clGetExtensionFunctionAddress`, and its functions are in the table that its objects point to. It is "gateway"
+    if it hands them out through `loadOpenCLPointer`, as on Pixel phones.
+    Raises `LibraryError` if the file cannot be loaded, and `MissingSymbol` if it offers none of these.
     """
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._exports = open_library(ffi, path)
+        self._exports = _open(path)
         self._functions: dict[str, Callable[..., Any]] = {}
+        if hasattr(self._exports, "loadOpenCLPointer"):
+            self.mode = "gateway"
+            if hasattr(self._exports, "enableOpenCL"):
+                self._exports.enableOpenCL()
+            return
         missing = [name for name in cl.REQUIRED if not hasattr(self._exports, name)]
         self.mode = "icd" if missing else "dlsym"
         if missing:
@@ -69,7 +79,7 @@ class Library:
         """The unchecked function, for loops that check the result themselves."""
         if name not in self._functions:
             slot, signature = cl.REQUIRED.get(name) or cl.OPTIONAL[name]
-            address = getattr(self._exports, name, NULL) if self.mode == "dlsym" else self._from_table(slot)
+            address = self._address_of(name, slot)
             if address == NULL:
                 raise MissingSymbol(f"{self.path} lacks the symbol {name}")
             self._functions[name] = as_function(address, signature)
@@ -83,7 +93,11 @@ class Library:
                 raise MissingSymbol(f"clGetExtensionFunctionAddressForPlatform finds no {name} in {self.path}")
             self._functions[name] = as_function(address, signature)
 
-    def _from_table(self, slot: int) -> Handle:
+    def _address_of(self, name: str, slot: int) -> Handle:
+        if self.mode == "dlsym":
+            return getattr(self._exports, name, NULL)
+        if self.mode == "gateway":
+            return self._exports.loadOpenCLPointer(name.encode())
         platforms = self.platforms()
         return ffi.cast("ptr **", platforms[0])[0][slot] if platforms else NULL
 
@@ -137,6 +151,26 @@ class Library:
         found = ffi.new("ptr[]", count[0])
         self.call(name, *arguments, count[0], found, NULL)
         return list(found)
+
+
+def _open(path: str) -> Any:
+    try:
+        return open_library(ffi, path)
+    except LibraryError:
+        if is_android() and (exports := _open_as_vendor_library(path)) is not None:
+            return exports
+        raise
+
+
+@cache
+def _open_as_vendor_library(path: str) -> Any:
+    """Android keeps drivers in a namespace of their own, and has this call for loading them from there."""
+    with contextlib.suppress(LibraryError):
+        support = open_library(ffi, "libvndksupport.so", ["android_load_sphal_library"])
+        handle = support.android_load_sphal_library(os.fsencode(path), os.RTLD_NOW | os.RTLD_LOCAL)
+        if handle != NULL:
+            return ffi.dlopen(handle)
+    return None
 
 
 def as_integer(handle: Handle) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ferrule_opencl.driver import cl, hints
 from ferrule_opencl.driver.binding import NULL, Handle, Library, as_integer, ffi, fork_guard
+from ferrule_opencl.driver.refusals import Refusals
 
 
 class Purpose(Enum):
@@ -92,14 +93,25 @@ class Context:
         self.device_name = library.text("clGetDeviceInfo", device, cl.DEVICE_NAME)
         self.extensions = library.text("clGetDeviceInfo", device, cl.DEVICE_EXTENSIONS).split()
         self.ledger = _Ledger(library)
+        self.refusals = Refusals()
+        #: After this many launches a queue is flushed, or never if it is 0.
+        self.flush_period = 0
         if context is None:
-            platform = [cl.CONTEXT_PLATFORM, as_integer(self.platform)]
-            properties = [*platform, *hints.context_properties(power, self.extensions), 0]
-            self.handle = library.create("clCreateContext", properties, 1, [device], NULL, NULL)
+            self.handle = self._create()
         else:
             library.call("clRetainContext", context)
             self.handle = context
         self._owned = Owned(self, self.handle, "clReleaseContext")
+
+    def _create(self) -> Handle:
+        def create(*hinted: int) -> Handle:
+            properties = [cl.CONTEXT_PLATFORM, as_integer(self.platform), *hinted, 0]
+            return self.library.create("clCreateContext", properties, 1, [self.device], NULL, NULL)
+
+        if hinted := hints.context_properties(self.power, self.extensions):
+            with self.refusals.noting(hints.CONTEXT_HINTS):
+                return create(*hinted)
+        return create()
 
     def buffer(self, nbytes: int, purpose: Purpose, flags: int = cl.MEM_READ_WRITE, data: Any = NULL) -> MemoryObject:
         return MemoryObject(

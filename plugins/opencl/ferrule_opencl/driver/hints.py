@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-_QUEUE_HINTS = {"cl_khr_priority_hints": 0x1096, "cl_khr_throttle_hints": 0x1097}
+CONTEXT_HINTS, QUEUE_HINTS = "performance hints", "priority and throttle hints"
+
+_QUEUE_EXTENSIONS = {"cl_khr_priority_hints": 0x1096, "cl_khr_throttle_hints": 0x1097}
 _QUEUE_LEVELS = {"high": 1 << 0, "low": 1 << 2}
 _QUALCOMM_PERFORMANCE = 0x40C2
 _QUALCOMM_LEVELS = {"high": 0x40C3, "low": 0x40C5}
@@ -17,5 +19,5 @@ def context_properties(power: str, extensions: Collection[str]) -> list[int]:
 
 
 def queue_properties(power: str, extensions: Collection[str]) -> list[int]:
-    keys = [key for extension, key in _QUEUE_HINTS.items() if extension in extensions and power != "normal"]
+    keys = [key for extension, key in _QUEUE_EXTENSIONS.items() if extension in extensions and power != "normal"]
     return [number for key in keys for number in (key, _QUEUE_LEVELS[power])]

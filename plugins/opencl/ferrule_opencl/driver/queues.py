@@ -12,6 +12,7 @@ from ferrule_opencl.driver.binding import NULL, Handle, ffi
 from ferrule_opencl.driver.context import Context, MemoryObject, Owned, pointer_to
 
 NAP_SECONDS = 0.0005
+MARKERS = "sleeping on markers"
 
 
 def new_queue(context: Context, properties: int) -> Owned:
@@ -28,7 +29,8 @@ class CommandQueue:
             self._library.call("clRetainCommandQueue", given)
         elif hinted := hints.queue_properties(context.power, context.extensions):
             place = (context.handle, context.device)
-            given = self._library.create("clCreateCommandQueueWithProperties", *place, [*hinted, 0])
+            with context.refusals.noting(hints.QUEUE_HINTS):
+                given = self._library.create("clCreateCommandQueueWithProperties", *place, [*hinted, 0])
         self._owned = new_queue(context, 0) if given is None else Owned(context, given, "clReleaseCommandQueue")
         self.handle = self._owned.handle
 
@@ -51,8 +53,9 @@ class CommandQueue:
 
     def finish(self) -> None:
         try:
-            if self.context.power == "low":
-                self._sleep_until_idle()
+            if self.context.power == "low" and MARKERS not in self.context.refusals:
+                with self.context.refusals.noting(MARKERS):
+                    self._sleep_until_idle()
         finally:
             self._library.call("clFinish", self.handle)
 

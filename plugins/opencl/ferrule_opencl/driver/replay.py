@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ferrule_opencl.driver import cl
 from ferrule_opencl.driver.binding import NULL, Handle, ffi
 from ferrule_opencl.driver.context import Context, Owned
 from ferrule_opencl.driver.queues import CommandQueue, new_queue
@@ -12,6 +13,8 @@ from ferrule_opencl.driver.queues import CommandQueue, new_queue
 #: A kernel with its arguments set, and pointers to its global and local size.
 BoundKernel = tuple[Handle, Any, Any]
 
+COMMAND_BUFFERS, RECORDABLE_QUEUES = "command buffers", "recordable queues"
+_EXTENSIONS = {COMMAND_BUFFERS: "cl_khr_command_buffer", RECORDABLE_QUEUES: "cl_qcom_recordable_queues"}
 _RECORDABLE_QUEUE = 1 << 30
 
 _KHRONOS = {
@@ -46,13 +49,19 @@ class Recording:
         return True
 
 
-def can_record(context: Context) -> bool:
-    return "cl_khr_command_buffer" in context.extensions or "cl_qcom_recordable_queues" in context.extensions
+def ways_to_record(context: Context) -> list[str]:
+    """Those that the driver lists and has not refused, the better first."""
+    listed = (way for way, extension in _EXTENSIONS.items() if extension in context.extensions)
+    return [way for way in listed if way not in context.refusals]
 
 
-def record(queue: CommandQueue, calls: Sequence[BoundKernel]) -> Recording:
-    if "cl_khr_command_buffer" in queue.context.extensions:
+def record(way: str, queue: CommandQueue, calls: Sequence[BoundKernel]) -> Recording | None:
+    """None if there are more launches than a recording may hold."""
+    if way == COMMAND_BUFFERS:
         return _command_buffer(queue, calls)
+    about = (queue.context.device, cl.DEVICE_RECORDABLE_QUEUE_MAX_SIZE)
+    if len(calls) > queue.context.library.number("u32", "clGetDeviceInfo", *about):
+        return None
     return _qualcomm_recording(queue, calls)
 
 

@@ -44,12 +44,19 @@ class DeviceObjects:
             )
         return self.exchange.describe(given, declared)
 
+    def note_as_output(self, given: Any) -> None:
+        """A texture that the driver shares only for reading goes by the host after all."""
+        if getattr(given, "shared", None) and given._why_unwritable:
+            given.shared, given.reason = False, given._why_unwritable
+
     def goes_by_host(self, given: Any) -> bool:
         """Whether it is a texture that the driver does not share."""
         return getattr(given, "shared", None) is False
 
     def copy_with_host(self, given: Any, array: np.ndarray, inward: bool) -> None:
         """`inward` fills the array."""
+        if not inward:
+            self.note_as_output(given)
         if self.exchange is not None and not self.goes_by_host(given):
             return self.exchange.copy_with_host(given, array, inward)
         from ferrule_opencl.interop import texture

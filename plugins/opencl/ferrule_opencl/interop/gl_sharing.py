@@ -51,28 +51,42 @@ class GLSharing:
     def __init__(self, queue: CommandQueue, borrowed: Borrowed) -> None:
         self._queue, self._context, self._library = queue, queue.context, queue.context.library
         self._extensions = borrowed.device.extensions.split()
+        self._has_acquired = False
 
     def offer(self, texture: Texture) -> bool:
-        """Whether the driver shares this texture. The texture keeps the answer and the reason."""
+        """Whether the driver shares this texture, if only for reading. The texture keeps the answer and the reason."""
+        texture._why_unwritable = self._why_not(texture, cl.MEM_READ_WRITE)
+        # cl_khr_egl_image promises no more than reading.
+        texture.reason = texture._why_unwritable and self._why_not(texture, cl.MEM_READ_ONLY)
+        texture.shared = texture.reason is None
+        return texture.shared
+
+    def _why_not(self, texture: Texture, flags: int) -> str | None:
         try:
             with ExitStack() as release:
-                self._wrap(texture, cl.MEM_READ_WRITE, release)
-            texture.shared, texture.reason = True, None
+                image, kind = self._wrap(texture, flags, release)
+                if not self._has_acquired:
+                    self._acquire(image, kind, release)
+            self._has_acquired = True
         except DeviceError as error:
-            texture.shared, texture.reason = False, str(error)
-        return texture.shared
+            return str(error)
+        return None
 
     @contextmanager
     def acquired(self, texture: Texture, for_reading: bool) -> Iterator[Any]:
-        """The texture as a pyopencl image. Neither extension orders the two APIs, so each finishes before the other."""
-        gles.gl().glFinish()
+        """The texture as a pyopencl image."""
         with ExitStack() as release:
             image, kind = self._wrap(texture, cl.MEM_READ_ONLY if for_reading else cl.MEM_WRITE_ONLY, release)
-            objects = (self._queue.handle, 1, [image], 0, NULL, NULL)
-            self._library.call(f"clEnqueueAcquire{kind}", *objects)
-            release.callback(self._queue.finish)
-            release.callback(self._library.call, f"clEnqueueRelease{kind}", *objects)
+            self._acquire(image, kind, release)
             yield pyopencl.Image.from_int_ptr(as_integer(image))
+
+    def _acquire(self, image: Handle, kind: str, release: ExitStack) -> None:
+        """Neither extension orders the two APIs, so each finishes before the other."""
+        gles.gl().glFinish()
+        objects = (self._queue.handle, 1, [image], 0, NULL, NULL)
+        self._library.call(f"clEnqueueAcquire{kind}", *objects)
+        release.callback(self._queue.finish)
+        release.callback(self._library.call, f"clEnqueueRelease{kind}", *objects)
 
     def _wrap(self, texture: Texture, flags: int, release: ExitStack) -> tuple[Handle, str]:
         context, library = self._context.handle, self._library

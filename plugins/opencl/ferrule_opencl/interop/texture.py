@@ -25,6 +25,7 @@ class Texture:
         self.name = int(name)
         self.shared: bool | None = None
         self.reason: str | None = None
+        self._why_unwritable: str | None = None
 
 
 @contextmanager

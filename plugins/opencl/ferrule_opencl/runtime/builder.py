@@ -20,6 +20,7 @@ from ferrule_opencl.runtime.caches import DeviceCache
 
 #: The most bytes of programs that are remembered for graphs yet to come. A graph keeps its own alive regardless.
 REMEMBERED_BYTES = 64 << 20
+BINARIES = "program binaries"
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,11 @@ class Built:
 
 
 class BuildFailed(DeviceError):
-    """The driver refused a kernel's source."""
+    """The driver refused a kernel's source. `summary` is the driver's answer in one line."""
+
+    def __init__(self, message: str, kernels: Sequence[KernelCode] = (), summary: str = "") -> None:
+        super().__init__(message)
+        self.kernels, self.summary = kernels, summary
 
 
 class ProgramBuilder:
@@ -96,18 +101,11 @@ class ProgramBuilder:
             return [[kernel] for kernel in kernels]
         by_options: dict[str, list[KernelCode]] = {}
         for kernel in kernels:
-            by_options.setdefault(self._options(kernel), []).append(kernel)
+            by_options.setdefault(kernel.options, []).append(kernel)
         return list(by_options.values())
 
     def _source_of(self, kernels: Sequence[KernelCode]) -> ProgramText:
-        return ProgramText(program_source(kernels, self._target), self._options(kernels[0]))
-
-    def _options(self, kernel: KernelCode) -> str:
-        # Some drivers print warnings. A quotient that is 2.5 ulp off may be quantised to the wrong integer.
-        options = ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"] if self._target.exact_division else ["-w"]
-        if kernel.registers and (grant := self._target.vendor.registers_option):
-            options.append(grant.format(kernel.registers))
-        return " ".join([*options, *self._target.vendor.build_options])
+        return ProgramText(program_source(kernels, self._target), kernels[0].options)
 
     def _build_missing(self, batches: dict[ProgramText, list[KernelCode]]) -> None:
         shares = share_out(batches, self._context) if self._in_parallel else ((source, None) for source in batches)
@@ -116,7 +114,7 @@ class ProgramBuilder:
                 program = self._from_binary(binary, source)
                 if program is None:
                     program = self._from_source(source, batches[source])
-                    binary = programs.binary_of(self._library, program.handle) if self._cache else None
+                    binary = binary_if_given(self._context, program) if self._cache else None
                     program.count_as(len(binary or source.text))
                 if self._cache and binary:
                     self._cache.write(_key(source), binary)
@@ -167,10 +165,19 @@ class ProgramBuilder:
         except CallFailed as second_error:
             log = f"(there is none: {second_error})"
         nodes = ", ".join(repr(kernel.node) for kernel in kernels)
+        complaints = [line.strip() for line in log.splitlines() if "error" in line.lower()]
         return BuildFailed(
             f"The kernel for node {nodes} did not build on {self._target.name}: {error}. Please report this; "
-            f"meanwhile another backend can run the model. The driver's log:\n{log}"
+            f"meanwhile another backend can run the model. The driver's log:\n{log}",
+            kernels,
+            ": ".join([str(error), *complaints[:1]]),
         )
+
+
+def binary_if_given(context: Context, program: Owned) -> bytes | None:
+    with context.refusals.noting(BINARIES):
+        return programs.binary_of(context.library, program.handle)
+    return None
 
 
 def _kernel_object(context: Context, program: Owned, name: str) -> Owned:
@@ -183,5 +190,5 @@ def _key(source: ProgramText) -> str:
 
 def program_source(kernels: Sequence[KernelCode], target: Target) -> str:
     helpers = dict.fromkeys(helper for kernel in kernels for helper in kernel.helpers)
-    extensions = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] if target.doubles else []
-    return "\n".join([*extensions, *helpers, *(kernel.source for kernel in kernels)])
+    text = "\n".join([*helpers, *(kernel.source for kernel in kernels)])
+    return f"#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n{text}" if target.doubles and "double" in text else text

@@ -145,6 +145,8 @@ class OpenCLProgram(Program):
 
     def _run(self, rig: Rig, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]) -> None:
         objects = [given for given in (*inputs, *outputs) if not isinstance(given, np.ndarray)]
+        for given in outputs if objects else ():
+            self._objects.note_as_output(given)
         if objects and any(map(self._objects.goes_by_host, objects)):
             self._run_with_copied_textures(rig, inputs, outputs, launch)
             return

@@ -15,7 +15,7 @@ from ferrule_opencl.driver.queues import CommandQueue
 from ferrule_opencl.runtime.arena import LaneArena
 from ferrule_opencl.runtime.launches import Launches
 from ferrule_opencl.runtime.loaded import LoadedSchedule, SizedSchedule
-from ferrule_opencl.runtime.transfers import Port, StagedPort
+from ferrule_opencl.runtime.transfers import PINNED_MEMORY, Port, StagedPort
 
 
 class Rig:
@@ -109,9 +109,12 @@ class Rig:
         buffers = [slots[edge.buffer] for edge in (*schedule.inputs, *schedule.outputs)]
         if self._flags:
             buffers.append(self._flags)
+        block, refusals = None, queue.context.refusals
+        if self._stages and PINNED_MEMORY not in refusals:
+            with refusals.noting(PINNED_MEMORY):
+                block = self._arena.pinned(sized.edge_bytes, sized.number)
         ports: list[Port]
-        if self._stages:
-            block = self._arena.pinned(sized.edge_bytes, sized.number)
+        if block:
             ports = [StagedPort(queue, edge, buffer, block) for edge, buffer in zip(sized.edges, buffers)]
         else:
             ports = [Port(queue, edge, buffer) for edge, buffer in zip(sized.edges, buffers)]

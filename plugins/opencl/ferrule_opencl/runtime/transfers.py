@@ -17,6 +17,7 @@ from ferrule_opencl.driver.queues import CommandQueue
 #: A large input goes in pieces, so that the device fetches one while the host copies the next.
 PIECE_BYTES = 2 << 20
 ALIGNMENT = 256
+PINNED_MEMORY = "pinned memory"
 
 
 class Pinned:

@@ -34,11 +34,13 @@ TOLERANCE, HALF_TOLERANCE = 1e-4, 4e-3
 
 
 class Tuner:
+    """`target` changes when the driver refuses a feature."""
+
     def __init__(
         self, context: Context, target: Target, builder: ProgramBuilder, cache: DeviceCache, effort: str
     ) -> None:
-        self._builder = builder
-        self._context, self._target, self._cache, self._effort = context, target, cache, effort
+        self._builder, self.target = builder, target
+        self._context, self._cache, self._effort = context, cache, effort
         self._chosen: dict[str, Tile] = {}
         self.is_on = bool(CANDIDATES[effort])
         self.programs_built = 0
@@ -47,31 +49,37 @@ class Tuner:
         if not self.is_on:
             return {}
         keys = {step: self._key(step, problem) for step, problem in problems.items() if _is_tunable(step, problem)}
-        unknown = {key: step for step, key in keys.items() if not self._recall(key, problems[step])}
+        unknown = {key: step for step, key in keys.items() if not self._recall(key, step, problems[step])}
         for key, step in _with_progress(unknown) if unknown else ():
-            tiles = ranked_tiles(problems[step], self._target)[: CANDIDATES[self._effort]]
+            tiles = ranked_tiles(problems[step], self.target)[: CANDIDATES[self._effort]]
             seconds = dict(self.measure(step, tiles))
             self._chosen[key] = min(seconds, key=seconds.__getitem__, default=tiles[0])
-            self._cache.write(key, self._chosen[key].label.encode())
+            self._cache.write(key, self._record(step, self._chosen[key]).encode())
         return {step: self._chosen[key] for step, key in keys.items()}
 
     def _key(self, step: Step, problem: Problem) -> str:
         """The untuned kernels' names stand for their source, so a change to a generator tunes again."""
-        untuned = generate(step, self._target, ranked_tiles(problem, self._target)[0])
+        untuned = generate(step, self.target, ranked_tiles(problem, self.target)[0])
         return f"{self._effort} {problem} {[kernel.name for kernel in untuned]}"
 
-    def _recall(self, key: str, problem: Problem) -> bool:
-        if key not in self._chosen and (label := self._cache.read(key)):
-            for tile in ranked_tiles(problem, self._target):
-                if tile.label.encode() == label:
-                    self._chosen[key] = tile
+    def _record(self, step: Step, tile: Tile) -> str:
+        """The winner's own kernels are named too: its core may change while the untuned one's does not."""
+        return " ".join([tile.label, *(kernel.name for kernel in generate(step, self.target, tile))])
+
+    def _recall(self, key: str, step: Step, problem: Problem) -> bool:
+        if key not in self._chosen and (stored := self._cache.read(key)):
+            record, tiles = stored.decode(), ranked_tiles(problem, self.target)
+            tile = next((tile for tile in tiles if tile.label == record.partition(" ")[0]), None)
+            # The key already names the untuned tile's kernels.
+            if tile and (tile == tiles[0] or record == self._record(step, tile)):
+                self._chosen[key] = tile
         return key in self._chosen
 
     def measure(self, step: Step, tiles: Sequence[Tile]) -> Iterator[tuple[Tile, float]]:
         """The seconds that each tile takes, leaving out any whose values differ from those of the first."""
         builder = self._builder.for_trials()
-        trial = _Trial(self._context, self._target, step)
-        candidates = {tile: generate(step, self._target, tile) for tile in tiles}
+        trial = _Trial(self._context, self.target, step)
+        candidates = {tile: generate(step, self.target, tile) for tile in tiles}
         built = builder.build(kernel.code for kernels in candidates.values() for kernel in kernels)
         self.programs_built += builder.programs_built
         tolerance = HALF_TOLERANCE if step.storage.wants_half else TOLERANCE

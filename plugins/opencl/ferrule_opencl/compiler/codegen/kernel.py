@@ -49,6 +49,8 @@ class DeviceTensor:
 #: An int is a size, which may be free.
 Argument = DeviceTensor | np.generic | int
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
+#: A quotient that is 2.5 ulp off may be quantised to the wrong integer.
+EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
 
 
 class Parameter(NamedTuple):
@@ -71,7 +73,7 @@ class KernelCode(NamedTuple):
     name: str
     source: str
     helpers: tuple[str, ...]
-    registers: int | None
+    options: str
     node: str
 
 
@@ -233,8 +235,16 @@ class Kernel:
         return f"__kernel{size}\nvoid {self.name}{self._definition}"
 
     @property
+    def options(self) -> str:
+        # Some drivers print warnings.
+        options = ["-w", EXACT_DIVISION] if self.target.exact_division else ["-w"]
+        if self.registers and (grant := self.target.vendor.registers_option):
+            options.append(grant.format(self.registers))
+        return " ".join([*options, *self.target.vendor.build_options])
+
+    @property
     def code(self) -> KernelCode:
-        return KernelCode(self.name, self.source, tuple(self.helpers), self.registers, self.step.node.name)
+        return KernelCode(self.name, self.source, tuple(self.helpers), self.options, self.step.node.name)
 
     @property
     def arguments(self) -> list[Argument]:

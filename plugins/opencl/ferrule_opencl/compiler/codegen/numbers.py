@@ -54,7 +54,10 @@ def literal(number: Any, dtype: np.dtype) -> str:
     if dtype.name in ("float16", "bfloat16"):
         return f"((ushort){int(np.array(number, dtype).view(np.uint16))})"
     if not is_c_float(dtype):
-        return f"(({ctype}){int(number) % 2**64:#x}UL)" if abs(int(number)) >= 2**31 else f"(({ctype}){int(number)})"
+        if abs(int(number)) < 2**31:
+            return f"(({ctype}){int(number)})"
+        bits, suffix = (64, "UL") if dtype.itemsize == 8 else (32, "U")
+        return f"(({ctype}){int(number) % 2**bits:#x}{suffix})"
     with np.errstate(over="ignore"):
         rounded = float(dtype.type(number))
     if math.isnan(rounded):

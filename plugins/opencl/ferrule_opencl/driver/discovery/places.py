@@ -12,6 +12,8 @@ from typing import NamedTuple
 from ferrule.plugin import is_android, resolve_library, system_folders
 
 LOADERS = ("libOpenCL.so*", "OpenCL.dll", "libOpenCL*.dylib")
+#: What Pixel phones and cars have in place of a loader.
+_GATEWAYS = ("libOpenCL-pixel.so", "libOpenCL-car.so")
 DRIVERS = (
     "libnvidia-opencl.so.1",
     "libmali.so*",
@@ -19,6 +21,7 @@ DRIVERS = (
     "libMaliOpenCL.so*",
     "libGLES_mali.so",
     "libOpenCL_adreno.so*",
+    *_GATEWAYS,
     "libPVROCL.so*",
     "libVivanteOpenCL.so*",
     "libamdocl64.so*",
@@ -123,7 +126,7 @@ def _loader_names() -> list[str]:
         return ["/System/Library/Frameworks/OpenCL.framework/OpenCL"]
     if sys.platform == "win32":
         return ["OpenCL.dll"]
-    return ["libOpenCL.so"] if is_android() else []
+    return ["libOpenCL.so", *_GATEWAYS] if is_android() else []
 
 
 def _listing(folder: str) -> list[str]:

@@ -5,6 +5,7 @@ A cold start waits for those children, so nothing here may import numpy or the g
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -23,6 +24,7 @@ _KINDS = ((cl.DEVICE_TYPE_CPU, "cpu"), (cl.DEVICE_TYPE_GPU, "gpu"), (cl.DEVICE_T
 # Software that calls itself a GPU or an accelerator.
 _EMULATORS = ("oclgrind", "llvmpipe", "swiftshader", "basic render driver", "emulation")
 _NO_COMPILER = "Update or reinstall the driver. PoCL also needs a linker on the PATH: sudo apt install binutils"
+_TOO_OLD = "Use a newer driver. In place of Mesa's Clover, that is Rusticl: set RUSTICL_ENABLE to your GPU's driver."
 
 
 def survey(tries_lone_gpu: bool, path: str, stage: Callable[[str], None]) -> dict[str, Any]:
@@ -45,7 +47,7 @@ def survey(tries_lone_gpu: bool, path: str, stage: Callable[[str], None]) -> dic
         raise LibraryError(f"{NO_DEVICE} on its platforms: {names}")
     (platform, device, first), *others = found
     worked = False
-    if tries_lone_gpu and not others and first["kind"] == "gpu" and not first["emulated"]:
+    if tries_lone_gpu and not others and first["kind"] == "gpu" and not first["emulated"] and not _is_too_old(first):
         stage(_RUNNING.format(first["name"]))
         worked = _problem(library, platform, device) is None
     return {"devices": [facts for _, _, facts in found], "worked": worked}
@@ -55,9 +57,16 @@ def try_device(wanted: Mapping[str, Any], path: str, stage: Callable[[str], None
     """Run a kernel on one of the devices that `survey` gave, and check its values."""
     library = load_driver(path)
     stage(_RUNNING.format(wanted["name"]))
+    if _is_too_old(wanted):
+        version = wanted["version"].partition(",")[0]
+        raise LibraryError(f"offers only {version} on {wanted['name']}, and the kernels need OpenCL 1.2", _TOO_OLD)
     if problem := _problem(library, *find_device(library, wanted)):
         raise LibraryError(f"does not work on {wanted['name']}: {problem}", _NO_COMPILER)
     return {}
+
+
+def _is_too_old(facts: Mapping[str, Any]) -> bool:
+    return re.match(r"OpenCL 1\.[01]\b", facts["version"]) is not None
 
 
 def find_device(library: Library, wanted: Mapping[str, Any]) -> tuple[Handle, Handle]:
