@@ -17,7 +17,7 @@ _PATIENCE = 6
 _MOST_LOSSES = 4
 _FINE = ("passed", "skipped")
 
-Answer = dict[str, Any]
+Finding = dict[str, Any]
 
 
 class Examiner:
@@ -29,12 +29,12 @@ class Examiner:
         self._seconds = _PATIENCE * probe_timeout
         self._child: Child | None = None
 
-    def features(self, backend: str) -> Answer:
+    def features(self, backend: str) -> Finding:
         """If the trial itself has passed, it has the features that are `working`, and those `refused` with why."""
         return self._ask({"task": "features", "backend": backend})
 
-    def check(self, backend: str) -> dict[str, list[Answer]]:
-        found: dict[str, list[Answer]] = {"conformance": [], "benchmark": []}
+    def check(self, backend: str) -> dict[str, list[Finding]]:
+        found: dict[str, list[Finding]] = {"conformance": [], "benchmark": []}
         losses = 0
         for task in progress(self._examination.list_tasks(), f"Checking {backend}"):
             if losses < _MOST_LOSSES:
@@ -47,7 +47,7 @@ class Examiner:
         self.close()
         return found
 
-    def _ask(self, request: Mapping[str, str]) -> Answer:
+    def _ask(self, request: Mapping[str, str]) -> Finding:
         try:
             if self._child is None:
                 self._child = Child(self._examination.serve)
@@ -72,11 +72,11 @@ class Examiner:
             self._child = None
 
 
-def faults_in(check: Mapping[str, list[Answer]]) -> list[Answer]:
+def faults_in(check: Mapping[str, list[Finding]]) -> list[Finding]:
     return [answer for answers in check.values() for answer in answers if answer["outcome"] not in _FINE]
 
 
-def feature_lines(trial: Answer) -> Iterator[str]:
+def feature_lines(trial: Finding) -> Iterator[str]:
     if trial["outcome"] != "passed":
         yield f"  FAULT  the trial of its optional features {trial['outcome']}: {trial['reason']}"
         return
@@ -86,7 +86,7 @@ def feature_lines(trial: Answer) -> Iterator[str]:
         yield f"  lacks  {name}: listed but refused, so the plain path takes over ({reason})"
 
 
-def check_lines(check: Mapping[str, list[Answer]]) -> Iterator[str]:
+def check_lines(check: Mapping[str, list[Finding]]) -> Iterator[str]:
     counts = Counter(answer["outcome"] for answer in check["conformance"])
     yield "  cases  " + ", ".join(f"{count} {outcome}" for outcome, count in counts.most_common())
     for answer in check["benchmark"]:

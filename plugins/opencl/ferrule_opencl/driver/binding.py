@@ -98,6 +98,9 @@ class Library:
             return getattr(self._exports, name, NULL)
         if self.mode == "gateway":
             return self._exports.loadOpenCLPointer(name.encode())
+        return self._from_table(slot)
+
+    def _from_table(self, slot: int) -> Handle:
         platforms = self.platforms()
         return ffi.cast("ptr **", platforms[0])[0][slot] if platforms else NULL
 

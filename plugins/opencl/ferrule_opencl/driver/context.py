@@ -12,7 +12,7 @@ import numpy as np
 
 from ferrule_opencl.driver import cl, hints
 from ferrule_opencl.driver.binding import NULL, Handle, Library, as_integer, ffi, fork_guard
-from ferrule_opencl.driver.refusals import Refusals
+from ferrule_opencl.driver.refusals import RefusedFeatures
 
 
 class Purpose(Enum):
@@ -93,7 +93,7 @@ class Context:
         self.device_name = library.text("clGetDeviceInfo", device, cl.DEVICE_NAME)
         self.extensions = library.text("clGetDeviceInfo", device, cl.DEVICE_EXTENSIONS).split()
         self.ledger = _Ledger(library)
-        self.refusals = Refusals()
+        self.refusals = RefusedFeatures()
         #: After this many launches a queue is flushed, or never if it is 0.
         self.flush_period = 0
         if context is None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from ferrule_opencl.driver.binding import CallFailed, MissingSymbol
 
 
-class Refusals(dict[str, str]):
+class RefusedFeatures(dict[str, str]):
     """By a feature's name, what the driver said. A feature that is here is not asked for again."""
 
     @contextmanager

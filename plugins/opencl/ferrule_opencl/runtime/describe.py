@@ -9,7 +9,7 @@ from ferrule_opencl.compiler.codegen.dots import DOT_PRODUCTS, DP4A
 from ferrule_opencl.compiler.target import OTHER_GPU, PROCESSOR, VENDORS, Target, Vendor
 from ferrule_opencl.driver import cl
 from ferrule_opencl.driver.binding import Handle, Library
-from ferrule_opencl.driver.refusals import Refusals
+from ferrule_opencl.driver.refusals import RefusedFeatures
 
 _SAFE_HALVES = cl.FP_DENORM | cl.FP_INF_NAN | cl.FP_ROUND_TO_NEAREST
 #: For a driver that reports none, as Mesa's does for Apple's GPUs.
@@ -17,7 +17,7 @@ _ASSUMED_COMPUTE_UNITS = 8
 _LAST_ADRENO_TO_FLUSH = 630
 
 
-def describe_target(library: Library, device: Handle, refusals: Refusals) -> Target:
+def describe_target(library: Library, device: Handle, refusals: RefusedFeatures) -> Target:
     """A feature that the driver lists but will not describe is left out, and noted in `refusals`."""
 
     def text(parameter: int) -> str:
