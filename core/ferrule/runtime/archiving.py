@@ -15,7 +15,7 @@ import numpy as np
 
 from ferrule.graph.mapped import span_of
 from ferrule.interruptions import is_interruption
-from ferrule.runtime.warm_start import LENGTH_BYTES, NAME_BYTES, Base, Stretch
+from ferrule.runtime.warm_start import LENGTH_BYTES, NAME_BYTES, Base, Stretch, stored_array
 
 _Span = tuple[int, int]
 
@@ -29,20 +29,14 @@ class _Pickler(cloudpickle.Pickler):
     def __init__(self, stream: io.BytesIO) -> None:
         super().__init__(stream, pickle.HIGHEST_PROTOCOL)
         self.arrays: list[np.ndarray] = []
-        self._places: dict[int, int] = {}
 
     def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, np.ndarray) and item.size and not item.dtype.hasobject:
+            self.arrays.append(item)
+            return stored_array, (len(self.arrays) - 1,)
         if type(item).__module__.startswith("numpy.random"):
             raise pickle.PicklingError("a seeded series must begin anew in each session")
         return super().reducer_override(item)
-
-    def persistent_id(self, item: Any) -> int | None:
-        if not isinstance(item, np.ndarray) or item.dtype.hasobject or not item.size:
-            return None
-        if id(item) not in self._places:
-            self._places[id(item)] = len(self.arrays)
-            self.arrays.append(item)
-        return self._places[id(item)]
 
 
 class _Memory:

@@ -174,10 +174,16 @@ def unarchived(base: memoryview, supplement: memoryview | None = None) -> Any:
     return _Unpickler(pickled, arrays).load()
 
 
+def stored_array(place: int) -> np.ndarray:
+    """Stands for an array in a pickle. A persistent id would cost a call for every object that is pickled."""
+    raise pickle.UnpicklingError(f"array {place} lies in the entry that this pickle came from")
+
+
 class _Unpickler(pickle.Unpickler):
     def __init__(self, pickled: bytes, arrays: list[np.ndarray]) -> None:
         super().__init__(io.BytesIO(pickled))
         self._arrays = arrays
 
-    def persistent_load(self, place: int) -> np.ndarray:
-        return self._arrays[place]
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self._arrays.__getitem__ if found is stored_array else found

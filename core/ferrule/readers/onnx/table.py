@@ -105,10 +105,12 @@ def operator(
 
 
 def find(name: str) -> Operator | None:
+    if name in _OPERATORS:
+        return _OPERATORS[name]
     for module in _ML_MODULES if name.startswith("ai.onnx.ml.") else _MODULES:
+        importlib.import_module(f"ferrule.readers.onnx.operators.{module}")
         if name in _OPERATORS:
             break
-        importlib.import_module(f"ferrule.readers.onnx.operators.{module}")
     return _OPERATORS.get(name)
 
 
