@@ -15,6 +15,7 @@ def frozen(cls: Class) -> Class:
 
     That compiles six methods for each class, which would be a fifth of a warm start. These classes share theirs.
     """
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` makes one up, which takes milliseconds
     made: Any = dataclasses.dataclass(cls, init=False, repr=False, eq=False)
     made.__dataclass_params__.frozen = True  # so that a frozen dataclass may inherit from it
     made.__init__ = _initialiser(made)

@@ -6,7 +6,6 @@ import contextlib
 import inspect
 import itertools
 import signal
-import traceback
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from types import CodeType, FrameType
@@ -40,7 +39,10 @@ def ignoring(*kinds: type[Exception]) -> Iterator[None]:
 def is_from_signal_handler(error: BaseException) -> bool:
     """It tells a handler's `sys.exit` from a plugin's, too."""
     installed = {_code_of(signal.getsignal(number)) for number in signal.valid_signals()}
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    frames, entry = [], error.__traceback__
+    while entry is not None:
+        frames.append(entry.tb_frame)
+        entry = entry.tb_next
     return any(inner.f_code in installed or _was_given(inner, outer) for outer, inner in itertools.pairwise(frames))
 
 

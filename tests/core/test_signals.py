@@ -79,7 +79,7 @@ def test_a_handler_can_look_but_cannot_start_more_work(interrupt):
 
 
 @pytest.mark.parametrize("kind", [TimeoutError, ValueError, KeyError, MemoryError, RecursionError, KeyboardInterrupt])
-@pytest.mark.parametrize("place", [(readers, "_format_of"), (Builder, "emit"), (ReferenceProgram, "run")], ids=str)
+@pytest.mark.parametrize("place", [(readers, "format_of"), (Builder, "emit"), (ReferenceProgram, "run")], ids=str)
 @pytest.mark.parametrize("shape", [[3, 4], ["n", 4]], ids=["fixed", "free"])
 def test_a_handlers_exception_comes_out_as_itself(kind, place, shape, interrupt):
     own = kind("time is up")

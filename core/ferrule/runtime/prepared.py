@@ -22,7 +22,7 @@ from ferrule.registry.devices import Devices
 from ferrule.runtime.feeding import Face, is_fixed
 from ferrule.runtime.request import Request
 from ferrule.runtime.runner import Runner, SavedRunner
-from ferrule.runtime.warm_start import Shelf, format_of
+from ferrule.runtime.warm_start import Shelf, saved_format_of
 
 if TYPE_CHECKING:
     from ferrule.graph.series import Series
@@ -126,7 +126,7 @@ class PreparedModel:
     def _is_current(self, stored: _Stored) -> bool:
         if not all(file.is_unchanged() for file in stored.files):
             return False
-        return all(format_of(self.devices, name) == saved for name, saved in stored.formats.items())
+        return all(saved_format_of(self.devices, name) == saved for name, saved in stored.formats.items())
 
     def prepare(self) -> None:
         """Compile a model of fixed sizes before its first run."""
@@ -187,7 +187,7 @@ class PreparedModel:
         with workbench.tracing, workbench.calling, ignoring(FerruleError, MemoryError):
             workbench.changed_at, archive = None, None
             if not workbench.has_drawn_to_trace and (saved := self.runner.save()).traces:
-                formats = {name: format_of(self.devices, name) for name in self.devices.opened}
+                formats = {name: saved_format_of(self.devices, name) for name in self.devices.opened}
                 archive = Archive.of(_Stored(self.files, self.face, formats, saved, workbench.series, new_id()))
         if archive is not None:
             with ignoring(OSError):

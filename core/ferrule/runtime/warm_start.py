@@ -87,7 +87,7 @@ def _sources(folder: str) -> Iterator[str]:
         yield from (parent + os.sep + name for name in names if name.endswith(".py"))
 
 
-def format_of(devices: Devices, backend: str) -> str | None:
+def saved_format_of(devices: Devices, backend: str) -> str | None:
     """All that a device's saved programs depend on, or None if it saves none."""
     device = devices.device(backend)
     if device.saved_format is None:
@@ -112,7 +112,7 @@ class Shelf:
         settings = devices.settings
         if not settings.cache_bytes or any(devices.opened[name].saved_format is None for name in devices.preferred):
             return None
-        formats = [(name, format_of(devices, name)) for name in devices.preferred]
+        formats = [(name, saved_format_of(devices, name)) for name in devices.preferred]
         key = repr([identity, formats, _state_of_code("ferrule"), sys.version, np.__version__])
         return cls(key, settings.cache_dir, settings.cache_bytes)
 
