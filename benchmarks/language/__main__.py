@@ -17,18 +17,19 @@ import numpy as np
 
 from benchmarks import machine, page
 from benchmarks.language import files
-from benchmarks.sources import Unavailable
+from benchmarks.sources import Unavailable, from_hub
 
 PAGE = Path(__file__).parents[2] / "docs/language-models.md"
 LENGTHS = (32, 1000)
 OURS, LLAMA_CPP, GENAI = "ferrule", ("llama.cpp", "llama.cpp, flash"), "genai"
+_KEY_COLUMNS = {"speed": 5, "loops": 4, "perplexity": 1}
 _TEXTS, _TEXT_LENGTH = 4, 512
 
 _Rows = Iterator[dict[str, object]]
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
-@click.argument("suite", type=click.Choice(["speed", "perplexity", "files"]))
+@click.argument("suite", type=click.Choice(["speed", "loops", "perplexity", "files"]))
 @click.option("--peers", "python", default=sys.executable, help="A Python with llama-cpp-python and onnxruntime-genai.")
 @click.option(
     "-m", "--model", "models", multiple=True, type=click.Choice([files.SMOL, files.SEEDED]), help="Repeatable."
@@ -38,19 +39,23 @@ _Rows = Iterator[dict[str, object]]
 @click.option("-r", "--rounds", type=click.IntRange(1), default=3, help="Turns of each engine.")
 @click.option("--record", is_flag=True, help="Write the rows that are measured into docs/language-models.md.")
 def main(suite: str, python: str, models: Any, bits: Any, threads: Any, rounds: int, record: bool) -> None:
-    """Measure speed and memory, or perplexity, or only make the files that those need."""
+    """Measure speed and memory, loops through the stand-in, or perplexity, or only make the files that those need."""
     cases = list(product(models or (files.SMOL, files.SEEDED), map(int, bits)))
     try:
         if suite == "files":
             click.echo("\n".join(str(path) for case in cases for path in _paths(*case, python).values()))
             return
-        rows = _speeds(cases, threads, rounds, python) if suite == "speed" else _perplexities(max(threads), python)
+        rows = {
+            "speed": _speeds(cases, threads, rounds, python),
+            "loops": _loops(threads, rounds, python),
+            "perplexity": _perplexities(max(threads), python),
+        }[suite]
         for number, row in enumerate(rows):
             cells = {title: str(cell) for title, cell in row.items()}
             lines = [cells.keys(), ["---"] * len(cells), cells.values()]
             click.echo("\n".join(f"| {' | '.join(line)} |" for line in lines[2 if number else 0 :]))
             if record:
-                key = dict(list(cells.items())[: 5 if suite == "speed" else 1])
+                key = dict(list(cells.items())[: _KEY_COLUMNS[suite]])
                 page.update_row(PAGE, f"language {suite}", key, cells)
     except Unavailable as error:
         raise click.ClickException(str(error)) from error
@@ -103,6 +108,26 @@ def _speeds(cases: Sequence[tuple[str, int]], counts: Sequence[int], rounds: int
                 "Peak (MB)": _three({engine: size / 1e6 for engine, size in peak.items()}, min, "{:.0f}"),
                 "Start (s)": _three(first, min, "{:.2f}") if length == LENGTHS[0] else "",
             }
+
+
+def _loops(counts: Sequence[int], rounds: int, python: str) -> _Rows:
+    """One program, on onnxruntime and on the stand-in."""
+    host = machine.describe(False)
+    cases = [
+        (f"{files.SMOL}, 4 bits", files.genai_folder(files.SMOL, 4, python) / "model.onnx", LENGTHS),
+        ("whisper-tiny's decoder", from_hub("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"), (4,)),
+    ]
+    for (model, path, lengths), threads in product(cases, counts):
+        turns: dict[str, list[dict[str, float]]] = {"ferrule.compat.onnxruntime": [], "onnxruntime": []}
+        for _, module in product(range(rounds), turns):
+            printed = files.run_peer(sys.executable, files.LOOPS, module, path, threads, *lengths)
+            turns[module].append(json.loads(printed.splitlines()[-1]))
+        for length in lengths:
+            row: dict[str, object] = {"Machine": host.name, "Model": model, "Threads": threads, "After": length}
+            for title in ("Reply", "Prompt"):
+                ours, theirs = _medians(turns, f"{title.lower()} {length}").values()
+                row |= {title: f"{ours:.0f} / {theirs:.0f}", f"{title}, ratio": f"{ours / theirs:.2f}"}
+            yield row
 
 
 def _medians(turns: dict[str, list[dict[str, float]]], name: str) -> dict[str, float]:

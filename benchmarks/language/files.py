@@ -15,6 +15,7 @@ from benchmarks.sources import Unavailable, cached, from_hub
 SMOL, SEEDED = "smollm2-135m", "seeded-1b"
 GGUF_TYPES = {4: "Q4_0", 8: "Q8_0"}
 WORKER = Path(__file__).with_name("worker.py")
+LOOPS = Path(__file__).with_name("loops.py")
 
 _REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _TEXT_FILES = ("tokenizer.json", "tokenizer_config.json", "generation_config.json")
