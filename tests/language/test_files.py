@@ -97,4 +97,8 @@ def test_text_files_as_windows_saves_them(llama, encoding, tmp_path):
         text = path.read_text(encoding="utf-8")
         text = json.dumps(json.loads(text), indent=2, ensure_ascii=False) if path.suffix == ".json" else text
         path.write_text(text, encoding=encoding, newline="\r\n")
+    for name in ("chat_template.jinja", "tokenizer.json") if encoding == "utf-16" else ():
+        with pytest.raises(ferrule.ModelError, match=f"{name} is not UTF-8"):
+            greedy(ferrule.load_language_model(tmp_path), CHAT)
+        (tmp_path / name).write_text((tmp_path / name).read_text(encoding=encoding), encoding="utf-8")
     assert greedy(ferrule.load_language_model(tmp_path), CHAT) == greedy(llama, CHAT)

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ferrule.cli.display import shape_text
-from ferrule.cli.files import read_text
 from ferrule.cli.inputs.feeds import NamedArrays
 from ferrule.cli.inputs.numbers import first_misfit, read_numbers
 from ferrule.cli.inputs.shapes import GivenShapes
@@ -88,7 +87,7 @@ class MnnFolder:
         self._folder = folder
         self._file = folder / "input.json"
         try:
-            description = json.loads(read_text(self._file), parse_float=_whole_if_it_is)
+            description = json.loads(self._file.read_bytes(), parse_float=_whole_if_it_is)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{self._file} is not valid JSON: {error}.") from None
         self._require(isinstance(description, dict), 'an object with "inputs" and "outputs"')

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 from ferrule.errors import ModelError
@@ -52,7 +51,7 @@ def _text(package: Package, name: str) -> str | None:
     if contents.startswith(b"version https://git-lfs"):
         raise ModelError(f"{name} is a Git LFS pointer, not the file itself. Run `git lfs pull`")
     try:
-        return contents.decode(json.detect_encoding(contents))
+        return contents.decode("utf-8-sig")
     except UnicodeError as error:
         if is_interruption(error):
             raise
