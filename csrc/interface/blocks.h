@@ -57,6 +57,7 @@ struct strip_product {
     const float *a;
     const struct rounded *rounded;
     const char *strips;
+    const float *levels;  // What each code of 4 bits stands for, if not itself. There are then no digits.
     float *c;
     word m, c_pitch;
     word digits;  // Of `rounded`, or 0 if there is none.

@@ -70,8 +70,11 @@ GOOD = [
     ("sink_attention", {"scale": 0.5, "softcap": 0.0, "causal": False, "window": 0}),
     ("cached_attention", {"scale": 0.5, "softcap": 30.0, "causal": True, "window": 8}),
     ("rnn", {"cell": "gru", "reverse": False, "linear_before_reset": True}),
-    ("block_matmul", {"bits": 4, "block": 32, "zero": 8, "shift": "none", "group": 0, "rounds": True}),
-    ("block_gather", {"bits": 2, "block": 16, "zero": 0, "shift": "offsets", "group": 256, "rounds": False}),
+    ("block_matmul", {"bits": 4, "block": 32, "zero": 8, "shift": "none", "group": 0, "rounds": True, "levels": ()}),
+    (
+        "block_gather",
+        {"bits": 2, "block": 16, "zero": 0, "shift": "offsets", "group": 256, "rounds": False, "levels": ()},
+    ),
     ("quantize", {}),
     ("dequantize", {}),
     ("dynamic_quantize", {}),

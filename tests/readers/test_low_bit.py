@@ -66,6 +66,23 @@ def test_matmul_nbits_with_a_block_for_each_column(has_whole_blocks):
     assert not has_whole_blocks or in_blocks(session) == [("block_matmul", 4, False)]
 
 
+@pytest.mark.parametrize(("rows", "depth", "block"), [(1, DEPTH, 64), (9, DEPTH, 16), (3, 144, 64), (2, 160, 256)])
+@pytest.mark.parametrize("kind", [0, 1])
+def test_matmul_bnb4(kind, rows, depth, block):
+    m, sizes = OnnxBuilder(), {"K": depth, "N": ROWS, "block_size": block}
+    pieces = random_bytes(ROWS * depth // 2), random_floats(ROWS * depth // block)
+    y = m.MatMulBnb4(m.input("x", [rows, depth]), *pieces, quant_type=kind, **sizes)
+    check_onnx(with_microsoft(m, y), {"x": random_floats(rows, depth)}, ("block_matmul", 4, False))
+
+
+@pytest.mark.parametrize("pixels", [(1, 1), (70, 1), (4, 5), (9,)])
+def test_dequantized_weights_of_a_convolution_that_is_a_product(pixels):
+    m, steps = OnnxBuilder(), random_bytes(ROWS, DEPTH, *[1] * len(pixels))
+    w = m.DequantizeLinear(steps, random_floats(ROWS), random_bytes(ROWS), axis=0)
+    y = m.Conv(m.input("x", [2, DEPTH, *pixels]), w, random_floats(ROWS))
+    check_onnx(m.finish(y, opset=21), {"x": random_floats(2, DEPTH, *pixels)}, ("block_matmul", 8, False))
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, ml_dtypes.int4, ml_dtypes.uint4])
 def test_gather_block_quantized(dtype):
     in_a_byte = 2 if dtype == np.uint8 else 1
@@ -101,6 +118,14 @@ def test_mnn(flags, bits, tmp_path):
     assert in_blocks(session) == [("block_matmul", bits, False)]
 
 
+@pytest.mark.parametrize("pixels", [(70, 1), (4, 5)])
+def test_mnn_convolution_that_is_a_product(pixels, tmp_path):
+    feeds, constants = {"x": mnn.normal(2, DEPTH, *pixels)}, {"w": mnn.normal(ROWS, DEPTH, 1, 1), "b": mnn.normal(ROWS)}
+    source = mnn.onnx_file(tmp_path, [make_node("Conv", ["x", "w", "b"], ["y"])], feeds, constants)
+    file = mnn.convert(source, "--weightQuantBits", "4", "--weightQuantBlock", "32")
+    assert in_blocks(mnn.agree_on_file(file, feeds, backend="cpu")) == [("block_matmul", 4, False)]
+
+
 def test_mnn_in_half_precision(tmp_path):
     (graph,) = checked_mnn_product(tmp_path, "--fp16")._graphs(None)
     assert [node.inputs[1].data.dtype for node in graph.nodes if node.kind == "matmul"] == [np.float16]
@@ -121,6 +146,18 @@ def test_tflite_hybrid():
     w = tflite.T(random.integers(-127, 128, (ROWS, DEPTH), np.int8), scale=random.uniform(0.01, 0.02, ROWS).tolist())
     inputs = [tflite.fed(random_floats(3, DEPTH)), w, random_floats(ROWS)]
     model = tflite.single("FULLY_CONNECTED", inputs, given=tflite.options("FullyConnected"))
+    check_tflite(model, ("block_matmul", 8, False), of_range=2e-2)
+
+
+@pytest.mark.parametrize("pixels", [(1, 1), (1, 70), (4, 5)])
+def test_tflite_hybrid_convolution_that_is_a_product(pixels):
+    steps = random.integers(-127, 128, (ROWS, 1, 1, DEPTH), np.int8)
+    inputs = [
+        tflite.fed(random_floats(2, *pixels, DEPTH)),
+        tflite.T(steps, scale=random.uniform(0.01, 0.02, ROWS).tolist()),
+    ]
+    given = tflite.options("Conv2D", strideW=1, strideH=1)
+    model = tflite.single("CONV_2D", [*inputs, random_floats(ROWS)], given=given)
     check_tflite(model, ("block_matmul", 8, False), of_range=2e-2)
 
 

@@ -325,8 +325,11 @@ class BlockAttrs(TypedAttrs):
     shift: BlockShift = "none"
     group: int = 0
     rounds: bool = False
+    levels: tuple[float, ...] = ()
 
     def _validate(self) -> None:
+        if self.levels and (len(self.levels), self.bits, self.zero, self.shift) != (16, 4, 0, "none"):
+            raise ModelError("levels are 16 numbers, for codes of 4 bits with no zero and no shift")
         if not 1 <= self.bits <= 8 or self.block < 1 or self.block * self.bits % 8:
             raise ModelError(f"weights cannot come in blocks of {self.block} codes of {self.bits} bits")
         if not 0 <= self.zero < 2**self.bits or (self.zero and self.shift == "zero_points"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ import numpy as np
 from ferrule.frozen import frozen
 from ferrule.graph.dtypes import FLOAT32, INT32, INT64, is_float
 from ferrule.graph.ir import Node, Value
+from ferrule.graph.symbolic import is_symbolic, same
 from ferrule.kinds.attributes import BlockAttrs, BlockShift
 from ferrule.kinds.base import Result, Values, check, check_sizes
 from ferrule.ops.builder import current
@@ -23,6 +25,7 @@ from ferrule.ops.tensor import Tensor, elementwise, node, tensor
 T = TypeVar("T")
 U = TypeVar("U")
 _BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
+_FEW_PIXELS = 32
 
 
 @frozen
@@ -136,7 +139,8 @@ def _reals(weights: BlockWeights[Tensor], codes: Tensor) -> Tensor:
             numbers = numbers.reshape([*factors.shape, attrs.group // attrs.block]) * factors.astype(FLOAT32)[..., None]
         return numbers.reshape([rows, depth // attrs.block, 1])
 
-    steps = codes.astype(FLOAT32).reshape([rows, depth // attrs.block, attrs.block])
+    steps = take(tensor(attrs.levels, FLOAT32), codes.astype(INT32)) if attrs.levels else codes.astype(FLOAT32)
+    steps = steps.reshape([rows, depth // attrs.block, attrs.block])
     shifts = None if weights.shifts is None else of_each_block(weights.shifts, weights.offset_factors)
     if attrs.shift == "zero_points":
         steps = steps - shifts
@@ -182,6 +186,7 @@ class BlockGather(Composite[BlockAttrs]):
 
     def results(self, inputs: Values, attrs: BlockAttrs) -> list[Result]:
         indices, (_, depth) = inputs[0], _checked(attrs, inputs[1:]).shape
+        check(not attrs.levels, "a table cannot have levels")
         check(indices.dtype in (INT32, INT64), "indices cannot be {}", indices.dtype)
         return [(FLOAT32, (*indices.shape, depth))]
 
@@ -207,11 +212,12 @@ def block_weights(
     group: int = 0,
     scale_factors: Any = None,
     offset_factors: Any = None,
+    levels: Sequence[float] = (),
 ) -> BlockWeights[Any]:
     """From arrays or tensors, which are not copied. With arrays it needs no builder, and serves many traces."""
     check(zero_points is None or offsets is None, "weights have zero points or offsets, not both")
     shift: BlockShift = "zero_points" if zero_points is not None else "offsets" if offsets is not None else "none"
-    attrs = BlockAttrs(bits=bits, block=block, zero=zero, shift=shift, group=group)
+    attrs = BlockAttrs(bits=bits, block=block, zero=zero, shift=shift, group=group, levels=tuple(map(float, levels)))
     pieces = (codes, scales, zero_points, offsets, scale_factors, offset_factors)
     return _named(attrs, [piece for piece in pieces if piece is not None])
 
@@ -237,6 +243,15 @@ def weights_from_steps(
             zero, zero_points = 0, zero_points.astype(np.uint8) if are_codes else zero_points
     weights = block_weights(codes, scales, bits=bits, block=block, zero=zero, zero_points=zero_points, offsets=offsets)
     return weights.mapped(np.ascontiguousarray)
+
+
+def is_product_of_rows(image: Sequence[Any]) -> bool:
+    """Whether a 1x1 convolution of this shape is a product of tokens, or of so few pixels that weights take its time.
+
+    On a larger picture, backends gain more from fusing it with the convolutions around it.
+    """
+    sizes = [size for size in image[1:-1] if not same(size, 1)]
+    return len(sizes) < 2 or (not is_symbolic(tuple(sizes)) and math.prod(sizes) <= _FEW_PIXELS)
 
 
 def block_matmul(x: Tensor, weights: BlockWeights[Any], bias: Tensor | None = None, *, rounds: bool = False) -> Tensor:

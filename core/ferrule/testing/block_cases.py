@@ -35,6 +35,7 @@ def random_weights(
     shift: str = "",
     group: int = 0,
     dtype: Any = np.float16,
+    levels: Any = (),
 ) -> BlockWeights[Tensor]:
     def reals(columns: int, reach: float, seed: str) -> Tensor:
         return constant(floats(rows, columns, low=-reach, high=reach, dtype=dtype), seed)
@@ -56,7 +57,7 @@ def random_weights(
     elif shift:
         pieces[shift] = reals(depth // block, 0.5, shift)
     codes = constant(bytes_of(np.uint8, rows, depth * bits // 8))
-    return ops.block_weights(codes, bits=bits, block=block, zero=zero, group=group, **pieces)
+    return ops.block_weights(codes, bits=bits, block=block, zero=zero, group=group, levels=levels, **pieces)
 
 
 def _product(x: Tensor, form: dict[str, Any], rounds: bool = False) -> Tensor:
@@ -84,6 +85,9 @@ for name, form in _FORMS.items():
     case(title("block_matmul", name, "rounded-many-rows"), rounded, floats(2, 11, 512), tolerance=2e-2)
     case(title("block_gather", name), partial(_rows, form=form), integers(2, 3, low=-37, high=36, dtype=np.int64))
 
+for rows in (1, 11):
+    form = {"bits": 4, "block": 16, "levels": np.linspace(-2, 2.5, 16) ** 3}
+    case(title("block_matmul-levels", rows), partial(_product, form=form), floats(rows, 80))
 case("block_matmul-short-last-block", partial(_product, form=_FORMS["4-bit"]), floats(3, 70))
 case("block_matmul-odd-block", partial(_product, form={"bits": 4, "block": 10, "zero": 8}), floats(3, 30))
 case("block_matmul-rounded-zeros", partial(_product, form=_FORMS["4-bit"], rounds=True), exactly(np.zeros((2, 64))))

@@ -27,6 +27,32 @@ INLINE void widen_codes(int bits, const vbyte *codes, word chunks, word stretche
     }
 }
 
+INLINE vfloat level_of(const float *levels, vint code) {
+#if defined(__AVX512F__) && LANES == 16
+    return _mm512_permutexvar_ps((__m512i)code, load(levels));
+#elif defined(__AVX2__) && LANES == 8
+    const vfloat low = _mm256_permutevar8x32_ps(load(levels), (__m256i)code);
+    const vfloat high = _mm256_permutevar8x32_ps(load(levels + 8), (__m256i)code);
+    return _mm256_blendv_ps(low, high, (vfloat)((vuint)code << 28));
+#else
+    vfloat found;
+    UNROLL for (int lane = 0; lane < LANES; lane++) found[lane] = levels[code[lane] & 15];
+    return found;
+#endif
+}
+
+// Only the low 4 bits of a lane count in `level_of`, so nothing is masked.
+static void widen_levels(const float *restrict levels, const vbyte *codes, word chunks, word stretches,
+                         const struct meaning *meanings, vfloat *restrict to, word pitch) {
+    for (word chunk = 0; chunk < chunks; chunk++, codes += 4, meanings += stretches) {
+        UNROLL for (int quad = 0; quad < QUADS_IN_CHUNK; quad++) {
+            const vfloat scale = meanings[quad < QUADS_IN_CHUNK / 2 ? 0 : stretches - 1].scale;
+            UNROLL for (int shift = quad % 2 * 4; shift < 32; shift += 8, to += pitch)
+                *to = level_of(levels, (vint)((vuint)codes[quad / 2] >> shift)) * scale;
+        }
+    }
+}
+
 INLINE void widen_halves(word type, const char *strip, struct span depth, vfloat *to, word pitch) {
     for (word k = depth.begin; k < depth.end; k++, to += pitch) *to = load_numbers(type, strip, k);
 }
@@ -45,6 +71,7 @@ static void widen_strip(const struct strip_product *args, word strip, struct spa
     const word count = chunks.end - chunks.begin, stretches = stretches_in_chunk(form->block);
     const vbyte *codes = codes_at(args, strip, chunks.begin);
     find_meanings(args, strip, chunks, form->bits == 8 ? BYTE_BIAS : 0, panel->meanings, 1);
+    if (args->levels) return widen_levels(args->levels, codes, count, stretches, panel->meanings, to, pitch);
     WITH_CONSTANT_BITS(form->bits, widen_codes(bits, codes, count, stretches, panel->meanings, to, pitch))
 }
 

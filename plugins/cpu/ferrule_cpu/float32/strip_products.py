@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from ferrule.plugin import BlockWeights, Node, Value, is_symbolic, smaller
 from ferrule_cpu.blocks.strips import CHUNK, Strips, block_strips, fits_strips, half_strips
 from ferrule_cpu.draft import Draft
@@ -56,10 +58,14 @@ def lower_block_product(draft: Draft, unit: Unit, final: Destination) -> None:
     x, weights = unit.node.inputs[0], BlockWeights.of(unit.node)
     strips = block_strips(draft, weights)
     digits = 1 if weights.attrs.rounds else 0 if unit.node.exact else enum("DIGITS")
+    levels = None
+    if weights.attrs.levels:  # which are no integers
+        digits, levels = 0, np.array(weights.attrs.levels, FLOAT32)
     rounded = _rounded(draft, x, strips.members["form"]["block"], digits) if digits else None
     epilogue = Epilogue(unit)
     epilogue.bias = None  # the third input is the scales
-    _multiply(draft, usable_block_kernels(draft.kernels)[0], x, strips, epilogue, final, rounded=rounded, digits=digits)
+    kernel = usable_block_kernels(draft.kernels)[0]
+    _multiply(draft, kernel, x, strips, epilogue, final, rounded=rounded, digits=digits, levels=levels)
 
 
 def lower_half_product(draft: Draft, unit: Unit, final: Destination) -> None:

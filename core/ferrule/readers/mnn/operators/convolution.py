@@ -13,6 +13,7 @@ from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.graph.symbolic import same
 from ferrule.kinds.heavy import span
 from ferrule.ops import Tensor, check
+from ferrule.ops.blockwise import is_product_of_rows
 from ferrule.ops.windows import fold_columns, window_counts, window_taps
 from ferrule.readers.flatbuffer import Table
 from ferrule.readers.mnn.call import Call, operator
@@ -89,7 +90,12 @@ def _stored_bias(call: Call) -> Tensor | None:
 def _is_product(x: Tensor, window: Window, inputs: Any) -> bool:
     """The converter writes every matrix product with constant weights as a convolution of single pixels."""
     single = all(same(size, 1) for size in (*x.shape[1:-1], *window.kernel, x.shape[-1] // inputs))
-    return single and (window.options.padding != EXPLICIT or not any(window.pads))
+    return single and _has_no_pads(window)
+
+
+def _has_no_pads(window: Window) -> bool:
+    """For a window of one pixel."""
+    return window.options.padding != EXPLICIT or not any(window.pads)
 
 
 def _convolve(x: Tensor, window: Window, w: Tensor, bias: Tensor | None, scales: Any = None) -> Tensor:
@@ -112,6 +118,9 @@ def _convolution(call: Call) -> Tensor:
     if blocks is not None and x.shape[-1] == blocks.shape[1] and _is_product(x, window, blocks.shape[1]):
         y = ops.block_matmul(x.reshape([x.shape[0], x.shape[-1]]), blocks, _stored_bias(call))
         return _output(call, window.activated(y.reshape([*x.shape[:-1], y.shape[-1]])))
+    is_plain = all(size == 1 for size in (*window.kernel, *window.strides)) and _has_no_pads(window)
+    if blocks is not None and is_plain and x.shape[-1] == blocks.shape[1] and is_product_of_rows(x.shape):
+        return _output(call, window.activated(ops.block_matmul(x, blocks, _stored_bias(call))))
     w, bias = _weights_and_bias(call, [window.options.outputs, -1, *window.kernel])
     return _output(call, window.activated(_convolve(x, window, w, bias, weights and weights.scales)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -27,6 +28,7 @@ _NF4 = (
 _BNB4_VALUES = {0: (*_FP4, *(-value for value in _FP4)), 1: _NF4}
 #: The `accuracy_level` at which onnxruntime rounds activations to 8 bits.
 _INT8_ACCURACY = 4
+_SHORTEST_BLOCK = 16
 
 
 def _requantized(y: Tensor, dtype: np.dtype, scale: Tensor, zero: Tensor | None = None) -> Tensor:
@@ -249,7 +251,15 @@ def matmul_bnb4(
     training_mode: int = 0,
     transB: int = 1,
 ) -> Tensor:
-    values = ops.tensor(ops.choice(_BNB4_VALUES, quant_type, "quant_type"), a.dtype)
+    levels, block = ops.choice(_BNB4_VALUES, quant_type, "quant_type"), math.gcd(K, block_size)
+    if transB and min(N, K, block_size) > 0 and block >= _SHORTEST_BLOCK and packed.is_known:
+        ops.check(packed.dtype == np.uint8, "its weights are {}, not bytes", packed.dtype)
+        stream = packed.reshape([-1])[: N * K // 2].reshape([N, K // 2]).numpy()
+        # Its blocks run on from one row to the next, so those of a row are a common part of both lengths.
+        scales = ops.tile(scales.reshape([-1, 1]), [1, block_size // block]).reshape([-1])[: N * K // block]
+        codes, scales = stream << 4 | stream >> 4, scales.reshape([N, K // block])
+        return ops.block_matmul(a, ops.block_weights(codes, scales, bits=4, block=block, levels=levels))
+    values = ops.tensor(levels, a.dtype)
     codes = _unpacked(packed.reshape([-1, 1]), 4)[:, ::-1].reshape([-1])  # the high half of each byte comes first
     codes = ops.pad(codes, [(0, scales.size * block_size - codes.size)]).reshape([scales.size, block_size])
     blocks = ops.take(values, codes.astype(INT32)) * scales.reshape([-1, 1])

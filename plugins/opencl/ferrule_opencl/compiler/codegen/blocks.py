@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -93,10 +94,18 @@ class BlockReader:
         GPUs convert integers slowly. So the code stays where it is, and becomes the mantissa of a power of two that
         gives its lowest bit the value 1. As an argument, that is joined with it in the instruction that masks it.
         """
+        if self._attrs.levels:
+            return f"{self._levels()}[{stream} >> {shift} & 15]"
         carrier = np.float32(2 ** (_MANTISSA_BITS - shift))
         carrier_bits = self._kernel.scalar(("carrier", shift), carrier.view(np.uint32))
         mask = (2**self._attrs.bits - 1) << shift
         return f"(as_float({stream} & {mask:#x}u | {carrier_bits}) - {literal(carrier + self._attrs.zero, FLOAT32)})"
+
+    def _levels(self) -> str:
+        numbers = ", ".join(literal(level, FLOAT32) for level in self._attrs.levels)
+        name = f"levels_{zlib.crc32(numbers.encode()):08x}"
+        self._kernel.need(f"__constant float {name}[] = {{{numbers}}};")
+        return name
 
     def _run(self, steps: list[str], row: str, position: str) -> CodeRun:
         tensors = self._tensors
