@@ -1,10 +1,14 @@
 """Raw inputs, and what the commands say when a result would mislead."""
 
 import re
+import zipfile
 
 import numpy as np
 import pytest
 from PIL import Image
+
+from ferrule.cli.display import shortened
+from tests.readers.tflite.describing import CLASSIFIER
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
 COPY = "(float[1,h,w,3] x) => (float[1,h,w,3] y) { y = Identity(x) }"
@@ -78,3 +82,38 @@ def test_a_precision_that_was_ignored(command, write_model):
 def test_info_gives_the_shapes_that_a_file_leaves_out(command, write_model):
     model = write_model("(float[2,3] x) => (float[] y) { y = Transpose(x) }")
     assert command("info", model, "-b", "cpu", "--json")["outputs"][0]["shape"] == [3, 2]
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_raw_file_of_a_wider_dtype_is_questioned(command, write_model):
+    model = write_model("(int8[n, 3] x) => (int8[n, 3] y) { y = Identity(x) }")
+    np.float32([1, 2, 3]).tofile("x.bin")
+    assert "read as int8 [4, 3]" in command("run", model, "-i", "x.bin")
+    assert "Warning" not in command("run", model, "-i", "x.bin", "--shape", "n=4")
+
+
+def test_a_mean_may_be_pasted_from_python(command, write_model):
+    model = write_model("(float[1, 3, 1, 1] x) => (float[1, 3, 1, 1] y) { y = Identity(x) }")
+    Image.new("RGB", (1, 1), (10, 20, 30)).save("p.png")
+    found = command("run", model, "-i", "p.png", "--mean", "[2, 4, 6]", "--std", "(2, 2, 4)", "--json")
+    assert found["outputs"][0]["values"] == [4, 8, 6]
+
+
+def test_info_says_what_shape_comes_to(command, write_model):
+    model = write_model("(float[n, 3] x) => (float[m, 3] y) { y = Concat<axis = 0>(x, x) }")
+    arguments = "info", model, "--shape", "n=4", "-b", "reference"
+    assert command(*arguments, "--json")["shapes"] == {"x": [4, 3], "y": [8, 3]}
+    assert "[8, 3]" in command(*arguments)
+
+
+def test_a_bundle_names_the_option(command):
+    with zipfile.ZipFile("m.task", "w") as bundle:
+        for name in ("a.tflite", "b.tflite"):
+            bundle.writestr(name, CLASSIFIER)
+    assert "--signature NAME" in command("info", "m.task", status=2)
+
+
+def test_fused_names_stay_distinct_when_they_are_shortened():
+    tail = "functional_1/depthwise_conv2d/BiasAdd/ReadVariableOp/resource1"
+    names = [shortened(f"functional_1/activation_{number}/Relu;{tail}") for number in (1, 3)]
+    assert names == ["functional_1/activation_1/Relu;...", "functional_1/activation_3/Relu;..."]

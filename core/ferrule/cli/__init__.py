@@ -14,6 +14,8 @@ from ferrule.cli.display import printable
 from ferrule.errors import BackendUnavailable, FerruleError
 
 BAD_INPUT, BACKEND_UNAVAILABLE, INTERRUPTED = 2, 3, 130
+#: For errors whose advice is in Python's terms.
+_OPTIONS = {"shapes=": "shapes= is --shape NAME=SIZES", "as the signature": "that is --signature NAME"}
 
 
 class _Commands(click.Group):
@@ -34,8 +36,8 @@ class _Commands(click.Group):
             _complain("Error", f"Out of memory. {error}")
             ctx.exit(BAD_INPUT)
         except FerruleError as error:
-            as_option = "\nOn the command line, shapes= is --shape NAME=SIZES." if "shapes=" in str(error) else ""
-            _complain("Error", f"{error}{as_option}")
+            options = [f"On the command line, {option}." for words, option in _OPTIONS.items() if words in str(error)]
+            _complain("Error", "\n".join([str(error), *options]))
             ctx.exit(BACKEND_UNAVAILABLE if isinstance(error, BackendUnavailable) else BAD_INPUT)
 
 

@@ -30,6 +30,8 @@ def shortened(name: str) -> str:
     """Converters join whole paths into a node's name. Its two ends tell it from the others."""
     if len(name) <= _NAME_WIDTH:
         return name
+    if (first := name.partition(";")[0]) and first != name:  # TFLite's converter lists all the layers that it fused
+        return shortened(first) + ";..."
     head = _NAME_WIDTH // 3
     return f"{name[:head]}...{name[head + 3 - _NAME_WIDTH :]}"
 

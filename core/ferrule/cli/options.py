@@ -69,7 +69,7 @@ def _per_channel(context: click.Context, option: click.Parameter, text: str) -> 
         return float(top) / float(bottom or 1)
 
     try:
-        return tuple(map(number, text.split(",")))
+        return tuple(map(number, text.strip("[]() ").split(",")))
     except (ValueError, ZeroDivisionError):
         raise click.BadParameter(f"{text!r} is not like 127.5, 1/255 or 123.7,116.3,103.5.") from None
 

@@ -23,7 +23,7 @@ from ferrule.language.package import names_a_language_model
 from ferrule.readers.annotations import Annotations
 from ferrule.readers.model import Model
 from ferrule.readers.shapes import replace_shapes
-from ferrule.records import Placement, Quantization
+from ferrule.records import Placement, Quantization, TensorInfo
 from ferrule.registry.devices import Devices
 from ferrule.runtime.feeding import is_fixed
 from ferrule.settings import load_settings
@@ -72,6 +72,7 @@ def info(model: str, shapes: GivenShapes, backend: list[str] | None, as_json: bo
     if contradicts:
         replace_shapes(parsed, shapes)
     arithmetic, verdicts = None, []
+    sized: list[TensorInfo] = []
     missing = _missing_operators(parsed)
     if all(map(is_fixed, inputs)) and not missing:
         sizes: dict[str, Any] = {tensor.name: tensor.shape for tensor in inputs}
@@ -80,18 +81,20 @@ def info(model: str, shapes: GivenShapes, backend: list[str] | None, as_json: bo
             # The file's own shapes stay, unless they are blank or no longer hold.
             pairs = zip(parsed.outputs, session.outputs)
             parsed.outputs = [new if contradicts or old.shape is None else old for old, new in pairs]
+            sized = [*session.inputs, *session.outputs] if shapes else []
         arithmetic = multiply_adds(graphs)
         verdicts = _verdicts(backend, graphs, loading["precision"])
     annotations = annotations_of(parsed)
     parsed.metadata = {**parsed.metadata, **annotations.about}
     if not as_json:
-        _show(parsed, annotations, missing, arithmetic, verdicts)
+        _show(parsed, annotations, sized, missing, arithmetic, verdicts)
         return
     display.print_json(
         {
             "format": parsed.format,
             "inputs": parsed.inputs,
             "outputs": parsed.outputs,
+            "shapes": {tensor.name: tensor.shape for tensor in sized},
             "metadata": parsed.metadata,
             "normalization": annotations.normalization,
             "labels": annotations.labels,
@@ -145,6 +148,7 @@ def _ask(name: str, graphs: Sequence[Graph], precision: str | None) -> Verdict:
 def _show(
     model: Model,
     annotations: Annotations,
+    sized: Sequence[TensorInfo],
     missing: dict[str, list[str]],
     arithmetic: int | None,
     verdicts: Sequence[Verdict],
@@ -162,6 +166,9 @@ def _show(
     tensors = [("input", tensor) for tensor in model.inputs] + [("output", tensor) for tensor in model.outputs]
     header = ["", "Name", "dtype", "Shape"]
     rows: list[list[object]] = [[role, t.name, t.dtype, display.shape_text(t.shape)] for role, t in tensors]
+    if any(new.shape != old.shape for new, (_, old) in zip(sized, tensors)):
+        header += ["With --shape"]
+        rows = [[*row, display.shape_text(tensor.shape)] for row, tensor in zip(rows, sized)]
     if any(tensor.quantization for _, tensor in tensors):
         header += ["Scale", "Zero point"]
         rows = [[*row, *_steps_text(tensor.quantization)] for row, (_, tensor) in zip(rows, tensors)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -30,4 +31,12 @@ def read_raw(file: Path, dtype: np.dtype, shape: Shape, tensor: str) -> np.ndarr
             f"{'a multiple of ' * free}{unit}. A raw file holds just the elements. If it is text, end its name in .txt."
         )
     array = np.frombuffer(data, np.uint8) != 0 if dtype == np.bool_ else np.frombuffer(data, dtype)
-    return array.reshape([size if isinstance(size, int) else -1 for size in shape])
+    array = array.reshape([size if isinstance(size, int) else -1 for size in shape])
+    is_batch = array.ndim > 1 and not isinstance(shape[0], int)
+    if is_batch and len(array) > 1 and len(array) * dtype.itemsize in (2, 4, 8):
+        warnings.warn(
+            f"{file} is read as {dtype} {shape_text(array.shape)}. If it is one item in a wider dtype, convert it. "
+            "If it is that batch, --shape says so.",
+            stacklevel=1,
+        )
+    return array
