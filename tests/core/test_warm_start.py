@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -306,6 +307,17 @@ def test_a_loop_starts_warm_and_its_body_can_still_be_traced_anew(tmp_path, cach
             return session._prepared._source._model is not None
 
     assert [is_parsed_for(1), is_parsed_for(1), is_parsed_for(1, 3), is_parsed_for(3, 2)] == [True, False, True, False]
+
+
+def test_threads_may_all_find_that_a_restored_body_needs_a_new_trace(tmp_path, cache):
+    (path := tmp_path / "m.onnx").write_bytes(model := looping(1))
+    feeds = [{"x": random_floats(2, 8), "trips": np.array(trips)} for trips in (1, 3, 4, 2) * 4]
+    with ferrule.load(path) as session:
+        session.run(feeds[0])
+    with ferrule.load(path) as session, ThreadPoolExecutor(4) as pool:
+        assert is_warm(session)
+        for given, results in zip(feeds, pool.map(session.run, feeds)):
+            assert_same(results, oracle(model)(given))
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="descriptors are counted in /proc")

@@ -137,7 +137,8 @@ class Runner:
             self._forget([each for each in self._traces if any(body.runner._function is None for body in each.bodies)])
         if times is not None:
             times.clear()
-        return self._run_stages(self._route(inputs), inputs, out, times, caches)
+        # Not by `_route`: another thread may just have kept a route to what was forgotten.
+        return self._run_stages(self._find_route(inputs, [], None), inputs, out, times, caches)
 
     def _run_stages(
         self,
