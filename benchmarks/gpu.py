@@ -27,6 +27,8 @@ PRECISIONS = ("fp32", "fp16")
 ROUNDS, SECONDS_PER_ROUND = 7, 0.04
 STARTS = 3
 LEAST_COSINE = 0.999
+#: How far an int8 result may lie from the floats', over how far onnxruntime's does.
+MOST_INTEGER_ERROR = 1.25
 
 FIRST_RESULT = """
 import json, sys, time
@@ -63,7 +65,10 @@ def check(result: np.ndarray, expected: np.ndarray, precision: str, who: str) ->
         raise click.ClickException(f"{who}: {problem}")
 
 
-def _with_device_arrays(file: bytes, inputs: gpu_models.Arrays, expected: np.ndarray, precision: str) -> Callable:
+def _on_the_device(
+    file: bytes, inputs: gpu_models.Arrays, like: np.ndarray, **settings: Any
+) -> tuple[Callable[[], None], np.ndarray, int]:
+    """A run whose arrays stay on the device, its one result, and the memory that its session holds."""
     import pyopencl
     import pyopencl.array
 
@@ -72,17 +77,17 @@ def _with_device_arrays(file: bytes, inputs: gpu_models.Arrays, expected: np.nda
         raise click.ClickException("pyopencl sees no GPU. Set OCL_ICD_VENDORS to a folder with NVIDIA's .icd file.")
     queue = pyopencl.CommandQueue(pyopencl.Context(gpus[:1]))
     config = {"opencl": {"context": queue.context, "queue": queue}}
-    session = ferrule.load(file, backend="opencl", fallback=False, precision=precision, config=config)
+    session = ferrule.load(file, backend="opencl", fallback=False, config=config, **settings)
     arrays = {name: pyopencl.array.to_device(queue, array) for name, array in inputs.items()}
-    out = {"output": pyopencl.array.empty(queue, expected.shape, expected.dtype)}
+    result = pyopencl.array.empty(queue, like.shape, like.dtype)
+    out = {session.outputs[0].name: result}
 
     def run() -> None:
         session.run(arrays, out=out)
         queue.finish()
 
     run()
-    check(out["output"].get(), expected, precision, "Ferrule")
-    return run
+    return run, result.get(), session.stats()["memory_bytes"]
 
 
 def speed(models: list[gpu_models.Model]) -> Iterator[str]:
@@ -100,7 +105,8 @@ def speed(models: list[gpu_models.Model]) -> Iterator[str]:
             check(session.run(inputs)["output"], expected, precision, "Ferrule")
             runs: dict[str, Callable[[], Any]] = {"host": lambda: session.run(inputs)}  # noqa: B023
             if batch > 1:
-                runs["device"] = _with_device_arrays(file, inputs, expected, precision)
+                runs["device"], result, _ = _on_the_device(file, inputs, expected, precision=precision)
+                check(result, expected, precision, "Ferrule")
             places = list(runs)
             for channels_last in (False,) if model.name == "minilm" else (False, True):
                 peer = Replay(model.module, inputs, precision, channels_last)
@@ -114,6 +120,42 @@ def speed(models: list[gpu_models.Model]) -> Iterator[str]:
                 cells = (model.name, batch, place, precision, _spread(times[place]), _spread(theirs), f"{ratio:.2f}")
                 yield f"| {' | '.join(map(str, cells))} |"
             session.close()
+
+
+def integers(models: list[gpu_models.Model]) -> Iterator[str]:
+    """Each int8 model beside its float twin in fp16, with arrays on the device."""
+    import onnxruntime
+
+    yield "| Model | Batch | int8, ms | fp16, ms | int8's speed over fp16's | int8, MB | fp16, MB | int8's share |"
+    yield "|---|---|---|---|---|---|---|---|"
+    for model, batch in ((model, batch) for model in models if model.name != "minilm" for batch in (1, 32)):
+        file, inputs, name = gpu_models.quantized(model, batch), model.inputs(batch), f"{model.name}, ONNX"
+        (exact,), (theirs,) = (onnxruntime.InferenceSession(f).run(None, inputs) for f in (model.file(batch), file))
+        runs, memory = {}, {}
+        runs["fp16"], result, memory["fp16"] = _on_the_device(model.file(batch), inputs, exact, precision="fp16")
+        check(result, exact, "fp16", "Ferrule")
+        runs[name], result, memory[name] = _on_the_device(file, inputs, exact)
+        # One step of difference grows through the layers, so two right engines end as far apart as either is off.
+        if np.linalg.norm(result - exact) > MOST_INTEGER_ERROR * np.linalg.norm(theirs - exact):
+            raise click.ClickException(f"{name} in int8 is further from the floats than onnxruntime's is")
+        if (model.name, batch) == ("mobilenet_v2", 1):
+            runs["mobilenet_v2, TFLite"], memory["mobilenet_v2, TFLite"] = _tflite_mobilenet()
+        times = alternate(runs)
+        for name in list(runs)[1:]:
+            ratio = statistics.median(times["fp16"]) / statistics.median(times[name])
+            sizes = (f"{memory[name] / 1e6:.1f}", f"{memory['fp16'] / 1e6:.1f}", f"{memory[name] / memory['fp16']:.2f}")
+            cells = (name, batch, _spread(times[name]), _spread(times["fp16"]), f"{ratio:.2f}", *sizes)
+            yield f"| {' | '.join(map(str, cells))} |"
+
+
+def _tflite_mobilenet() -> tuple[Callable[[], None], int]:
+    """The file takes no other batch than 1."""
+    file, inputs = zoo.path("mobilenet_v2_int8.tflite").read_bytes(), zoo.inputs("mobilenet_v2_int8.tflite")
+    with ferrule.load(file, backend="reference") as oracle:
+        (expected,) = oracle.run(inputs).values()
+    run, result, memory = _on_the_device(file, inputs, expected)
+    check(result, expected, "integer tflite", "Ferrule")
+    return run, memory
 
 
 def _spread(times: list[float], digits: int = 3) -> str:
@@ -189,7 +231,14 @@ def _milliseconds(session: ferrule.Session, inputs: gpu_models.Arrays) -> float:
     return 1000 * (time.perf_counter() - started)
 
 
-TABLES = {"speed": speed, "start": start, "lengths": lengths, "accuracy": accuracy, "language": language}
+TABLES = {
+    "speed": speed,
+    "integers": integers,
+    "start": start,
+    "lengths": lengths,
+    "accuracy": accuracy,
+    "language": language,
+}
 
 
 @click.command()

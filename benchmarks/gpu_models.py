@@ -6,8 +6,10 @@ Time does not depend on what the weights are, and this way the benchmark needs n
 from __future__ import annotations
 
 import io
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,6 +48,23 @@ def build(name: str) -> Model:
 
     torch.manual_seed(0)
     return _minilm() if name == "minilm" else _classifier(name)
+
+
+def quantized(model: Model, batch: int) -> bytes:
+    """A picture model in int8, as onnxruntime's quantiser writes it: QDQ, with a scale for each channel of a weight."""
+    from onnxruntime.quantization import CalibrationDataReader, quantize_static
+
+    feeds = iter([model.inputs(batch)])
+
+    class Reader(CalibrationDataReader):
+        def get_next(self) -> Arrays | None:
+            return next(feeds, None)
+
+    with tempfile.TemporaryDirectory() as folder:
+        floats, integers = Path(folder, "floats.onnx"), Path(folder, "integers.onnx")
+        floats.write_bytes(model.file(batch))
+        quantize_static(floats, integers, Reader(), per_channel=True)
+        return integers.read_bytes()
 
 
 def _classifier(name: str) -> Model:

@@ -92,14 +92,23 @@ def depthwise_sums(kernel: Kernel, node: Node, place: list[str], width: int, cou
     return [lanes(total, width) for total in sums]
 
 
-def depthwise(step: Step, target: Target, results: Callable[..., list[list[str]]] = depthwise_sums) -> list[Kernel]:
-    node, kernel = step.node, Kernel("depthwise", step, target)
-    *outer, columns, channels = shape = node.output.shape
-    width = 4 if has_vectors(step.storage.operand(node.inputs[0]).layout, 4) else 1
+def depthwise_share(step: Step, target: Target) -> tuple[int, int]:
+    """The channels, and the neighbouring pixels of a row, that a work-item computes."""
+    width = 4 if has_vectors(step.storage.operand(step.node.inputs[0]).layout, 4) else 1
     # Neighbours share most of their inputs, but only a large map can spare the work-items.
-    items = math.prod(fixed_or(size, 32) for size in shape) // width
-    count = 4 if items >= 4 * target.busy_items else 2 if items >= 2 * target.busy_items else 1
-    if count == 4:
+    items = math.prod(fixed_or(size, 32) for size in step.node.output.shape) // width
+    return width, 4 if items >= 4 * target.busy_items else 2 if items >= 2 * target.busy_items else 1
+
+
+def depthwise(step: Step, target: Target) -> list[Kernel]:
+    return write_depthwise(Kernel("depthwise", step, target), depthwise_sums, *depthwise_share(step, target))
+
+
+def write_depthwise(kernel: Kernel, results: Callable[..., list[list[str]]], width: int, count: int) -> list[Kernel]:
+    """`results` is `depthwise_sums`, or takes the same arguments."""
+    node = kernel.step.node
+    *outer, columns, channels = shape = node.output.shape
+    if count >= 4:
         kernel.registers = None
     grid = (*outer, ceil_div(columns, count), channels // width)
     *place, run, vector = map(kernel.index, coordinates(kernel.launch_items(math.prod(grid)), grid))
