@@ -11,6 +11,7 @@ from tests.opencl.integer_sketch import IntegerSketch
 from tests.opencl.portable_dots import write_out_dot_products
 from tests.opencl.portable_ptx import write_out_ptx
 from tests.opencl.sketch import opened
+from tests.support import slow
 
 PORTABLE, QUALCOMM = "portable", "cl_qcom_dot_product8"
 UNSIGNED = {"weights": np.uint8, "zeros": "one", "result": np.uint8}
@@ -71,10 +72,6 @@ def check(device, *builders):
     kernels = s.kernels(s.check(device))
     assert len(kernels) == len(s.nodes)
     return kernels
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize("way", [PORTABLE, QUALCOMM, *(slow(way) for way in DOT_PRODUCTS if way != QUALCOMM)])
