@@ -28,32 +28,33 @@ class Lifetime:
     first: int
     last: int
 
+    @property
+    def bits(self) -> int:
+        """One for each of those kernels. An input lives from -1."""
+        return (1 << (self.last + 2)) - (1 << (self.first + 1))
+
 
 @dataclass(eq=False)
 class SharedSlot:
     form: Form
     tensors: list[DeviceTensor] = field(default_factory=list)
-    #: At the sizes at hand, by which the tensors are matched up.
-    typical_bytes: int = 0
-    #: The number of the last kernel that uses its latest tensor.
-    busy_until: int = 0
+    #: A bit for each kernel that needs one of them.
+    busy: int = 0
 
 
 def share_slots(lifetimes: Mapping[DeviceTensor, Lifetime]) -> list[SharedSlot]:
-    """Give each tensor the idle slot that fits it best. They come in order of their first kernel.
+    """From the largest tensor down, at the sizes at hand, give each the smallest slot that is idle while it lives.
 
-    The largest slot is first, so that the slots of different graphs can take the same buffers.
+    So no slot has to grow, and the largest is first, which lets the slots of different graphs take the same buffers.
     """
     slots: list[SharedSlot] = []
-    for tensor, lifetime in lifetimes.items():
-        nbytes = hint(tensor.nbytes)
-        idle = [slot for slot in slots if slot.form is lifetime.form and slot.busy_until < lifetime.first]
-        if idle:
-            slot = min(idle, key=lambda slot: (slot.typical_bytes < nbytes, abs(slot.typical_bytes - nbytes)))
-        else:
+    for tensor in sorted(lifetimes, key=lambda tensor: -hint(tensor.nbytes)):
+        lifetime = lifetimes[tensor]
+        idle = (slot for slot in reversed(slots) if slot.form is lifetime.form and not slot.busy & lifetime.bits)
+        slot = next(idle, None)
+        if slot is None:
             slot = SharedSlot(lifetime.form)
             slots.append(slot)
         slot.tensors.append(tensor)
-        slot.typical_bytes = max(slot.typical_bytes, nbytes)
-        slot.busy_until = lifetime.last
-    return sorted(slots, key=lambda slot: -slot.typical_bytes)
+        slot.busy |= lifetime.bits
+    return slots
