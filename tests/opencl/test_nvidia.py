@@ -11,9 +11,11 @@ import pytest
 from ferrule.plugin import Symbols
 from ferrule_opencl.compiler import chains, planner
 from ferrule_opencl.compiler.codegen import ptx
+from ferrule_opencl.compiler.codegen.dots import DP4A
 from ferrule_opencl.compiler.kernels import is_product
 from ferrule_opencl.compiler.kernels.product.tiles import Tile
 from ferrule_opencl.runtime.builder import program_source
+from tests.opencl.integer_sketch import IntegerSketch
 from tests.opencl.portable_ptx import write_out_ptx
 from tests.opencl.sketch import H100, VENDOR, Sketch, opened, planned_only
 from tests.support import require
@@ -64,7 +66,8 @@ def kernels_for_an_h100(sketch, precision, monkeypatch, tensor_cores=True):
     """What would be launched. Nothing is built."""
     planned_only(monkeypatch)
     written, write = [], planner._Writer.write
-    with monkeypatch.context() as patch, opened(precision, tensor_cores=tensor_cores, chains=True, **H100) as device:
+    features = {"tensor_cores": tensor_cores, "chains": True, "dot_products": (DP4A,)}
+    with monkeypatch.context() as patch, opened(precision, **features, **H100) as device:
         patch.setattr(planner._Writer, "write", lambda *given: written.append(write(*given)) or written[-1])
         device._plan(sketch.graph(), Symbols())
     return written[0]
@@ -115,6 +118,17 @@ def test_nvidias_assembler_takes_all_of_the_inline_ptx(monkeypatch, tmp_path):
     assert done.returncode == 0, done.stderr[-3000:]
     assert "bar.sync 1, " in (tmp_path / "kernels.ptx").read_text()
     assert "requires .target sm_80" in assemble(kernels, "sm_75", tmp_path).stderr
+
+
+@pytest.mark.parametrize(("tensor_cores", "architecture"), [(True, "sm_80"), (False, "sm_70")])
+def test_nvidias_assembler_takes_the_instructions_for_bytes(tensor_cores, architecture, monkeypatch, tmp_path):
+    s = IntegerSketch()
+    s.convolved(s.convolved(s.operand(1, 6, 6, 32), 32, (3, 3), groups=32), 32, zeros="one")
+    kernels = kernels_for_an_h100(s, "fp32", monkeypatch, tensor_cores).launched
+    helpers = {helper for kernel in kernels for helper in kernel.helpers}
+    assert {ptx.DOT_WORD, ptx.PICK_BYTES} <= helpers and (ptx.INTEGER_MMA in helpers) == tensor_cores
+    done = assemble(kernels, architecture, tmp_path)
+    assert done.returncode == 0, done.stderr[-3000:]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

@@ -2,6 +2,7 @@ from ferrule_opencl.compiler.kernels import product
 from ferrule_opencl.runtime import tuner
 from ferrule_opencl.runtime.caches import DeviceCache
 from ferrule_opencl.runtime.launches import Launches
+from tests.opencl.integer_sketch import IntegerSketch
 from tests.opencl.sketch import Sketch, opened
 
 
@@ -64,6 +65,15 @@ def test_tuning_by_the_clock_gives_right_results_and_prints_nothing_to_a_pipe(tm
     tuned_run(tmp_path)
     assert len(list(tmp_path.glob("opencl/*.tuning"))) == 1
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_layer_of_bytes_is_tuned_too(tmp_path, monkeypatch):
+    monkeypatch.setitem(tuner.CANDIDATES, "fast", 2)
+    s = IntegerSketch()
+    s.multiplied(s.operand(9, 16), 24)
+    with opened(config={"cache_dir": str(tmp_path), "opencl": {"tuning": "fast"}}) as device:
+        s.check(device)
+    assert len(list(tmp_path.glob("opencl/*.tuning"))) == 1
 
 
 def test_a_terminal_gets_a_progress_bar(tmp_path, monkeypatch, capfd):

@@ -10,7 +10,7 @@ from ferrule_opencl.compiler.codegen.expression import POINTWISE
 from ferrule_opencl.compiler.codegen.indexing import is_identity
 from ferrule_opencl.compiler.codegen.numbers import BYTES, FLOAT32, INT32
 from ferrule_opencl.compiler.codegen.sizes import SizeMarks, is_number
-from ferrule_opencl.compiler.integer_nodes import IntegerLayer
+from ferrule_opencl.compiler.integer_nodes import BYTE_ARITHMETIC, IntegerLayer
 from ferrule_opencl.compiler.steps import (
     Step,
     Storage,
@@ -157,7 +157,7 @@ def _is_cheap_to_repeat(node: Node, read: _Read) -> bool:
 def _read_of_input(node: Node, position: int, read: _Read) -> _Read:
     """How a step needs an input of a node, given how it needs the node's output."""
     value = node.inputs[position]
-    if node.kind in ("map", "quantize", "dequantize"):
+    if node.kind in ("map", "quantize", "dequantize", *BYTE_ARITHMETIC):
         is_in_place = is_identity(Strided.contiguous(value.shape).broadcast_to(node.output.shape))
         return read if is_in_place else read.through(node, position, repeated=True)
     if node.kind == "look_up":

@@ -11,12 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ferrule.plugin import Node, Operand, Quantized, Value, evaluate, same
+from ferrule.plugin import MapAttrs, Node, Operand, PoolAttrs, Quantized, Value, evaluate, same
 from ferrule_opencl.compiler.codegen.numbers import BYTES, FLOAT32, INT32, UINT8
 
 LAYERS = ("conv", "conv_transpose", "matmul")
 #: A sum of this many products of two 9-bit differences still fits in 32 bits.
 LONGEST_SUM = 2**31 // 255**2
+#: The kinds that `_as_arithmetic` makes, with their operators in C.
+BYTE_ARITHMETIC = {"add_bytes": "+", "multiply_bytes": "*"}
+_ARITHMETIC = ("add", "sub", "mul")
+_UNBOUNDED = (-math.inf, math.inf)
 
 
 class ResultGrid(NamedTuple):
@@ -59,18 +63,25 @@ class IntegerLayer(Node):
 
 def has_integer_kernel(node: Node) -> bool:
     pieces = Quantized.of(node)
-    if pieces.kind == "map":
-        return len(pieces.operands) == 1 and all(map(_has_one_grid, [*pieces.operands, pieces.output]))
-    if pieces.kind not in LAYERS:
+    if pieces.kind in LAYERS:
+        has_plain_result = _has_one_grid(pieces.output) if pieces.output else pieces.clip == _UNBOUNDED
+        return has_plain_result and _suits_input(pieces) and _suits_weights(pieces)
+    if not all(map(_has_one_grid, [*pieces.operands, pieces.output])):
         return False
-    has_plain_result = _has_one_grid(pieces.output) if pieces.output else pieces.clip == (-math.inf, math.inf)
-    return has_plain_result and _suits_input(pieces) and _suits_weights(pieces)
+    if pieces.kind == "map":
+        return len(pieces.operands) == 1 or MapAttrs.of(pieces).op in _ARITHMETIC
+    return pieces.kind == "pool" and PoolAttrs.of(pieces).op == "max" and _keeps_its_grid(pieces)
 
 
 def with_integer_kernel(node: Node) -> Node:
     if node.kind != "quantized":
         return node
-    return _as_table(node) if Quantized.of(node).kind == "map" else _as_layer(node)
+    pieces = Quantized.of(node)
+    if pieces.kind in LAYERS:
+        return _as_layer(node)
+    if pieces.kind == "pool":
+        return replace(node, kind="pool", inputs=node.inputs[:1], attrs=pieces.attrs)
+    return _as_table(node) if len(pieces.operands) == 1 else _as_arithmetic(node)
 
 
 def as_signed(numbers: np.ndarray) -> np.ndarray:
@@ -80,6 +91,10 @@ def as_signed(numbers: np.ndarray) -> np.ndarray:
 
 def _data(constant: Value) -> np.ndarray:
     return np.asarray(constant.data)
+
+
+def _number(constant: Value) -> float:
+    return _data(constant).item()
 
 
 def _is_one_number(value: Value) -> bool:
@@ -93,7 +108,15 @@ def _is_8_bit(operand: Operand[Value]) -> bool:
 def _has_one_grid(operand: Operand[Value] | None) -> bool:
     if operand is None or not _is_8_bit(operand) or not all(map(_is_one_number, (operand.scale, operand.zero_point))):
         return False
-    return 0 < _data(operand.scale).item() < math.inf
+    return 0 < _number(operand.scale) < math.inf
+
+
+def _keeps_its_grid(pieces: Quantized) -> bool:
+    """Whether a byte of the result stands for the same real as that byte of the operand."""
+    x, y = pieces.operands[0], pieces.output
+    assert y
+    before, after = ((each.tensor.dtype, _number(each.scale), _number(each.zero_point)) for each in (x, y))
+    return before == after and _result_grid(y, pieces.clip) == _result_grid(y, _UNBOUNDED)
 
 
 def _suits_input(pieces: Quantized) -> bool:
@@ -132,11 +155,26 @@ def _as_table(node: Node) -> Node:
     return replace(node, kind="look_up", inputs=(x, Value(table.dtype, table.shape, table)), attrs={})
 
 
+def _as_arithmetic(node: Node) -> Node:
+    """Its inputs are those of `scalar.byte_arithmetic`. The result's scale goes into the factors, to save dividing."""
+    pieces = Quantized.of(node)
+    (a, b), y, op = pieces.operands, pieces.output, MapAttrs.of(pieces).op
+    assert y
+    first, second = _number(a.scale) / _number(y.scale), _number(b.scale) / _number(y.scale)
+    factors = {"add": (first, second), "sub": (first, -second), "mul": (first, _number(b.scale))}[op]
+    numbers = [
+        np.array(each, ndmin=len(y.tensor.shape)) for each in (*np.float32(factors), *_result_grid(y, pieces.clip))
+    ]
+    constants = (Value(array.dtype, array.shape, array) for array in numbers)
+    inputs = (a.tensor, a.zero_point, b.tensor, b.zero_point, *constants)
+    return replace(node, kind="multiply_bytes" if op == "mul" else "add_bytes", inputs=inputs, attrs={})
+
+
 def _as_layer(node: Node) -> IntegerLayer:
     pieces = Quantized.of(node)
     x, weights, *biases = pieces.operands
-    step = _data(pieces.output.scale).item() if pieces.output else 1.0
-    x_scale = _data(x.scale).item() if _is_one_number(x.scale) else 1.0
+    step = _number(pieces.output.scale) if pieces.output else 1.0
+    x_scale = _number(x.scale) if _is_one_number(x.scale) else 1.0
     zeros = as_signed(_data(weights.zero_point)).reshape(-1).astype(INT32)
     return IntegerLayer(
         pieces.kind,
@@ -172,7 +210,7 @@ def _reals(constant: Operand[Value]) -> np.ndarray:
 
 
 def _result_grid(output: Operand[Value], clip: tuple[float, float]) -> ResultGrid:
-    zero, limits = int(_data(output.zero_point).item()), np.iinfo(output.tensor.dtype)
+    zero, limits = int(_number(output.zero_point)), np.iinfo(output.tensor.dtype)
     with np.errstate(over="ignore"):
         steps = np.rint(np.array(clip, FLOAT32) / _data(output.scale).reshape(()))
     low, high = steps.clip(limits.min - zero, limits.max - zero)

@@ -39,6 +39,7 @@ from ferrule_opencl.compiler.codegen.kernel import DeviceTensor, Kernel
 from ferrule_opencl.compiler.codegen.numbers import c_type, lanes, literal
 from ferrule_opencl.compiler.codegen.packing import in_column_vectors
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides, may_be_nonzero
+from ferrule_opencl.compiler.integer_nodes import BYTE_ARITHMETIC
 from ferrule_opencl.compiler.rewrites import TiedTable
 from ferrule_opencl.compiler.steps import indexed_size, indices_of
 
@@ -142,6 +143,8 @@ def _scalar_function(kernel: Kernel, node: Node, operands: tuple[str, ...]) -> s
         return scalar.quantize(operands[0], operands[1], operands[2], target)
     if node.kind == "dequantize":
         return scalar.dequantize(operands[0], operands[1], operands[2], source, target)
+    if node.kind in BYTE_ARITHMETIC:
+        return scalar.byte_arithmetic(BYTE_ARITHMETIC[node.kind], operands, target)
     if node.kind == "center":
         return f"(float){operands[0]} - (float){operands[1]}"
     attrs = MapAttrs.of(node)
@@ -270,8 +273,8 @@ POINTWISE: dict[str, Callable[[Kernel, Node, str, int], list[str]]] = {
     "map": _map,
     "quantize": _map,
     "dequantize": _map,
-    # These two are this backend's own: a byte less its zero point, as a float, and a byte's entry in a table.
-    "center": _map,
+    # These are this backend's own. `center` is a byte less its zero point, as a float. See also `integer_nodes.py`.
+    **dict.fromkeys(("center", *BYTE_ARITHMETIC), _map),
     "look_up": _look_up,
     "view": _view,
     "gather": _gather,

@@ -95,6 +95,8 @@ BOOL = {
     "not": "!{a}",
 }
 
+#: Adding this rounds a small float to even, and leaves the integer in its low bits. GPUs convert far more slowly.
+ROUNDER = "12582912.0f"
 INTEGER_POWER = """
 static inline ulong integer_power(ulong base, ulong exponent) {
   ulong result = 1;
@@ -166,6 +168,18 @@ def cast(kernel: Kernel, operand: str, source: np.dtype, target: np.dtype) -> st
 
 def quantize(x: str, scale: str, zero: str, dtype: np.dtype) -> str:
     return f"convert_{c_type(dtype)}_sat(rint({x} / {scale}) + {zero})"
+
+
+def to_byte(steps: str, zero: str, low: str, high: str, dtype: np.dtype) -> str:
+    """A float, which counts steps from the zero point, held within bounds and rounded to even."""
+    return f"({c_type(dtype)})(as_int(fmin(fmax({steps}, {low}), {high}) + {ROUNDER}) + {zero})"
+
+
+def byte_arithmetic(op: str, operands: tuple[str, ...], dtype: np.dtype) -> str:
+    """The sum or the product of two bytes, each less its zero point and times its factor."""
+    a, a_zero, b, b_zero, a_factor, b_factor, zero, low, high = operands
+    steps = f"(float)({a} - {a_zero}) * {a_factor} {op} (float)({b} - {b_zero}) * {b_factor}"
+    return to_byte(steps, zero, low, high, dtype)
 
 
 def dequantize(q: str, scale: str, zero: str, source: np.dtype, target: np.dtype) -> str:

@@ -26,11 +26,8 @@ MOST_TAPS = 49
 
 
 def depthwise(step: Step, target: Target) -> list[Kernel]:
-    return windows.write_depthwise(Kernel("integer_depthwise", step, target), _results, *_share(step, target))
-
-
-def _share(step: Step, target: Target) -> tuple[int, int]:
-    return windows.depthwise_share(step, target)
+    kernel = Kernel("integer_depthwise", step, target)
+    return windows.write_depthwise(kernel, _results, *windows.depthwise_share(step, target))
 
 
 def _results(kernel: Kernel, node: Node, place: list[str], width: int, count: int) -> list[list[str]]:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from ferrule.plugin import Value
-from ferrule_opencl.compiler.codegen import dots
+from ferrule_opencl.compiler.codegen import dots, scalar
 from ferrule_opencl.compiler.codegen.expression import fetch, fetch_broadcast
 from ferrule_opencl.compiler.codegen.kernel import Kernel
-from ferrule_opencl.compiler.codegen.numbers import INT8, c_type
+from ferrule_opencl.compiler.codegen.numbers import INT8
 from ferrule_opencl.compiler.integer_nodes import IntegerLayer
 
 SIGN_BITS = "0x80808080U"
-#: Adding this rounds a small float to even, and leaves the integer in its low bits. GPUs convert far more slowly.
-_ROUNDER = "12582912.0f"
 
 
 def layer_of(kernel: Kernel) -> IntegerLayer:
@@ -69,5 +67,4 @@ def rescaled(kernel: Kernel, sums: list[str], channel: str, index: str) -> list[
     if layer.grid is None:
         return reals
     zero, low, high = (kernel.scalar(("result", name), number) for name, number in layer.grid._asdict().items())
-    ctype = c_type(layer.output.dtype)
-    return [f"({ctype})(as_int(fmin(fmax({real}, {low}), {high}) + {_ROUNDER}) + {zero})" for real in reals]
+    return [scalar.to_byte(real, zero, low, high, layer.output.dtype) for real in reals]
