@@ -10,7 +10,7 @@ from ferrule_opencl.compiler.kernels.product.tiles import Tile
 from tests.opencl.integer_sketch import IntegerSketch
 from tests.opencl.portable_dots import write_out_dot_products
 from tests.opencl.portable_ptx import write_out_ptx
-from tests.opencl.sketch import opened
+from tests.opencl.sketch import VENDOR, Sketch, opened
 from tests.support import slow
 
 PORTABLE, QUALCOMM = "portable", "cl_qcom_dot_product8"
@@ -107,3 +107,14 @@ def test_the_tensor_core(tile, monkeypatch):
 def test_depthwise_layers(way, monkeypatch):
     with multiplying_with(way, monkeypatch) as device:
         check(device, depthwise_layers)
+
+
+@pytest.mark.parametrize("vendor", ["cpu", slow("mali")])
+def test_dynamic_quantisation_finds_a_range_that_lies_in_different_groups(vendor):
+    s = Sketch()
+    for size, low, high in ((3001, -9, 7), (2400, 0, 9), (4, 0, 0)):
+        x = np.clip(s.draw(size), low, high)
+        x[1], x[-1] = high, low
+        s.node("dynamic_quantize", s.given(x))
+    with opened(vendor=VENDOR[vendor], compute_units=3) as device:
+        s.check(device, tolerance=0 if device.target.exact_division else 3e-7)

@@ -28,7 +28,7 @@ READS_ONCE = {"reduce", "argreduce", "softmax", "norm", "scan", "cached_attentio
 #: Kinds that read their inputs many times, and can dequantise them each time so that they stay bytes in memory.
 READS_BYTES = {"map", "pool", "resize"}
 #: Kinds that store their outputs themselves.
-STANDS_ALONE = {"sort", "scatter", "rnn", "cache_write"}
+STANDS_ALONE = {"sort", "scatter", "rnn", "cache_write", "dynamic_quantize"}
 #: Kinds whose results are activations, which fit a half whatever they were computed from.
 MAKES_ACTIVATIONS = {"conv", "conv_transpose", "matmul", "attention", "norm", "block_matmul", "cached_attention"}
 #: Ops whose results may leave the range of a half although their inputs are within it.

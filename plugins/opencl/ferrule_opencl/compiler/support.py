@@ -55,6 +55,8 @@ def _why_kind_declines(node: Node, target: Target) -> str | None:
         return f"there is no OpenCL kernel that quantises to {dtype}"
     if kind == "dequantize" and (node.inputs[0].dtype.kind not in "iu" or not is_c_float(dtype)):
         return f"there is no OpenCL kernel that dequantises {node.inputs[0].dtype}"
+    if kind == "dynamic_quantize" and (node.inputs[0].dtype != FLOAT32 or (node.exact and not target.exact_division)):
+        return "its kernel takes float32, and leaves the rounding of quotients to the driver"
     if kind == "attention" and (dtype != FLOAT32 or choose_blocks(node, target) is None):
         return "the attention kernel takes float32 heads that fit in local memory"
     if kind in ("block_matmul", "block_gather") and (dtype != FLOAT32 or _has_computed_weights(node)):

@@ -118,11 +118,7 @@ def store(kernel: Kernel, tensor: DeviceTensor, index: str, elements: list[str])
     if width != 4:
         kernel.need_buffers.add(tensor)
     place = f"{_pointer(kernel, tensor)} + ({index})"
-    if dtype.itemsize == 1 and width > 4:
-        # NVIDIA's compiler would store four bytes at a time.
-        words = f"uint{width // 4}"
-        kernel.line(f"*(__global {words} *)({place}) = as_{words}({vector_of(elements, dtype)});")
-    elif not tensor.half:
+    if not tensor.half:
         kernel.line(f"*(__global {c_type(dtype, width)} *)({place}) = {vector_of(elements, dtype)};")
     elif width == 4 and kernel.target.tensor_cores:
         kernel.line(f"*(__global uint2 *)({place}) = {narrowed(kernel, elements)};")

@@ -22,6 +22,7 @@ from ferrule_opencl.compiler.kernels import (
     windows,
 )
 from ferrule_opencl.compiler.kernels.integer import depthwise as integer_depthwise
+from ferrule_opencl.compiler.kernels.integer.dynamic import dynamic_quantize
 from ferrule_opencl.compiler.kernels.product.tiles import Tile
 from ferrule_opencl.compiler.steps import Step, is_depthwise
 from ferrule_opencl.compiler.target import Target
@@ -41,6 +42,7 @@ GENERATORS: dict[str, Callable[[Step, Target], list[Kernel]]] = {
     "sort": sort.sort,
     "scatter": scatter.scatter,
     "rnn": rnn.rnn,
+    "dynamic_quantize": dynamic_quantize,
 }
 PRODUCTS = ("conv", "conv_transpose", "matmul")
 

@@ -10,4 +10,5 @@ The last sum is known ahead of time. The one before it is taken only if some `zw
 | `operands`, `sums` | A product's operands as words, and its sums |
 | `direct`, `tensor` | The variants of the product's cores of those names |
 | `depthwise` | Depthwise convolution |
+| `dynamic` | Quantising an input to the range that it turns out to have |
 """
