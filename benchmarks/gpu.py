@@ -77,7 +77,7 @@ def _on_the_device(
         raise click.ClickException("pyopencl sees no GPU. Set OCL_ICD_VENDORS to a folder with NVIDIA's .icd file.")
     queue = pyopencl.CommandQueue(pyopencl.Context(gpus[:1]))
     config = {"opencl": {"context": queue.context, "queue": queue}}
-    session = ferrule.load(file, backend="opencl", fallback=False, config=config, **settings)
+    session = ferrule.load(file, backend="opencl", fallback=False, memory="low", config=config, **settings)
     arrays = {name: pyopencl.array.to_device(queue, array) for name, array in inputs.items()}
     result = pyopencl.array.empty(queue, like.shape, like.dtype)
     out = {session.outputs[0].name: result}

@@ -59,7 +59,7 @@ class IntegerSketch(Sketch):
         return self.layer("matmul", x, (x[0].shape[-1], columns), **options)
 
     def compare(self, program, tolerance=None):
-        """Each output must come straight from inputs, so that no rounding is carried along."""
+        """Each output must come from inputs or views of them, so that no rounding is carried along."""
         graph = self.graph()
         for value, actual in zip(graph.outputs, self.run(program)):
             node = graph.producers[value]
@@ -70,7 +70,11 @@ class IntegerSketch(Sketch):
         return program
 
     def _exact(self, node):
+        producers = self.graph().producers
+
         def array(value):
+            if view := producers.get(value):
+                return evaluate(view, [array(view.inputs[0])])[0]
             return (self.arrays[value] if value.data is None else value.data).astype(np.float64)
 
         pieces = Quantized.of(node)

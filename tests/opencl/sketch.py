@@ -156,8 +156,8 @@ class Sketch:
 class Ranged:
     """What `build(sketch, *sizes)` draws, compiled once with free sizes."""
 
-    def __init__(self, device, build, sizes):
-        self._build, symbols = build, Symbols()
+    def __init__(self, device, build, sizes, sketch_type=Sketch):
+        self._build, self._sketch_type, symbols = build, sketch_type, Symbols()
         self._sketch = self.at([symbols.fresh(size) for size in sizes])
         # The core holds the guards that the kinds' own checks record.
         symbols.guards.clear()
@@ -166,7 +166,7 @@ class Ranged:
         self.compiled = device.compile_range(graph, symbols)
 
     def at(self, sizes):
-        sketch = Sketch()
+        sketch = self._sketch_type()
         self._build(sketch, *sizes)
         return sketch
 

@@ -10,7 +10,7 @@ from ferrule_opencl.compiler.kernels.product.tiles import Tile
 from tests.opencl.integer_sketch import IntegerSketch
 from tests.opencl.portable_dots import write_out_dot_products
 from tests.opencl.portable_ptx import write_out_ptx
-from tests.opencl.sketch import VENDOR, Sketch, opened
+from tests.opencl.sketch import VENDOR, Ranged, Sketch, opened
 from tests.support import slow
 
 PORTABLE, QUALCOMM = "portable", "cl_qcom_dot_product8"
@@ -118,3 +118,46 @@ def test_dynamic_quantisation_finds_a_range_that_lies_in_different_groups(vendor
         s.node("dynamic_quantize", s.given(x))
     with opened(vendor=VENDOR[vendor], compute_units=3) as device:
         s.check(device, tolerance=0 if device.target.exact_division else 3e-7)
+
+
+def random_layer(s, random):
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    options = {"weights": pick(np.int8, np.uint8), "zeros": pick("none", "one", "many")}
+    options["result"], dtype = pick(np.int8, np.uint8, None), pick(np.int8, np.uint8)
+    window = pick((), (1, 1), (3, 3), (3, 3), (2, 3), (5, 5), (1, 3), (2, 2, 2))
+    groups = pick(1, 1, 2, 4, 12) if window else 1
+    depth, filters = (1, pick(1, 1, 2)) if groups > 2 else (pick(3, 4, 8, 16, 24, 64, 144), pick(5, 16, 40))
+    shape = (pick(1, 3), *(2 * taps + pick(0, 1, 4) for taps in window or (4,)), groups * depth)
+    spare = pick(0, 0, 1, 4)
+    tensor, *grid = s.operand(*shape[:-1], shape[-1] + spare, dtype=dtype)
+    x = [s.slice(tensor, (*[0] * (len(shape) - 1), spare), shape) if spare else tensor, *grid]
+    if not window:
+        return s.multiplied(x, filters, **options)
+    geometry = {"stride": pick(1, 2), "pad": pick(0, 1), "dilation": pick(1, 1, 2), "groups": groups}
+    kind = pick("conv", "conv", "conv_transpose") if groups == 1 else "conv"
+    return s.convolved(x, groups * filters, window, kind=kind, **geometry, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_random_layers_with_the_devices_own_kernels(seed):
+    s, random = IntegerSketch(), np.random.default_rng(seed)
+    for _ in range(8):
+        random_layer(s, random)
+    with opened() as device:
+        s.check(device)
+
+
+@pytest.mark.slow
+def test_free_sizes():
+    def layers(s, batch, side):
+        s.convolved(s.operand(batch, side, side, 8), 12, (3, 3), stride=2, pad=1, zeros="one")
+        s.convolved(s.operand(batch, side, side, 8), 8, (3, 3), groups=8)
+        s.quantized("matmul", [s.operand(batch, 9, side), s.operand(batch, side, side, scale=0.003)])
+
+    with opened() as device:
+        ranged = Ranged(device, layers, (2, 6), IntegerSketch)
+        for sizes in ((2, 6), (3, 9)):
+            ranged.check(sizes)
