@@ -12,6 +12,7 @@ from tests.support import require
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
 SUITE = ["--pyargs", "ferrule.testing", "--backend", "opencl"]
 KERNELS = [Path(__file__).with_name(name) for name in ("test_kernels.py", "test_tiles.py", "test_integer_kernels.py")]
+KERNELS += ["-k", "not random_layers"]  # which would take the simulator minutes
 SIZES = [Path(__file__).with_name("test_sizes.py"), "-k", "one_range or resize or coming_back"]
 #: Each of these would take the simulator minutes. A smaller case of the same kernel stays.
 HEAVY = [

@@ -12,9 +12,12 @@ from click.testing import CliRunner
 
 import ferrule
 from ferrule.cli.commands.doctor import doctor
+from ferrule_opencl.compiler.codegen.dots import DOT_PRODUCTS, DP4A
 from ferrule_opencl.compiler.features import FEATURES
 from ferrule_opencl.driver import cl
 from ferrule_opencl.runtime import program
+from tests.opencl.integer_sketch import IntegerSketch
+from tests.opencl.portable_dots import write_out_dot_products
 from tests.opencl.shim import Shim
 from tests.opencl.sketch import Sketch, opened
 from tests.support import require, slow
@@ -138,7 +141,35 @@ def tried_by_doctor():
 
 
 def test_every_feature_of_the_kernels_is_refused_here():
-    assert {feature.name for feature in FEATURES} <= {case.feature for case in (REFUSALS | DTYPES).values()}
+    refused = {*DOT_PRODUCTS, *(case.feature for case in (REFUSALS | DTYPES).values())}
+    assert {feature.name for feature in FEATURES} <= refused
+
+
+def check_integer_layer():
+    """Gives the features that the device went without, and the source that it ran."""
+    s = IntegerSketch()
+    s.multiplied(s.operand(9, 16), 8)
+    with opened() as device:
+        (call,) = s.check(device).schedule.launched
+        return set(device.context.refusals), "".join(call.code.helpers)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", DOT_PRODUCTS)
+def test_bytes_are_multiplied_without_a_dot_product_that_is_refused(way, shim, monkeypatch):
+    driver = {**PASCAL, cl.DEVICE_COMPUTE_CAPABILITY_MINOR_NV: number(1)} if way == DP4A else listing(way)
+    pretend(monkeypatch, {**driver, "REFUSES": way})
+    refused, source = check_integer_layer()
+    assert way in refused and "mad24" in source
+    assert way in tried_by_doctor()["refused"]
+
+
+@pytest.mark.slow
+def test_the_next_dot_product_takes_over(shim, monkeypatch):
+    write_out_dot_products(monkeypatch)
+    pretend(monkeypatch, {**listing("cl_khr_integer_dot_product cl_qcom_dot_product8"), "REFUSES": "qcom_dot8"})
+    refused, source = check_integer_layer()
+    assert refused == {"cl_qcom_dot_product8"} and "dot_4x8packed_ss_int" in source
 
 
 @pytest.mark.parametrize("name", [name if place < 2 else slow(name) for place, name in enumerate(REFUSALS)])

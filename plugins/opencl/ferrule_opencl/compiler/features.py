@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ferrule_opencl.compiler.codegen import ptx
+from ferrule_opencl.compiler.codegen.dots import DOT_PRODUCTS
 from ferrule_opencl.compiler.codegen.kernel import EXACT_DIVISION, KernelCode
 from ferrule_opencl.compiler.target import Target
 
@@ -48,6 +49,17 @@ def _without_register_grants(target: Target) -> Target:
     return replace(target, vendor=replace(target.vendor, registers_option=None))
 
 
+def _dot_product(way: str) -> Feature:
+    """Without it, the device's next best takes over."""
+
+    def without(target: Target) -> Target:
+        return replace(target, dot_products=tuple(other for other in target.dot_products if other != way))
+
+    source = DOT_PRODUCTS[way].source
+    marks = (source, ptx.PICK_BYTES) if source is ptx.DOT_WORD else (source,)
+    return Feature(way, marks, without, "x[0] = dot_word(as_uint(x[1]), as_uint(x[2]), 1);", helpers=(source,))
+
+
 IMAGES = Feature(
     "images",
     ("image2d_t",),
@@ -64,6 +76,7 @@ FEATURES = (
         "const uint4 a = (uint4)(narrow_floats(x[0], x[1])); MMA(x[0], x[1], x[2], x[3], a, a.x, a.y)",
         helpers=(ptx.HALVES, ptx.MMA),
     ),
+    *map(_dot_product, DOT_PRODUCTS),
     Feature(
         "chains",
         ("draw_ticket",),

@@ -44,10 +44,10 @@ class LaneArena:
         assert isinstance(memory, MemoryObject)
         return memory
 
-    def pinned(self, nbytes: int, program: int) -> Pinned:
+    def pinned(self, nbytes: int, program: int, roomy: bool) -> Pinned:
         memory = self._kept(_PINNED, nbytes, program)
         if memory is None:
-            memory = Pinned(self._queue, _rounded_up(nbytes))
+            memory = Pinned(self._queue, _rounded_up(nbytes) if roomy else max(nbytes, SMALLEST_ROOMY_BYTES))
             self._held[_PINNED] = _Holding(memory, program)
         assert isinstance(memory, Pinned)
         return memory

@@ -48,7 +48,7 @@ def describe_target(library: Library, device: Handle, refusals: RefusedFeatures)
     widest = library.numbers("size_t", "clGetDeviceInfo", device, cl.DEVICE_MAX_WORK_ITEM_SIZES)[0]
     takes_ptx = "cl_nv_compiler_options" in extensions and "cl_nv_device_attribute_query" in extensions
     generation = about("tensor cores", "u32", cl.DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) if takes_ptx else 0
-    minor = about("dot products", "u32", cl.DEVICE_COMPUTE_CAPABILITY_MINOR_NV) if generation == 6 else 0
+    minor = about(DP4A, "u32", cl.DEVICE_COMPUTE_CAPABILITY_MINOR_NV) if generation == 6 else 0
     has_dp4a = (generation, minor) >= (6, 1)
     has_halves = "cl_khr_fp16" in extensions and vendor is not PROCESSOR
     half_config = about("half arithmetic", "u64", cl.DEVICE_HALF_FP_CONFIG) if has_halves else 0

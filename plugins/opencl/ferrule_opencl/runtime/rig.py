@@ -112,7 +112,7 @@ class Rig:
         block, refusals = None, queue.context.refusals
         if self._stages and PINNED_MEMORY not in refusals:
             with refusals.noting(PINNED_MEMORY):
-                block = self._arena.pinned(sized.edge_bytes, sized.number)
+                block = self._arena.pinned(sized.edge_bytes, sized.number, self._loaded.roomy)
         ports: list[Port]
         if block:
             ports = [StagedPort(queue, edge, buffer, block) for edge, buffer in zip(sized.edges, buffers)]
