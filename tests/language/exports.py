@@ -108,7 +108,7 @@ def mnn_tokenizer(kind):
     return b"".join([*parts, _text(seeded.TEMPLATE, "I"), _text(seeded.SPECIAL[2]), b"\0", _text("")])
 
 
-def write_mnn(folder, embeddings="bfloat16", is_fused=True):
+def write_mnn(folder, embeddings="bfloat16", is_fused=True, is_quantized=False):
     """Gives the graph's path, and the table that its embeddings mean."""
     random, graph = np.random.default_rng(0), Graph()
     folder.mkdir(exist_ok=True)
@@ -145,6 +145,10 @@ def write_mnn(folder, embeddings="bfloat16", is_fused=True):
         )
     window = {"outputCount": seeded.VOCABULARY, "inputCount": WIDTH}
     product = {"common": window, "weight": head.ravel(), "bias": np.zeros(len(head), np.float32)}
+    if is_quantized:
+        steps = np.round(head * 20).astype(np.int8).ravel()
+        packed = {"type": 4, "buffer": steps, "alpha": np.full(len(head), 0.05, np.float32), "quantScale": 1.0}
+        product.update(weight=[], quanParameter=packed)
     (scores,) = graph.apply("Convolution", [rows], Convolution2D=product)
     logits = shaped(laid_out(scores, "NC4HW4", "NCHW"), 1, -1, seeded.VOCABULARY)
     if not is_fused:  # as exports were before they had `logits_index`

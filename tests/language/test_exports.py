@@ -1,5 +1,7 @@
 """Folders that hold a graph, against their home runtimes on the whole sequence at once."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -76,6 +78,18 @@ def test_an_mnn_folder_gives_mnns_logits(embeddings, is_fused, tmp_path):
         assert distance(model.logits(seeded.IDS)[-len(expected) :], expected) < 5e-4
         prompt = model.encode("<|im_start|>user\nsea<|im_end|>\n<|im_start|>assistant\n")
         assert greedy(model, [{"role": "user", "content": "sea"}]) == greedy_by_logits(model.logits, prompt)
+
+
+@pytest.mark.parametrize("memory", ["low", "normal", "high"])
+def test_an_mnn_folder_rounds_inputs_only_where_mnn_does(memory, tmp_path):
+    whole, table = exports.write_mnn(tmp_path, is_quantized=True)
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps({**json.loads(config.read_bytes()), "memory": memory}))
+    feeds = {"input_ids": table[seeded.IDS, None], "position_ids": np.int32([range(24)]), "logits_index": np.int32([0])}
+    (unrounded,) = peers.oracle(whole)(feeds)["logits"]
+    with ferrule.load_language_model(tmp_path, fallback=False) as model:
+        found = distance(model.logits(seeded.IDS), unrounded)
+    assert 5e-4 < found < 2e-2 if memory == "low" else found < 5e-4
 
 
 def mnn_rules(kind, **config):

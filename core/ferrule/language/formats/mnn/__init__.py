@@ -79,6 +79,7 @@ class _MnnNetwork(LanguageNetwork):
             model.operators()["Attention"], "its graph has no fused Attention. Export it again with a newer llmexport"
         )
         self._scale = config.number("attn_scale", 0.0)
+        self._rounds = config.text("memory", "low") == "low"  # otherwise MNN multiplies floats
         self._windows: np.ndarray = np.zeros((1, 1, 1, 1), np.float32)
         if config.text("attention_type", "full") == "mix":
             self._windows = np.array([0, config.count("sliding_window")], np.float32).reshape(2, 1, 1, 1, 1)
@@ -104,7 +105,7 @@ class _MnnNetwork(LanguageNetwork):
 
     def advance(self, chunk: Chunk, caches: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         builder = ops.current()
-        builder.rounds_activations, builder.replaces_product = True, self._products
+        builder.rounds_activations, builder.replaces_product = self._rounds, self._products
         conversation = Conversation(chunk.position, list(caches), self._scale)
         logits = self._logits(conversation, self._embeddings.rows(chunk.ids), is_last_alone=chunk.rows.shape[0] == 1)
         return logits.reshape([chunk.rows.shape[0], self.outline.vocabulary_size]), conversation.caches
