@@ -143,6 +143,32 @@ struct winograd_weights {
     word inputs, outputs, points, panel;
 };
 
+enum { LINE_POINTS = 8 };
+
+// A convolution of stride 1 along one axis. A line's places are pixels, and neighbouring taps are `step` places apart.
+struct winograd_line {
+    const float *x, *zeros;
+    const float *weights;     // Transformed, as [point][panel][piece and input][panel's columns].
+    struct kernel_taps taps;  // The window is a row. Read only to repair a result that is not finite.
+    float *y;
+    word lines, length, inputs;
+    word y_length, outputs, y_pitch;
+    word size, step, before;
+    word piece;  // The window is cut into pieces of this many taps. A tile has LINE_POINTS + 1 - piece outputs.
+    word panel;
+    word block;  // Scheduled: the most tiles to transform at a time.
+    word column_parts;
+    struct epilogue epilogue;
+};
+
+// Makes a `struct winograd_line`'s weights from its taps.
+struct line_weights {
+    struct kernel_taps taps;
+    const float *transform;  // [point][tap of a piece]
+    float *weights;
+    word inputs, outputs, size, piece, panel;
+};
+
 struct attention {
     const float *q, *k, *v, *mask;
     const uint8_t *seen;  // NULL, or laid out as the mask is. Where it is 0, the mask takes the score's place.

@@ -74,6 +74,8 @@ MODELS = {
     "chain": (PICTURE, chain),
     "excitation": (PICTURE, excitation),
     "winograd": (PICTURE, conv(24, 32, 3, 3, pads=[1] * 4)),
+    "row": (PICTURE, conv(48, 32, 1, 7, pads=[0, 6, 0, 6], dilations=[1, 2])),
+    "column": (PICTURE, conv(48, 32, 5, 1, pads=[2, 0, 2, 0])),
     "same padding": (PICTURE, conv(8, 32, 3, 3, strides=[2, 2], auto_pad="SAME_UPPER")),
     "narrow": (PICTURE, conv(1, 32, 5, 5, pads=[2] * 4)),
     "spread": (PICTURE, conv(32, 8, 2, 2, operator="ConvTranspose", strides=[2, 2])),
@@ -90,7 +92,7 @@ MODELS = {
     "reflected": (PICTURE, lambda m, x: m.Pad(x, ints(0, 0, 1, 2, 0, 0, 2, 0), mode="reflect")),
     "volume": ((1, 4, "a", 3, "b"), conv(5, 4, 3, 2, 2)),
     "volume average": ((1, 4, "a", 3, "b"), lambda m, x: m.AveragePool(x, kernel_shape=[2] * 3, pads=[1] * 6)),
-    "signal": (SIGNAL, conv(8, 8, 5, pads=[6, 6], dilations=[3])),
+    "signal": (SIGNAL, conv(8, 8, 5, pads=[6, 6], dilations=[3], strides=[2])),
     "upsampled signal": (SIGNAL, conv(8, 4, 8, operator="ConvTranspose", strides=[4], pads=[2, 2])),
 }
 

@@ -58,6 +58,7 @@ LAYERS = {
     "pool": ("layers", IMAGE, lambda m, x: m.AveragePool(x, kernel_shape=[3, 3])),
     "chain": ("layers", (2, 32, 91, 47), chain),
     "winograd": ("winograd", IMAGE, lambda m, x: m.Conv(x, random_floats(48, 32, 3, 3), pads=[1] * 4)),
+    "line": ("winograd_line", IMAGE, lambda m, x: m.Conv(x, random_floats(48, 32, 1, 5), pads=[0, 2, 0, 2])),
     "attention": ("attention", (1, 5, 170, 16), lambda m, x: attention(m, m.Tanh(x))),
     "cached attention": ("cached_attention", (1, 5, 170, 16), attention),
     "slide": ("slide", (1, 4, 20, 21, 22), lambda m, x: m.MaxPool(x, kernel_shape=[3, 3, 3])),

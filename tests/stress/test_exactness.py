@@ -50,6 +50,28 @@ def test_round_weights_give_exact_sums(check, weights):
     check(lambda m, x: m.Conv(x, weights, **SAME), np.rint(HOLED * 9))
 
 
+TAPS = random_floats(WIDTH, WIDTH, 5) / 13
+HEARD = np.ones((1, 1, 400), np.float32)
+HEARD[..., 101:207] = 0
+SOUND = random_floats(1, WIDTH, 400)
+
+
+def test_a_filler_in_a_signal_stays_in_its_windows(check):
+    def build(m, x, mask):
+        y = m.Conv(m.Where(m.Greater(mask, 0.5), x, np.float32(-1e9)), TAPS, BIAS, pads=[2, 2])
+        return m.Slice(y, np.int64([0]), np.int64([99]), np.int64([2]))
+
+    check(build, SOUND, HEARD, tolerance=1e-5)
+
+
+def test_silence_stays_silent_through_a_norm_over_channels(check):
+    def build(m, x):
+        y = m.Transpose(m.Conv(x, TAPS, pads=[2, 2]), perm=[0, 2, 1])
+        return m.LayerNormalization(y, np.ones(WIDTH, np.float32), epsilon=1e-12)
+
+    check(build, SOUND * HEARD, tolerance=1e-5)
+
+
 def test_one_channel_that_counts(check):
     check(lambda m, x: m.Gather(m.Conv(x, with_a_counting_channel(), BIAS, **SAME), 7, axis=1), MASK)
 

@@ -97,6 +97,34 @@ def test_winograd_keeps_nan_and_infinity_to_their_windows(device, method, order,
     net.check(device, net.add("map", y, net.tensor(y.shape), op="add"), tolerance=WINOGRAD)
 
 
+@pytest.mark.parametrize("piece", range(3, 8))
+def test_winograd_along_one_axis_at_every_edge(device, piece, monkeypatch):
+    monkeypatch.setattr(convolution, "best_piece", lambda draft, node: piece)
+    monkeypatch.setattr(convolution, "_NARROW_OUTPUTS", 0)
+    for seed, length in enumerate([*range(1, 30), 333, 1000]):
+        net = Net(seed)
+        size, dilation, beside, before = map(int, net.random.integers([3, 1, 1, 0], [12, 5, 4, 20]))
+        turn = slice(None, None, 1 if seed % 2 else -1)
+        pads = ((0, 0), (before, max(0, (size - 1) * dilation - before)))[turn]
+        x = net.tensor([1 + seed % 3 // 2, *(beside, length)[turn], device.kernels.lanes + seed])
+        y = net.conv(x, 1 + 3 * seed, (1, size)[turn], 1, (1, dilation)[turn], pads=pads, bias=seed % 3 > 0)
+        y = net.add("map", net.add("map", y, net.tensor(y.shape), op="add"), **RELU)
+        y = net.add("map", y, net.tensor(y.shape), op="mul") if seed % 5 < 3 else y
+        assert net.check(device, y, tolerance=WINOGRAD) == ["winograd_line"]
+
+
+@pytest.mark.parametrize("window", [(1, 7), (5, 1)])
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf, 3e38])
+def test_winograd_along_one_axis_keeps_nan_and_infinity_to_their_windows(device, window, odd):
+    net = Net()
+    x = net.random.standard_normal((2, 39, 41, 64))
+    x[0, 4, 5, 3] = x[1, 38, 0, 31] = odd
+    weights = net.random.uniform(-0.1, 0.1, (69, 64, *window)).transpose(2, 3, 1, 0)
+    attrs = {"strides": (1, 1), "dilations": (1, 1), "pads": tuple((n // 2, n // 2) for n in window), "groups": 1}
+    y = net.add("conv", net.given(x), net.given(weights, constant=True), net.tensor([69], constant=True), **attrs)
+    assert net.check(device, y, tolerance=WINOGRAD) == ["winograd_line"]
+
+
 def test_layers_with_few_outputs(device, monkeypatch):
     kinds, layer = [], convolution.WindowLayer
     monkeypatch.setattr(convolution, "WindowLayer", lambda kind, *rest: (kinds.append(kind), layer(kind, *rest))[1])
@@ -162,6 +190,7 @@ def test_pools(device, op):
 def test_random_chains(device, monkeypatch):
     device.processor.sharing.chains_freely = True
     monkeypatch.setattr(convolution, "best_method", lambda draft, node: None)
+    monkeypatch.setattr(convolution, "best_piece", lambda draft, node: None)
     device.processor.sharing.piece_work = 1
     for seed in range(60):
         net = Net(seed)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ferrule_cpu.float32.matmul import ProductShape, dense_weights, run_product
 from ferrule_cpu.float32.packing import Panels, groups_first, pack_constant, packed_weights, panel_width
 from ferrule_cpu.float32.units import Destination, Unit
 from ferrule_cpu.float32.winograd import best_method, lower_winograd
+from ferrule_cpu.float32.winograd_line import best_piece, lower_winograd_line
 from ferrule_cpu.memory import aligned
 from ferrule_cpu.native import enum
 from ferrule_cpu.sizes import Length, divide_up, round_up
@@ -132,19 +134,30 @@ def _lower_run(draft: Draft, run: Sequence[tuple[Unit, WindowLayer]], final: Des
         epilogue.finish(draft, goal)
 
 
+def _by_winograd(draft: Draft, unit: Unit) -> Callable[[Destination], None] | None:
+    """What lowers a unit by one of Winograd's methods, if that is faster."""
+    if unit.node.kind != "conv" or _is_narrow(unit):
+        return None
+    if method := best_method(draft, unit.node):
+        return partial(lower_winograd, draft, unit, method)
+    if piece := best_piece(draft, unit.node):
+        return partial(lower_winograd_line, draft, unit, piece)
+    return None
+
+
 def lower_windows(draft: Draft, units: Sequence[Unit], final: Destination) -> None:
     """Convolutions and pools, of which each is the only reader of the one before."""
     waiting: list[tuple[Unit, WindowLayer]] = []
     for unit in units:
         node = unit.node
         goal = final if unit is units[-1] else Destination.of(unit.output)
-        if node.kind == "conv" and not _is_narrow(unit) and (method := best_method(draft, node)):
+        if lower := _by_winograd(draft, unit):
             _lower_run(draft, waiting, Destination.of(node.inputs[0]))
             waiting = []
             draft.subject = (node.kind, unit.names)
             if unit.view:
                 draft.lower(unit.view)
-            lower_winograd(draft, unit, method, goal)
+            lower(goal)
             continue
         draft.subject = (node.kind, unit.names)
         layer = _layer(draft, unit)

@@ -24,13 +24,13 @@ _WEIGHT_TRANSFORMS = {
     4: ([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]], 24),
 }
 # Costs are whole numbers, so that they can be compared for free sizes. This is that of a vector multiply-add.
-_PRODUCT_COST = 10
+PRODUCT_COST = 10
 #: The lean kernel's multiplications are dearer by the transform of the weights.
 _LEAN_COST = 17
 #: To transform one vector of one point.
-_TRANSFORM_COST = 70
+TRANSFORM_COST = 70
 #: To fetch one float of weights from memory, and what that costs the arithmetic that it overlaps.
-_FETCH_COST, _STREAM_COST = 9, 3
+FETCH_COST, STREAM_COST = 9, 3
 #: Tiles are counted in parts this small.
 _TILE_PARTS = 64
 _LEAN_GROUP = enum("LEAN_GROUP")
@@ -77,18 +77,18 @@ def best_method(draft: Draft, node: Node) -> Method | None:
     inputs, outputs = weights.shape[2:]
     vectors = divide_up(outputs, draft.lanes)
     fetched = _TILE_PARTS * inputs * outputs
-    transforming = (divide_up(inputs, draft.lanes) + vectors) * _TRANSFORM_COST
+    transforming = (divide_up(inputs, draft.lanes) + vectors) * TRANSFORM_COST
 
     def multiplying(products: Length, each: int, stored: int) -> Length:
-        return larger(products * (each * inputs * vectors), stored * fetched * _FETCH_COST)
+        return larger(products * (each * inputs * vectors), stored * fetched * FETCH_COST)
 
-    costs: dict[Method | None, Length] = {None: multiplying(9 * _tile_parts(shape, 1), _PRODUCT_COST, 9)}
+    costs: dict[Method | None, Length] = {None: multiplying(9 * _tile_parts(shape, 1), PRODUCT_COST, 9)}
     if draft.memory != "low":
         for tile in _WEIGHT_TRANSFORMS:
             points = (tile + 2) ** 2
             products = points * _tile_parts(shape, tile)
-            streaming = points * fetched * _STREAM_COST
-            costs[Method(tile)] = multiplying(products, _PRODUCT_COST, points) + products * transforming + streaming
+            streaming = points * fetched * STREAM_COST
+            costs[Method(tile)] = multiplying(products, PRODUCT_COST, points) + products * transforming + streaming
     if inputs % draft.lanes == 0 and draft.kernels.has("winograd_lean"):
         products = 36 * _tile_parts(shape, 4, _LEAN_GROUP)
         costs[Method(4, lean=True)] = multiplying(products, _LEAN_COST, 9) + products * transforming
@@ -114,7 +114,7 @@ def _transform(tile: int) -> np.ndarray:
     return np.ascontiguousarray(np.einsum("ia,jb->jiab", one_axis, one_axis).reshape(-1, 9), np.float32)
 
 
-def _taps(draft: Draft, weights: Value) -> Members:
+def kernel_taps(draft: Draft, weights: Value) -> Members:
     """C's `struct kernel_taps`. The weights stay where they are, if any order of their axes is contiguous."""
     data = weights.data
     assert data is not None
@@ -145,7 +145,7 @@ def _transformed(draft: Draft, weights: Value, taps: Members, tile: int, panel: 
 def lower_winograd(draft: Draft, unit: Unit, method: Method, final: Destination) -> None:
     (x, weights, *_), shape = unit.node.inputs, unit.node.output.shape
     inputs, outputs = weights.shape[2:]
-    taps = _taps(draft, weights)
+    taps = kernel_taps(draft, weights)
     if method.lean:
         kernel, panel, packed = "winograd_lean", draft.lanes, _lean_weights(draft, weights)
     else:

@@ -66,9 +66,14 @@ def mark_exact(graph: Graph, is_body: bool) -> None:
 
 def _would_mix_sizes(node: Node, origins: Origins) -> bool:
     """A method that works on tiles of pixels would carry noise into holes, or out of a huge filler or quotient."""
-    if node.kind != "conv" or not (node.inputs[0] in origins.masked or node.inputs[0] in origins.uneven):
+    if node.kind != "conv" or not ((x := node.inputs[0]) in origins.masked or x in origins.uneven):
         return False
-    return not any(same(size, 1) for size in node.inputs[1].shape[-4:-2])
+    *window, inputs, _ = node.inputs[1].shape
+    if not any(same(size, 1) for size in window[-2:]):
+        return True
+    # Models of speech blank the padding before each layer, whose trained bias then fills it.
+    is_filled_again = x in origins.blanked and x not in origins.uneven and node.output in origins.inexact
+    return not (is_filled_again or same(inputs, 1) or same(math.prod(window), 1))
 
 
 def _own_needs(node: Node, origins: Origins) -> Needs:
@@ -104,7 +109,7 @@ def _normalises_pixels(node: Node, origins: Origins) -> bool:
         axes = ReduceAttrs.of(node).axes
     else:
         return False
-    return len(axes) == 1 and len(node.output.shape) == 4
+    return len(axes) == 1 and (len(node.output.shape) == 4 or node.inputs[0] in origins.convolved)
 
 
 def _need_to_compare(op: str, other: Value) -> Need:

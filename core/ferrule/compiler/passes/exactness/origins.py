@@ -39,6 +39,10 @@ class Origins:
         self.inexact: set[Value] = set()
         #: Masks, squares, and what a mask has been applied to.
         self.masked: set[Value] = set()
+        #: Those of them in which a mask has only put zeros.
+        self.blanked: set[Value] = set()
+        #: What convolutions give, until another kind of layer reads it.
+        self.convolved: set[Value] = set()
         #: Quotients whose divisor may be all but zero.
         self.magnified: set[Value] = set()
         #: What follows a division by a count. Where that is 0 plus an epsilon, a pixel may dwarf its neighbours.
@@ -79,6 +83,10 @@ class Origins:
             self.handmade.add(node)
         if self._is_masked(node, op):
             self.masked.add(y)
+            if self._is_blanked(node, op):
+                self.blanked.add(y)
+        if node.kind == "conv" or (node.kind in CHEAP and not self.convolved.isdisjoint(node.inputs)):
+            self.convolved.add(y)
         if self._is_spread(node, op):
             self._spreads.add(y)
         if self._is_inexact(node, op):
@@ -164,6 +172,13 @@ class Origins:
         if op in ("add", "sub"):
             return all(value in self.masked or value.data is not None for value in node.inputs)
         return (node.kind in _KEEPING or op in ("cast", "clip", "div")) and not self.masked.isdisjoint(node.inputs)
+
+    def _is_blanked(self, node: Node, op: str) -> bool:
+        if op == "where":
+            return any(scalar(branch) == 0 for branch in node.inputs[1:]) and self.masked.isdisjoint(node.inputs)
+        if op == "mul":
+            return not _is_square(node) and all(value.data is None for value in node.inputs)
+        return node.kind in _KEEPING and self.blanked.issuperset(self.masked.intersection(node.inputs))
 
     def _is_mask(self, value: Value) -> bool:
         if value.data is None:
