@@ -47,6 +47,14 @@ class Part:
     origins: dict[int, int] = field(default_factory=dict)
 
     @cached_property
+    def input_ids(self) -> list[int]:
+        return [value.id for value in self.graph.inputs]
+
+    @cached_property
+    def output_ids(self) -> list[int]:
+        return [value.id for value in self.graph.outputs]
+
+    @cached_property
     def is_symbolic(self) -> bool:
         graph = self.graph
         shapes = (value.shape for value in (*graph.inputs, *graph.producers))

@@ -10,7 +10,7 @@ from ferrule.compiler.parts import HOST, Candidates, Refusal
 from ferrule.compiler.segments import Segment, derived_among, is_open_ended, without
 from ferrule.compiler.template import with_sizes
 from ferrule.graph.ir import Graph, Value
-from ferrule.graph.symbolic import Sizes, Symbols, hint
+from ferrule.graph.symbolic import Sizes, Sym, Symbols, hint, symbols_in
 from ferrule.graph.tape import Tape
 
 
@@ -51,12 +51,17 @@ class Variant:
         self._guards = list(self.symbols.guards[0].values())
 
     @cached_property
-    def _tape(self) -> Tape:
-        return Tape(self.symbols, (), self._guards)
+    def _tape(self) -> tuple[Tape, list[Sym]]:
+        """It gives the sizes of what the programs return too, which every plan needs."""
+        outputs = [value for part in self.parts if part.backend != HOST for value in part.graph.outputs]
+        wanted = list(dict.fromkeys(symbols_in(tuple(value.shape for value in outputs))))
+        return Tape(self.symbols, wanted, self._guards), wanted
 
-    def admits(self, sizes: Sequence[int]) -> bool:
-        """Whether the partition holds for these values of its symbols."""
-        return not self._guards or self._tape.evaluate(sizes) is not None
+    def sizes_at(self, numbers: Sequence[int]) -> Sizes | None:
+        """None unless the partition holds for these values of its symbols."""
+        tape, wanted = self._tape
+        results = tape.evaluate(numbers)
+        return None if results is None else Sizes(self.symbols, numbers, zip(wanted, results))
 
     def placed_outside(self, backend: str) -> set[int]:
         """The ids of the nodes that another backend runs."""

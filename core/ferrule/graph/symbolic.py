@@ -334,10 +334,10 @@ def is_symbolic(item: Any) -> bool:
 class Sizes:
     """Values for free atoms, in the order in which those were made: numbers, or the symbols of another `Symbols`."""
 
-    def __init__(self, symbols: Symbols, free: Sequence[Any] = ()) -> None:
+    def __init__(self, symbols: Symbols, free: Sequence[Any] = (), known: Iterable[tuple[Sym, int]] = ()) -> None:
         self._symbols = symbols
         self._free = free
-        self._known: dict[Sym, int] = {}
+        self._known = dict(known)
 
     def of(self, item: Any) -> Any:
         """A dimension, a shape or attributes, with numbers in place of symbols."""

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,8 @@ Refusals = dict[tuple[str, int], Refusal]
 
 _MOST_VARIANTS = {"low": 8, "normal": 32, "high": 128}
 
+_nbytes = attrgetter("nbytes")
+
 
 class Plan:
     """The steps that run a segment at one set of sizes. It never changes, so threads share it."""
@@ -45,7 +48,7 @@ class Plan:
 
     @property
     def nbytes(self) -> int:
-        return self.program_bytes + sum(array.nbytes for array in self.derived.values())
+        return sum(map(_nbytes, self.derived.values()), self.program_bytes)
 
 
 class _Refused(Exception):
@@ -60,7 +63,7 @@ class CompiledVariant:
         self._saved = saved or {}
         self.variant = variant
         self._workbench = workbench
-        self._closer = workbench.closer_for(self)
+        self._to_close = workbench.closed_after(self)
         self._hints = tuple(variant.symbols.hints)
         #: A program for each part of fixed sizes, and a range for each other.
         self.compiled: dict[Part, Any] = {}
@@ -68,10 +71,11 @@ class CompiledVariant:
 
     def bind(self, numbers: Numbers) -> Plan | None:
         """None if these values of the variant's symbols need another variant."""
-        if not self.variant.admits(numbers):
+        sizes = self.variant.sizes_at(numbers)
+        if sizes is None:
             return None
-        plan, sizes = Plan(self), Sizes(self.variant.symbols, numbers)
-        closer = self._workbench.closer_for(plan)
+        plan = Plan(self)
+        to_close = self._workbench.closed_after(plan)
         for part in self.variant.parts:
             if part.backend == HOST:
                 plan.steps += [HostStep(node, sizes) for node in part.graph.nodes]
@@ -83,13 +87,15 @@ class CompiledVariant:
             if program is None:
                 return None
             if part.is_symbolic:
-                closer.callback(program.close)
+                to_close.append(program)
                 plan.program_bytes += program.memory_bytes
             step = ProgramStep(part, program, sizes, self._workbench)
             plan.steps.append(step)
             plan.fresh.update(step.output_ids)
-        plan.derived = {value.id: np.empty(sizes.of(value.shape), value.dtype) for value in self.variant.empty}
-        plan.derived.update((value.id, made.compute(value, sizes)) for value, made in self.variant.derived.items())
+        for value in self.variant.empty:
+            plan.derived[value.id] = np.empty(sizes.of(value.shape), value.dtype)
+        for value, made in self.variant.derived.items():
+            plan.derived[value.id] = made.compute(value, sizes)
         return plan
 
     def save(self) -> dict[Part, Any]:
@@ -118,7 +124,7 @@ class CompiledVariant:
             if self._is_saved_by(part):
                 self._workbench.changed_at = time.monotonic()
             _drop_constants_pages(graph)
-        self._closer.callback(compiled.close)
+        self._to_close.append(compiled)
         self.compiled[part] = compiled
         return compiled
 

@@ -52,8 +52,7 @@ class ProgramStep:
         self._workbench = workbench
         self._device = workbench.devices.opened[part.backend]
         self._has_lanes = self._device.has_lanes
-        self._input_ids = [value.id for value in part.graph.inputs]
-        self.output_ids = [value.id for value in part.graph.outputs]
+        self._input_ids, self.output_ids = part.input_ids, part.output_ids
         self._output_types = [(sizes.of(value.shape), value.dtype) for value in part.graph.outputs]
 
     def run(self, arrays: Arrays) -> None:

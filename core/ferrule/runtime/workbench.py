@@ -10,12 +10,15 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from ferrule.compiler.constants import SharedConstants
+from ferrule.plugin.contract import Program, ProgramRange
 from ferrule.registry.devices import Devices
 from ferrule.system.fork import call_after_fork
 from ferrule.system.spill import spill_folders
 
 if TYPE_CHECKING:
     from ferrule.graph.series import Series
+
+_Closable = Program | ProgramRange
 
 
 class Workbench:
@@ -30,7 +33,7 @@ class Workbench:
         #: Tracing has taken numbers from a series, which a warm start would give to its runs instead.
         self.has_drawn_to_trace = False
         self.after_tracing: Callable[[], None] = lambda: None
-        self._closers: dict[weakref.ref[Any], tuple[int, ExitStack]] = {}
+        self._closers: dict[weakref.ref[Any], tuple[int, list[_Closable]]] = {}
         self._abandoned: list[weakref.ref[Any]] = []
         self._ages = itertools.count()
         self._renew_locks()
@@ -49,11 +52,11 @@ class Workbench:
     def count_draws(self) -> int:
         return sum(series.draws for series in self.series.values())
 
-    def closer_for(self, owner: object) -> ExitStack:
-        """A stack that is closed once nothing holds `owner`. So a cache can drop a plan that another thread runs."""
-        closer = ExitStack()
-        self._closers[weakref.ref(owner, self._abandoned.append)] = next(self._ages), closer
-        return closer
+    def closed_after(self, owner: object) -> list[_Closable]:
+        """A list of what to close once nothing holds `owner`. So a cache can drop a plan that another thread runs."""
+        held: list[_Closable] = []
+        self._closers[weakref.ref(owner, self._abandoned.append)] = next(self._ages), held
+        return held
 
     def close_abandoned(self) -> None:
         if self._abandoned:
@@ -68,5 +71,6 @@ class Workbench:
     def _close(self, owners: list[weakref.ref[Any]]) -> None:
         """The youngest first, since a program must be closed before its range."""
         with ExitStack() as closing:
-            for _, closer in sorted(self._closers.pop(owner) for owner in owners if owner in self._closers):
-                closing.callback(closer.close)
+            for _, held in sorted(self._closers.pop(owner) for owner in owners if owner in self._closers):
+                for item in held:
+                    closing.callback(item.close)
