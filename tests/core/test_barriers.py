@@ -80,6 +80,39 @@ def test_what_comes_before_a_barrier_runs_on_the_backend_and_once(monkeypatch):
     assert count_convolutions(device) == 3
 
 
+def peaks_above(m, threshold):
+    peaks = m.Reshape(m.ReduceMax(backbone(m), [2, 3], keepdims=0), [-1])
+    return m.GatherND(peaks, m.Transpose(m.NonZero(m.Greater(peaks, threshold))))
+
+
+@pytest.mark.parametrize("threshold", [-2.0, 2.0])
+def test_a_large_backbone_runs_once_though_a_later_stage_reads_it(monkeypatch, threshold):
+    device = use_device(monkeypatch, ChoosyDevice())
+    m = OnnxBuilder()
+    model = m.finish(m.Exp(peaks_above(m, threshold)))
+    assert check_runs(model, [{"x": random_floats(1, 8, 128, 128)}]) == 1
+    assert count_convolutions(device) == 3
+
+
+AFTER_A_GUESS = {
+    "a fixed count": lambda m, peaks: m.Reshape(peaks, [2, 4]),
+    "a broadcast": lambda m, peaks: m.Add(peaks, random_floats(8)),
+    "a computed length": lambda m, peaks: m.Range(0, m.Cast(m.ReduceSum(peaks, keepdims=0), to=TensorProto.INT64), 1),
+    "another count": lambda m, peaks: m.NonZero(m.Less(peaks, 5.0)),
+    "distinct values": lambda m, peaks: m.Unique(m.Round(peaks)),
+    "the first ten": lambda m, peaks: m.TopK(peaks, m.Min(m.Shape(peaks), [10]), outputs=2)[0],
+    "pairs": lambda m, peaks: m.Reshape(peaks, [-1, 2]),
+}
+
+
+@pytest.mark.parametrize("name", AFTER_A_GUESS)
+def test_a_guessed_count_changes_no_result(name):
+    m = OnnxBuilder()
+    model, inputs = m.finish(AFTER_A_GUESS[name](m, peaks_above(m, -2.0))), {"x": random_floats(1, 8, 128, 128)}
+    with ferrule.load(model) as session:
+        assert_same(session.run(inputs), oracle(model)(inputs))
+
+
 def test_a_count_of_zero_before_a_later_barrier_reaches_no_backend(monkeypatch):
     device = use_device(monkeypatch, ChoosyDevice())
     m = OnnxBuilder()

@@ -20,6 +20,7 @@ from ferrule.ops.builder import Builder, evaluate
 Compute = Callable[[Graph, Sequence[np.ndarray]], tuple[Sequence[np.ndarray], bool]]
 
 _MOST_NUMPY_WORK = 2**19  # elements; numpy gets through these in the time that compiling takes
+_COSTLY_NODE = 2**17  # elements; computing these takes longer than tracing a node
 _LAYER_KINDS = frozenset(
     {
         "conv",
@@ -35,6 +36,7 @@ _LAYER_KINDS = frozenset(
     }
 )
 _LAYER_WORK = 16
+_FEW_NODES = 16
 _LARGEST_KEPT = 2**16  # bytes
 
 
@@ -74,6 +76,11 @@ class Probe:
         self.arrays.update((value, found[value]) for value in kept)
         self._computed.update(nodes)
         return [found[value] if value in found else self._at_hand(value, sizes) for value in values]
+
+    def is_costly(self, values: Sequence[Value]) -> bool:
+        """Whether to compute these would take longer than to trace the model again, as far as it has come."""
+        nodes = upstream(values, self._builder.producers, self.arrays)
+        return sum(map(_work, nodes)) > _COSTLY_NODE * max(len(self._builder.nodes), _FEW_NODES)
 
     def _at_hand(self, value: Value, sizes: Sizes) -> np.ndarray:
         if value.data is not None:

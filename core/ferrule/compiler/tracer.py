@@ -15,19 +15,29 @@ from ferrule.errors import ModelError
 from ferrule.graph.ir import Attrs, Node, Value
 from ferrule.graph.symbolic import Symbols, is_empty
 from ferrule.kinds.attributes import HostAttrs
-from ferrule.ops.builder import MAX_SHAPE_TENSOR, Builder, evaluate
+from ferrule.ops.builder import MAX_SHAPE_TENSOR, Builder, Rows, evaluate
 from ferrule.ops.shape_folding import object_array
 from ferrule.settings import Limits
+
+#: Larger than the sizes that operators treat apart, and a prime so that it equals no other size by chance.
+_GUESSED_ROWS = 23
+
+
+class NeedsTrueCount(Exception):
+    """A trace that has guessed a count has come to a value that it cannot guess. It must begin again."""
 
 
 class Tracer(Builder):
     """Where a shape or a branch depends on a computed value, it has a probe compute that value, and goes on.
 
     `known` is what a run has found at the first barriers. It overrides the probe, whose rounding may differ.
+    Where that probe would be a large part of a run, it guesses a count of rows: a count ties no trace.
     """
 
     folds_dequantize = False
     keeps_narrow = True
+    may_guess = False
+    has_guessed = False
 
     def __init__(
         self, limits: Limits, known: Sequence[Results], subprogram: Callable[..., Any], compute: Compute
@@ -80,18 +90,18 @@ class Tracer(Builder):
         shape = tuple(map(int, value.shape))
         exactly = exactly or math.prod(shape) > MAX_SHAPE_TENSOR
         if (value, exactly) not in self._observed:
-            (array,) = self._known_results() or self._probe.find([value])
+            (array,) = self._known_results() or self._find([value])
             array = self._arrays[value] = array.copy()  # it may be the caller's, and become a constant
             symbols = self._add_barrier([value], "exactly" if exactly else "contents", [array])
             self._observed[value, exactly] = array if exactly else object_array(symbols, shape)
         return self._observed[value, exactly]
 
-    def emit_open_ended(self, inputs: Sequence[Value], attrs: HostAttrs) -> list[Value]:
+    def emit_open_ended(self, inputs: Sequence[Value], attrs: HostAttrs, rows: Rows | None) -> list[Value]:
         """A `host` node whose output sizes depend on its data."""
         node = Node("host", tuple(inputs), (), attrs, self.name)
         if all(value.data is not None for value in inputs) and not attrs.varies:
             return [*map(self.constant, evaluate(node, self._probe.find(inputs)))]
-        arrays = self._known_results() or evaluate(node, self._probe.find(inputs))
+        arrays = self._known_results() or self._guess(inputs, rows) or evaluate(node, self._find(inputs))
         node.outputs = tuple(Value(array.dtype, ()) for array in arrays)
         sizes = iter(self._add_barrier(node.outputs, "shapes", arrays))
         for value, array in zip(node.outputs, arrays):
@@ -100,6 +110,17 @@ class Tracer(Builder):
             self._arrays[value] = array
         self.append(node)
         return list(node.outputs)
+
+    def _guess(self, inputs: Sequence[Value], rows: Rows | None) -> Results | None:
+        if rows is None or not (self.has_guessed or (self.may_guess and self._probe.is_costly(inputs))):
+            return None
+        self.has_guessed, self._probe.is_as_in_a_run = True, False
+        return [np.zeros((_GUESSED_ROWS, *rows.shape), rows.dtype)]
+
+    def _find(self, values: Sequence[Value]) -> list[np.ndarray]:
+        if self.has_guessed:
+            raise NeedsTrueCount
+        return self._probe.find(values)
 
     def _known_results(self) -> Results | None:
         return self._known[len(self.barriers)] if len(self.barriers) < len(self._known) else None

@@ -50,7 +50,7 @@ from ferrule.ops.blockwise import (
 from ferrule.ops.builder import current
 from ferrule.ops.caches import cache_write, cached_attention, rotary, rotary_angles
 from ferrule.ops.composites import attention, norm, rnn, softmax
-from ferrule.ops.host import box, host, limits, subprogram
+from ferrule.ops.host import box, host, host_rows, limits, subprogram
 from ferrule.ops.layers import (
     channels_first,
     channels_last,

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from itertools import starmap
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -31,6 +31,13 @@ MAX_SHAPE_TENSOR = 256
 
 _active: ContextVar[Builder] = ContextVar("builder")
 current = _active.get
+
+
+class Rows(NamedTuple):
+    """The result of a `host` node of which only the first size depends on the data."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]  # of one row
 
 
 class Builder:
@@ -122,7 +129,7 @@ class Builder:
         """A hook of the tracer: what a tensor holds that only a run computes."""
         raise AssertionError("only a trace can wait for a computed value")
 
-    def emit_open_ended(self, inputs: Sequence[Value], attrs: HostAttrs) -> list[Value]:
+    def emit_open_ended(self, inputs: Sequence[Value], attrs: HostAttrs, rows: Rows | None) -> list[Value]:
         """A hook of the tracer: a `host` node whose output sizes depend on its data."""
         raise AssertionError("only a trace can wait for computed sizes")
 

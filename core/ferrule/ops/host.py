@@ -13,7 +13,7 @@ from ferrule.graph.limits import Limits
 from ferrule.interruptions import is_interruption
 from ferrule.kinds.attributes import HostAttrs
 from ferrule.kinds.base import Kind, NodeArrays, Result, Values, check
-from ferrule.ops.builder import current
+from ferrule.ops.builder import Rows, current
 from ferrule.ops.tensor import Tensor, dim
 
 HostFunction = Callable[..., Sequence[np.ndarray]]
@@ -62,9 +62,16 @@ def host(
     _varying_nodes.set(_varying_nodes.get() + varies)
     attrs = HostAttrs(function=function, varies=varies, results=None)
     if results is None:
-        return [*map(Tensor, current().emit_open_ended(values, attrs))]
+        return [*map(Tensor, current().emit_open_ended(values, attrs, None))]
     declared = tuple((np.dtype(dtype), tuple(map(dim, shape))) for dtype, shape in results)
     return [*map(Tensor, current().emit("host", values, attrs.replace(results=declared)))]
+
+
+def host_rows(function: HostFunction, inputs: Sequence[Tensor], dtype: np.dtype, *shape: int) -> Tensor:
+    """`host` for a function that gives one array, with any number of rows of a known shape."""
+    attrs = HostAttrs(function=function, varies=False, results=None)
+    (value,) = current().emit_open_ended([x.value for x in inputs], attrs, Rows(dtype, shape))
+    return Tensor(value).reshape([value.shape[0], *shape])
 
 
 def host_loop(function: HostFunction, inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -11,7 +11,7 @@ import numpy as np
 from ferrule.graph.dtypes import INT64, is_float
 from ferrule.kinds.base import check, check_sizes, with_size
 from ferrule.ops.arithmetic import equal, maximum, where
-from ferrule.ops.host import host
+from ferrule.ops.host import host, host_rows
 from ferrule.ops.movement import arange, gather_nd, take, take_along_axis
 from ferrule.ops.tensor import Tensor, elementwise
 from ferrule.ops.validation import integer, paired
@@ -90,8 +90,7 @@ def _coordinates(array: np.ndarray) -> list[np.ndarray]:
 
 def nonzero(x: Tensor) -> Tensor:
     """The int64 coordinates of the elements that are not zero, as [count, rank]."""
-    (found,) = host(_coordinates, [x])
-    return found.reshape([found.shape[0], x.ndim])
+    return host_rows(_coordinates, [x], INT64, x.ndim)
 
 
 def unique(x: Tensor, axis: int = 0, *, ascending: bool = False) -> list[Tensor]:

@@ -303,7 +303,7 @@ class Runner:
         self, traces: Sequence[PreparedTrace], inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern | None
     ) -> _Route | None:
         """The latest that fits, but one made for a size of 1 or 0 before one that merely allows it."""
-        for prepared in sorted(_latest_first(traces), key=lambda prepared: prepared.trace.pattern.is_loose):
+        for prepared in sorted(traces, key=_tight_and_latest):
             is_eligible = self._is_current(prepared) if pattern is None else prepared.trace.pattern == pattern
             if is_eligible and (route := _follow(prepared, inputs, known, [])):
                 return route
@@ -333,14 +333,15 @@ class Runner:
 
         if self._function is None:
             raise _BodyIsGone
-        workbench, bodies = self.workbench, []
+        workbench = self.workbench
+        bodies: list[LoopBody] = []
         self._offer_restored_weights()
 
         def subprogram(body: TensorFunction) -> Callable[..., list[np.ndarray]]:
             bodies.append(LoopBody(Runner(body, [], workbench)))
             return bodies[-1]
 
-        trace, found = make_trace(self._function, inputs, pattern, known, workbench, subprogram, self._is_body)
+        trace, found = make_trace(self._function, inputs, pattern, known, workbench, subprogram, bodies, self._is_body)
         workbench.after_tracing()
         stages = [[SegmentPlanner(segment, workbench) for segment in stage.segments] for stage in trace.late_stages]
         prepared = PreparedTrace(trace, stages, bodies)
@@ -384,6 +385,10 @@ def _key(inputs: Sequence[Any], key_inputs: Sequence[int]) -> tuple[Any, ...]:
 
 def _latest_first(traces: Sequence[PreparedTrace]) -> list[PreparedTrace]:
     return sorted(traces, key=lambda prepared: -prepared.found_at)
+
+
+def _tight_and_latest(prepared: PreparedTrace) -> tuple[bool, int]:
+    return prepared.trace.pattern.is_loose, -prepared.found_at
 
 
 def _follow(

@@ -15,11 +15,12 @@ from ferrule.compiler.passes import optimise
 from ferrule.compiler.patterns import Pattern
 from ferrule.compiler.segments import Segment, without
 from ferrule.compiler.trace import Trace, arrays_of
-from ferrule.compiler.tracer import Tracer
+from ferrule.compiler.tracer import NeedsTrueCount, Tracer
 from ferrule.compiler.variant import empty_values
-from ferrule.errors import BackendUnavailable
+from ferrule.errors import BackendUnavailable, FerruleError
 from ferrule.graph.ir import Graph
 from ferrule.graph.symbolic import Symbols
+from ferrule.interruptions import is_interruption
 from ferrule.ops import Tensor
 from ferrule.ops.host import TensorFunction
 from ferrule.registry.devices import Devices
@@ -36,9 +37,13 @@ def make_trace(
     known: Sequence[Results],
     workbench: Workbench,
     subprogram: Subprogram,
+    bodies: list[Any],
     is_body: bool,
 ) -> tuple[Trace, Results | None]:
-    """The trace, and what its first barrier that is not early finds, if a run need not compute that again."""
+    """The trace, and what its first barrier that is not early finds, if a run need not compute that again.
+
+    `bodies` is the list that `subprogram` adds to.
+    """
     probed: list[Graph] = []  # while their constants live, the trace shares them, and backends keep them packed
 
     def compute(graph: Graph, arrays: Sequence[np.ndarray]) -> tuple[list[np.ndarray], bool]:
@@ -49,12 +54,22 @@ def make_trace(
         home = at_home() if tracer.atoms.atoms else None
         return _run_once(graph, arrays, home or workbench), home is None
 
-    with ExitStack() as closing, Tracer(workbench.devices.settings.limits, known, subprogram, compute) as tracer:
+    with ExitStack() as closing:
         at_home = functools.cache(lambda: _home_workbench(workbench.devices, closing))
-        tracer.defers_branches, tracer.series = pattern.defers_branches, workbench.series
         draws = workbench.count_draws()
-        tensors = [*map(Tensor, map(tracer.add_input, inputs, pattern.rows))]
-        outputs = [tensor.value for tensor in function(*tensors)]
+        for may_guess in (True, False):
+            bodies.clear()
+            tracer = Tracer(workbench.devices.settings.limits, known, subprogram, compute)
+            tracer.defers_branches, tracer.series = pattern.defers_branches, workbench.series
+            tracer.may_guess = may_guess
+            try:
+                with tracer:
+                    tensors = [*map(Tensor, map(tracer.add_input, inputs, pattern.rows))]
+                    outputs = [tensor.value for tensor in function(*tensors)]
+                break
+            except (NeedsTrueCount, FerruleError) as error:  # the guess may be what does not fit
+                if not tracer.has_guessed or is_interruption(error):
+                    raise
     workbench.has_drawn_to_trace |= workbench.count_draws() != draws
     found = tracer.finish()
     observed = [value for barrier in tracer.barriers for value in barrier.values]

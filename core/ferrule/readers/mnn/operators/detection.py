@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph.dtypes import FLOAT32, INT32
+from ferrule.graph.dtypes import FLOAT32, INT32, INT64
 from ferrule.ops import Tensor, check, check_sizes
 from ferrule.ops.anchors import MOST_ANCHORS, anchor_sizes, moved_anchors, prior_boxes
 from ferrule.ops.boxes import suppress, suppress_by_class
@@ -27,14 +27,13 @@ def _non_max_suppression(call: Call) -> Tensor:
         call[index] if call.has(index) else ops.tensor(default, FLOAT32) for index, default in ((3, 0), (4, -math.inf))
     ]
     if is_batched:  # ONNX's form, which the converter keeps where sizes are free
-        (rows,) = ops.host(suppress_by_class, [boxes, scores, call[2], *thresholds])
-        return rows.reshape([rows.shape[0], 3]).astype(INT32)
+        return ops.host_rows(suppress_by_class, [boxes, scores, call[2], *thresholds], INT64, 3).astype(INT32)
 
     def choose(boxes: np.ndarray, scores: np.ndarray, *limits: np.ndarray) -> list[np.ndarray]:
         most, max_overlap, min_score = (limit.item() for limit in limits)
         return [suppress(boxes, scores, scores > min_score, most, max_overlap).astype(INT32)]
 
-    return ops.host(choose, [boxes, scores.reshape([scores.size]), call[2], *thresholds])[0]
+    return ops.host_rows(choose, [boxes, scores.reshape([scores.size]), call[2], *thresholds], INT32)
 
 
 @operator("DetectionPostProcess")
@@ -87,5 +86,5 @@ def _detection_output(call: Call) -> Tagged:
         ]
         return [np.array(sorted(found, key=lambda row: -row[1])[: options.most], FLOAT32).reshape(-1, 6)]
 
-    (rows,) = ops.host(choose, [boxes, scores])
+    rows = ops.host_rows(choose, [boxes, scores], FLOAT32, 6)
     return Tagged(rows.reshape([1, 1, rows.shape[0], 6]), NC4HW4)

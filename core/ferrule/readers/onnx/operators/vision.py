@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ferrule import ops
+from ferrule.graph.dtypes import INT64
 from ferrule.kinds.base import with_size
 from ferrule.ops import Tensor, channels_first, channels_last, sampling
 from ferrule.ops.boxes import suppress_by_class
@@ -143,5 +144,4 @@ def non_max_suppression(
     most = ops.tensor(0) if most is None else most
     overlap = ops.tensor(0.0) if overlap is None else overlap
     lowest = ops.tensor(-math.inf) if lowest is None else lowest
-    (chosen,) = ops.host(suppress_by_class, [boxes, scores, most, overlap, lowest])
-    return chosen.reshape([chosen.shape[0], 3])
+    return ops.host_rows(suppress_by_class, [boxes, scores, most, overlap, lowest], INT64, 3)
