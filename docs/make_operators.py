@@ -76,7 +76,7 @@ RARE_KINDS = {
         "scatter": "Col2Im Scatter* StridedSlice",
         "sort": "ArgMax ArgMin TopKV2",
     },
-    "TNN": {"host": "DetectionOutput", "sort": "TopK"},
+    "TNN": {"host": "Detection*", "scatter": "ScatterND", "sort": "TopK"},
 }
 
 

@@ -68,6 +68,7 @@ def activations():
     for operator, count, has_bias in (("BatchNormCxx", 4, 1), ("BatchNormCxx", 1, 1), ("BatchNormalization", 4, 0)):
         g = case(operator, str(count))
         g.add(operator, [g.noise(*IMAGE)], "", [g.normal(count), g.normal(count) if has_bias else NOTHING])
+    single("GLU", "1")
     g = case("Scale")
     g.add("Scale", [g.noise(*IMAGE)], "1 1 1", ["name", 1, g.normal(4), g.normal(4)])
 
@@ -165,6 +166,11 @@ def images():
     g = case("Upsample", "to another tensor's size")
     x, unused = g.noise(1, 2, 3, 4), g.constant(floats(0))
     g.add("Upsample", [x, unused, unused, g.add("Shape", [g.noise(1, 2, 6, 5)])], "2 0 0 0 6 5")
+    single("Pooling1D", "0 3 2 1 -1 -1 -1 0", (2, 3, 8))
+    single("Pooling1D", "1 2 2 0 -1 -1 -1 1", (2, 3, 7))
+    single("Pooling3D", "1 2 3 2 1 2 2 0 1 0 -1 -1 -1 -1 0", (1, 2, 4, 5, 6))
+    g = case("GridSample")
+    g.add("GridSample", [g.noise(*IMAGE), g.noise(2, 3, 2, 2)], "2 0 0")
     single("ShuffleChannel", "2", (2, 6, 2, 3))
     single("PixelShuffle", "2", (1, 8, 2, 3))
     for options in ("2 1 0 0", "2 1 0 1", "2 0 0 0", "2 0 0 1"):
@@ -233,6 +239,10 @@ def movement():
     g.add("Gather", [g.input(ints([3, 0, 1]))], "0 1 0", [1, g.normal(4, 5), 0])
     g = case("Gather", "of two")
     g.add("Gather", [g.noise(4, 3), g.input(ints(2, 0))], "1 0 0", [0, 0])
+    g = case("ScatterND")
+    g.add("ScatterND", [g.noise(4, 3), g.noise(2, 3)], "", [b"\1", ints([2], [0]), b"\0"])
+    g = case("ScatterND", "of three")
+    g.add("ScatterND", [g.noise(4, 3), g.input(ints([2, 1], [0, 0])), g.noise(2)])
     g = case("OneHot")
     g.add("OneHot", [g.input(ints([2, 0, 1])), g.constant(ints(4)), g.constant(floats(-1, 3))], "-1 4 -1 3")
 
@@ -276,6 +286,12 @@ def detection():
         anchors = g.add("PriorBox", cells, f"1 9 1 14 0 1 {ratios} 0 0 0 0 0.5")
         codes, scores = g.input(g.normal(batch, 96, 1, 1, scale=0.3)), g.input(g.uniform(batch, 72, 1, 1))
         g.add("DetectionOutput", [codes, scores, anchors], options)
+
+
+def tflite_detection():
+    g = case("DetectionPostProcess")
+    inputs = [g.noise(1, 4, 20, 1), g.input(g.uniform(1, 4, 20, 1))]
+    g.add("DetectionPostProcess", inputs, "5 1 5 0 0.3 0.4 3 10 10 5 5 1 20 4", ["name", g.uniform(20, 4)], outputs=4)
 
 
 def integer_weights():
@@ -364,6 +380,11 @@ def defined(operator, about, inputs, options, definition, stored=None):
 def beyond_tnn():
     defined("Softsign", "by definition", [(2, 5)], "", lambda x: x / (1 + abs(x)))
     defined("Shape", "as an output", [IMAGE], "", lambda x: ints(*x.shape))
+    defined("Size", "as an output", [IMAGE], "", lambda x: ints(x.size))
+    for operator in ("Dropout", "Split"):
+        defined(operator, "as an output", [(2, 5)], "", lambda x: x)
+    defined("BiasAdd", "by channel", [(3, 2, 2)], "", lambda x: x + floats([1], [5]), [floats(1, 5)])
+    defined("GatherND", "of rows", [(4, 3), ints([2], [3])], "0", lambda x, rows: x[rows[:, 0]])
     defined("Greater", "across ranks", [(2, 4, 3), (4, 1)], "", lambda a, b: (a > b).astype(np.int8))
     defined("Less", "with weights first", [(2, 4)], "0", lambda x: (x > 0.25).astype(np.int8), [floats(0.25)])
     defined("MatMul", "across an inner axis", [(2, 3, 4, 5), (2, 1, 5, 2)], "-1", np.matmul)
@@ -407,6 +428,6 @@ def driving():
 
 for add_cases in (
     *(activations, arithmetic, convolutions, products, images, reductions, movement, computed_shapes, detection),
-    *(integer_weights, integer_layers, beyond_tnn, driving),
+    *(tflite_detection, integer_weights, integer_layers, beyond_tnn, driving),
 ):
     add_cases()

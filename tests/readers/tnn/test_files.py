@@ -186,10 +186,10 @@ def test_an_int8_input_is_steps(tmp_path):
 def test_layers_that_ferrule_lacks_stop_only_what_needs_them(tmp_path):
     g = Graph()
     x = g.input(X)
-    g.add("ScatterND", [x], "", [b"\1", ints(0), b"\0"])
+    g.add("Scatter", [x], "", [b"\1", ints(0), b"\0"])
     wanted = g.add("Mul", [x], "1", [floats(2)])
     g.add("Histogram", [g.add("Add", [wanted, "y0_0"])])
-    with pytest.raises(ferrule.UnsupportedOperator, match=r"(?s)'Histogram', in 'layer3'.*'ScatterND', in 'layer0'"):
+    with pytest.raises(ferrule.UnsupportedOperator, match=r"(?s)'Histogram', in 'layer3'.*'Scatter', in 'layer0'"):
         ferrule.load(g.save(tmp_path))
     assert result(g.save(tmp_path), outputs=[wanted]) == [[2, -4, 6]]
 

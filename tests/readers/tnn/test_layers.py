@@ -20,7 +20,7 @@ ALWAYS_ON_OPENCL = "Clip of a length"
 def check(name, backend, folder):
     operator, graph = CASES[name]
     expected = {graph.outputs[0]: DEFINED[name]} if name in DEFINED else recorded(name)
-    with ferrule.load(graph.save(folder), backend=backend, fallback=operator == "TopK") as session:
+    with ferrule.load(graph.save(folder), backend=backend, fallback=operator in ("TopK", "ScatterND")) as session:
         results = session.run(graph.feeds)
     assert results.keys() == expected.keys()
     for output, wanted in expected.items():

@@ -12,7 +12,7 @@ from ferrule.readers.tnn.stored import DTYPES, INT8
 from ferrule.readers.tnn.weights import Entry, Weights
 
 _UNKNOWN = np.dtype(np.void)
-_FIXED = {
+_FIXED: dict[str, np.dtype] = {
     **dict.fromkeys(("Shape", "Size", "ArgMaxOrMin"), INT32),
     **dict.fromkeys(("Equal", "Greater", "Less", "And", "Not"), INT8),
     "OneHot": FLOAT32,

@@ -15,7 +15,7 @@ from ferrule.ops import Tensor, check
 VERSION_1, VERSION_2 = 0xFABC0002, 0xFABC0004
 INT8 = np.dtype(np.int8)
 #: What each of TNN's types is computed in. It holds booleans as int8.
-DTYPES = {0: FLOAT32, 1: FLOAT32, 2: INT8, 3: INT32, 4: FLOAT32, 5: INT32, 6: np.dtype(np.uint32)}
+DTYPES: dict[int, np.dtype] = {0: FLOAT32, 1: FLOAT32, 2: INT8, 3: INT32, 4: FLOAT32, 5: INT32, 6: np.dtype(np.uint32)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""The anchors and the last step of Caffe's SSD."""
+"""The anchors and the last step of SSD detectors."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ferrule.graph.dtypes import FLOAT32
 from ferrule.ops import Tensor, check, check_sizes
 from ferrule.ops.anchors import anchor_sizes, moved_anchors, prior_boxes
 from ferrule.ops.boxes import suppress
+from ferrule.ops.detection import Detector
 from ferrule.readers.tnn.call import Call, operator
 
 _CENTER_AND_SIZE = 2
@@ -83,3 +84,17 @@ def _detection_output(call: Call) -> Tensor:
 
     (rows,) = ops.host(choose, [boxes, call[1].reshape([batch, count, classes])])
     return rows.reshape([1, 1, rows.shape[0], 7])
+
+
+@operator("DetectionPostProcess")
+def _detection_postprocess(call: Call) -> list[Tensor]:
+    """TFLite's. The converter has put its inputs' channels first, and gives every result four axes."""
+    options = call.options
+    most, classes_per_box, most_per_class, by_class = options.integers(4)
+    min_score, max_overlap, classes = options.number(), options.number(), options.integer()
+    scales = [options.number() for _ in range(4)]
+    detector = Detector(most, most_per_class, classes, classes_per_box, bool(by_class), min_score, max_overlap, scales)
+    anchors = call.stored().flat().reshape([-1, 4])
+    codes, scores = (ops.channels_last(ops.with_axes(call[index], 3)) for index in (0, 1))
+    rows = [1, anchors.shape[0], -1]
+    return [y.unsqueeze(range(y.ndim, 4)) for y in detector.detect(codes.reshape(rows), scores.reshape(rows), anchors)]

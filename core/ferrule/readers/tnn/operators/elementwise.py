@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from ferrule import ops
 from ferrule.errors import ModelError
-from ferrule.ops import Tensor, check, choice, scalar_function
+from ferrule.ops import Tensor, check, check_sizes, choice, scalar_function
 from ferrule.readers.tnn.call import Call, operator
 from ferrule.readers.tnn.stored import DTYPES, INT8
 from ferrule.readers.tnn.weights import plain_type
@@ -112,6 +112,19 @@ def _hard_swish(call: Call) -> Tensor:
     if len(set(call.layer.inputs)) == 1 and (round(alpha, 6), beta) == (round(1 / 6, 6), 0.5):
         return ops.hard_swish(call[0])
     return call[0] * ops.hard_sigmoid(call[1 if call.has(1) else 0], alpha=alpha, beta=beta)
+
+
+@operator("GLU")
+def _gated(call: Call) -> Tensor:
+    x, axis = call[0], call.options.integer(-1)
+    check_sizes(x.shape[x.axis(axis)] % 2 == 0, "axis {} of {} has no two halves", axis, x.shape)
+    values, gates = ops.split(x, 2, axis)
+    return values * ops.sigmoid(gates)
+
+
+@operator("BiasAdd")
+def _add_bias(call: Call) -> Tensor:
+    return call[0] + call.by_channel("weights", call[0])
 
 
 @operator("PReLU")

@@ -7,11 +7,13 @@ from fractions import Fraction
 from typing import Any
 
 from ferrule import ops
+from ferrule.errors import UnsupportedOperator
 from ferrule.graph.dtypes import FLOAT32
 from ferrule.kinds.attributes import Coordinates, PoolOp, ResizeMode
 from ferrule.ops import Tensor, check, check_sizes, choice
 from ferrule.ops.blocks import depth_to_space, space_to_depth
 from ferrule.ops.response_norm import local_response_norm
+from ferrule.ops.sampling import grid_sample
 from ferrule.readers.tnn.call import Call, operator
 from ferrule.readers.tnn.operators.products import EXPLICIT, SAME, padding
 
@@ -33,22 +35,23 @@ def _adaptive(op: PoolOp, x: Tensor, axis: int, count: int) -> Tensor:
     return ops.concat([ops.reduce("max" if op == "max" else "mean", each, [axis]) for each in windows], axis)
 
 
-@operator("Pooling", "QuantizedPooling")
+@operator("Pooling", "QuantizedPooling", "Pooling1D", "Pooling3D")
 def _pooling(call: Call) -> Tensor:
-    x, options = call.image(), call.options
+    rank = {"Pooling1D": 1, "Pooling3D": 3}.get(call.layer.operator, 2)
+    x, options = call.image(rank + 2), call.options
     op = choice(_POOLS, options.integer(), "pooling")
-    given, strides, pads = options.integers(2), options.integers(2), options.integers(2)
-    sized_by = options.integers(2, -1)
-    mode, is_ceiled, is_adaptive = options.integer(SAME), options.integer(0), options.integer(0)
-    if is_adaptive:
+    given, strides, pads = (options.integers(rank) for _ in range(3))
+    sized_by = options.integers(max(rank, 2), -1)[-rank:]
+    mode, is_ceiled = options.integer(SAME), options.integer(0)
+    if rank == 2 and options.integer(0):
         height, width = options.integers(2)
         return ops.channels_first(_adaptive(op, _adaptive(op, x, 1, height), 2, width))
-    # A window of 0 is the whole axis. It may also be as large as another axis, whose number the width inherits.
-    sized_by[1] = sized_by[0] if sized_by[1] == -1 else sized_by[1]
+    # A window of 0 is the whole axis. It may also be as large as another axis, whose number later axes inherit.
+    sized_by = [sized_by[0] if axis == -1 else axis for axis in sized_by]
     sizes = ops.channels_first(x)
     window = [
-        size or whole if axis == -1 else sizes.shape[sizes.axis(axis)]
-        for size, whole, axis in zip(given, x.shape[1:3], sized_by)
+        (size or whole) if axis == -1 else sizes.shape[sizes.axis(axis)]
+        for size, whole, axis in zip(given, x.shape[1:-1], sized_by)
     ]
     pairs = padding(mode, [(size, size) for size in pads])
     y = ops.pool(op, x, window, strides=strides, pads=pairs, ceil_mode=mode == EXPLICIT and is_ceiled == 1)
@@ -84,6 +87,14 @@ def _upsample(call: Call) -> Tensor:
     )
     y = ops.resize(x, [x.shape[0], *sizes, x.shape[3]], mode, coordinates=coordinates, rounding="floor")
     return ops.channels_first(y)
+
+
+@operator("GridSample")
+def _grid_sample(call: Call) -> Tensor:
+    """TNN's own kernels have this one form."""
+    if [call.options.integer(default) for default in (2, 0, 0)] != [2, 0, 0]:
+        raise UnsupportedOperator("Ferrule samples linearly, with zeros outside and corners that are not aligned")
+    return ops.channels_first(grid_sample(call.image(), ops.with_rank(call[1], 4), "linear", "zeros", False))
 
 
 @operator("ShuffleChannel")

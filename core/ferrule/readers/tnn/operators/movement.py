@@ -38,6 +38,17 @@ def _shape(call: Call) -> Tensor:
     return ops.tensor(list(call[0].shape), INT32)
 
 
+@operator("Size")
+def _size(call: Call) -> Tensor:
+    return ops.tensor([call[0].size], INT32)
+
+
+@operator("Dropout", "Split")
+def _copies(call: Call) -> list[Tensor]:
+    """Caffe's Split gives each of its readers the whole tensor."""
+    return [call[0]] * len(call.layer.outputs)
+
+
 @operator("Range")
 def _range(call: Call) -> Tensor:
     return steps_between(call[0], call[1], call[2])
@@ -155,6 +166,18 @@ def _gather(call: Call) -> Tensor:
     if has_table and table.dtype == INT8:
         table = Steps.of(call.entry).reals(table, 0)
     return ops.take(table, indices, axis)
+
+
+@operator("GatherND")
+def _gather_points(call: Call) -> Tensor:
+    return ops.gather_nd(call[0], call[1], call.options.integer(0))
+
+
+@operator("ScatterND")
+def _scatter_points(call: Call) -> Tensor:
+    if call.has(2):
+        return ops.scatter_nd(call[0], call[1], call[2])
+    return ops.scatter_nd(call[0], call.stored("indices").tensor(), call[1])
 
 
 @operator("OneHot")
