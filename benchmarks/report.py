@@ -11,7 +11,7 @@ from statistics import geometric_mean
 
 from benchmarks.engines import BASELINE, FERRULE, FERRULE_COLD, FERRULE_LOW_MEMORY, FORMATS
 from benchmarks.machine import Machine
-from benchmarks.results import COLD_EXIT, ONE_CALLER, PLANNING, Figure, Row
+from benchmarks.results import COLD_EXIT, ONE_CALLER, PLANNING, SECOND_ARENA, Figure, Row
 
 TITLES = {
     "fp32": "fp32, batch 1 (ms)",
@@ -28,7 +28,7 @@ TITLES = {
     "memory": "Peak resident memory (MB)",
     "idle": "Processor time in the half second after the last run (ms)",
 }
-COLUMNS = [PLANNING, ONE_CALLER, FERRULE, FERRULE_COLD, COLD_EXIT, FERRULE_LOW_MEMORY, BASELINE, *FORMATS]
+COLUMNS = [PLANNING, ONE_CALLER, SECOND_ARENA, FERRULE, FERRULE_COLD, COLD_EXIT, FERRULE_LOW_MEMORY, BASELINE, *FORMATS]
 CHARTED = ("fp32", "int8", "shapes", "stream", "start", "sizes", "callers", "data")
 
 
@@ -108,7 +108,10 @@ def _derived_columns(machine: Machine, rows: Sequence[Row]) -> dict[str, Callabl
         return f"{row.ratio(PLANNING):.1%}" if PLANNING in row.figures else ""
 
     def growth(row: Row) -> str:
-        return f"{row.ratio(FERRULE, ONE_CALLER) - 1:+.0%}" if ONE_CALLER in row.figures else ""
+        if SECOND_ARENA not in row.figures:
+            return ""
+        one, arena, two = (row.figures[name].median for name in (ONE_CALLER, SECOND_ARENA, FERRULE))
+        return f"{(two - arena) / one - 1:+.0%}"
 
     table = rows[0].table
     columns: dict[str, Callable[[Row], str]] = {}
@@ -123,7 +126,7 @@ def _derived_columns(machine: Machine, rows: Sequence[Row]) -> dict[str, Callabl
         "Over the baseline": partial(_ratio, peer=BASELINE),
         "Share of peak": share_of_peak,
         "Share of a run": share_of_run,
-        "The second caller adds": growth,
+        "Growth beyond that arena": growth,
     }
     return {title: cell for title, cell in columns.items() if any(map(cell, rows))}
 

@@ -12,6 +12,7 @@ from benchmarks.engines import FERRULE, FORMATS
 #: Figures that are not an engine's.
 PLANNING = "planning"
 ONE_CALLER = "ferrule, one caller"
+SECOND_ARENA = "the second arena"
 COLD_EXIT = "exit after cold"
 
 

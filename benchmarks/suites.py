@@ -11,7 +11,7 @@ from benchmarks import streams, zoo
 from benchmarks.contest import Contest
 from benchmarks.engines import FERRULE, FERRULE_COLD, FERRULE_LOW_MEMORY, FORMATS
 from benchmarks.peers import Arrays
-from benchmarks.results import COLD_EXIT, ONE_CALLER, PLANNING, Figure, Row
+from benchmarks.results import COLD_EXIT, ONE_CALLER, PLANNING, SECOND_ARENA, Figure, Row
 
 TURNS = 20
 
@@ -81,6 +81,8 @@ def callers(contest: Contest) -> Iterator[Row]:
     size = contest.row("callers' memory", lambda engine: Figure.of([peaks[engine]], 1e-6))
     if FERRULE in contest.engines:
         size.figures[ONE_CALLER] = Figure.of([alone[FERRULE].peak_bytes], 1e-6)
+        arena = together[FERRULE][-1].counted_bytes - alone[FERRULE].counted_bytes
+        size.figures[SECOND_ARENA] = Figure.of([arena], 1e-6)
     yield from (speed, size)
 
 

@@ -28,6 +28,8 @@ class EngineFailed(Exception):
 class Cost(NamedTuple):
     seconds: float
     peak_bytes: int
+    #: What a session of Ferrule says that it holds. A second caller adds only its arena to that.
+    counted_bytes: int = 0
 
 
 class Bench:
@@ -86,7 +88,9 @@ class Bench:
         start = time.perf_counter()
         counts, outputs = zip(*self._callers.map(caller, requests))
         taken = time.perf_counter() - start
-        return Cost(taken / sum(counts), memory_bytes()), list(outputs)
+        session = getattr(self.run, "__self__", None)
+        counted = session.stats()["memory_bytes"] if hasattr(session, "stats") else 0
+        return Cost(taken / sum(counts), memory_bytes(), counted), list(outputs)
 
     def job(self, setup: Setup, make_stream: Callable[[], Sequence[Arrays]]) -> tuple[Cost, Arrays]:
         """Loads a model and runs a stream through it. The peak is what that adds to the process."""
