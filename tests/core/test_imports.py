@@ -7,7 +7,6 @@ import pytest
 
 from tests.discovery.support import negation
 from tests.isolation import isolated  # noqa: F401
-from tests.onnx_builder import OnnxBuilder
 
 
 def imported_by(code):
@@ -46,14 +45,6 @@ def test_a_warm_start_needs_no_reader_no_pass_and_no_op_library(tmp_path):
     }
     assert imported_by(program) > unused
     assert not imported_by(program) & unused
-
-
-def test_a_model_that_draws_nothing_needs_no_generator():
-    m = OnnxBuilder()
-    model = m.finish(m.Softmax(m.input("x", [3])))
-    assert "numpy.random" not in imported_by(f"import numpy, ferrule\nferrule.load({model!r})") - imported_by(
-        "import numpy"
-    )
 
 
 def test_every_public_name_is_there():

@@ -65,13 +65,3 @@ def test_only_what_is_needed_is_downloaded_and_it_then_needs_no_network(hub, lla
     hub.asked.clear()
     assert hub.load(*pinned, HF_HUB_OFFLINE="1") == expected
     assert not hub.asked
-
-
-def test_a_cached_folder_needs_no_client_until_its_branch_moves(hub, llama, tmp_path, monkeypatch):
-    monkeypatch.setattr(test_hub, "CLIENT", test_hub.watching_imports(CLIENT))
-    cache = {"FERRULE_CACHE_DIR": str(tmp_path / "cache"), "FERRULE_CACHE_BYTES": str(2**30)}
-    hub.commits[OLD] = hub.commits[NEW]
-    for commit, needs_client in [(OLD, True), (OLD, False), (NEW, True)]:
-        hub.references["main"] = commit
-        expected = [greedy(llama, "the sea"), f"hf://owner/repo@{commit}"]
-        assert hub.load("hf://owner/repo", **cache) == [[expected], needs_client]

@@ -35,12 +35,6 @@ print(json.dumps([*map(outcome, sys.argv[1:])]))
 """
 
 
-def watching_imports(client):
-    """The script then also says whether huggingface_hub's client was imported."""
-    outcomes = "[*map(outcome, sys.argv[1:])]"
-    return client.replace(outcomes, f"[{outcomes}, 'huggingface_hub.file_download' in sys.modules]")
-
-
 def scaling(factor):
     return model([node("MatMul", ["x", "w"], ["y"])], {"x": X}, ["y"], {"w": np.eye(64, dtype=np.float32) * factor}, 17)
 
@@ -141,20 +135,6 @@ def test_a_push_between_the_model_and_its_weights_changes_nothing(hub):
     hub.references["main"] = OLD
     hub.after_answer = lambda: hub.references.update(main=NEW)
     assert hub.load("hf://owner/repo/onnx/m.onnx", "hf://owner/repo/onnx/m.onnx") == [2, 3]
-
-
-def test_a_cached_model_needs_no_client_until_its_branch_moves(hub, monkeypatch):
-    monkeypatch.setitem(globals(), "CLIENT", watching_imports(CLIENT))
-    hub.references["main"] = OLD
-    assert hub.load("hf://owner/repo/onnx/m.onnx") == [[2], True]
-    hub.asked.clear()
-    assert hub.load(f"hf://owner/repo@{OLD}/onnx/m.onnx", "hf://owner/repo/onnx/m.onnx") == [[2, 2], False]
-    assert hub.asked == [(OLD, "onnx/m.onnx")]
-    hub.references["main"] = NEW
-    assert hub.load("hf://owner/repo/onnx/m.onnx") == [[3], True]
-    hub.shutdown()
-    hub.server_close()
-    assert hub.load("hf://owner/repo/onnx/m.onnx") == [[3], True]
 
 
 def test_an_mnn_model_gets_its_weights_file(hub, tmp_path):

@@ -4,12 +4,10 @@ import pickle
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 import pytest
 
 from ferrule.errors import ConfigError
 from ferrule.settings import settings_file
-from ferrule.settings.folders import cache_folder, config_folder
 from tests.settings.support import load_settings
 
 
@@ -84,15 +82,6 @@ def test_the_current_folder_is_never_read(tmp_path, monkeypatch, config_home):
     monkeypatch.setenv("XDG_CACHE_HOME", config_home)
     assert load_settings().sources["threads"] == "default"
     assert load_settings().cache_dir == tmp_path / "home/.cache/ferrule"
-
-
-@pytest.mark.parametrize("home", ["/home/a b", "/home/a/", "/"])
-@pytest.mark.parametrize("variable", ["", "/elsewhere", "/elsewhere/"])
-def test_the_folders_are_those_of_platformdirs(monkeypatch, home, variable):
-    for name, value in {"HOME": home, "XDG_CONFIG_HOME": variable, "XDG_CACHE_HOME": variable}.items():
-        monkeypatch.setenv(name, value)
-    theirs = platformdirs.PlatformDirs("ferrule", appauthor=False)
-    assert (config_folder(), cache_folder()) == (theirs.user_config_path, theirs.user_cache_path)
 
 
 @pytest.mark.parametrize("name", ["a\N{IDEOGRAPHIC SPACE}b", "a\N{NO-BREAK SPACE}b", os.fsdecode(b"caf\xe9")])

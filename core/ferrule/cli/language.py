@@ -105,8 +105,7 @@ def describe_language_model(model: str, weights: str | None) -> tuple[dict[str, 
     """Its facts, and its graphs for one token. Nothing is compiled."""
     from ferrule.language.loading import LanguageRequest, bits_of
 
-    settings = load_settings(backend=REFERENCE_BACKEND)
-    request = LanguageRequest(find_package(model, settings), settings, bits_of(weights))
+    request = LanguageRequest(find_package(model), load_settings(backend=REFERENCE_BACKEND), bits_of(weights))
     network = explaining(None, request.read)
     outline, (rules, defaults) = network.outline, network.text_side()
     facts = {

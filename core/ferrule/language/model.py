@@ -83,7 +83,7 @@ class LanguageModel:
             settings, bits = load_settings(config, **arguments), bits_of(weights)
             _check_context(context)
             extra_module("tokenizers")  # before a download of gigabytes
-            request = LanguageRequest(find_package(source, settings), settings, bits)
+            request = LanguageRequest(find_package(source), settings, bits)
             self._prepared = prepared = sharing.acquire(request)
             self._close = weakref.finalize(self, sharing.release, prepared)
             self._close.atexit = False  # a daemon thread may still be in a run

@@ -12,7 +12,6 @@ from ferrule.errors import ModelError
 from ferrule.interruptions import is_interruption
 from ferrule.language.fields import Fields
 from ferrule.readers import hub
-from ferrule.settings import Settings
 
 GGUF, SAFETENSORS, GENAI, OPTIMUM, MNN = "gguf", "safetensors", "onnxruntime-genai", "optimum", "mnn"
 
@@ -85,14 +84,14 @@ def names_a_language_model(source: str) -> bool:
     return os.path.isdir(path) or _is_gguf(path)
 
 
-def find_package(source: str | os.PathLike[str], settings: Settings) -> Package:
+def find_package(source: str | os.PathLike[str]) -> Package:
     if not isinstance(source, str | os.PathLike):
         raise ModelError(f"A language model is a path or an hf:// address, not {type(source).__name__}")
     given = os.fsdecode(source)
     if given.startswith(("http://", "https://")):
         raise ModelError(f"{given!r} is a web address. Download the model first, or write it as hf://owner/repo")
     try:
-        return _on_hub(given, settings) if given.startswith(hub.PREFIX) else _on_disk(given)
+        return _on_hub(given) if given.startswith(hub.PREFIX) else _on_disk(given)
     except (ModelError, OSError) as error:
         if is_interruption(error):
             raise
@@ -128,12 +127,12 @@ def _local_folder(root: Path) -> _Folder:
     return _Folder(names, root.joinpath, lambda name: str(root / name))
 
 
-def _on_hub(given: str, settings: Settings) -> Package:
+def _on_hub(given: str) -> Package:
     place = hub.HubFile.parse_place(given)
     if place.name.suffix == ".gguf":
         pinned = str(place.pinned(place.download()))
         return Package(GGUF, pinned, pinned)
-    root, names = place.listing(settings)
+    root, names = place.listing()
 
     def file(name: str) -> hub.HubFile:
         return replace(root, name=PurePosixPath(name))

@@ -12,11 +12,8 @@ from urllib.parse import unquote
 from ferrule.errors import ModelError
 from ferrule.frozen import frozen
 from ferrule.interruptions import is_interruption
-from ferrule.settings import Settings
-from ferrule.system.store import Store
 
 PREFIX = "hf://"
-FOLDER = "hub"
 LANGUAGE_ADVICE = "For a language model, call ferrule.load_language_model, or run `ferrule chat`"
 
 # As in huggingface_hub's own addresses, a slash in a revision is written %2F, but for the hub's own references.
@@ -25,9 +22,6 @@ _ADDRESS = re.compile(
 )
 #: One of these lies in each folder of a language model.
 _MARKERS = ("config.json", "genai_config.json", "llm_config.json")
-_MAIN = "main"
-_FORMAT = "ferrule hub listing 1"
-_LISTINGS_BYTES = 2**24
 _LISTING_SECONDS = 10
 _FILE_SUFFIX = re.compile(r"\.[a-z]\w{1,10}")
 
@@ -77,25 +71,18 @@ class HubFile:
 
     def download(self) -> Path:
         """Its path in the cache."""
-        if (path := self._cached()) and self._is_current(self.pinned(path).revision):
-            return path
         client = self._client()
         try:
-            path = Path(client.hf_hub_download(self.repository, str(self.name), revision=self.revision))
+            path = client.hf_hub_download(self.repository, str(self.name), revision=self.revision)
         except Exception as error:  # its errors, and those of its HTTP client, share no other base
             if isinstance(error, MemoryError) or is_interruption(error):
                 raise
             advice = f". {LANGUAGE_ADVICE}" if self.is_like_a_folder else ""
             raise ModelError(f"Could not download {str(self)!r}: {error}{advice}") from error
-        return path.parent.resolve() / path.name
+        return Path(path).absolute()
 
-    def listing(self, settings: Settings) -> tuple[HubFile, set[str]]:
+    def listing(self) -> tuple[HubFile, set[str]]:
         """The repository at its commit, and its files. As for a download, the cache answers if the hub cannot."""
-        import json
-
-        listings = Store(settings.cache_dir / FOLDER, "listing", _FORMAT, min(settings.cache_bytes, _LISTINGS_BYTES))
-        if known := self._cached_listing() if self._cache().is_offline() else self._remembered_listing(listings):
-            return known
         client = self._client()
         try:
             info = client.HfApi().model_info(self.repository, revision=self.revision, timeout=_LISTING_SECONDS)
@@ -111,58 +98,28 @@ class HubFile:
         for marker in [marker for marker in self._markers() if str(marker.name) in names][:1]:
             if (cached_path := marker._cached()) is None or marker.pinned(cached_path).revision != commit:
                 commit = marker.pinned(marker.download()).revision
-        if commit == info.sha:
-            listings.write(self._root_at(commit)._listing_key(), json.dumps(sorted(names)).encode())
-        return self._root_at(commit), names
+        return HubFile(self.repository, commit, PurePosixPath()), names
 
     def _markers(self) -> list[HubFile]:
         folders = (self.name, *self.name.parents)
         return [replace(self, name=folder / marker) for folder in folders for marker in _MARKERS]
 
     def _cached(self) -> Path | None:
-        snapshot = self._cache().snapshot_of(self.repository, self.revision or _MAIN)
-        return snapshot / self.name if snapshot and os.path.isfile(snapshot / self.name) else None
-
-    def _is_current(self, commit: str | None) -> bool:
-        return self._cache().is_current(self.repository, self.revision or _MAIN, self.name, commit)
-
-    def _cached_marker(self) -> tuple[HubFile, Path] | None:
-        """A file of the folder that is in the cache, and its snapshot."""
-        for marker in self._markers():
-            if path := marker._cached():
-                return marker, path.parents[len(marker.name.parts) - 1]
-        return None
+        try:
+            path = self._client().try_to_load_from_cache(self.repository, str(self.name), revision=self.revision)
+        except ValueError as error:  # no repository can have that name
+            if is_interruption(error):
+                raise
+            return None
+        return Path(path) if isinstance(path, str) else None
 
     def _cached_listing(self) -> tuple[HubFile, set[str]] | None:
-        """Only the files that have been downloaded."""
-        if (found := self._cached_marker()) is None:
-            return None
-        _, snapshot = found
-        names = {file.relative_to(snapshot).as_posix() for file in snapshot.rglob("*") if file.is_file()}
-        return self._root_at(snapshot.name), names
-
-    def _remembered_listing(self, listings: Store) -> tuple[HubFile, set[str]] | None:
-        """A commit's files never change."""
-        import json
-
-        if (found := self._cached_marker()) is None:
-            return None
-        marker, snapshot = found
-        root = self._root_at(snapshot.name)
-        names = listings.read(root._listing_key())
-        return (root, {*json.loads(names)}) if names and marker._is_current(root.revision) else None
-
-    def _root_at(self, commit: str | None) -> HubFile:
-        return HubFile(self.repository, commit, PurePosixPath())
-
-    def _listing_key(self) -> str:
-        return f"{self._cache().endpoint()} {self}"
-
-    def _cache(self) -> Any:
-        self._client()
-        from ferrule.readers import hub_cache
-
-        return hub_cache
+        for marker in self._markers():
+            if path := marker._cached():
+                snapshot = path.parents[len(marker.name.parts) - 1]
+                names = {file.relative_to(snapshot).as_posix() for file in snapshot.rglob("*") if file.is_file()}
+                return HubFile(self.repository, snapshot.name, PurePosixPath()), names
+        return None
 
     def _client(self) -> Any:
         try:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-import sys
 from pathlib import Path
 from typing import Literal
 
@@ -14,20 +13,11 @@ _NOWHERE = Path(os.devnull, "ferrule")
 
 
 def config_folder() -> Path | None:
-    return _by_xdg("XDG_CONFIG_HOME", ".config") or _users_own("user_config_path")
+    return _users_own("user_config_path")
 
 
 def cache_folder() -> Path:
-    own = _by_xdg("XDG_CACHE_HOME", ".cache") or _users_own("user_cache_path")
-    return own or _private_temporary_folder() or _NOWHERE
-
-
-def _by_xdg(variable: str, below_home: str) -> Path | None:
-    """The usual case on Linux, where importing platformdirs would be a tenth of Ferrule's part in a warm start."""
-    if sys.platform != "linux" or "ANDROID_DATA" in os.environ:
-        return None
-    folder = os.environ.get(variable) or os.path.join(os.environ.get("HOME", ""), below_home)
-    return Path(folder, "ferrule") if os.path.isabs(folder) else None
+    return _users_own("user_cache_path") or _private_temporary_folder() or _NOWHERE
 
 
 def _users_own(kind: Literal["user_config_path", "user_cache_path"]) -> Path | None:

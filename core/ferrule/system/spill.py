@@ -92,22 +92,15 @@ class Spill:
         return True
 
     def _open(self) -> bool:
+        import tempfile
+
         while self._file is None and self._folders:
             folder = self._folders.pop(0)
             with ignoring(OSError):
                 if folder is not None:
                     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self._file = _nameless_file(folder)
+                self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         return self._file is not None
-
-
-def _nameless_file(folder: Path | None) -> IO[bytes]:
-    if folder is not None and hasattr(os, "O_TMPFILE"):
-        with ignoring(OSError):  # not every file system has them
-            return open(os.open(folder, os.O_TMPFILE | os.O_RDWR | os.O_EXCL, 0o600), "r+b")
-    import tempfile  # which takes as long to import as ten megabytes take to copy
-
-    return tempfile.TemporaryFile(dir=folder)
 
 
 def spill_folders(settings: Settings) -> list[Path | None]:

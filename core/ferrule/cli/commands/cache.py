@@ -9,7 +9,6 @@ from pathlib import Path
 import click
 
 from ferrule.cli import display, options
-from ferrule.readers import hub
 from ferrule.registry.discovery import all_backends, with_sections
 from ferrule.runtime import warm_start
 from ferrule.settings import load_settings
@@ -17,7 +16,6 @@ from ferrule.settings import load_settings
 #: Where the core writes. `cache_dir` may be a folder with other things in it, and those are never touched.
 PARTS = {
     "Prepared models": f"{warm_start.FOLDER}/" + "[0-9a-f]" * 64 + ".*",
-    "Listings of repositories": f"{hub.FOLDER}/" + "[0-9a-f]" * 64 + ".*",
     "Driver probes": "probes/" + "[0-9a-f]" * 32 + "*",
 }
 
