@@ -5,12 +5,13 @@ import contextlib
 import numpy as np
 import pytest
 
+from ferrule.plugin import Symbols
 from ferrule_opencl.compiler.codegen.dots import DOT_PRODUCTS, DP4A
 from ferrule_opencl.compiler.kernels.product.tiles import Tile
 from tests.opencl.integer_sketch import IntegerSketch
 from tests.opencl.portable_dots import write_out_dot_products
 from tests.opencl.portable_ptx import write_out_ptx
-from tests.opencl.sketch import VENDOR, Ranged, Sketch, opened
+from tests.opencl.sketch import VENDOR, Ranged, Sketch, opened, planned_only
 from tests.support import slow
 
 PORTABLE, QUALCOMM = "portable", "cl_qcom_dot_product8"
@@ -161,3 +162,16 @@ def test_free_sizes():
         ranged = Ranged(device, layers, (2, 6), IntegerSketch)
         for sizes in ((2, 6), (3, 9)):
             ranged.check(sizes)
+
+
+@pytest.mark.parametrize("vendor", VENDOR)
+@pytest.mark.parametrize("ways", [(), (QUALCOMM,)])
+def test_every_vendor_has_a_tile_for_every_layer(vendor, ways, monkeypatch):
+    planned_only(monkeypatch)
+    s = IntegerSketch()
+    s.convolved(s.operand(1, 224, 224, 3), 32, (3, 3), stride=2)
+    for build in (few_layers, computed_products):
+        build(s)
+    with opened(vendor=VENDOR[vendor], dot_products=ways, tensor_cores=False, chains=False) as device:
+        (schedule,) = device._plan(s.graph(), Symbols()).schedules
+    assert [call.code.name.startswith("integer_") for call in schedule.launched] == [True] * len(s.nodes)

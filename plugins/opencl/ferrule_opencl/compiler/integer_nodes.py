@@ -163,7 +163,8 @@ def _as_arithmetic(node: Node) -> Node:
     first, second = _number(a.scale) / _number(y.scale), _number(b.scale) / _number(y.scale)
     factors = {"add": (first, second), "sub": (first, -second), "mul": (first, _number(b.scale))}[op]
     numbers = [
-        np.array(each, ndmin=len(y.tensor.shape)) for each in (*np.float32(factors), *_result_grid(y, pieces.clip))
+        np.array(each, ndmin=len(y.tensor.shape))
+        for each in (*np.array(factors, FLOAT32), *_result_grid(y, pieces.clip))
     ]
     constants = (Value(array.dtype, array.shape, array) for array in numbers)
     inputs = (a.tensor, a.zero_point, b.tensor, b.zero_point, *constants)

@@ -23,11 +23,16 @@ from ferrule_opencl.compiler.target import Target
 
 #: The dot products of a window are all written out, so a larger one takes the loop.
 MOST_TAPS = 49
+#: Of one row of the input, by a work-item on a phone.
+MOST_HELD_PIXELS = 6
 
 
 def depthwise(step: Step, target: Target) -> list[Kernel]:
-    kernel = Kernel("integer_depthwise", step, target)
-    return windows.write_depthwise(kernel, _results, *windows.depthwise_share(step, target))
+    width, count = windows.depthwise_share(step, target)
+    taps, stride = step.node.inputs[1].shape[-3], WindowAttrs.of(step.node).strides[-1]
+    while target.vendor.register_limit and count > 1 and taps + (count - 1) * stride > MOST_HELD_PIXELS:
+        count //= 2
+    return windows.write_depthwise(Kernel("integer_depthwise", step, target), _results, width, count)
 
 
 def _results(kernel: Kernel, node: Node, place: list[str], width: int, count: int) -> list[list[str]]:

@@ -11,13 +11,14 @@ from ferrule_opencl.compiler.kernels.integer.sums import IntegerSums, weight_zer
 from ferrule_opencl.compiler.kernels.product.block import Block
 from ferrule_opencl.compiler.kernels.product.direct import Worker
 from ferrule_opencl.compiler.kernels.product.integer_steps import direct_words
+from ferrule_opencl.compiler.kernels.product.problem import problem_of
 
 _ONES = f"(uint4)({dots.ONES})"
 
 
 def multiply(block: Block) -> None:
     kernel, tile, worker = block.kernel, block.tile, Worker(block)
-    layer, count = grids.layer_of(kernel), direct_words(block.width, kernel.target)
+    layer, count = grids.layer_of(kernel), direct_words(problem_of(kernel.step), kernel.target)
     sums = IntegerSums(block, tile.rows * len(worker.columns), worker.place)
     row_totals = [kernel.variable("int") for _ in worker.rows if layer.has_weight_zeros]
     column_totals = [kernel.variable("int4") for _ in worker.columns if layer.weight_sums is None]
@@ -28,9 +29,9 @@ def multiply(block: Block) -> None:
         rounds = []
         for part in range(tile.unroll):
             start = kernel.index(f"{first} + ({worker.slice} * {tile.unroll} + {part}) * {step}")
-            for word, lefts in enumerate(zip(*left_words(block, worker.rows, start, count, stride))):
+            for word, of_rows in enumerate(zip(*left_words(block, worker.rows, start, count, stride))):
                 rights = [right_words(block, f"{start} + {4 * word}", column, stride) for column in worker.columns]
-                rounds.append(([f"(uint4)({left})" for left in lefts], rights))
+                rounds.append(([f"(uint4)({left})" for left in of_rows], rights))
         for lefts, rights in rounds:
             for number, (left, right) in enumerate(itertools.product(lefts, rights)):
                 kernel.line(f"{sums[number]} = {dots.dot_words(kernel, left, right, sums[number])};")

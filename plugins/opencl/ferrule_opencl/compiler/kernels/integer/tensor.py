@@ -93,7 +93,8 @@ class _Warp:
         kernel = self._block.kernel
         for word, band in itertools.product(range(0, self.words, 2), range(self.bands)):
             left = ", ".join(lefts[band][word : word + 2])
-            for panel, (pair, (low, high)) in itertools.product(range(self.panels), enumerate(("xy", "zw"))):
+            for panel, pair in itertools.product(range(self.panels), range(2)):
+                low, high = "xz"[pair], "yw"[pair]
                 even, odd = self._rows_at(band, panel)
                 results = f"{even}.{low}, {odd}.{low}, {even}.{high}, {odd}.{high}"
                 kernel.line(f"INTEGER_MMA({results}, {rights[panel][word + pair]}, {left})")

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from ferrule_opencl.compiler.codegen.sizes import ceil_div
 from ferrule_opencl.compiler.kernels.product.estimate import microseconds
-from ferrule_opencl.compiler.kernels.product.integer_steps import as_floats
+from ferrule_opencl.compiler.kernels.product.integer_steps import as_floats, for_bytes
 from ferrule_opencl.compiler.kernels.product.problem import Problem
 from ferrule_opencl.compiler.kernels.product.tiles import PANEL, WARP, Tile
 from ferrule_opencl.compiler.target import Target, Vendor
@@ -23,7 +23,7 @@ def ranked_tiles(problem: Problem, target: Target) -> list[Tile]:
 def estimated_tiles(problem: Problem, target: Target) -> list[tuple[Tile, float]]:
     """Each with its microseconds, quickest first."""
     if problem.integers:
-        return [pair for pair in estimated_tiles(as_floats(problem, target), target) if pair[0].core != "shared"]
+        return for_bytes(estimated_tiles(as_floats(problem, target), target), problem, target)
     if not target.vendor.parallel_groups or not problem.floats:
         tiles = list(_serial_tiles())
     elif problem.halves and target.tensor_cores and target.max_group >= 4 * WARP:

@@ -6,16 +6,34 @@ from dataclasses import replace
 
 from ferrule_opencl.compiler.codegen.sizes import ceil_div
 from ferrule_opencl.compiler.kernels.product.problem import Problem
-from ferrule_opencl.compiler.kernels.product.tiles import PANEL
+from ferrule_opencl.compiler.kernels.product.tiles import PANEL, Tile
 from ferrule_opencl.compiler.target import Target
 
 #: Tensor cores take weights in whole panels. A layer that would fill less of those than this does without them.
 LEAST_FILLED = 1 / 8
+#: With more rows than this that are loaded byte by byte, Mesa's compiler for Mali spills.
+MOST_GATHERED_ROWS = 2
 
 
-def direct_words(width: int, target: Target) -> int:
-    """The words of a row in one step. Without a dot product, one word already takes four registers."""
-    return max(width // 4, 1) if target.dot_products else 1
+def direct_words(problem: Problem, target: Target) -> int:
+    """The words of a row in one step."""
+    if not target.dot_products:
+        return 1  # unpacked, it already takes four registers
+    # A phone's registers do not hold four words of each row besides the rows' places in a window.
+    most = 2 if problem.windowed and target.vendor.register_limit else 4
+    return min(max(problem.width // 4, 1), most)
+
+
+def for_bytes(estimates: list[tuple[Tile, float]], problem: Problem, target: Target) -> list[tuple[Tile, float]]:
+    """Those of `as_floats` that serve. A phone has registers to unroll only the plainest loop."""
+    gathers = problem.width == 1
+    if not target.vendor.register_limit or (target.dot_products and not gathers and not problem.windowed):
+        return [(tile, time) for tile, time in estimates if tile.core != "shared"]
+    plain: dict[Tile, float] = {}
+    for tile, time in estimates:
+        if tile.core == "direct" and (not gathers or tile.rows <= MOST_GATHERED_ROWS):
+            plain.setdefault(replace(tile, unroll=1), time)
+    return list(plain.items())
 
 
 def tensor_words(width: int, depth: int) -> int:
@@ -32,4 +50,4 @@ def as_floats(problem: Problem, target: Target) -> Problem:
         return replace(like, halves=True, depth=depth, width=min(problem.width, 8))
     if not target.dot_products:
         return replace(like, width=4)
-    return replace(like, depth=ceil_div(problem.depth, 4), width=direct_words(problem.width, target))
+    return replace(like, depth=ceil_div(problem.depth, 4), width=direct_words(problem, target))
