@@ -51,6 +51,18 @@ def test_a_declined_composite_is_offered_as_its_parts(monkeypatch):
     assert {"reduce", "exp", "max"} <= {label(node) for node in device.graphs[0].nodes}
 
 
+def test_an_expansion_reads_tensors_that_follow_from_free_sizes(monkeypatch):
+    device = use_device(monkeypatch, ChoosyDevice(lambda node: node.kind != "cached_attention"))
+    m = OnnxBuilder()
+    x = m.input("x", [1, 2, "tokens", 4])
+    model = m.finish(m.Attention(x, x, x, is_causal=1), opset=23)
+    with ferrule.load(model, fallback=False) as session:
+        for tokens in (5, 9, 3, 5):
+            inputs = {"x": random_floats(1, 2, tokens, 4)}
+            assert_same(session.run(inputs), oracle(model)(inputs), 1e-5)
+    assert np.int64 in [value.dtype for value in device.graphs[-1].inputs], "the positions of the keys are derived"
+
+
 def test_a_composite_is_never_split_between_backends(monkeypatch):
     device = use_device(monkeypatch, ChoosyDevice(lambda node: label(node) not in ("softmax", "exp")))
     assert backends_of(ferrule.load(layers())) == ["choosy", "choosy", "choosy", "cpu"]
