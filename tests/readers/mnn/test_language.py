@@ -40,10 +40,10 @@ def rope(graph, tokens, turned=DEPTH, halves=True, **norms):
     return graph.apply("RoPE", inputs, count=2, RoPEParam={**sizes, **norms})
 
 
-def layer(tokens, mask, gives_rows=False):
+def layer(tokens, mask, gives_rows=False, sinks=()):
     graph = Graph()
     inputs = [*rope(graph, tokens), rows(graph, tokens, KEY_HEADS * DEPTH), *([] if mask is None else [Fed(mask)])]
-    graph.apply("Attention", inputs, AttentionParam={"output_c4": gives_rows})
+    graph.apply("Attention", [*inputs, *sinks], AttentionParam={"output_c4": gives_rows})
     return graph
 
 
@@ -72,6 +72,12 @@ def test_rope_normalises_heads():
 @pytest.mark.parametrize("mask", [None, np.float32(0), band(7, 3), normal(1, 1, 7, 7)], ids=range(4))
 def test_attention(backend, mask, gives_rows):
     agree(layer(7, mask, gives_rows), backend=backend)
+
+
+@each_backend
+@pytest.mark.parametrize("mask", [np.float32(0), band(7, 7), band(7, 3)], ids=range(3))
+def test_attention_with_sinks(backend, mask):
+    agree(layer(7, mask, sinks=[normal(HEADS)]), backend=backend)
 
 
 @each_backend

@@ -68,30 +68,36 @@ def _window(mask: Tensor | None) -> int:
     return int(mask.item())
 
 
-def _masked(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float) -> Tensor:
+def _masked(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, sinks: Tensor | None, scale: float) -> Tensor:
     mask = mask.reshape([q.shape[1], k.shape[1]])
     if mask.dtype != FLOAT32:
         mask = ops.where(mask.astype(bool), ops.tensor(0, FLOAT32), np.finfo(FLOAT32).min)
-    return ops.attention(q, k, v, mask, scale=scale)
+    if sinks is None:
+        return ops.attention(q, k, v, mask, scale=scale)
+    return ops.cached_attention(q, swap_heads(k), swap_heads(v), 0, mask, sinks, scale=scale, causal=False)
 
 
 @operator("Attention")
 def _attention(call: Call) -> Tagged:
     options, conversation = call.options, call.interpreter.conversation
-    if call.has(4) or options.shared_layer >= 0:
-        raise UnsupportedOperator("Ferrule lacks this operator with sinks, or with the cache of another layer")
+    if options.shared_layer >= 0:
+        raise UnsupportedOperator("Ferrule lacks this operator with the cache of another layer")
     q, k = ops.with_rank(call[0], 4), ops.with_rank(call[1], 4)
     v, mask = call[2].reshape(k.shape), call[3] if call.has(3) else None
     batch, tokens, heads, depth = q.shape
     check_sizes(depth > 0, "queries of shape {} are empty", q.shape)
     scale = options.scale or 1 / math.sqrt(int(depth))
+    sinks = call[4].reshape([-1]) if call.has(4) else None
     if conversation is not None and options.keeps_cache:
         keys, values, scale = conversation.write(k), conversation.write(v), conversation.scale or scale
-        y = ops.cached_attention(q, keys, values, conversation.positions, scale=scale, window=_window(mask))
-    elif mask is None or not mask.ndim:  # which is how MNN says causal
-        y = ops.cached_attention(q, swap_heads(k), swap_heads(v), k.shape[1] - tokens, scale=scale)
+        y = ops.cached_attention(
+            q, keys, values, conversation.positions, None, sinks, scale=scale, window=_window(mask)
+        )
+    elif mask is None or not mask.ndim:  # which is how MNN says causal, though with sinks it then hides nothing
+        caches, held = (swap_heads(k), swap_heads(v)), k.shape[1] - tokens
+        y = ops.cached_attention(q, *caches, held, None, sinks, scale=scale, causal=sinks is None)
     else:
-        y = _masked(q, k, v, mask, scale)
+        y = _masked(q, k, v, mask, sinks, scale)
     if options.gives_rows:
         return Tagged(y.reshape([batch * tokens, heads * depth, 1, 1]), NC4HW4)
     return call.like(0, y.reshape([batch, tokens, heads * depth]))
