@@ -28,7 +28,8 @@ class OptionMap:
     def number(self, name: str, default: float | None = None, *, may_be_infinite: bool = False) -> float:
         value = self._read(name, lambda entry: entry.AsFloat if entry.IsFloat else entry.AsInt)
         value = default if value is None else value
-        check(value is not None and not math.isnan(value), "it lacks the option {}", name)
+        if value is None or math.isnan(value):
+            raise ModelError(f"it lacks the option {name}")
         check(math.isfinite(value) or may_be_infinite, "its option {} is {}", name, value)
         return value
 

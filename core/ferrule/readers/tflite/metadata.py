@@ -92,5 +92,5 @@ def read_annotations(content: np.ndarray, subgraph: int, inputs: Sequence[str], 
     return Annotations(
         about,
         {name: found for name, tensor in given.items() if (found := _normalization(tensor))},
-        {name: found for name, tensor in results.items() if (found := files.labels(tensor))},
+        {name: labels for name, tensor in results.items() if (labels := files.labels(tensor))},
     )
