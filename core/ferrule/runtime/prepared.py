@@ -82,7 +82,7 @@ class PreparedModel:
         #: The devices come first, since the cache is looked up by what they are.
         self.devices = Devices(request.settings)
         try:
-            self._shelf = Shelf.of(request.identity, self.devices) if request.is_storable else None
+            self._shelf = Shelf.of(request.identity, self.devices) if request.is_storable and request.lasts else None
             stored = self._look_up()
             self._source = _Source(request, stored)
         except BaseException:

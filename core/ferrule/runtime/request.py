@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import os
+import sys
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ferrule.readers import read_model
@@ -21,6 +23,12 @@ if TYPE_CHECKING:
     from ferrule.readers.shapes import Shapes
 
 _NO_PART_OF_A_MODEL = frozenset({"cache_bytes", "probe_timeout"})
+
+
+def _is_unpacked_anew(path: Path) -> bool:
+    """A PyInstaller build in one file unpacks what it carries into another folder at each start."""
+    folder = getattr(sys, "_MEIPASS", "")
+    return os.path.basename(folder).startswith("_MEI") and path.is_relative_to(folder)
 
 
 class Request:
@@ -43,6 +51,8 @@ class Request:
         size = len(where) if isinstance(where, bytes) else os.path.getsize(where) if is_file else 0
         #: Small models that come as bytes are mostly made for one use.
         self.is_storable = not is_own and (is_file or size >= SMALLEST_SPILL)
+        #: Whether a later process could name the same model.
+        self.lasts = isinstance(where, bytes) or not _is_unpacked_anew(where)
 
     @cached_property
     def identity(self) -> str:

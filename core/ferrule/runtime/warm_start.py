@@ -68,6 +68,8 @@ def _store(folder: Path, max_bytes: int) -> _ModelStore:
 def _state_of_code(package: str) -> str:
     """Tells one state of a package's files from another, as its version does not while it is being worked on."""
     module = sys.modules[package]
+    if getattr(sys, "frozen", False):  # the code is inside the executable, and what that unpacks is always new
+        return repr([sys.executable, _size_and_time(sys.executable)])
     folders = getattr(module, "__path__", ())
     files = [path for folder in folders for path in _sources(folder)] if folders else [getattr(module, "__file__", "")]
     return repr([getattr(module, "__version__", None), *map(_size_and_time, sorted(files))])
@@ -76,7 +78,7 @@ def _state_of_code(package: str) -> str:
 def _size_and_time(path: str | None) -> tuple[int, int] | None:
     try:
         status = os.stat(path or "")
-    except (FileNotFoundError, NotADirectoryError):  # as in a frozen program
+    except (FileNotFoundError, NotADirectoryError):  # as in a zip of packages
         return None
     return status.st_size, status.st_mtime_ns
 

@@ -35,18 +35,17 @@ class Child:
     """
 
     def __init__(self, serve: Serve, imports: tuple[str, ...] = ()) -> None:
-        if not _has_interpreter():
-            raise ChildFailed("there is no Python interpreter to start")
+        command, folder = _way_to_start()
         #: The last line that the child printed. It is complete once the child is closed.
         self.last_words: str | None = None
         self._messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", child_main.__file__],
+                command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                cwd=os.path.dirname(child_main.__file__),
+                cwd=folder,
                 env=child_environment(),
                 start_new_session=True,
             )
@@ -123,10 +122,16 @@ class Child:
                     self.last_words = line.strip()[:300].decode(errors="replace")
 
 
-def _has_interpreter() -> bool:
-    """In an app or a frozen program, `sys.executable` is missing or would start the application again."""
+def _way_to_start() -> tuple[list[str], str]:
+    """A child's command, and a folder for it that holds nothing of the user's."""
+    # Set by the hook that runs first in a PyInstaller build, and that makes the program a child if it is given this.
+    if argument := getattr(sys, "_ferrule_child_argument", None):
+        return [sys.executable, argument], vars(sys)["_MEIPASS"]
+    # In an app or any other frozen program, `sys.executable` is missing or would start the application again.
     name = os.path.basename(sys.executable or "").lower()
-    return name.startswith(("python", "pypy")) and not getattr(sys, "frozen", False)
+    if getattr(sys, "frozen", False) or not name.startswith(("python", "pypy")):
+        raise ChildFailed("there is no Python interpreter to start")
+    return [sys.executable, "-P", child_main.__file__], os.path.dirname(child_main.__file__)
 
 
 def _import_root(module: str) -> str:

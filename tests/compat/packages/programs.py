@@ -164,17 +164,23 @@ def silero_vad():
         "spans": get_speech_timestamps(speech, model),
         "opset 15": get_speech_timestamps(speech, load_silero_vad(onnx=True, opset_version=15)),
         "8 kHz": model.audio_forward(speech[::2], 8000).numpy(),
-        "at once": load_silero_vad(onnx=True, sequence=True).audio_forward(speech),
+        "at once": load_silero_vad(onnx=True, sequence=True).audio_forward(speech.numpy()),
     }
 
 
 def onnx_asr():
     import onnx_asr
+    from onnx_asr.preprocessors.preprocessor import OnnxPreprocessor
 
     model = onnx_asr.load_model("nemo-conformer-ctc", "ctc", preprocessor_config={"use_numpy_preprocessors": False})
     speech = _speech()
     found = model.with_timestamps().recognize([speech[:40000], speech[40000:]], sample_rate=22050)
-    return [{"text": one.text, "chances": one.logprobs} for one in found]
+    pair, lengths = np.stack([speech[16000:32000], speech[20000:36000]]), np.int64([16000, 12345])
+    kinds = ["gigaam_v2", "gigaam_v3", "kaldi", "nemo128", "nemo80_conv", "wespeaker", "whisper80", "whisper128_conv"]
+    return {
+        "recognised": [{"text": one.text, "chances": one.logprobs} for one in found],
+        "features": {kind: OnnxPreprocessor(kind, {})(pair, lengths) for kind in kinds},
+    }
 
 
 def _refuse_connections(event, arguments):

@@ -57,6 +57,16 @@ def speech_recogniser(letters):
     return model.finish("logprobs")
 
 
+def without_phase(vocoder_path):
+    """Kokoro, deaf to the phases of its own source signal. Those of bins near 0 are rounding, on any engine."""
+    model = onnx.load(vocoder_path)
+    for node in model.graph.node:
+        if node.output[0].endswith("generator/Where_1_output_0"):
+            size = node.output[0].replace("Where_1", "Sqrt")
+            node.CopyFrom(onnx.helper.make_node("Sub", [size, size], node.output))
+    return model.SerializeToString()
+
+
 def cross_encoder(encoder_path):
     """A trained encoder, with a seeded score of its first token."""
     encoder, head = onnx.load(encoder_path), OnnxBuilder("head")

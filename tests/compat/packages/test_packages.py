@@ -58,7 +58,7 @@ class Files:
         (self / "table").write_text(f"{head}<table><tr><th>Name</th><th>Count</th></tr>\n{rows}</table></body></html>")
 
     def result(self, program, engine):
-        home = shutil.copytree(self.folder, self.folder.with_name(engine), symlinks=True)
+        home = shutil.copytree(self.folder, self.folder.with_name(engine), symlinks=True, copy_function=os.link)
         real = [os.environ["REAL_ONNXRUNTIME"]] if engine == "onnxruntime" else []
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "HF_"))}
         environment["NUMBA_DISABLE_JIT"] = "1"  # importing rembg would spend a minute on code that it does not call
@@ -97,7 +97,8 @@ def assert_alike(ours, theirs, tolerance, place):
 
 @pytest.fixture
 def files(tmp_path):
-    return Files(tmp_path)
+    yield Files(tmp_path)
+    shutil.rmtree(tmp_path)  # some hold copies of large models
 
 
 @pytest.fixture(scope="module")
@@ -214,10 +215,13 @@ def test_piper(spoken):
 
 
 def test_kokoro_onnx(files):
-    files.from_hub("kokoro.onnx", "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+    trained = sources.from_hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+    (files / "kokoro.onnx").write_bytes(seeded.without_phase(trained))
     np.savez(files / "voices.npz", seeded=np.broadcast_to(random_floats(256) / 10, (510, 1, 256)))
     ours, theirs = files.results("kokoro_onnx")
-    assert_alike(ours, theirs, 1e-4, "kokoro")
+    assert ours.shape == theirs.shape and len(ours) > 10000
+    # The source is a sine of summed pitches, which magnifies rounding: onnxruntime's optimiser moves it by 0.002.
+    assert np.linalg.norm(ours - theirs) < 0.02 * np.linalg.norm(theirs)
 
 
 def test_faster_whisper(files, speech):
@@ -233,4 +237,5 @@ def test_onnx_asr(files, speech):
     (files / "ctc/model.onnx").write_bytes(seeded.speech_recogniser(len(letters)))
     (files / "ctc/vocab.txt").write_text("".join(f"{letter} {number}\n" for number, letter in enumerate(letters)))
     (files / "ctc/config.json").write_text(json.dumps({"features_size": 80, "subsampling_factor": 4}))
-    assert all(len(one["text"]) > 5 for one in files.agreed("onnx_asr"))
+    found = files.agreed("onnx_asr")
+    assert all(len(one["text"]) > 5 for one in found["recognised"]) and len(found["features"]) == 8

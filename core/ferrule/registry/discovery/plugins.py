@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from importlib import metadata
 
 #: The value of the entry point that stands in for those of a package whose metadata cannot be parsed.
-_DAMAGED = "entry_points.txt"
-_LIBRARIES = ("lib*.so", "lib*.dylib", "*.dll")
+DAMAGED = "entry_points.txt"
+LIBRARY_PATTERNS = ("lib*.so", "lib*.dylib", "*.dll")
 _WITH_THE_CORE = {facts.module for facts in FIRST_PARTY.values()}
 
 
@@ -82,7 +82,7 @@ def _declared_by(package: metadata.Distribution) -> list[metadata.EntryPoint]:
         declared = package.read_text("entry_points.txt") or ""
         return list(package.entry_points.select(group="ferrule")) if "[ferrule]" in declared else []
     except (OSError, TypeError, ValueError):
-        return [metadata.EntryPoint(package.name, _DAMAGED, "ferrule")] if declared else []
+        return [metadata.EntryPoint(package.name, DAMAGED, "ferrule")] if declared else []
 
 
 def load_plugin(entry: metadata.EntryPoint, settings: Settings) -> list[Backend]:
@@ -94,8 +94,8 @@ def load_plugin(entry: metadata.EntryPoint, settings: Settings) -> list[Backend]
         return [Broken(entry.name, f"its plugin {reason}", [Attempt(f"{entry.value} ({package})", reason)], fix)]
 
     reinstall = f"Reinstall the package {package}, or remove it: pip uninstall {package}"
-    if entry.value == _DAMAGED:
-        return broken(f"has a damaged {_DAMAGED}", reinstall)
+    if entry.value == DAMAGED:
+        return broken(f"has a damaged {DAMAGED}", reinstall)
     try:
         if fatal := _fatal_import(entry, settings):
             return broken(fatal, reinstall)
@@ -122,7 +122,7 @@ def load_plugin(entry: metadata.EntryPoint, settings: Settings) -> list[Backend]
 def _libraries_in(package: Any) -> list[Path]:
     """What a package with no hook stands for."""
     folders = map(Path, getattr(package, "__path__", ()))
-    return sorted(file for folder in folders for pattern in _LIBRARIES for file in folder.glob(pattern))
+    return sorted(file for folder in folders for pattern in LIBRARY_PATTERNS for file in folder.glob(pattern))
 
 
 def _is_named_backend(item: object) -> bool:

@@ -37,7 +37,8 @@ class ProbeRecord:
         environment = {
             k: v for k, v in child_environment().items() if any(fnmatchcase(k, pattern) for pattern in patterns)
         }
-        key = [path, describe_probe(probe), sys.executable, settings.probe_timeout, environment]
+        lasting = {name: _lasting(value) for name, value in environment.items()}
+        key = [_lasting(path), describe_probe(probe), sys.executable, settings.probe_timeout, lasting]
         self._store, self._key = _store(settings), json.dumps(key, sort_keys=True)
         self._place = (settings.cache_dir, self._key)
 
@@ -52,6 +53,8 @@ class ProbeRecord:
         return result if record["stamps"] == _stamps(record["stamps"]) else None
 
     def write(self, result: dict[str, Any], depends_on: Iterable[str]) -> None:
+        # A frozen program's own files change only with its executable.
+        depends_on = [path if _lasting(path) == path else sys.executable for path in depends_on]
         body = json.dumps({"machine": _machine(), "stamps": _stamps(depends_on), "result": result}).encode()
         if self._store.write(self._key, body):
             _unwritten.pop(self._place, None)
@@ -63,6 +66,11 @@ def forget_probes(settings: Settings) -> None:
     """Have every library probed again."""
     _unwritten.clear()
     _store(settings).clear()
+
+
+def _lasting(text: str) -> str:
+    """Without the folder of a PyInstaller build's files, which may be another at each start."""
+    return text.replace(sys._MEIPASS, "<program>") if hasattr(sys, "_MEIPASS") else text
 
 
 def _store(settings: Settings) -> Store:
