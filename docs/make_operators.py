@@ -17,6 +17,7 @@ from ferrule_cpu import rules
 from ferrule_nnapi import lowering
 from ferrule_opencl.compiler.codegen.expression import POINTWISE
 from ferrule_opencl.compiler.kernels import GENERATORS, PRODUCTS
+from ferrule_opencl.compiler.rewrites import KERNEL_KINDS
 
 PAGE = Path(__file__).with_name("operators.md")
 
@@ -43,7 +44,7 @@ Python whatever the backend, and is not fallback. † needs a package of the `on
 
 WHOLE = {
     "cpu": {kind for kind, found in rules.RULES.items() if found},
-    "opencl": {*POINTWISE, *GENERATORS, *PRODUCTS},
+    "opencl": {*POINTWISE, *GENERATORS, *PRODUCTS, *KERNEL_KINDS},
     "nnapi": {*lowering.RULES, "quantized"},
 }
 SOMETIMES_HOST = "host for some inputs"

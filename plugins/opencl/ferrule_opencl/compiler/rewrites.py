@@ -19,6 +19,9 @@ MAX_CONCAT_PARTS = 16
 #: With no more rows than this, a product with weights in blocks gains nothing from tensor cores.
 FEW_BLOCK_ROWS = 8
 
+#: Each attention kernel takes two kinds, and tells them apart by their inputs.
+KERNEL_KINDS = {"masked_attention": "attention", "sink_attention": "cached_attention"}
+
 
 @dataclass(eq=False, kw_only=True)
 class JoinedConstant(Value):
@@ -60,9 +63,7 @@ def rewrite_graph(graph: Graph, target: Target, wants_half: bool) -> Graph:
 
 
 def with_kernel_kind(node: Node) -> Node:
-    """Each attention kernel takes two kinds, and tells them apart by their inputs."""
-    kind = {"masked_attention": "attention", "sink_attention": "cached_attention"}.get(node.kind)
-    return replace(node, kind=kind) if kind else node
+    return replace(node, kind=KERNEL_KINDS[node.kind]) if node.kind in KERNEL_KINDS else node
 
 
 def _for_tensor_cores(node: Node) -> Node:
