@@ -68,10 +68,11 @@ class Tuner:
 
     def _recall(self, key: str, step: Step, problem: Problem) -> bool:
         if key not in self._chosen and (stored := self._cache.read(key)):
-            record, tiles = stored.decode(), ranked_tiles(problem, self.target)
-            tile = next((tile for tile in tiles if tile.label == record.partition(" ")[0]), None)
-            # The key already names the untuned tile's kernels.
-            if tile and (tile == tiles[0] or record == self._record(step, tile)):
+            record = stored.decode()
+            label = record.partition(" ")[0]
+            tile = next((tile for tile in ranked_tiles(problem, self.target) if tile.label == label), None)
+            # A record may be the label alone, and then holds for as long as its key does.
+            if tile and record in (tile.label, self._record(step, tile)):
                 self._chosen[key] = tile
         return key in self._chosen
 
