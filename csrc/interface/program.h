@@ -149,36 +149,42 @@ struct machine {
     word integer_panel;  // The columns in a panel of integer weights.
 };
 
-#pragma GCC visibility push(default)
+#if defined(_WIN32)
+#define EXPORT __declspec(dllexport)
+#else
+#define EXPORT __attribute__((visibility("default")))
+#endif
 
 // In every library: a checksum of the sources that it was built from.
-uint32_t ferrule_fingerprint(void);
+EXPORT uint32_t ferrule_fingerprint(void);
 
 // In each library of kernels. A kernel that its instruction set lacks is NULL.
-const struct kernel *ferrule_kernel(const char *name);
-void ferrule_describe(struct machine *machine);
+EXPORT const struct kernel *ferrule_kernel(const char *name);
+// Before any kernel is used, this takes what `ferrule_cache_bytes` gives.
+EXPORT void ferrule_describe(word measured_cache_bytes, struct machine *machine);
 
 // The rest is the runtime's.
-int ferrule_supports(const char *feature);
+EXPORT int ferrule_supports(const char *feature);
+// Of one core's second level, or 0 where nothing says.
+EXPORT word ferrule_cache_bytes(void);
 
 // Gives NULL when there is no memory. Workers start with the first step that has work for them.
-struct pool *ferrule_pool_open(int threads, int spin_microseconds);
+EXPORT struct pool *ferrule_pool_open(int threads, int spin_microseconds);
 // Gives the speeds of unequal cores, by their numbers, before the first run. The pool keeps a copy.
-void ferrule_pool_weigh(struct pool *pool, const int *speeds, int count);
-void ferrule_pool_close(struct pool *pool);
+EXPORT void ferrule_pool_weigh(struct pool *pool, const int *speeds, int count);
+EXPORT void ferrule_pool_close(struct pool *pool);
 
 // Gives a `bind_status`.
-int ferrule_bind(const struct program *program, const int64_t *sizes, const struct sharing *sharing,
-                 struct binding **binding);
-void ferrule_unbind(struct binding *binding);
+EXPORT int ferrule_bind(const struct program *program, const int64_t *sizes, const struct sharing *sharing,
+                        struct binding **binding);
+EXPORT void ferrule_unbind(struct binding *binding);
 
 // Runs all but the first `done` rounds of the whole program, and gives a `run_status`. After a pause, `fault->step` is
 // the next call's `done`. `times` is NULL, or each bound step's nanoseconds are added to it.
 // Any number of threads may call this at once, each with an arena of its own.
-int ferrule_replay(struct pool *pool, const struct binding *binding, char *const *bases, word done, struct fault *fault,
-                   int64_t *times);
+EXPORT int ferrule_replay(struct pool *pool, const struct binding *binding, char *const *bases, word done,
+                          struct fault *fault, int64_t *times);
 
 // Runs one kernel that needs no scratch memory, on arguments that are complete.
-void ferrule_call(struct pool *pool, const struct kernel *kernel, void *arguments, const struct sharing *sharing);
-
-#pragma GCC visibility pop
+EXPORT void ferrule_call(struct pool *pool, const struct kernel *kernel, void *arguments,
+                         const struct sharing *sharing);

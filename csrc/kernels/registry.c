@@ -1,17 +1,8 @@
 // Lets Python find this library's kernels by name.
-#include <unistd.h>
-
 #include "vector.h"
 
 // Where the system does not say, this suits the Arm cores of the last ten years.
 word cache_bytes = 512 * 1024;
-
-__attribute__((constructor)) static void measure_cache(void) {
-#if defined(_SC_LEVEL2_CACHE_SIZE)
-    long size = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    if (size > 0) cache_bytes = max_word(256 * 1024, min_word(size, 2048 * 1024));
-#endif
-}
 
 static struct kernel *kernels;
 
@@ -26,7 +17,10 @@ const struct kernel *ferrule_kernel(const char *name) {
     return kernel;
 }
 
-void ferrule_describe(struct machine *machine) {
+void ferrule_describe(word measured_cache_bytes, struct machine *machine) {
+    const word bounded = max_word(256 * 1024, min_word(measured_cache_bytes, 2048 * 1024));
+    // Later calls give the same size, while other threads may be reading it.
+    if (measured_cache_bytes && cache_bytes != bounded) cache_bytes = bounded;
     *machine = (struct machine){
         .lanes = LANES,
         .registers = REGISTERS,

@@ -8,15 +8,10 @@
 // stands aside, which keeps the number of busy threads at the pool's size.
 #include "pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-#include "cores.h"
+#include "system.h"
 
 #define OWN_LINE _Alignas(64)
 
@@ -36,8 +31,8 @@ struct board {
 };
 
 struct worker {
+    struct thread thread;  // First, so that it leads to its worker.
     struct pool *pool;
-    pthread_t thread;
 };
 
 struct pool {
@@ -47,8 +42,8 @@ struct pool {
     int speeds[MOST_CORES];  // By core, if they differ.
     bool is_uneven;
     struct pool *next;       // Among all that are open.
-    pthread_mutex_t mutex;
-    pthread_cond_t new_job, vacancy;
+    mutex mutex;
+    condition new_job, vacancy;
     int started;  // Workers 1 to `started` exist.
     atomic_bool has_started, closing;
     OWN_LINE atomic_uint epoch;  // Changes when there is a new job.
@@ -58,12 +53,6 @@ struct pool {
     struct board boards[MOST_BOARDS];
     struct share shares[];  // [board][thread]
 };
-
-int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 static inline void relax(void) {
 #if defined(__x86_64__) || defined(__i386__)
@@ -160,37 +149,37 @@ static void help(struct pool *pool, int thread) {
 }
 
 static void await_vacancy(struct pool *pool, int thread) {
-    pthread_mutex_lock(&pool->mutex);
+    mutex_lock(&pool->mutex);
     atomic_fetch_add(&pool->aside, 1);
-    while (!has_place(pool, thread) && !atomic_load(&pool->closing)) pthread_cond_wait(&pool->vacancy, &pool->mutex);
+    while (!has_place(pool, thread) && !atomic_load(&pool->closing)) condition_wait(&pool->vacancy, &pool->mutex);
     atomic_fetch_sub(&pool->aside, 1);
-    pthread_mutex_unlock(&pool->mutex);
+    mutex_unlock(&pool->mutex);
 }
 
 static void await_job(struct pool *pool, int thread, unsigned seen) {
     for (int64_t start = nanoseconds(), waited = 0; waited < pool->spin_duration; waited = nanoseconds() - start) {
         if (!has_place(pool, thread)) return;
         // With more threads than cores, the one that has work may need this core.
-        if (waited > YIELD_AFTER) sched_yield();
+        if (waited > YIELD_AFTER) thread_yield();
         for (int spin = 0; spin < 64; spin++) {
             if (atomic_load_explicit(&pool->epoch, memory_order_acquire) != seen) return;
             relax();
         }
     }
-    pthread_mutex_lock(&pool->mutex);
+    mutex_lock(&pool->mutex);
     atomic_fetch_add(&pool->sleepers, 1);
-    while (atomic_load(&pool->epoch) == seen) pthread_cond_wait(&pool->new_job, &pool->mutex);
+    while (atomic_load(&pool->epoch) == seen) condition_wait(&pool->new_job, &pool->mutex);
     atomic_fetch_sub(&pool->sleepers, 1);
-    pthread_mutex_unlock(&pool->mutex);
+    mutex_unlock(&pool->mutex);
 }
 
-static void *serve(void *argument) {
-    struct worker *worker = argument;
+static void serve(struct thread *self) {
+    struct worker *worker = (struct worker *)self;
     struct pool *pool = worker->pool;
     const int thread = (int)(worker - pool->workers);
     for (;;) {
         unsigned seen = atomic_load(&pool->epoch);
-        if (atomic_load(&pool->closing)) return NULL;
+        if (atomic_load(&pool->closing)) return;
         help(pool, thread);
         if (has_place(pool, thread)) await_job(pool, thread, seen);
         else await_vacancy(pool, thread);
@@ -198,10 +187,10 @@ static void *serve(void *argument) {
 }
 
 // A worker that has decided to wait holds the mutex until it does, so after this it cannot miss the call.
-static void wake(struct pool *pool, pthread_cond_t *condition) {
-    pthread_mutex_lock(&pool->mutex);
-    pthread_mutex_unlock(&pool->mutex);
-    pthread_cond_broadcast(condition);
+static void wake(struct pool *pool, condition *event) {
+    mutex_lock(&pool->mutex);
+    mutex_unlock(&pool->mutex);
+    condition_wake_all(event);
 }
 
 static void announce(struct pool *pool) {
@@ -213,17 +202,12 @@ static void announce(struct pool *pool) {
 
 static void start_workers(struct pool *pool) {
     if (atomic_exchange(&pool->has_started, true)) return;
-    // Signals are for Python's threads, and workers inherit this mask.
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     while (pool->started + 1 < pool->threads) {
         struct worker *worker = &pool->workers[pool->started + 1];
-        worker->pool = pool;
-        if (pthread_create(&worker->thread, NULL, serve, worker)) break;
+        *worker = (struct worker){.thread.run = serve, .pool = pool};
+        if (!thread_start(&worker->thread)) break;
         pool->started++;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 static struct board *take_board(struct pool *pool) {
@@ -261,7 +245,7 @@ static void share_out(struct pool *pool, struct board *board, const struct job *
     work(pool, board, 0);
     // The last task may be on a thread that is waiting for this very core.
     for (unsigned spin = 1; atomic_load_explicit(&board->unfinished, memory_order_acquire); spin++) {
-        if (spin % 1024 == 0) sched_yield();
+        if (spin % 1024 == 0) thread_yield();
         relax();
     }
 }
@@ -277,17 +261,17 @@ void pool_run(struct visit *visit, const struct job *job) {
     }
 }
 
-static pthread_mutex_t pools_mutex = PTHREAD_MUTEX_INITIALIZER;
+static mutex pools_mutex = UNLOCKED_MUTEX;
 static struct pool *pools;
 
-static void lock_pools(void) { pthread_mutex_lock(&pools_mutex); }
-static void unlock_pools(void) { pthread_mutex_unlock(&pools_mutex); }
+static void lock_pools(void) { mutex_lock(&pools_mutex); }
+static void unlock_pools(void) { mutex_unlock(&pools_mutex); }
 
 // Leaves a pool with no workers, no runs and no tasks.
 static void clear(struct pool *pool) {
-    pthread_mutex_init(&pool->mutex, NULL);
-    pthread_cond_init(&pool->new_job, NULL);
-    pthread_cond_init(&pool->vacancy, NULL);
+    mutex_open(&pool->mutex);
+    condition_open(&pool->new_job);
+    condition_open(&pool->vacancy);
     pool->started = 0;
     atomic_store(&pool->has_started, false);
     atomic_store(&pool->runs, 0);
@@ -303,13 +287,13 @@ static void clear_pools(void) {
     unlock_pools();
 }
 
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(lock_pools, unlock_pools, clear_pools); }
+__attribute__((constructor)) static void survive_forks(void) { watch_forks(lock_pools, unlock_pools, clear_pools); }
 
 struct pool *ferrule_pool_open(int threads, int spin_microseconds) {
     const size_t shares = MOST_BOARDS * (size_t)threads;
     const size_t size = sizeof(struct pool) + shares * sizeof(struct share) + (size_t)threads * sizeof(struct worker);
-    void *memory;
-    if (posix_memalign(&memory, 64, size)) return NULL;
+    void *memory = allocate_aligned(_Alignof(struct pool), size);
+    if (!memory) return NULL;
     struct pool *pool = memset(memory, 0, size);
     pool->threads = threads;
     pool->spin_duration = (int64_t)spin_microseconds * 1000;
@@ -337,9 +321,9 @@ void ferrule_pool_close(struct pool *pool) {
     atomic_store(&pool->closing, true);
     announce(pool);
     wake(pool, &pool->vacancy);
-    for (int thread = 1; thread <= pool->started; thread++) pthread_join(pool->workers[thread].thread, NULL);
-    pthread_cond_destroy(&pool->new_job);
-    pthread_cond_destroy(&pool->vacancy);
-    pthread_mutex_destroy(&pool->mutex);
-    free(pool);
+    for (int thread = 1; thread <= pool->started; thread++) thread_join(&pool->workers[thread].thread);
+    condition_close(&pool->new_job);
+    condition_close(&pool->vacancy);
+    mutex_close(&pool->mutex);
+    free_aligned(pool);
 }

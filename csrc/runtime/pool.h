@@ -23,5 +23,3 @@ struct visit {
 struct visit pool_enter(struct pool *pool);
 void pool_run(struct visit *visit, const struct job *job);
 void pool_leave(struct visit *visit);
-
-int64_t nanoseconds(void);

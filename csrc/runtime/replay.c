@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "pool.h"
+#include "system.h"
 
 // Python handles signals only between calls, so a long run pauses this often, in nanoseconds.
 enum { PAUSE_AFTER = 100000000 };

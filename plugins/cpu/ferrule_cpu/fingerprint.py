@@ -11,7 +11,7 @@ def fingerprint(folder: str | os.PathLike[str]) -> int:
     for parent, _, names in os.walk(folder):
         paths += [os.path.join(parent, name) for name in names if name.endswith((".c", ".h")) and name[0] != "."]
     checksum = 0
-    for path in sorted(paths):
+    for path in sorted(paths, key=lambda path: path.split(os.sep)):
         with open(path, "rb", buffering=0) as source:
             checksum = zlib.crc32(source.read(), checksum)
     return checksum

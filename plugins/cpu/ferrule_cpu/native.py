@@ -15,6 +15,7 @@ from ferrule_cpu.fingerprint import fingerprint
 INSTRUCTION_SETS = ("avx512", "avx2", "neon", "baseline")
 
 _PACKAGE = Path(__file__).absolute().parent
+_SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
 _STALE = "its compiled kernels do not match the Python beside them"
 
 
@@ -26,12 +27,14 @@ def _checkout() -> Path | None:
 
 def _unavailable(problem: str, path: Path, detail: str) -> BackendUnavailable:
     import shlex
+    import subprocess
 
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
     install = [sys.executable, "-m", "pip", "install"]
     if root := _checkout():
-        fix = f"Build them again: `{shlex.join([*install, '-e', str(root)])}`, or `python csrc/build.py` there."
+        fix = f"Build them again: `{join([*install, '-e', str(root)])}`, or `python csrc/build.py` there."
     else:
-        fix = f"Install Ferrule again on this machine: `{shlex.join(install)} --force-reinstall --no-deps ferrule`."
+        fix = f"Install Ferrule again on this machine: `{join(install)} --force-reinstall --no-deps ferrule`."
     return BackendUnavailable("cpu", problem, [Attempt(str(path), detail)], fix)
 
 
@@ -61,12 +64,22 @@ def as_word(pointer: Any) -> int:
     return int(ffi.cast("word", pointer))
 
 
+def _load_for_good(path: str) -> Any:
+    """Workers may still be running its code when Python, on its way out, closes it."""
+    if sys.platform != "win32":
+        return ffi.dlopen(path, ffi.RTLD_NOW | ffi.RTLD_NODELETE)
+    import ctypes
+
+    ctypes.CDLL(path)  # which never lets go
+    return ffi.dlopen(path)
+
+
 @cache
 def open_library(name: str) -> Any:
     # Tests set the variable to run a sanitised or cross-compiled build.
-    path = Path(os.environ.get("_FERRULE_CPU_LIBRARIES") or _PACKAGE).absolute() / f"lib{name}.so"
+    path = Path(os.environ.get("_FERRULE_CPU_LIBRARIES") or _PACKAGE).absolute() / f"lib{name}{_SUFFIX}"
     try:
-        library = ffi.dlopen(str(path), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
+        library = _load_for_good(str(path))
     except OSError as error:
         detail = str(error) if path.exists() else "no such file"
         raise _unavailable("its compiled kernels did not load", path, detail) from None
@@ -89,6 +102,12 @@ def supports(feature: str) -> bool:
     return bool(runtime().ferrule_supports(feature.encode()))
 
 
+@cache
+def _cache_bytes() -> int:
+    """Asked once, since unequal cores give different answers."""
+    return int(runtime().ferrule_cache_bytes())
+
+
 def usable_instruction_sets() -> list[str]:
     """The instruction sets that this processor runs, best first."""
     found = [name for name in INSTRUCTION_SETS if supports(name)]
@@ -103,7 +122,7 @@ class Kernels(dict[str, Any]):
         self.isa = isa
         self._library = open_library(f"kernels_{isa}")
         machine = ffi.new("struct machine *")
-        self._library.ferrule_describe(machine)
+        self._library.ferrule_describe(_cache_bytes(), machine)
         self.lanes: int = machine.lanes
         self.registers: int = machine.registers
         self.cache_bytes: int = machine.cache_bytes
