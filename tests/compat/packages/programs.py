@@ -170,17 +170,19 @@ def silero_vad():
 
 def onnx_asr():
     import onnx_asr
+    from onnx_asr.preprocessors.numpy_preprocessor import GigaamPreprocessorNumpy, WhisperPreprocessorNumpy
     from onnx_asr.preprocessors.preprocessor import OnnxPreprocessor
 
     model = onnx_asr.load_model("nemo-conformer-ctc", "ctc", preprocessor_config={"use_numpy_preprocessors": False})
     speech = _speech()
     found = model.with_timestamps().recognize([speech[:40000], speech[40000:]], sample_rate=22050)
     pair, lengths = np.stack([speech[16000:32000], speech[20000:36000]]), np.int64([16000, 12345])
-    kinds = ["gigaam_v2", "gigaam_v3", "kaldi", "nemo128", "nemo80_conv", "wespeaker", "whisper80", "whisper128_conv"]
-    return {
-        "recognised": [{"text": one.text, "chances": one.logprobs} for one in found],
-        "features": {kind: OnnxPreprocessor(kind, {})(pair, lengths) for kind in kinds},
-    }
+    kinds = ["gigaam_v2_conv", "kaldi", "nemo128", "nemo80_conv", "wespeaker", "whisper128_conv"]
+    results = {kind: OnnxPreprocessor(kind, {})(pair, lengths) for kind in kinds}
+    results["recognised"] = [{"text": one.text, "chances": one.logprobs} for one in found]
+    in_numpy = {"gigaam_v3": GigaamPreprocessorNumpy, "whisper80": WhisperPreprocessorNumpy}
+    twins = [(OnnxPreprocessor(kind, {}), twin(kind)) for kind, twin in in_numpy.items()]
+    return results, [[extract(pair, lengths)[0] for extract in both] for both in twins]
 
 
 def _refuse_connections(event, arguments):

@@ -237,5 +237,9 @@ def test_onnx_asr(files, speech):
     (files / "ctc/model.onnx").write_bytes(seeded.speech_recogniser(len(letters)))
     (files / "ctc/vocab.txt").write_text("".join(f"{letter} {number}\n" for number, letter in enumerate(letters)))
     (files / "ctc/config.json").write_text(json.dumps({"features_size": 80, "subsampling_factor": 4}))
-    found = files.agreed("onnx_asr")
-    assert all(len(one["text"]) > 5 for one in found["recognised"]) and len(found["features"]) == 8
+    (found, twins), (theirs, _) = files.results("onnx_asr")
+    assert_alike(found, theirs, 1e-4, "onnx_asr")
+    assert all(len(one["text"]) > 5 for one in found["recognised"])
+    # onnxruntime's STFT of 320 or 400 points is up to 2e-3 off in these, so the package's own numpy is their oracle.
+    for ours, in_numpy in twins:
+        assert_alike(ours, in_numpy, 1e-4, "features")

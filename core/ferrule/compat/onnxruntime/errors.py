@@ -89,7 +89,7 @@ def also(error: Exception, *theirs: type[Exception]) -> Exception:
 
 
 def _rebuilt(kinds: tuple[type[Exception], ...], arguments: tuple[Any, ...], fields: dict[str, Any]) -> Exception:
-    kind = _class_of_all(kinds)
+    kind = _class_of_all(kinds)  # type: ignore[arg-type]  # mypy doubts that a class can be hashed
     error = kind.__new__(kind)
     error.args = arguments
     vars(error).update(fields)
