@@ -301,11 +301,11 @@ def test_terminate_stops_a_run_that_has_no_loop(backend):
     x, weights = model.input("x", ["n", 1024]), model.constant(random_floats(1024, 1024) / 32)
     for _ in range(60):
         x = model.Tanh(model.MatMul(x, weights))
-    session = ours.InferenceSession(model.finish(x), providers=[(CPU, {"backend": backend})])
+    session = ours.InferenceSession(model.finish(x), ours.SessionOptions(1), [(CPU, {"backend": backend})])
     small = {"x": random_floats(2, 1024)}
     (expected,) = session.run(None, small)
 
-    # The first three looks come before the program starts. It has 2 TFLOP to do, and so pauses on any machine.
+    # The first three looks come before the program starts. It has 2 TFLOP for one thread, so it pauses on any machine.
     options, answers = Watched(4), queue.Queue()
     session.run_async(None, {"x": np.ones((2**14, 1024), np.float32)}, lambda *a: answers.put(a), None, options)
     assert options.reached.wait(120)

@@ -6,9 +6,9 @@ def _serve_if_a_child() -> None:
 
     argument = vars(sys)["_ferrule_child_argument"] = "--as-a-child-of-ferrule"
     if sys.argv[1:] == [argument]:
-        from ferrule.system.child_main import main
+        from ferrule.system import child_main
 
-        main()
+        child_main.main()
 
 
 _serve_if_a_child()
