@@ -130,7 +130,7 @@ def random_layer(s, random):
     window = pick((), (1, 1), (3, 3), (3, 3), (2, 3), (5, 5), (1, 3), (2, 2, 2))
     groups = pick(1, 1, 2, 4, 12) if window else 1
     depth, filters = (1, pick(1, 1, 2)) if groups > 2 else (pick(3, 4, 8, 16, 24, 64, 144), pick(5, 16, 40))
-    shape = (pick(1, 3), *(2 * taps + pick(0, 1, 4) for taps in window or (4,)), groups * depth)
+    shape = (pick(1, 3), *(2 * taps + pick(1, 2, 5) for taps in window or (4,)), groups * depth)
     spare = pick(0, 0, 1, 4)
     tensor, *grid = s.operand(*shape[:-1], shape[-1] + spare, dtype=dtype)
     x = [s.slice(tensor, (*[0] * (len(shape) - 1), spare), shape) if spare else tensor, *grid]
