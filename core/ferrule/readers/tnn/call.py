@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ferrule import ops
 from ferrule.ops import Tensor, check, check_sizes
 from ferrule.readers.table import OperatorTable
-from ferrule.readers.tnn.proto import Fields, Layer
+from ferrule.readers.tnn.proto import Layer, RecordFields
 from ferrule.readers.tnn.steps import STEPS_SUFFIX, Steps
 from ferrule.readers.tnn.stored import INT8, Stored
 from ferrule.readers.tnn.weights import Weights
@@ -40,7 +40,7 @@ class Call:
 
     def __init__(self, layer: Layer, blobs: Mapping[str, Blob], weights: Weights) -> None:
         self.layer = layer
-        self.options = Fields(layer.options)
+        self.options = RecordFields(layer.options)
         self.entry = weights.entries.get(layer.name, {})
         self._blobs = blobs
         self._weights = weights

@@ -7,7 +7,7 @@ import numpy as np
 from ferrule.errors import ModelError
 from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.readers.tnn.call import OPERATORS
-from ferrule.readers.tnn.proto import Fields, Layer, Network
+from ferrule.readers.tnn.proto import Layer, Network, RecordFields
 from ferrule.readers.tnn.stored import DTYPES, INT8
 from ferrule.readers.tnn.weights import Entry, Weights
 
@@ -26,7 +26,7 @@ def _first(layer: Layer, entry: Entry, inputs: list[np.dtype]) -> np.dtype:
         return FLOAT32
     if layer.operator == "Cast":
         try:
-            return DTYPES.get(Fields(layer.options).integer(0), _UNKNOWN)
+            return DTYPES.get(RecordFields(layer.options).integer(0), _UNKNOWN)
         except ModelError:  # a trace says so, with the layer's name
             return _UNKNOWN
     if layer.operator in ("Const", "ConstantOfShape", "Gather") and "weights" in entry:

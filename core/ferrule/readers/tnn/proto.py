@@ -28,7 +28,7 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _LARGEST_INTEGER = 2**31 - 1
 
 
-class Fields:
+class RecordFields:
     """The words of a record, taken from the left. Later versions of TNN add fields, so the last have defaults."""
 
     def __init__(self, words: Sequence[str]) -> None:
@@ -67,7 +67,7 @@ class Fields:
         return self.integers(self.integer())
 
     def counted_numbers(self) -> list[float]:
-        return [Fields([word]).number() for word in self.words(self.integer())]
+        return [RecordFields([word]).number() for word in self.words(self.integer())]
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +97,9 @@ class _Record:
     words: list[str]
 
     @contextmanager
-    def fields(self) -> Iterator[Fields]:
+    def fields(self) -> Iterator[RecordFields]:
         try:
-            yield Fields(self.words)
+            yield RecordFields(self.words)
         except ModelError as error:
             raise ModelError(f"line {self.line} of its graph is damaged: {error}") from None
 
@@ -112,14 +112,14 @@ def _records(text: bytes) -> Iterator[_Record]:
         line += record.count(b"\n")
 
 
-def _version(header: Fields) -> int:
+def _version(header: RecordFields) -> int:
     number = header.words(4)[-1] if header.left >= 4 else "missing"
     versions = {str(VERSION_1): 1, str(VERSION_2): 2}
     check(number in versions, "its version, {!r}, is not one of TNN's two. Convert the model again", number)
     return versions[number]
 
 
-def _input(fields: Fields, version: int) -> TensorInfo:
+def _input(fields: RecordFields, version: int) -> TensorInfo:
     (name,) = fields.words(1)
     shape = fields.counted_integers() if version == 2 else fields.integers(fields.left)
     dtype = choice(DTYPES, fields.integer(0), "type")
@@ -130,12 +130,14 @@ def _input(fields: Fields, version: int) -> TensorInfo:
 def _inputs(words: Sequence[str], version: int) -> list[TensorInfo]:
     """A colon stands between two inputs, and may be part of a name too."""
     parts = re.split(" :|: ", " ".join([*words, ""]))
-    inputs = [_input(Fields([word for word in part.split(" ") if word]), version) for part in parts if part.strip(" ")]
+    inputs = [
+        _input(RecordFields([word for word in part.split(" ") if word]), version) for part in parts if part.strip(" ")
+    ]
     check(len({info.name for info in inputs}) == len(inputs), "two inputs have the same name")
     return inputs
 
 
-def _layer(fields: Fields) -> Layer:
+def _layer(fields: RecordFields) -> Layer:
     operator, name = fields.words(2)
     inputs, outputs = map(fields.words, fields.integers(2))
     check(outputs, "layer {!r} has no outputs", name)
@@ -149,7 +151,7 @@ def read_network(text: bytes, limits: Limits) -> Network:
     is_whole = len(records) > _FIRST_LAYER and (not records[-1].words or text.rstrip().endswith(b'"'))
     check(is_whole, "its graph is cut short at line {}. Download or convert it again", records[-1].line)
     header, declared, _, outputs, count = records[:_FIRST_LAYER]
-    version = _version(Fields(header.words))
+    version = _version(RecordFields(header.words))
     with declared.fields():
         inputs = _inputs(declared.words, version)
     with outputs.fields():

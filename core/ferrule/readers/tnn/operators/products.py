@@ -17,7 +17,7 @@ from ferrule.graph.dtypes import INT32
 from ferrule.kinds.heavy import span
 from ferrule.ops import Tensor, check, check_sizes, choice
 from ferrule.readers.tnn.call import Call, as_image, operator
-from ferrule.readers.tnn.proto import Fields
+from ferrule.readers.tnn.proto import RecordFields
 from ferrule.readers.tnn.steps import Steps
 from ferrule.readers.tnn.stored import INT8
 
@@ -51,7 +51,7 @@ class Convolution:
     activation: int
 
     @classmethod
-    def of(cls, options: Fields, rank: int) -> Convolution:
+    def of(cls, options: RecordFields, rank: int) -> Convolution:
         groups, _, outputs = options.integers(3)  # converters disagree on what the number of inputs means
         window, strides = options.integers(rank), options.integers(rank)
         if rank == 1:
