@@ -11,6 +11,7 @@ from ferrule.graph.dtypes import OBJECT
 from ferrule.kinds.base import check
 from ferrule.readers import Source
 from ferrule.readers.flatbuffer import Buffer, Table
+from ferrule.readers.memo import numbering_nodes
 from ferrule.readers.origin import Origin
 from ferrule.readers.tflite import schema
 from ferrule.readers.tflite.subgraph import Subgraph, operator_name, pick, read_subgraph
@@ -22,7 +23,7 @@ Details = dict[str, Any]
 
 class TfliteFile:
     def __init__(self, source: Source) -> None:
-        with Origin(source) as origin:
+        with Origin(source) as origin, numbering_nodes():
             content = origin.contents.read(0, origin.contents.size)
             check(
                 content[4:8] == b"TFL3", "{} is not a TFLite model. Other formats open with ferrule.load", origin.label
