@@ -182,6 +182,11 @@ class BuildLibraries(build_ext):
             self.build_library(f"kernels_{name}", "kernels", compiler.flags(sets[name]), fingerprint)
         write_interface(self.destination, fingerprint)
 
+    def write_assembly(self) -> Path:
+        file = Path(self.build_temp, "loops.S")
+        subprocess.run([sys.executable, "-B", "-m", "assembly", file.absolute()], cwd=SOURCE, check=True)
+        return file
+
     def build_library(self, name: str, source_folder: str, flags: list[str], fingerprint: int) -> None:
         compiler = find_compiler()
         print(f"building lib{name}", flush=True)
@@ -189,6 +194,8 @@ class BuildLibraries(build_ext):
         folder = Path(self.build_temp, f"lib{name}-{zlib.crc32(shlex.join(compiler.command + flags).encode()):08x}")
         folder.mkdir(parents=True, exist_ok=True)
         sources = files(source_folder, "*.c")
+        if source_folder == "kernels" and compiler.is_for_aarch64:
+            sources.insert(0, self.write_assembly())
         headers = files(source_folder, "*.h") + files("interface", "*.h")
 
         def compile_if_stale(source: Path) -> Path:

@@ -52,6 +52,9 @@ struct epilogue {
 // In paired weights: the vectors of a panel, and those of a row that go together, of which the first two pair up.
 enum { PAIRED_PANEL_VECTORS = 2, TRIO_VECTORS = 3 };
 
+// How a product multiplies. Its tensors are float32 in every case, and only its packed weights are narrower.
+enum arithmetic { IN_FLOATS, IN_HALVES, IN_BFLOATS };
+
 // Lays `k` by `n` matrices out in the panels that kernels/float32/product.h describes.
 struct pack {
     const void *b;  // Floats, at any address.
@@ -64,7 +67,7 @@ struct matmul {
     const float *a, *b;
     float *c;
     const word *pairs;  // For each matrix of the result, which of `a` and which of `b`. NULL means its own.
-    word matrices, m, n, k, c_pitch, panel, paired_depth;
+    word matrices, m, n, k, c_pitch, panel, paired_depth, arithmetic;
     word column_parts;  // Scheduled: the tasks are a grid of this width.
     struct epilogue epilogue;
 };
@@ -91,6 +94,7 @@ struct layer {
     struct window down, across;
     word groups, panel;  // For DENSE and SPREAD.
     word paired_depth;   // For DENSE, as in `struct product`.
+    word arithmetic;     // For DENSE.
     word counted[2][2];  // For AVERAGE_POOL: the padding, before and after each axis, that counts as taps.
     struct epilogue epilogue;
 };

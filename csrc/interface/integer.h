@@ -5,6 +5,8 @@
 
 // How many products each way of multiplying adds to a lane. See kernels/integer/dot.h.
 enum { QUADS_DEPTH = 4, PAIRS_DEPTH = 4, WORDS_DEPTH = 2 };
+// On aarch64, i8mm takes panels of this depth, and "shorts" take the place of words.
+enum { MATRIX_DEPTH = 8, SHORTS_DEPTH = 1 };
 
 // A result's zero point and bounds, as if it were uint8.
 struct grid {

@@ -21,6 +21,14 @@
 // The size of one core's second-level cache.
 extern word cache_bytes;
 
+#if defined(__aarch64__)
+// That of the task that this thread is running.
+extern _Thread_local bool core_in_order;
+INLINE void note_core(const struct task *task) { core_in_order = task->in_order; }
+#else
+INLINE void note_core(__attribute__((unused)) const struct task *task) {}
+#endif
+
 // As in `struct machine`.
 INLINE word winograd_room(void) { return cache_bytes * 5 / 8; }
 
@@ -34,7 +42,10 @@ void register_kernel(struct kernel *kernel);
 
 #define KERNEL(name, type, schedule_of)                                                                 \
     static void name##_body(const type *args, const struct task *task);                                 \
-    static void name##_run(const void *args, const struct task *task) { name##_body(args, task); }      \
+    static void name##_run(const void *args, const struct task *task) {                                 \
+        note_core(task);                                                                                \
+        name##_body(args, task);                                                                        \
+    }                                                                                                   \
     static void name##_schedule(void *args, const struct sharing *sharing, struct schedule *schedule) { \
         *schedule = schedule_of((type *)args, sharing);                                                 \
     }                                                                                                   \

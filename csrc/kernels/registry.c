@@ -4,6 +4,10 @@
 // Where the system does not say, this suits the Arm cores of the last ten years.
 word cache_bytes = 512 * 1024;
 
+#if defined(__aarch64__)
+_Thread_local bool core_in_order;
+#endif
+
 static struct kernel *kernels;
 
 void register_kernel(struct kernel *kernel) {

@@ -38,6 +38,7 @@ int ferrule_supports(const char *name) {
     FEATURE("adders", x86.has_adders);
 #elif defined(__aarch64__)
     FEATURE("neon", true);
+    FEATURE("in_order", core_is_in_order());
     FEATURE("asimdhp", system_has(ARM_HALVES));
     FEATURE("bfmmla", system_has(ARM_BFLOAT_MATRICES));
     FEATURE("dotprod", system_has(ARM_DOT_PRODUCT));

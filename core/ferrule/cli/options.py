@@ -76,7 +76,7 @@ def _per_channel(context: click.Context, option: click.Parameter, text: str) -> 
 
 model = click.argument("model")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
-precision = click.option("--precision", type=PRECISIONS, help="fp16 stores halves and sums in fp32.")
+precision = click.option("--precision", type=PRECISIONS, help="fp16 works in halves, with long sums in fp32.")
 weights = click.option("--weights", type=click.Choice(["int8", "int4"]), help="Quantise a language model's floats.")
 shape = click.option(
     "--shape",

@@ -7,6 +7,11 @@
 #pragma once
 
 #include "strips.h"
+#if defined(QUADS) && defined(__aarch64__)
+#include "../arm/jobs.h"
+#define HAS_BLOCK_ROUTINES
+_Static_assert(sizeof(struct rounded) == ROUNDED_BYTES, "csrc/assembly steps through rows by this");
+#endif
 
 typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
 

@@ -8,6 +8,12 @@ INLINE vfloat row_by_strip(int bits, int stretches, int digits, const struct rou
                            const struct meaning *meanings, word chunks) {
     const int quads = QUADS_IN_CHUNK / stretches, run = run_of(bits);
     vfloat total = splat(0);
+#if defined(HAS_BLOCK_ROUTINES)
+    if (digits == 1) {
+        block_rows[bits][stretches - 1](&(struct block_job){&row, codes, meanings, &total, chunks});
+        return total;
+    }
+#endif
     for (const vbyte *end = codes + chunks * bits; codes < end; codes += bits, row += digits) {
         fetch_ahead(codes, bits * BYTE_LANES);
         UNROLL for (int stretch = 0; stretch < stretches; stretch++, meanings++) {

@@ -35,6 +35,9 @@ INLINE void store_quads(vbyte *first, vbyte *second, vbyte a, vbyte b) { *first 
 // `run` and `stretches` are constants.
 INLINE void multiply_tile(int run, int stretches, struct byte_panel *panel, const struct rounded *const *rows,
                           word chunks) {
+#if defined(HAS_BLOCK_ROUTINES)
+    return block_tiles[stretches - 1](&(struct block_job){rows, panel->quads, panel->meanings, panel->totals, chunks});
+#endif
     const int quads = QUADS_IN_CHUNK / stretches, height = tile_rows(run);
     const struct rounded *row[MOST_TILE_ROWS];
     UNROLL for (int i = 0; i < height; i++) row[i] = rows[i];

@@ -216,6 +216,7 @@ static struct task_grid grid_for_sums(const struct sharing *sharing, const struc
         .columns = y->channels / layer->groups,
         .panel = layer->panel,
         .paired_depth = layer->paired_depth,
+        .arithmetic = layer->arithmetic,
     };
     struct task_grid grid = product_grid(sharing, shape);
     shape.columns = y->channels;

@@ -43,7 +43,7 @@ struct image windows_of(const struct layer *layer, const struct band *band, bool
 
 // Scratch holds a pointer for each pixel, an offset for each term, the padded copy, and what the product needs.
 word dense_scratch(const struct layer *layer, const struct image *x, const struct image *y, word rows) {
-    const word pixels = rows * y->width, product = product_scratch(pixels, layer->paired_depth);
+    const word pixels = rows * y->width, product = product_scratch(pixels, layer->paired_depth, layer->arithmetic);
     if (is_pointwise(layer, x, y)) return product;
     const word terms = layer->down.size * layer->across.size * (x->channels / layer->groups);
     return round_up(pixels, 16) * (word)sizeof(float *) + round_up(terms, 16) * (word)sizeof(int32_t) +
@@ -63,6 +63,7 @@ void dense_band(const struct layer *layer, const struct band *band) {
         .epilogue = &layer->epilogue,
         .distant = !y->ring && y->image_stride * (word)sizeof(float) > cache_bytes / 2,
         .paired_depth = layer->paired_depth,
+        .arithmetic = layer->arithmetic,
         .scratch = band->scratch,
     };
     const struct span panels = part_of(divide_up(product.n, product.panel), band->part, band->parts);

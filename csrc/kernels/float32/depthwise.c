@@ -1,6 +1,9 @@
 // Depthwise convolution. A run of neighbouring outputs is summed in registers, so that each input is loaded once for
 // all the outputs of the run that use it. Weights are [taps][channels] with channels padded to whole vectors.
 #include "layer.h"
+#if defined(__aarch64__)
+#include "../arm/ordered.h"
+#endif
 
 enum { MOST_RUN = 8, MOST_WINDOW = 7, MOST_WINDOW_ROWS = 16 };
 
@@ -15,11 +18,39 @@ struct row {
     struct span channels;
 };
 
+#if defined(__aarch64__)
+// Adds one row of the window. An in-order core must have its loads done early, and a sum's terms far apart.
+INLINE void add_line(int length, int size, int stride, vfloat *sums, uintptr_t x, word x_step, const float **weights,
+                     word weight_pitch, struct span inside) {
+    enum { MOST_INPUTS = 2 * MOST_RUN + MOST_WINDOW, FROM_ONE_BASE = 5 };
+    static const vfloat zeros;
+    const int inputs = (length - 1) * stride + size, edge = size / 2;
+    const word step = x_step * (word)sizeof(float);
+    uintptr_t bases[MOST_INPUTS];
+    word offsets[MOST_INPUTS];
+    UNROLL for (int input = 0; input < inputs; input++) {
+        const bool is_early = input < edge, is_late = input >= inputs - edge;
+        const bool is_outside = (is_early && input < inside.begin) || (is_late && input >= inside.end);
+        const int back = is_early || is_late ? 0 : (input - edge) % FROM_ONE_BASE;
+        const uintptr_t own = is_outside ? (uintptr_t)&zeros : x + (uintptr_t)(input * step);
+        bases[input] = back ? bases[input - back] : address_in_turn(own);
+        offsets[input] = back * step;
+    }
+    vfloat taps[MOST_WINDOW], values[MOST_INPUTS];
+    UNROLL for (int tap = 0; tap < size; tap++)
+        taps[tap] = (vfloat)load_in_turn((uintptr_t)*weights, tap * weight_pitch * (word)sizeof(float));
+    *weights += size * weight_pitch;
+    UNROLL for (int input = 0; input < inputs; input++)
+        values[input] = (vfloat)load_in_turn(bases[input], offsets[input]);
+    UNROLL for (int tap = 0; tap < size; tap++)
+        UNROLL for (int i = 0; i < length; i++) sums[i] = add_in_turn(sums[i], values[i * stride + tap], taps[tap]);
+}
+#endif
+
 // The parameters before `row` are constants. Inputs of the run from `inside.begin` up to `inside.end` are in the image,
 // and no more than half a window at either end is not. The last vector of channels overlaps the one before.
 INLINE void convolve_run(int length, int size, int stride, const struct row *row, word x_offset, word y_offset,
                          struct span inside) {
-    const int inputs = (length - 1) * stride + size;
     const word x_step = row->x_step, y_step = row->y_step, weight_pitch = row->weight_pitch;
     const word lanes = HAS_MASKS ? min_word(LANES, row->channels.end - row->channels.begin) : LANES;
     for (word next = row->channels.begin; next < row->channels.end; next += LANES) {
@@ -28,9 +59,13 @@ INLINE void convolve_run(int length, int size, int stride, const struct row *row
         UNROLL for (int i = 0; i < length; i++) sums[i] = start;
         const float *weights = row->weights + channel;
         for (word line = 0; line < row->count; line++) {
+            uintptr_t x = (uintptr_t)row->x[line] + (uintptr_t)(x_offset + channel) * sizeof(float);
+#if defined(__aarch64__)
+            add_line(length, size, stride, sums, x, x_step, &weights, weight_pitch, inside);
+#else
+            const int inputs = (length - 1) * stride + size;
             vfloat taps[MOST_WINDOW];
             UNROLL for (int tap = 0; tap < size; tap++, weights += weight_pitch) taps[tap] = load(weights);
-            uintptr_t x = (uintptr_t)row->x[line] + (uintptr_t)(x_offset + channel) * sizeof(float);
             UNROLL for (int input = 0; input < inputs; input++, x += (uintptr_t)x_step * sizeof(float)) {
                 // Left to itself, the compiler keeps a pointer for each input and runs out of registers.
                 __asm__("" : "+r"(x));
@@ -42,6 +77,7 @@ INLINE void convolve_run(int length, int size, int stride, const struct row *row
                     if (tap >= 0 && tap < size) sums[i] = multiply_add(value, taps[tap], sums[i]);
                 }
             }
+#endif
         }
         activate(sums, length, row->activation);
         float *y = row->y + y_offset + channel;

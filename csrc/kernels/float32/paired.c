@@ -170,8 +170,8 @@ INLINE struct rows *rows_at(const struct product *p, word tile, word depth) {
     return (struct rows *)((char *)p->scratch + tile * tile_bytes(depth));
 }
 
-word product_scratch(word rows, word paired_depth) {
-    return paired_depth ? divide_up(min_word(rows, BLOCK_ROWS), ROWS) * tile_bytes(round_up(paired_depth, LANES)) : 0;
+word paired_scratch(word rows, word paired_depth) {
+    return divide_up(min_word(rows, BLOCK_ROWS), ROWS) * tile_bytes(round_up(paired_depth, LANES));
 }
 
 static void multiply_block(const struct product *p, struct span block, struct span depth, struct span panels) {
@@ -221,9 +221,5 @@ void multiply_paired(const struct product *p, struct span panels) {
             multiply_block(p, block, (struct span){k, min_word(k + p->paired_depth, p->k)}, panels);
     }
 }
-
-#else
-
-word product_scratch(__attribute__((unused)) word rows, __attribute__((unused)) word paired_depth) { return 0; }
 
 #endif

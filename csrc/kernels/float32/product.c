@@ -10,15 +10,25 @@ static word rows_per_block(const struct product *p, word depth, word columns) {
     return divide_up(p->m, divide_up(p->m, most));
 }
 
+// aarch64 loads four terms of a row at once.
+#if defined(__aarch64__)
+enum { TERMS_TOGETHER = 4 };
+#else
+enum { TERMS_TOGETHER = 1 };
+#endif
+
 void multiply(const struct product *p, struct span panels) {
     const struct epilogue *epilogue = p->epilogue;
     const word begin = panels.begin * p->panel, end = min_word(panels.end * p->panel, p->n);
     if (begin >= end || p->m <= 0) return;
 #if defined(__AVX512F__)
     if (p->paired_depth) return multiply_paired(p, panels);
+#elif defined(__aarch64__)
+    if (p->arithmetic != IN_FLOATS) return multiply_narrowed(p, panels);
 #endif
     // The cuts in depth decide the rounding, so they must not depend on how rows are shared out.
-    const word depth = divide_up(p->k, divide_up(p->k, MOST_DEPTH));
+    const word depth = round_up(divide_up(p->k, divide_up(p->k, MOST_DEPTH)), TERMS_TOGETHER);
+    const bool has_quads = TERMS_TOGETHER > 1 && gathers_quads(p);
     const word block = rows_per_block(p, depth, end - begin);
     const bool streamed = p->k * (end - begin) * (word)sizeof(float) > cache_bytes / 4;
 
@@ -33,6 +43,7 @@ void multiply(const struct product *p, struct span panels) {
                 if (p->offsets) {
                     strip.rows = p->rows + top;
                     strip.offsets = p->offsets + k;
+                    strip.has_quads = has_quads;
                 } else {
                     strip.a = p->a + top * p->a_pitch + k;
                     strip.a_pitch = p->a_pitch;
@@ -60,14 +71,25 @@ void multiply(const struct product *p, struct span panels) {
     }
 }
 
+word product_scratch(__attribute__((unused)) word rows, __attribute__((unused)) word paired_depth,
+                     __attribute__((unused)) word arithmetic) {
+#if defined(__AVX512F__)
+    if (paired_depth) return paired_scratch(rows, paired_depth);
+#elif defined(__aarch64__)
+    if (arithmetic != IN_FLOATS) return narrowed_scratch(rows);
+#endif
+    return 0;
+}
+
 static struct schedule schedule_matmul(struct matmul *args, const struct sharing *sharing) {
-    const struct product_shape shape = {args->matrices * args->m, 1, args->k, args->n, args->panel, args->paired_depth};
+    const struct product_shape shape = {
+        args->matrices * args->m, 1, args->k, args->n, args->panel, args->paired_depth, args->arithmetic};
     const struct task_grid grid = product_grid(sharing, shape);
     args->column_parts = grid.across;
     return (struct schedule){
         .tasks = grid.down * grid.across,
         .rounds = grid.rounds,
-        .scratch = product_scratch(args->m, args->paired_depth),
+        .scratch = product_scratch(args->m, args->paired_depth, args->arithmetic),
     };
 }
 
@@ -93,6 +115,7 @@ KERNEL(matmul, struct matmul, schedule_matmul) {
             .epilogue = &args->epilogue,
             .row = row,
             .paired_depth = args->paired_depth,
+            .arithmetic = args->arithmetic,
             .scratch = task->scratch,
             .distant = args->m * args->n * (word)sizeof(float) > cache_bytes / 2,
         };

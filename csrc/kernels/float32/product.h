@@ -20,6 +20,7 @@ struct product {
     bool distant;      // As in `struct strip`.
     // If this is not 0, `b` is in the form that paired.c reads, in blocks of this depth, and `scratch` is for its rows.
     word paired_depth;
+    word arithmetic;  // Unless it is IN_FLOATS, `b` and `scratch` are for `multiply_narrowed`.
     void *scratch;
 };
 
@@ -46,16 +47,27 @@ INLINE struct strip strip_of(const struct product *p, word top, word left, word 
     return strip;
 }
 
+// As `has_quads` in `struct strip`.
+INLINE bool gathers_quads(const struct product *p) {
+    if (!p->offsets) return false;
+    for (const int32_t *at = p->offsets, *end = at + p->k / 4 * 4; at < end; at += 4)
+        if (at[1] != at[0] + 1 || at[2] != at[0] + 2 || at[3] != at[0] + 3) return false;
+    return true;
+}
+
 // Computes the columns of some panels.
 void multiply(const struct product *product, struct span panels);
 void multiply_paired(const struct product *product, struct span panels);
+void multiply_narrowed(const struct product *product, struct span panels);
 
 // The scratch memory that a product of up to `rows` rows needs, in bytes.
-word product_scratch(word rows, word paired_depth);
+word product_scratch(word rows, word paired_depth, word arithmetic);
+word paired_scratch(word rows, word paired_depth);
+word narrowed_scratch(word rows);
 
 // The sizes that decide how a product is shared out. Its rows come in runs of `row_size`, which stay together.
 struct product_shape {
-    word rows, row_size, depth, columns, panel, paired_depth;
+    word rows, row_size, depth, columns, panel, paired_depth, arithmetic;
 };
 
 // Tasks for `down` parts of the rows by `across` parts of the panels, in each round.

@@ -3,8 +3,8 @@
 
 // Vector multiply-adds that pay for handing work to another thread.
 enum { THREAD_WORK = 8192 };
-// The least rows in a piece, and the least columns in a piece of a paired product, which scales its rows again in each.
-enum { PIECE_ROWS = 96, PAIRED_PIECE_COLUMNS = 512 };
+// The least rows in a piece, and the least columns in a piece of a product that prepares its rows again in each.
+enum { PIECE_ROWS = 96, PAIRED_PIECE_COLUMNS = 512, NARROWED_PIECE_COLUMNS = 192 };
 
 // Threads that share rows pass them between their caches, in this step and the next.
 static const double SHARED_ROWS_COST = 1.15;
@@ -49,7 +49,9 @@ struct task_grid product_grid(const struct sharing *sharing, struct product_shap
     struct task_grid grid = cheapest_grid(max_word(1, at_most_word(work / THREAD_WORK, sharing->threads)), shape);
     if (grid.across == 1) {
         const bool weights_stay_cached = (int64_t)16 * shape.depth * shape.columns <= cache_bytes;
-        const word piece_columns = shape.paired_depth ? PAIRED_PIECE_COLUMNS : shape.panel;
+        const word piece_columns = shape.paired_depth              ? PAIRED_PIECE_COLUMNS
+                                   : shape.arithmetic != IN_FLOATS ? NARROWED_PIECE_COLUMNS
+                                                                   : shape.panel;
         if (weights_stay_cached) grid.down *= pieces_for(sharing, work, most_row_pieces(shape) / grid.down);
         else if (shape.row_size == 1) grid.across = pieces_for(sharing, work, shape.columns / piece_columns);
     }

@@ -1,3 +1,5 @@
+// aarch64 has tiles of its own, in ../arm.
+#if !defined(__aarch64__)
 #include "tile.h"
 
 enum { MOST_ROWS = 8, STEPS_A_FETCH = 4 };
@@ -127,3 +129,4 @@ void multiply_strip(const struct strip *strip, word rows) {
     if (taller) by_height[height](strip, 0, taller, &prefetch);
     by_height[height - 1](strip, taller * (height + 1), count - taller, &prefetch);
 }
+#endif

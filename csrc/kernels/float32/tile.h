@@ -13,6 +13,7 @@ struct strip {
     word a_pitch;
     const float *const *rows;
     const int32_t *offsets;
+    bool has_quads;  // Whether each four offsets, from the first on, are those of neighbours. Only aarch64 asks.
     const float *b;  // `depth` rows of `columns` floats, each padded with zeros to whole vectors.
     float *c;
     word c_pitch;

@@ -4,6 +4,9 @@
 #pragma once
 
 #include "product.h"
+#if defined(__aarch64__)
+#include "../arm/jobs.h"
+#endif
 
 enum { MOST_SIDE = 6 };
 
@@ -74,6 +77,11 @@ INLINE void scatter_patch(int tile, const struct winograd *args, struct place at
     const float *pixels[MOST_SIDE * MOST_SIDE];
     for (int i = 0; i < side; i++)
         for (int j = 0; j < side; j++) pixels[i * side + j] = pixel_at(args, at.image, at.row + i, at.column + j);
+#if defined(__aarch64__)
+    const word size = sizeof(float);
+    if (tile == 4 && spread == 1 && core_in_order)
+        return winograd_patches[0](&(struct patch_job){pixels, (channels - LANES) * size, to, stride * size});
+#endif
     for (word next = 0; next < channels; next += LANES) {
         word channel = min_word(next, channels - LANES);  // The last vector overlaps the one before.
         vfloat patch[MOST_SIDE * MOST_SIDE], line[MOST_SIDE];

@@ -106,6 +106,34 @@ INLINE vint load_widened(const uint8_t *from, word left) {
 #endif
 }
 
+#if defined(__aarch64__)
+
+// A grid, ready for `narrow`. csrc/assembly reads it too.
+struct rounding {
+    int16x8_t floor, ceiling;
+    vbyte zero;  // Flipped.
+};
+
+INLINE struct rounding rounding_to(const struct grid *grid) {
+    return (struct rounding){
+        .floor = vdupq_n_s16((int16_t)(grid->low - grid->zero)),
+        .ceiling = vdupq_n_s16((int16_t)(grid->high - grid->zero)),
+        .zero = splat_byte(grid->zero ^ grid->flip),
+    };
+}
+
+INLINE int16x8_t whole_steps(const struct rounding *to, vfloat a, vfloat b) {
+    const int16x8_t steps = vqmovn_high_s32(vqmovn_s32(vcvtnq_s32_f32((float32x4_t)a)), vcvtnq_s32_f32((float32x4_t)b));
+    return vminq_s16(vmaxq_s16(steps, to->floor), to->ceiling);
+}
+
+// Four vectors of steps from the zero point, rounded to even and saturated, as one vector of bytes in the same order.
+INLINE vbyte narrow(const struct rounding *to, vfloat a, vfloat b, vfloat c, vfloat d) {
+    return (vbyte)vuzp1q_u8((uint8x16_t)whole_steps(to, a, b), (uint8x16_t)whole_steps(to, c, d)) + to->zero;
+}
+
+#else
+
 // A grid, ready for `narrow`.
 struct rounding {
     vfloat floor, ceiling;
@@ -155,6 +183,8 @@ INLINE vbyte narrow(const struct rounding *to, vfloat a, vfloat b, vfloat c, vfl
     return (packed + (uint8_t)to->zero[0]) ^ to->flip;
 #endif
 }
+
+#endif
 
 // `zero` is the zero point as it is stored.
 INLINE void quantize_floats(uint8_t *y, const float *x, word count, float scale, uint8_t zero, word flip) {

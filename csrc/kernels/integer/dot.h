@@ -4,6 +4,7 @@
 //     WORDS   two 16-bit products. Exact on any processor.
 //     QUADS   four 8-bit products in one instruction: VNNI, or Arm's dot product. Python checks that it is there.
 //     PAIRS   four 8-bit products on x86, summed in 16-bit pairs first. Python checks that no pair can saturate.
+//     MATRIX  with QUADS, Arm's i8mm for dense layers.
 #pragma once
 
 #include "bytes.h"

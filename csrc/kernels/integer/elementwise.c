@@ -37,13 +37,40 @@ INLINE void quantize_evenly(word count, uint8 *y, const void *const *operands, w
 ROW_FUNCTION(quantize_evenly_uint8) { quantize_evenly(count, results, operands, 0); }
 ROW_FUNCTION(quantize_evenly_int8) { quantize_evenly(count, results, operands, 0x80); }
 
+#if defined(__aarch64__)
+// A whole vector of bytes, less their zero point.
+INLINE void load_centred(const uint8 *from, const struct source_grid *grid, vfloat values[4]) {
+    const uint8x16_t bytes = (uint8x16_t)(load_bytes(from) ^ splat_byte(grid->flip));
+    const uint8x16_t zero = (uint8x16_t)splat_byte(grid->zero);
+    const uint16x8_t halves[2] = {vsubl_u8(vget_low_u8(bytes), vget_low_u8(zero)), vsubl_high_u8(bytes, zero)};
+    UNROLL for (int i = 0; i < 2; i++) {
+        values[2 * i] = to_float((vint)vmovl_s16(vget_low_s16((int16x8_t)halves[i])));
+        values[2 * i + 1] = to_float((vint)vmovl_high_s16((int16x8_t)halves[i]));
+    }
+}
+#endif
+
+INLINE vfloat combined(vfloat a, vfloat b, vfloat first_scale, vfloat second_scale, bool multiplies) {
+    return multiplies ? a * b * first_scale : multiply_add(a, first_scale, b * second_scale);
+}
+
 INLINE void combine(word count, uint8 *y, const void *const *operands, bool multiplies) {
     const uint8 *x[2] = {operands[0], operands[1]};
     const struct pair_of_grids grids = *(const struct pair_of_grids *)operands[2];
     const struct rounding rounding = rounding_to(&grids.grid);
     const vfloat first_scale = splat(word_float(grids.operands[0].scale));
     const vfloat second_scale = splat(word_float(grids.operands[1].scale));
-    for (word i = 0; i < count; i += BYTE_LANES) {
+    word i = 0;
+#if defined(__aarch64__)
+    for (; i + BYTE_LANES <= count; i += BYTE_LANES) {
+        vfloat values[2][4], steps[4];
+        UNROLL for (int side = 0; side < 2; side++) load_centred(x[side] + i, &grids.operands[side], values[side]);
+        UNROLL for (int v = 0; v < 4; v++)
+            steps[v] = combined(values[0][v], values[1][v], first_scale, second_scale, multiplies);
+        store_bytes(y + i, narrow(&rounding, steps[0], steps[1], steps[2], steps[3]), BYTE_LANES);
+    }
+#endif
+    for (; i < count; i += BYTE_LANES) {
         vfloat steps[4] = {{0}};
         UNROLL for (int v = 0; v < 4; v++) {
             word at = i + v * LANES;
@@ -53,8 +80,7 @@ INLINE void combine(word count, uint8 *y, const void *const *operands, bool mult
                 vint stored = load_widened(x[side] + at, count - at) ^ (int32)grids.operands[side].flip;
                 values[side] = to_float(stored - (int32)grids.operands[side].zero);
             }
-            steps[v] = multiplies ? values[0] * values[1] * first_scale
-                                  : multiply_add(values[0], first_scale, values[1] * second_scale);
+            steps[v] = combined(values[0], values[1], first_scale, second_scale, multiplies);
         }
         vbyte bytes = narrow(&rounding, steps[0], steps[1], steps[2], steps[3]);
         if (count - i >= BYTE_LANES) store_bytes(y + i, bytes, BYTE_LANES);

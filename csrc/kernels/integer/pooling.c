@@ -50,7 +50,7 @@ INLINE vbyte pool_bytes(const struct integer_pool *args, const struct rounding *
     UNROLL for (int v = 0; v < 4; v++) {
         if (args->is_max) totals[v] = load_widened((const uint8_t *)&largest + v * LANES, LANES);
         steps[v] = to_float(totals[v] - zeros) * scale;
-        if (args->is_max && !(area.rows && area.columns)) steps[v] = rounding->floor;
+        if (args->is_max && !(area.rows && area.columns)) steps[v] = splat(-UINT8_MAX);
     }
     return narrow(rounding, steps[0], steps[1], steps[2], steps[3]);
 }

@@ -17,7 +17,7 @@ class CpuBackend(Backend):
     def open(self, settings: Settings) -> Device:
         from ferrule_cpu.device import CpuDevice
 
-        return CpuDevice(settings.threads, settings.memory, settings.power)
+        return CpuDevice(settings.threads, settings.memory, settings.power, settings.precision)
 
 
 def ferrule_backends() -> list[Backend]:

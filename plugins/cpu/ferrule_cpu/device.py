@@ -6,7 +6,7 @@ import platform
 from collections.abc import Mapping
 from typing import Any
 
-from ferrule.plugin import Device, DeviceInfo, Graph, Symbols, decline_each
+from ferrule.plugin import Device, DeviceInfo, Graph, Node, Symbols, decline_each
 from ferrule_cpu.listing import Listing
 from ferrule_cpu.memory import Arenas, PackedWeights
 from ferrule_cpu.native import enum, supports
@@ -25,20 +25,27 @@ class CpuDevice(Device):
     takes_narrow_constants = True
     keeps_state = True
 
-    def __init__(self, threads: int, memory: str = "normal", power: str = "normal") -> None:
-        self.processor = Processor(threads, power)
+    def __init__(self, threads: int, memory: str = "normal", power: str = "normal", precision: str = "fp32") -> None:
+        self.processor = Processor(threads, power, precision)
         self.kernels = kernels = self.processor.kernels
         self.info = DeviceInfo(f"{platform.machine()} ({kernels.isa})", "cpu")
         self.memory = memory
         self.weights = PackedWeights()
         self.arenas = Arenas()
-        machine = (self.info.name, kernels.cache_bytes, *filter(supports, _FEATURES))
+        machine = (self.info.name, kernels.cache_bytes, self.processor.precision, *filter(supports, _FEATURES))
         self.saved_format = " ".join(map(str, (enum("FINGERPRINT"), *machine, self.processor.shares, memory)))
 
     def declines(self, graph: Graph) -> Mapping[int, str]:
         from ferrule_cpu.lowering import missing_kernel
 
         return decline_each(graph, missing_kernel)
+
+    def precision(self, node: Node) -> str:
+        if self.processor.precision == "fp32":
+            return "fp32"
+        from ferrule_cpu.float32.narrowed import gains_by_narrowing
+
+        return self.processor.precision if gains_by_narrowing(node) else "fp32"
 
     def compile(self, graph: Graph) -> CpuProgram:
         return _only_program(self.compile_range(graph, Symbols()))

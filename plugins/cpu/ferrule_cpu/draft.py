@@ -31,6 +31,7 @@ class Draft:
         self.lanes = processor.kernels.lanes
         self.threads = processor.shares
         self.memory = memory
+        self.precision = processor.precision
         self.weights = weights
         #: The kind and the model's names of what is being lowered.
         self.subject: tuple[str, tuple[str, ...]] = ("", ())

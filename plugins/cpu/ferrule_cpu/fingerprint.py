@@ -1,4 +1,4 @@
-"""A checksum of the C sources. The build runs this file alone, so it imports nothing of Ferrule's."""
+"""A checksum of the libraries' sources. The build runs this file alone, so it imports nothing of Ferrule's."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import zlib
 def fingerprint(folder: str | os.PathLike[str]) -> int:
     paths: list[str] = []
     for parent, _, names in os.walk(folder):
-        paths += [os.path.join(parent, name) for name in names if name.endswith((".c", ".h")) and name[0] != "."]
+        suffixes = (".py",) if os.path.basename(parent) == "assembly" else (".c", ".h")
+        paths += [os.path.join(parent, name) for name in names if name.endswith(suffixes) and name[0] != "."]
     checksum = 0
     for path in sorted(paths, key=lambda path: path.split(os.sep)):
         with open(path, "rb", buffering=0) as source:

@@ -4,18 +4,23 @@ import numpy as np
 import pytest
 
 from ferrule_cpu.integer import layers, weights
+from ferrule_cpu.native import supports
 from tests.cpu.general.nodes import make_node, run_node
 from tests.cpu.integer.operands import UNBOUNDED, bias, check_quantized, operand
 
 RESULTS = ["int8", "uint8", "float32"]
 
 
-@pytest.fixture(params=["best", "without AMX", "without dot product"], autouse=True)
+@pytest.fixture(params=["best", "without AMX", "without i8mm", "without dot product"], autouse=True)
 def _instructions(request, device, monkeypatch):
     if request.param == "without AMX":
         if not (device.kernels.has("integer_dense_amx") and layers.supports("amx")):
             pytest.skip("there is no AMX to leave out")
         monkeypatch.setattr(layers, "supports", lambda feature: False)
+    if request.param == "without i8mm" and not weights.supports("i8mm"):
+        pytest.skip("there is no i8mm to leave out")
+    if request.param in ("without i8mm", "without dot product"):
+        monkeypatch.setattr(weights, "supports", lambda feature: feature != "i8mm" and supports(feature))
     if request.param == "without dot product":
         monkeypatch.setattr(weights, "QUAD_FEATURES", {})
 

@@ -78,6 +78,7 @@ def run_layer(draft: Draft, layer: WindowLayer, x: FeatureMap, y: FeatureMap, fe
         "weights": layer.weights.pointer,
         "panel": layer.weights.panel,
         "paired_depth": layer.weights.paired_depth,
+        "arithmetic": layer.weights.arithmetic,
         "counted": layer.counted,
         "epilogue": layer.epilogue.members,
     }

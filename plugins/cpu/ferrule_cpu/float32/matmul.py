@@ -10,6 +10,7 @@ import numpy as np
 from ferrule.plugin import Node, Strided, Value, is_symbolic
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.epilogue import Epilogue
+from ferrule_cpu.float32.narrowed import narrowed_weights
 from ferrule_cpu.float32.packing import Panels, pack_computed, pack_constant, packed_weights, panel_width
 from ferrule_cpu.float32.paired import paired_weights
 from ferrule_cpu.float32.units import Destination, Unit
@@ -26,6 +27,8 @@ class ProductShape(NamedTuple):
 
 def dense_weights(draft: Draft, node: Node, groups: int = 1) -> Panels:
     """The weights of a convolution or of a product with one matrix."""
+    if narrowed := narrowed_weights(draft, node):
+        return narrowed
     weights, rows = node.inputs[1], node.output.shape[:-1]
     if weights.data is not None and groups == 1 and not node.exact:
         # A window is gathered in whole vectors of channels.
@@ -102,6 +105,7 @@ def run_product(
         c_pitch=destination.pitch,
         panel=b.panel,
         paired_depth=b.paired_depth,
+        arithmetic=b.arithmetic,
         epilogue=epilogue.members,
     )
     epilogue.add_instructions(draft)

@@ -21,11 +21,12 @@ _MANY_VECTORS = 24
 
 
 class Panels(NamedTuple):
-    """A packed right-hand matrix. `paired_depth` is as in `struct product`."""
+    """A packed right-hand matrix. `paired_depth` and `arithmetic` are as in `struct product`."""
 
     pointer: Pointer
     panel: int = 0
     paired_depth: int = 0
+    arithmetic: int = 0
 
 
 def panel_width(draft: Draft, columns: Length) -> int:

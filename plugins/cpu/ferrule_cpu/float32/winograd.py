@@ -10,6 +10,7 @@ import numpy as np
 from ferrule.plugin import ConvAttrs, Node, Sym, Value, hint, is_symbolic, larger
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.epilogue import Epilogue
+from ferrule_cpu.float32.narrowed import gains_by_narrowing
 from ferrule_cpu.float32.packing import pack_constant, panel_width
 from ferrule_cpu.float32.units import Destination, Unit
 from ferrule_cpu.memory import aligned_zeros
@@ -27,6 +28,8 @@ _WEIGHT_TRANSFORMS = {
 PRODUCT_COST = 10
 #: The lean kernel's multiplications are dearer by the transform of the weights.
 _LEAN_COST = 17
+#: Those in 16 bits are cheaper by half, less the narrowing of their terms.
+_NARROWED_COST = 6
 #: To transform one vector of one point.
 TRANSFORM_COST = 70
 #: To fetch one float of weights from memory, and what that costs the arithmetic that it overlaps.
@@ -83,6 +86,9 @@ def best_method(draft: Draft, node: Node) -> Method | None:
         return larger(products * (each * inputs * vectors), stored * fetched * FETCH_COST)
 
     costs: dict[Method | None, Length] = {None: multiplying(9 * _tile_parts(shape, 1), PRODUCT_COST, 9)}
+    if draft.precision != "fp32" and gains_by_narrowing(node):
+        # Winograd's transforms would magnify the rounding of 16 bits, so only the direct way takes them.
+        costs[None] = multiplying(9 * _tile_parts(shape, 1), _NARROWED_COST, 5)
     if draft.memory != "low":
         for tile in _WEIGHT_TRANSFORMS:
             points = (tile + 2) ** 2

@@ -13,7 +13,7 @@ from ferrule_cpu.memory import aligned
 from ferrule_cpu.native import Kernels, enum, supports
 
 #: How many products each way of multiplying adds to a lane.
-DEPTHS = {method: enum(f"{method.upper()}_DEPTH") for method in ("quads", "pairs", "words")}
+DEPTHS = {method: enum(f"{method.upper()}_DEPTH") for method in ("quads", "pairs", "words", "matrix", "shorts")}
 #: The processor feature that "quads" needs, by instruction set.
 QUAD_FEATURES = {"avx512": "avx512vnni", "avx2": "avxvnni", "neon": "dotprod"}
 
@@ -56,8 +56,12 @@ def pack_dense(draft: Draft, weights: np.ndarray, zero_point: np.ndarray, groups
     filters, lanes, kernels = weights.shape[-1], draft.lanes, draft.kernels
     matrix = _as_int8(weights).reshape(-1, filters)
     zeros = np.broadcast_to(_as_int8(zero_point).reshape(-1), filters).astype(np.int32)
-    if has_quads(kernels):
+    if kernels.has("integer_dense_matrix") and supports("i8mm"):
+        method = "matrix"
+    elif has_quads(kernels):
         method = "quads"
+    elif kernels.has("integer_dense_shorts"):
+        method = "shorts"
     else:
         method = "pairs" if kernels.has("integer_dense_pairs") and _pairs_fit(matrix) else "words"
     depth, width = DEPTHS[method], kernels.integer_panel
@@ -77,7 +81,10 @@ def pack_dense(draft: Draft, weights: np.ndarray, zero_point: np.ndarray, groups
 def pack_depthwise(kernels: Kernels, weights: np.ndarray, zero_point: np.ndarray) -> IntegerWeights:
     centred = (weights.astype(np.int16) - zero_point)[:, :, 0]
     method = "quads" if has_quads(kernels) and centred.min() >= -128 and centred.max() <= 127 else "words"
-    depth, lanes = DEPTHS[method], kernels.lanes
+    lanes = kernels.lanes
+    if method == "words" and kernels.has("integer_depthwise_shorts"):
+        method, lanes = "shorts", 2 * lanes
+    depth = DEPTHS[method]
     padded = _padded(centred.astype(np.int8 if method == "quads" else np.int16), depth, 1, lanes)
     lines = padded.reshape(len(padded) // depth, depth, padded.shape[1], -1, lanes)
     sums = centred.sum((0, 1), np.int32)

@@ -1,0 +1,83 @@
+"""Products in 16-bit arithmetic, on processors that have it."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from ferrule_cpu.device import CpuDevice
+from tests.cpu.float32.nets import RELU, RELU6, Net
+
+TOLERANCES = {"fp16": 4e-3, "bf16": 1.5e-2}
+
+
+@pytest.fixture(params=itertools.product(TOLERANCES, (1, 3)), ids=lambda pair: "{}-{}".format(*pair))
+def device(request):
+    precision, threads = request.param
+    opened = CpuDevice(threads, power="low", precision=precision)
+    if opened.processor.precision != precision:
+        pytest.skip(f"this processor has no {precision} arithmetic")
+    yield opened
+    opened.close()
+
+
+def check(net, device, *outputs):
+    return net.check(device, *outputs, tolerance=TOLERANCES[device.processor.precision])
+
+
+def product(device, a, b):
+    net = Net()
+    y = net.add("matmul", net.given(a), net.given(b, constant=True))
+    return net.run(device, [y])[0][0]
+
+
+def test_products_at_every_edge_of_a_tile(device):
+    depths = itertools.cycle([16, 17, 24, 63, 64, 65, 72, 130, 520])
+    for rows, depth, columns in zip(itertools.cycle([*range(1, 12), 41, 125]), depths, range(24, 76)):
+        net = Net()
+        y = net.add("matmul", net.tensor((rows, depth)), net.tensor((depth, columns), constant=True))
+        check(net, device, y)
+        assert device.precision(net.nodes[0]) == device.processor.precision
+
+
+def test_the_arithmetic_is_narrow(device):
+    a = np.full((3, 16), 1 + 2**-13)
+    np.testing.assert_array_equal(product(device, a, np.ones((16, 32))), 16)
+
+
+@pytest.mark.parametrize("outputs", [32, 42])
+def test_convolutions_and_what_follows_them(device, outputs):
+    for size, stride, inputs in [(1, 1, 19), (3, 2, 4), (3, 2, 68), (1, 2, 18)]:
+        net = Net()
+        y = net.add("map", net.conv(net.tensor((2, 7, 6, inputs)), outputs, size, stride), **RELU6)
+        wide = net.add("map", net.depthwise(net.conv(y, 48)), **RELU)
+        y = net.add("map", net.add("map", net.conv(wide, outputs), y, op="add"), op="sigmoid")
+        check(net, device, y)
+
+
+def test_a_long_sum_loses_no_terms(device):
+    """In halves alone, it would stop growing at 2048."""
+    np.testing.assert_array_equal(product(device, np.ones((2, 100_000)), np.ones((100_000, 24))), 100_000)
+
+
+def test_each_row_and_column_keeps_its_own_range(device):
+    random = np.random.default_rng(0)
+    by_row = np.float64([1e-20, 1e-7, 0.02, 1, 130, 400, 7e4, 1e20, 0])[:, None]
+    by_column = 10.0 ** np.linspace(-12, 12, 40)
+    a, b = random.uniform(0.5, 1.27, (len(by_row), 200)) * by_row, random.uniform(0.5, 1, (200, 40)) * by_column
+    np.testing.assert_allclose(product(device, a, b), a @ b, rtol=TOLERANCES[device.processor.precision])
+
+
+def test_what_is_not_finite_stays_in_its_row_or_column(device):
+    a, b = np.ones((4, 32)), np.ones((32, 24))
+    a[1, 3], a[2, 30] = np.inf, np.nan
+    np.testing.assert_array_equal(product(device, a, b), np.float32([[32], [np.inf], [np.nan], [32]]) * b[0])
+    b[5, 2] = -np.inf
+    np.testing.assert_array_equal(product(device, a[:1], b)[0, 1:4], [32, -np.inf, 32])
+
+
+def test_layers_that_would_not_gain_stay_in_floats(device):
+    net = Net()
+    x = net.tensor((1, 5, 5, 32))
+    net.check(device, net.conv(x, 8), net.depthwise(x), net.conv(x, 32, constant=False))
+    assert {device.precision(node) for node in net.nodes} == {"fp32"}
