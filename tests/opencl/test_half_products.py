@@ -15,8 +15,8 @@ from tests.opencl.sketch import VENDOR, Sketch, opened
 
 
 def widened(source):
-    source = re.sub(r"\*\(__global const half4 \*\)\((.*)\);", r"vload_half4(0, \1);", source)
-    return re.sub(r"\bhalf4\b", "float4", source).replace("read_imageh", "read_imagef")
+    source = re.sub(r"\*\(__global const half([48]) \*\)\((.*)\);", r"vload_half\1(0, \2);", source)
+    return re.sub(r"\bhalf([48])\b", r"float\1", source).replace("read_imageh", "read_imagef")
 
 
 @pytest.fixture

@@ -142,7 +142,7 @@ def tried_by_doctor():
 
 def test_every_feature_of_the_kernels_is_refused_here():
     refused = {*DOT_PRODUCTS, *(case.feature for case in (REFUSALS | DTYPES).values())}
-    assert {feature.name for feature in FEATURES} <= refused
+    assert {feature.name for feature in FEATURES} <= {*refused, "trigonometry"}
 
 
 def check_integer_layer():
@@ -209,6 +209,21 @@ def test_nodes_of_a_refused_dtype_go_to_another_backend(dtype, shim, monkeypatch
         np.testing.assert_array_equal(session.run(np.array([1, 2, 2**20], dtype))["y"], [1, 4, 2**40])
         assert f"has no {feature}" in session.placement()[0].reason
     assert feature in tried_by_doctor()["refused"]
+
+
+def test_sines_are_right_where_the_drivers_own_do_not_link(shim, monkeypatch):
+    pretend(monkeypatch, {"REFUSES": "sin("})
+    every_exponent = np.random.default_rng(0).integers(0, 2**32, 20000, np.uint32).view(np.float32)
+    near_zeros = np.float32(np.arange(-2000, 2000) * np.pi / 2)
+    x = np.concatenate([every_exponent[np.abs(every_exponent) > 1e-30], near_zeros, np.float32([np.inf, np.nan])])
+    s = Sketch()
+    given = s.given(x)
+    for op in ("sin", "cos", "tan"):
+        s.map(op, given)
+    with opened() as device, np.errstate(invalid="ignore"):
+        for actual, exact in zip(s.run(device.compile(s.graph())), (np.sin, np.cos, np.tan)):
+            np.testing.assert_allclose(actual, exact(x.astype(np.float64)), rtol=6e-7)
+        assert device.try_features()["trigonometry"]
 
 
 @pytest.mark.slow

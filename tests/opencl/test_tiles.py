@@ -8,7 +8,8 @@ import pytest
 from ferrule_opencl.compiler.kernels import is_product
 from ferrule_opencl.compiler.kernels.product.tiles import Tile
 from tests.opencl.portable_ptx import write_out_ptx
-from tests.opencl.sketch import Sketch, opened
+from tests.opencl.sketch import VENDOR, Sketch, opened
+from tests.support import slow
 
 
 def network():
@@ -46,6 +47,34 @@ def check_with(device, tile, tolerance):
 def test_portable_cores(tile):
     with opened() as device:
         check_with(device, tile, 2e-5)
+
+
+@pytest.mark.parametrize(
+    ("precision", "storage", "rows", "columns", "slices", "step"),
+    [
+        ("fp32", "buffer", 7, 4, 2, 4),
+        ("fp16", "buffer", 3, 8, 1, 8),
+        slow("fp32", "image", 4, 8, 1, 4),
+        slow("fp16", "image", 2, 16, 2, 4),
+    ],
+)
+def test_the_streamed_core(precision, storage, rows, columns, slices, step):
+    """Its layers have fewer rows than a tile and more, windows, strides, groups, and columns that end in a vector."""
+    s = Sketch()
+    x = s.relu(s.conv(s.input(1, 5, 7, 3), 16, taps=2, pad=1))
+    y = s.conv(s.conv(x, 48, taps=3, pad=1), 32, groups=2)
+    s.conv(s.map("add", s.conv(s.conv(y, 48, stride=4), 48), s.input(1, 2, 2, 48)), 22)
+    s.dense(s.transpose(s.conv(s.conv(y, 32, taps=3, pad=1, groups=32), 16), 0, 2, 1, 3), 20)
+
+    def forced(problems):
+        whole, scalar = (Tile("streamed", rows, columns, 4, 2, *depth) for depth in ((slices, step), (1, 1)))
+        return {each: whole if problem.width > 1 else scalar for each, problem in problems.items()}
+
+    facts = {"vendor": replace(VENDOR["mali"], busy_items=8), "tensor_cores": False, "chains": False}
+    with opened(precision, {"opencl": {"storage": storage}}, compute_units=1, **facts) as device:
+        device._tuner.tune = forced
+        kernels = s.kernels(s.check(device, 2e-5 if precision == "fp32" else 4e-3))
+    assert sum("streamed" in name for name in kernels) == 8
 
 
 @pytest.fixture

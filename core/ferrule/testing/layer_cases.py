@@ -154,6 +154,7 @@ for batch, queries, keys, heads, groups, depth, width in [
     (1, 1, 1, 1, 1, 1, 1),
     (2, 9, 9, 3, 3, 32, 32),
     (1, 5, 70, 4, 2, 15, 7),
+    (1, 64, 64, 12, 12, 32, 32),
 ]:
     case(
         title("attention", (batch, queries, keys, heads, groups, depth, width)),

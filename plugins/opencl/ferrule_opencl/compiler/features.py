@@ -94,6 +94,12 @@ FEATURES = (
     ),
     IMAGES,
     Feature(
+        "trigonometry",
+        ("sin(", "cos(", "tan("),
+        partial(replace, trigonometry=False),
+        "x[0] = sin(x[0]) + cos(x[1]) + tan(x[2]);",
+    ),
+    Feature(
         "grants of registers",
         ("-cl-nv-maxrregcount",),
         _without_register_grants,

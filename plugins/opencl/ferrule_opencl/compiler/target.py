@@ -132,6 +132,8 @@ class Target:
     leaks_recordings: bool = False
     #: Whether it has 64-bit integers, which the embedded profile may lack.
     longs: bool = True
+    #: Whether its own sin, cos and tan link.
+    trigonometry: bool = True
     #: The launches after which the driver wants a flush, or 0. It may start none of them before.
     flush_period: int = 0
 

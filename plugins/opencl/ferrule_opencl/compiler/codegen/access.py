@@ -40,36 +40,47 @@ def _pointer(kernel: Kernel, tensor: DeviceTensor) -> str:
     return kernel.parameter(tensor, f"__global {element} *restrict", tensor)
 
 
-def load(kernel: Kernel, tensor: DeviceTensor, index: str, width: int = 1) -> str:
-    """A variable that holds `width` elements."""
+def _place(kernel: Kernel, tensor: DeviceTensor, index: str, shift: int | None) -> str:
+    pointer = _pointer(kernel, tensor)
+    if shift is None:
+        return f"{pointer} + ({index})"
+    # Added as bytes, the shift becomes part of the load's instruction. Mesa would add elements to the index first.
+    shifted = f"(__global const char *)({pointer} + (uint)({index})) + {shift * tensor.stored_dtype.itemsize}"
+    return f"(__global const {'half' if tensor.half else c_type(tensor.stored_dtype)} *)({shifted})"
+
+
+def load(kernel: Kernel, tensor: DeviceTensor, index: str, width: int = 1, shift: int | None = None) -> str:
+    """A variable that holds `width` elements, from `shift` past the index. Loads of one index share its address."""
     kernel.read.add(tensor)
     if tensor.value in kernel.step.storage.images:
-        return _load_from_image(kernel, tensor, index, width)
+        return _load_from_image(kernel, tensor, f"{index} + {shift}" if shift else index, width)
     if width not in (1, 4):
         kernel.need_buffers.add(tensor)
-    pointer = _pointer(kernel, tensor)
+    place = _place(kernel, tensor, index, shift)
     ctype = c_type(tensor.value.dtype, width)
     if tensor.bfloat:
         count = width if width > 1 else ""
-        bits = f"*(__global const ushort{count} *)({pointer} + ({index}))"
+        bits = f"*(__global const ushort{count} *)({place})"
         return kernel.let(ctype, f"as_{ctype}(convert_uint{count}({bits}) << 16)")
     if not tensor.half:
-        return kernel.let(ctype, f"*(__global const {ctype} *)({pointer} + ({index}))")
+        return kernel.let(ctype, f"*(__global const {ctype} *)({place})")
     if width == 4 and kernel.target.tensor_cores:
         kernel.need(ptx.HALVES)
-        bits = kernel.let("uint2", f"*(__global const uint2 *)({pointer} + ({index}))")
+        bits = kernel.let("uint2", f"*(__global const uint2 *)({place})")
         return kernel.let(ctype, f"(float4)(widen_halves({bits}.x), widen_halves({bits}.y))")
-    return kernel.let(ctype, f"{'vload_half' if width == 1 else f'vloada_half{width}'}(0, {pointer} + ({index}))")
+    return kernel.let(ctype, f"{'vload_half' if width == 1 else f'vloada_half{width}'}(0, {place})")
 
 
-def load_half4(kernel: Kernel, tensor: DeviceTensor, index: str) -> str:
-    """A variable that holds four halves as they are stored, on a device with half arithmetic."""
+def load_halves(kernel: Kernel, tensor: DeviceTensor, index: str, width: int = 4, shift: int | None = None) -> str:
+    """As `load`, but four or eight halves as they are stored, on a device with half arithmetic."""
     kernel.need("#pragma OPENCL EXTENSION cl_khr_fp16 : enable")
     kernel.read.add(tensor)
     if tensor.value in kernel.step.storage.images:
         image = _image(kernel, tensor, "__read_only")
-        return kernel.let("half4", f"read_imageh({image}, EXACT_TEXEL, texel_of({index}))")
-    return kernel.let("half4", f"*(__global const half4 *)({_pointer(kernel, tensor)} + ({index}))")
+        return kernel.let("half4", f"read_imageh({image}, EXACT_TEXEL, texel_of({index} + {shift or 0}))")
+    if width != 4:
+        kernel.need_buffers.add(tensor)
+    return kernel.let(f"half{width}", f"*(__global const half{width} *)({_place(kernel, tensor, index, shift)})")
 
 
 def load_bits(kernel: Kernel, tensor: DeviceTensor, index: str, width: int) -> str:

@@ -114,7 +114,9 @@ def checked_index(kernel: Kernel, node: Node, position: str) -> str:
 def raise_flag(kernel: Kernel, node: Node) -> None:
     """Have the run fail, for an index of this node."""
     storage = kernel.step.storage
-    access.store(kernel, DeviceTensor(storage.flags), f"{storage.checked.index(node)}", ["1"])
+    # As an argument, so that a kernel which each layer has is built once.
+    place = kernel.size(("flag", node), storage.checked.index(node))
+    access.store(kernel, DeviceTensor(storage.flags), place, ["1"])
 
 
 def _fetch_through(kernel: Kernel, value: Value, layout: Strided, index: str, width: int) -> list[str]:

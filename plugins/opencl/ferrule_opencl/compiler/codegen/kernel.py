@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -131,6 +131,23 @@ class Kernel:
             self.line(f"#pragma unroll {unroll}")
         with self.block(f"for (int {index} = {start}; {index} < {stop}; {index} += {step})"):
             yield index
+
+    def rolled(self, stop: int, step: int = 1, unroll: int = 1) -> AbstractContextManager[str]:
+        """A loop that on phones must stay one. Mesa unrolls any short one whose end it can see, and then spills."""
+        if self.target.vendor.register_limit:
+            return self.loop(self.size(("end", stop), stop), step=step, unroll=1)
+        return self.loop(stop, step=step, unroll=unroll)
+
+    def unrolled(self, stop: int, step: int = 1) -> Iterator[str]:
+        """The index of a loop that must not stay one, because it indexes registers.
+
+        Mesa leaves a long loop as it is, and its array in private memory. So for phones each trip is written out.
+        """
+        if self.target.vendor.register_limit:
+            yield from map(str, range(0, stop, step))
+        else:
+            with self.loop(stop, step=step, unroll=ceil_div(stop, step)) as index:
+                yield index
 
     def barrier(self) -> None:
         self.line(BARRIER)

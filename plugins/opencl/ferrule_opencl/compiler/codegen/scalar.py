@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ferrule_opencl.compiler.codegen import trigonometry
 from ferrule_opencl.compiler.codegen.kernel import Kernel
 from ferrule_opencl.compiler.codegen.numbers import c_type, is_c_float, literal
 
@@ -140,6 +141,9 @@ def knows(op: str, dtype: np.dtype) -> bool:
 
 def apply(kernel: Kernel, op: str, dtype: np.dtype, *operands: str, attrs: Mapping[str, Any] | None = None) -> str:
     """The expression for an op on variables of `dtype`. It has yet to be converted to the result's type."""
+    if op in trigonometry.OPS and dtype == np.float32 and not kernel.target.trigonometry:
+        kernel.need(trigonometry.SOURCE)
+        return f"{op}_of({operands[0]})"
     template = _table(dtype)[op]
     if "integer_power" in template:
         kernel.need(INTEGER_POWER)

@@ -42,7 +42,8 @@ def choose_blocks(node: Node, target: Target) -> Blocks | None:
     """None if the heads are too large for the device's local memory."""
     depth, features = int(node.inputs[0].shape[-1]), int(node.output.shape[-1])
     size = floor_power_of_two(min(128, target.max_group))
-    for queries_per_team, keys in SHAPES:
+    # A phone has no registers for the first.
+    for queries_per_team, keys in SHAPES[1:] if target.vendor.register_limit else SHAPES:
         members = min(size, keys, 8 if features <= 32 else 16)
         blocks = Blocks(size // members, members, queries_per_team, keys)
         floats = (blocks.queries + keys) * (depth + 4) + keys * features + blocks.queries * (keys + 4 + members)
@@ -126,7 +127,9 @@ class _Attention:
         self.queries = [self._new_query(row, first_query) for row in rows]
 
         self.q.fill(item, self.image, first_query, self.head)
-        with kernel.loop(self.key_count, step=blocks.keys, unroll=1) as first_key:
+        # Where PoCL 3.1 sees that this loop has one trip, it can give NaN for a team's second query.
+        end = self.key_count if kernel.target.vendor.parallel_groups else kernel.size("keys", self.key_count)
+        with kernel.loop(end, step=blocks.keys, unroll=1) as first_key:
             kernel.barrier()
             self.k.fill(item, self.image, first_key, key_head)
             self.v.fill(item, self.image, first_key, key_head)
@@ -151,7 +154,7 @@ class _Attention:
         """For each of the team's queries, variables with the scores of this member's keys."""
         kernel, own_keys = self.kernel, self._own(self.blocks.keys)
         scores = [[kernel.variable("float") for _ in own_keys] for _ in self.queries]
-        with kernel.loop(self.q.vectors, unroll=2) as vector:
+        with kernel.rolled(self.q.vectors, unroll=2) as vector:
             keys = [lanes(self.k.read(key, vector), self.width) for key in own_keys]
             for query, of_query in zip(self.queries, scores):
                 elements = lanes(self.q.read(query.row, vector), self.width)

@@ -20,6 +20,8 @@ from ferrule_opencl.compiler.target import Target
 COLUMNS = 4
 #: Each weight that is unpacked serves up to this many rows of x.
 MOST_ROWS = 8
+#: With more, a Mali spills.
+MOST_ROWS_ON_PHONES = 3
 #: For a free number of rows, which is a prompt's.
 TYPICAL_ROWS = 64
 #: A smaller team would load less than a whole sector of memory.
@@ -44,7 +46,9 @@ class _BlockProduct:
         self._rows = math.prod(self._x.shape[:-1])
         self._columns = self._weights.rows
         typical_rows = fixed_or(self._rows, TYPICAL_ROWS)
-        self._rows_each = min(typical_rows, MOST_ROWS, kernel.target.vendor.accumulators // COLUMNS)
+        vendor = kernel.target.vendor
+        most_rows = MOST_ROWS_ON_PHONES if vendor.register_limit else MOST_ROWS
+        self._rows_each = min(typical_rows, most_rows, vendor.accumulators // COLUMNS)
         self._is_one_row = self._rows_each == 1 and kernel.target.vendor.fast_local_memory
         self._length = self._weights.chunk_length(at_least=8)
         self._chunks = self._weights.depth // self._length
@@ -76,17 +80,32 @@ class _BlockProduct:
         sums = [kernel.variable("float4") for _ in rows]
         trips = ceil_div(self._chunks, self._team)
         unroll = max(ONE_ROW_UNROLL * 8 // self._length, 1) if self._is_one_row else 1
-        with kernel.loop(trips, unroll=min(trips, unroll, ONE_ROW_UNROLL)) as trip:
+        with kernel.rolled(trips, unroll=min(trips, unroll, ONE_ROW_UNROLL)) as trip:
             chunk = own = kernel.index(f"{trip} * {self._team} + {self._member}")
             if not divides(self._team, self._chunks):
                 # With no branch, the loads of several trips can be under way at once.
                 chunk = kernel.index(f"min({own}, {self._chunks - 1})")
             runs = [self._weights.chunk(column, chunk, self._length) for column in columns]
+            if len(rows) > 1 and kernel.target.vendor.register_limit:
+                with kernel.block("" if chunk == own else f"if ({own} == {chunk})"):
+                    self._add_in_fours(sums, rows, chunk, runs)
+                return sums
             terms = self._of_one_row(rows[0], chunk, runs) if len(rows) == 1 else self._of_rows(rows, chunk, runs)
             for total, term in zip(sums, terms):
                 added = term if chunk == own else f"{own} == {chunk} ? {term} : (float4)(0)"
                 kernel.line(f"{total} += {added};")
         return sums
+
+    def _add_in_fours(self, sums: list[str], rows: list[str], chunk: str, columns: list[list[CodeRun]]) -> None:
+        """A phone has no registers for the weights of a whole chunk."""
+        kernel, width = self.kernel, 4 if self._length % 4 == 0 else 1
+        weights = list(zip(*([real for run in runs for real in run.reals()] for runs in columns)))
+        for first in range(0, self._length, width):
+            vectors = [kernel.let("float4", vector_of(list(four), FLOAT32)) for four in weights[first : first + width]]
+            for total, row in zip(sums, rows):
+                place = f"{row} * {self._weights.depth} + {chunk} * {self._length} + {first}"
+                for element, vector in zip(fetch(kernel, self._x, place, width), vectors):
+                    kernel.line(f"{total} += {element} * {vector};")
 
     def _elements(self, row: str, chunk: str) -> list[str]:
         width = 4 if self._length % 4 == 0 else 1
@@ -117,6 +136,10 @@ class _BlockProduct:
     def _store(self, sums: list[str]) -> None:
         """The members of a team share out its rows, to add up their sums."""
         kernel, size = self.kernel, self.kernel.group_size
+        if self._team == 1 and kernel.target.vendor.register_limit:
+            for row, total in enumerate(sums):
+                self._write_row(f"{row}", total)
+            return
         if self._team == 1:
             own = kernel.fresh("sums")
             kernel.line(f"const float4 {own}[] = {{{', '.join(sums)}}};")

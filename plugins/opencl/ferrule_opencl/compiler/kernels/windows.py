@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from ferrule.plugin import Node, PoolAttrs, WindowAttrs
+from ferrule.plugin import Node, PoolAttrs, WindowAttrs, same
 from ferrule_opencl.compiler.codegen import access, exact, scalar
 from ferrule_opencl.compiler.codegen.expression import fetch, write
 from ferrule_opencl.compiler.codegen.indexing import (
@@ -32,10 +32,16 @@ def _is_small(window: Sequence[int]) -> bool:
 
 
 @contextmanager
-def _taps(kernel: Kernel, window: Sequence[int], unrolled: bool) -> Iterator[list[str]]:
-    """Nested loops over a window. Gives their indices."""
+def _taps(kernel: Kernel, window: Sequence[int], unroll: int | None) -> Iterator[list[str]]:
+    """Nested loops over a window. Gives their indices. `unroll` is as for any loop, or None for all trips."""
+
+    def loop(size: int) -> AbstractContextManager[str]:
+        if unroll == 1 and not same(size, 1):
+            return kernel.rolled(size)
+        return kernel.loop(size, unroll=size if unroll is None else unroll)
+
     with ExitStack() as loops:
-        yield [loops.enter_context(kernel.loop(size, unroll=size if unrolled else 0)) for size in window]
+        yield [loops.enter_context(loop(size)) for size in window]
 
 
 def _load_pixel(kernel: Kernel, node: Node, x: StridedTensor, place: list[str], width: int, filler: str) -> str:
@@ -73,7 +79,11 @@ def depthwise_sums(kernel: Kernel, node: Node, place: list[str], width: int, cou
     sums = [kernel.variable(ctype, bias) for _ in range(count)]
     # A short row of taps is written out, and a long one is a loop.
     run = taps if _is_small([taps]) else 1
-    with _taps(kernel, [*outer_window, taps // run], _is_small(weights.shape[:-2])) as (*outer_taps, first_tap):
+    unroll = None if _is_small(weights.shape[:-2]) else 0
+    if kernel.target.vendor.register_limit and count > 1:
+        # With every row's loads under way at once, it would spill.
+        unroll = 1
+    with _taps(kernel, [*outer_window, taps // run], unroll) as (*outer_taps, first_tap):
         rows = _input_places(kernel, node, outer, outer_taps)
         # By their distance along the row. Neighbouring results share most of them.
         pixels: dict[int, str] = {}
@@ -131,9 +141,11 @@ def pool(step: Step, target: Target) -> list[Kernel]:
     image, *outputs, channel = map(kernel.index, coordinates(index, node.output.shape))
     averages = attrs.op == "average"
     neutral = "0" if averages else extreme(dtype, highest=False)
-    totals = [kernel.variable(c_type(dtype), neutral) for _ in range(width)]
+    # Rusticl 25.0 crashes on a running maximum of bytes.
+    running = "int" if dtype.kind in "iu" and dtype.itemsize < 4 else c_type(dtype)
+    totals = [kernel.variable(running, neutral) for _ in range(width)]
     counted = kernel.variable("int")
-    with _taps(kernel, window, _is_small(window)) as taps:
+    with _taps(kernel, window, None if _is_small(window) else 0) as taps:
         places = _input_places(kernel, node, outputs, taps)
         pixel = _load_pixel(kernel, node, x, [image, *places, channel], width, neutral)
         for total, element in zip(totals, lanes(pixel, width)):

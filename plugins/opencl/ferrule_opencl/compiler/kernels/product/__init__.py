@@ -3,10 +3,10 @@
 | Module | Job |
 |---|---|
 | `problem` | The sizes of a step's product |
-| `tiles`, `choice`, `estimate` | The ways to split it among work-items, and which is likely to be fastest |
+| `tiles`, `choice`, `estimate`, `streamed_tiles` | The ways to split it among work-items, and their likely times |
 | `block` | The part that one work-group computes |
 | `left`, `right`, `results` | Where its operands come from, and how its sums become stored results |
-| `direct`, `shared`, `tensor` | The cores. Each writes the loop over the depth in its own way |
+| `direct`, `shared`, `streamed`, `tensor` | The cores. Each writes the loop over the depth in its own way |
 | `integer_steps` | How the cores' variants for bytes, which are in `kernels.integer`, go through the depth |
 """
 
@@ -17,7 +17,7 @@ from ferrule_opencl.compiler.integer_nodes import IntegerLayer
 from ferrule_opencl.compiler.kernels import windows
 from ferrule_opencl.compiler.kernels.integer import direct as integer_direct
 from ferrule_opencl.compiler.kernels.integer import tensor as integer_tensor
-from ferrule_opencl.compiler.kernels.product import direct, shared, tensor
+from ferrule_opencl.compiler.kernels.product import direct, shared, streamed, tensor
 from ferrule_opencl.compiler.kernels.product.block import Block
 from ferrule_opencl.compiler.kernels.product.choice import ranked_tiles
 from ferrule_opencl.compiler.kernels.product.problem import problem_of
@@ -25,7 +25,7 @@ from ferrule_opencl.compiler.kernels.product.tiles import Tile
 from ferrule_opencl.compiler.steps import Step
 from ferrule_opencl.compiler.target import Target
 
-CORES = {"direct": direct.multiply, "shared": shared.multiply, "tensor": tensor.multiply}
+CORES = {"direct": direct.multiply, "shared": shared.multiply, "streamed": streamed.multiply, "tensor": tensor.multiply}
 INTEGER_CORES = {"direct": integer_direct.multiply, "tensor": integer_tensor.multiply}
 
 

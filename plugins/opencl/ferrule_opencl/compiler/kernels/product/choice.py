@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
@@ -11,6 +11,7 @@ from ferrule_opencl.compiler.codegen.sizes import ceil_div
 from ferrule_opencl.compiler.kernels.product.estimate import microseconds
 from ferrule_opencl.compiler.kernels.product.integer_steps import as_floats, for_bytes
 from ferrule_opencl.compiler.kernels.product.problem import Problem
+from ferrule_opencl.compiler.kernels.product.streamed_tiles import streamed_tiles
 from ferrule_opencl.compiler.kernels.product.tiles import PANEL, WARP, Tile
 from ferrule_opencl.compiler.target import Target, Vendor
 
@@ -24,6 +25,8 @@ def estimated_tiles(problem: Problem, target: Target) -> list[tuple[Tile, float]
     """Each with its microseconds, quickest first."""
     if problem.integers:
         return for_bytes(estimated_tiles(as_floats(problem, target), target), problem, target)
+    if target.vendor.register_limit and problem.packed_floats and not target.tensor_cores:
+        return _fitting(streamed_tiles(problem, target), problem, target)
     if not target.vendor.parallel_groups or not problem.floats:
         tiles = list(_serial_tiles())
     elif problem.halves and target.tensor_cores and target.max_group >= 4 * WARP:
@@ -32,10 +35,18 @@ def estimated_tiles(problem: Problem, target: Target) -> list[tuple[Tile, float]
         tiles = [*_direct_tiles(problem, target), *(_shared_tiles() if target.vendor.fast_local_memory else ())]
     if problem.feeder_taps and target.vendor.fast_local_memory:
         tiles += [replace(tile, fused=True) for tile in tiles if _can_fuse(problem, tile)]
+    return _fitting(((tile, microseconds(problem, tile, target)) for tile in tiles), problem, target)
+
+
+def _fitting(estimates: Iterable[tuple[Tile, float]], problem: Problem, target: Target) -> list[tuple[Tile, float]]:
     # Drivers keep a little local memory for themselves.
     room = max(target.local_bytes - 1024, 0)
-    fitting = [tile for tile in tiles if tile.group_size <= target.max_group and tile.local_bytes(problem) <= room]
-    return sorted(((tile, microseconds(problem, tile, target)) for tile in fitting), key=lambda pair: pair[1])
+    fitting = (
+        (tile, time)
+        for tile, time in estimates
+        if tile.group_size <= target.max_group and tile.local_bytes(problem) <= room
+    )
+    return sorted(fitting, key=lambda pair: pair[1])
 
 
 def _serial_tiles() -> Iterator[Tile]:

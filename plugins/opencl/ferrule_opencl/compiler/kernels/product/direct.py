@@ -35,7 +35,7 @@ def multiply(block: Block) -> None:
     in_halves = half_products.suit(block)
     terms_at = half_products.terms if in_halves else _terms
     stride = tile.unroll * tile.slices * width
-    with kernel.loop(block.depth, step=stride, unroll=1) as start:
+    with kernel.rolled(block.depth, stride) as start:
         # All of the loads come first, so that they are under way together.
         rounds = []
         for part in range(tile.unroll):

@@ -45,13 +45,17 @@ def scaled(weights: np.ndarray, groups: int) -> np.ndarray:
         return (by_group(weights, groups, 1, 4) / column_scales(weights, groups)).astype(np.float16)
 
 
+def scaled_weights(block: Block) -> DeviceTensor:
+    return DeviceTensor(block.node.inputs[1], True, (scaled, (block.batches,)))
+
+
 def terms(block: Block, rows: list[Place], columns: list[str], depth: str, exists: str | None) -> list[list[str]]:
     """As in `direct.py`, but one term stands for all four positions."""
     assert isinstance(block.left, InMemory)
-    weights = DeviceTensor(block.node.inputs[1], True, (scaled, (block.batches,)))
+    weights = scaled_weights(block)
 
     def weights_at(lane: int, column: str) -> str:
-        loaded = access.load_half4(block.kernel, weights, right.packed_index(block, f"{depth} + {lane}", column))
+        loaded = access.load_halves(block.kernel, weights, right.packed_index(block, f"{depth} + {lane}", column))
         return right.zero_unless(block, exists, "half4", loaded)
 
     position = block.left.position(depth).only_if(exists)

@@ -70,7 +70,7 @@ class InMemory(Left):
         return self._load(row, position, partial(access.load_bits, width=8), "uint4")
 
     def load_half4(self, row: Place, position: Place) -> str:
-        return self._load(row, position, access.load_half4, "half4")
+        return self._load(row, position, access.load_halves, "half4")
 
     def _load(self, row: Place, position: Place, load: Callable[[Kernel, DeviceTensor, str], str], ctype: str) -> str:
         index, conditions = self.address(row, position)

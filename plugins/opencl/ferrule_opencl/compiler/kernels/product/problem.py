@@ -38,6 +38,10 @@ class Problem:
     #: Whether it is an `IntegerLayer`, and whether that one's weights are packed ahead of time.
     integers: bool = field(default=False, repr=False)
     packed_bytes: bool = field(default=False, repr=False)
+    #: Whether it is floats by packed weights, whether the left matrix is halves, and whether it has a `row_pitch`.
+    packed_floats: bool = field(default=False, repr=False)
+    half_input: bool = field(default=False, repr=False)
+    even_rows: bool = field(default=False, repr=False)
 
 
 def sizes_of(step: Step) -> tuple[int, int, int, int]:
@@ -75,6 +79,18 @@ def vector_width(step: Step) -> int:
     return next((width for width in widths if has_vectors(layout, width) and divides(width, run)), 1)
 
 
+def row_pitch(step: Step) -> int | None:
+    """How far apart the rows of the left matrix lie, if that and their number are fixed. The right one is packed."""
+    node = step.node
+    layout = step.storage.operand(node.inputs[0]).layout
+    if node.kind != "matmul" and not (is_pointwise_conv(node) and set(ConvAttrs.of(node).strides) <= {1}):
+        return None
+    if not all(map(is_number, (*layout.shape, *layout.strides))):
+        return None
+    rows = layout.take(range(len(layout.shape) - 1)).merged()
+    return (rows.strides[0] or None) if len(rows.shape) == 1 else None
+
+
 def problem_of(step: Step, typical_rows: int = TYPICAL_ROWS) -> Problem:
     """`typical_rows` stands for a free number of rows."""
     node = step.node
@@ -92,6 +108,9 @@ def problem_of(step: Step, typical_rows: int = TYPICAL_ROWS) -> Problem:
         feeder_taps=_fusible_taps(step.feeder) if step.feeder and floats and is_number(depth) else 0,
         integers=integers,
         packed_bytes=integers and has_packed_weights(step),
+        packed_floats=floats and not integers and has_packed_weights(step),
+        half_input=has_half_input(step),
+        even_rows=row_pitch(step) is not None,
     )
 
 

@@ -25,7 +25,12 @@ class Sums:
 
     def _declare(self, prefix: str, vectors: list[str]) -> str:
         name = self._kernel.fresh(prefix)
-        self._kernel.line(f"{self._block.vector_type} {name}[{len(vectors)}] = {{{', '.join(vectors)}}};")
+        declared = f"{self._block.vector_type} {name}[{len(vectors)}]"
+        if not self._kernel.target.vendor.register_limit:
+            self._kernel.line(f"{declared} = {{{', '.join(vectors)}}};")
+        else:
+            # Mesa turns a list of zeros into stores of bytes, which keep the array in private memory.
+            self._kernel.line(f"{declared}; {' '.join(f'{name}[{n}] = {vector};' for n, vector in enumerate(vectors))}")
         return name
 
     def __getitem__(self, number: int | str) -> str:
@@ -42,10 +47,10 @@ class Sums:
             self._store_totals_of_slices()
         elif not kernel.target.vendor.parallel_groups:
             self._store_in_a_loop()
-        elif divides(4, block.columns):
+        elif divides(4, block.columns) and not kernel.target.vendor.register_limit:
             self._finish_all_then_store()
         else:
-            with kernel.loop(self._count, unroll=self._count) as number:
+            for number in kernel.unrolled(self._count):
                 self._store_vector(kernel.let(block.vector_type, self[number]), number)
 
     def _store_totals_of_slices(self) -> None:
@@ -56,10 +61,10 @@ class Sums:
         room = min(kernel.target.local_bytes, 32768 + kernel.local_bytes // 2) - kernel.local_bytes
         at_once = max(n for n in range(1, count + 1) if count % n == 0 and (n == 1 or n * size * 16 <= room))
         partial = kernel.local_array(block_type, at_once * size, 16)
-        with kernel.loop(count, step=at_once, unroll=count // at_once) as first:
+        for first in kernel.unrolled(count, at_once):
             if at_once < count:
                 kernel.barrier()
-            with kernel.loop(at_once, unroll=at_once) as number:
+            for number in kernel.unrolled(at_once):
                 kernel.line(f"{partial}[{number} * {size} + {item}] = {self[f'{first} + {number}']};")
             kernel.barrier()
             # Each slice totals and stores its share of the vectors.

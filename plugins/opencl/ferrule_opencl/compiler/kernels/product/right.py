@@ -25,6 +25,12 @@ def packed_index(block: Block, position: str, column: str) -> str:
     return offset_of((block.batch, position, column), (block.depth * pitch, pitch, 1))
 
 
+def packed_weights(block: Block) -> DeviceTensor:
+    step, value = block.kernel.step, block.node.inputs[1]
+    stored = DeviceTensor(value, half=True) if has_half_weights(step) else step.storage.tensor(value)
+    return in_column_vectors(stored, block.batches)
+
+
 def load(block: Block, position: str, column: str, exists: str | None) -> str:
     """A variable with four neighbours in a row, or with zeros unless the position in the depth `exists`."""
     kernel = block.kernel
@@ -34,9 +40,7 @@ def load(block: Block, position: str, column: str, exists: str | None) -> str:
         elements = [reader.element(at, position) for at in _each_column(block, column)]
         loaded = kernel.let(block.vector_type, vector_of(elements, block.dtype))
     elif has_packed_weights(kernel.step):
-        stored = DeviceTensor(value, half=True) if has_half_weights(kernel.step) else kernel.step.storage.tensor(value)
-        weights = in_column_vectors(stored, block.batches)
-        loaded = access.load(kernel, weights, packed_index(block, position, column), 4)
+        loaded = access.load(kernel, packed_weights(block), packed_index(block, position, column), 4)
     elif block.node.kind == "matmul":
         loaded = from_matrices(block, position, column)
     else:
