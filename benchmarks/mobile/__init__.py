@@ -1,0 +1,1 @@
+"""What Mesa's compilers make of the kernels for phones: `python -m benchmarks.mobile`."""
