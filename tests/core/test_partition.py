@@ -100,6 +100,15 @@ def test_a_tiny_island_joins_its_neighbours(monkeypatch):
     assert "too little work" in session.placement()[1].reason
 
 
+def test_a_transpose_at_either_end_stays_with_its_neighbour(monkeypatch):
+    use_device(monkeypatch, ChoosyDevice(lambda node: node.kind == "view"))
+    m = OnnxBuilder()
+    model = m.finish(m.Transpose(m.MatMul(m.Transpose(m.input("x", [3, 4])), random_floats(3, 5))))
+    session = ferrule.load(model)
+    assert backends_of(session, model=model) == ["cpu"] * 3
+    assert ["too little work" in record.reason for record in session.placement()] == [True, False, True]
+
+
 def test_alternating_nodes_of_separate_branches_make_few_parts(monkeypatch):
     device = use_device(monkeypatch, ChoosyDevice(lambda node: node.kind == "matmul"))
     m = OnnxBuilder()

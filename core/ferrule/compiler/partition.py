@@ -83,7 +83,7 @@ class Partitioner:
     def parts(self) -> list[Part]:
         self._assign()
         groups = self._schedule()
-        if len(groups) > 2 and self._devices.settings.fallback and self._fold_islands(groups):
+        if len(groups) > 1 and self._devices.settings.fallback and self._fold_islands(groups):
             groups = self._schedule()
         whole = self._expanded(self._pieces)
         return [self._part(whole, group) for group in groups]
@@ -159,14 +159,18 @@ class Partitioner:
         return groups
 
     def _fold_islands(self, groups: list[list[Node]]) -> bool:
-        """A few light nodes between two parts at home cost more to send away and fetch than to run there."""
+        """A few light nodes between two parts at home cost more to send away and fetch than to run there.
+
+        So do views that only lead to such a part, or follow one.
+        """
         home = self._devices.home
+        names = [self._backends[group[0]] for group in groups]
         folded = False
-        for before, group, after in zip(groups, groups[1:], groups[2:]):
-            own = self._backends[group[0]]
-            if own in (HOST, home) or not self._backends[before[0]] == self._backends[after[0]] == home:
-                continue
-            if len(group) > _LARGEST_ISLAND or any(node.kind not in _LIGHT_KINDS for node in group):
+        for position, (own, group) in enumerate(zip(names, groups)):
+            neighbours = names[:position][-1:] + names[position + 1 :][:1]
+            is_between = neighbours == [home, home] and all(node.kind in _LIGHT_KINDS for node in group)
+            only_moves = {*neighbours} <= {home, HOST} and all(node.kind == "view" for node in group)
+            if own in (HOST, home) or len(group) > _LARGEST_ISLAND or not (is_between or only_moves):
                 continue
             accepted, declined = self._offer(home, self._devices.opened[home], group)
             if not declined:
