@@ -277,7 +277,7 @@ def test_scalars_that_python_thinks_equal_stay_apart(config):
 def test_what_nnapi_cannot_say_is_declined_with_the_reason(config):
     net = Net()
     x, small = net.input(1, 4, 4, 2), net.input(4, dtype=np.uint8)
-    net.map("erf", x)
+    net.map("atan", x)
     net.map("add", small, small)
     net.add("pool", x, op="max", window=(2, 2), counted=NO_PADS, **windowed(dilations=(2, 2)))
     net.add("scan", x, op="sum", axis=1, exclusive=False, reverse=False)
@@ -286,7 +286,7 @@ def test_what_nnapi_cannot_say_is_declined_with_the_reason(config):
     net.map("mul", best, best)
     net.map("abs", net.input(2, dtype=np.float64))
     reasons = net.reasons(config)
-    expected = {"erf0": "erf", "add1": "wraps", "max2": "dilated", "sum3": "scan", "gather5": "checked"}
+    expected = {"atan0": "atan", "add1": "wraps", "max2": "dilated", "sum3": "scan", "gather5": "checked"}
     expected |= {"mul7": "int64", "abs8": "float64"}
     assert reasons.keys() == expected.keys()
     assert all(word in reasons[name] for name, word in expected.items())

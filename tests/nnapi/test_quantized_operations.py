@@ -134,11 +134,11 @@ def test_signed_bytes_need_level_30(pose):
 def test_scales_that_nnapi_forbids_are_declined(config, dtype):
     net = Net()
     x = net.scaled(net.input(4, 6, dtype=dtype), 0.5, 0)
-    net.quantized("softmax", [x], 1 / 255, 0, axis=1, log=False)
+    net.quantized("softmax", [x], 1 / 1000, 0, axis=1, log=False)
     net.quantized("map", [x, x], 0.25, 0, op="mul")
     net.quantized("matmul", [x, net.scaled(net.constant(np.full((6, 2), 255, np.uint8)), [1, 2], [3, 4])], 9, 0)
     net.add("dequantize", x[0], net.input(1, 1), x[2])
-    words = ["needs an output of scale", "too fine", "symmetric", "constant scales"]
+    words = ["before its own", "too fine", "symmetric", "constant scales"]
     assert [word in reason for word, reason in zip(words, net.reasons(config).values(), strict=True)] == [True] * 4
 
 

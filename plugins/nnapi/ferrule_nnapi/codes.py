@@ -84,6 +84,7 @@ class Op(IntEnum):
     SLICE = 86
     SQRT = 88
     TILE = 89
+    TOPK_V2 = 90
     TRANSPOSE_CONV_2D = 91
     RESIZE_NEAREST_NEIGHBOR = 94
     ELU = 98

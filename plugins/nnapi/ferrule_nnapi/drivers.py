@@ -49,7 +49,7 @@ class Driver(NamedTuple):
 
     def gets_wrong(self, operation: NnapiOperation) -> bool:
         """Whether this is one of the known faults of Android's CPU code, which claims to support them."""
-        op, inputs, output, _ = operation
+        op, inputs, (output, *_), _ = operation
         if self.name != REFERENCE or output.dtype not in BYTES:
             return False
         if op is Op.SOFTMAX:

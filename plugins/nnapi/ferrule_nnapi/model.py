@@ -52,6 +52,7 @@ class NnapiOperand:
     shape: Shape
     quant: Quant = UNQUANTIZED
     data: np.ndarray | None = None
+    #: If its dtype is another, the host converts on each run.
     source: Value | None = None
     #: Set for a result that is seen in another shape. It gets its RESHAPE when an operation reads it.
     base: NnapiOperand | None = None
@@ -93,18 +94,31 @@ class NnapiOperand:
 class NnapiOperation(NamedTuple):
     op: Op
     inputs: Sequence[NnapiOperand]
-    output: NnapiOperand
+    outputs: Sequence[NnapiOperand]
     node: Node
+
+    @property
+    def operands(self) -> list[NnapiOperand]:
+        return [*self.inputs, *self.outputs]
+
+
+def _needed(operations: Sequence[NnapiOperation], results: Sequence[NnapiOperand]) -> list[NnapiOperation]:
+    wanted, kept = set(results), []
+    for operation in reversed(operations):
+        if wanted.intersection(operation.outputs):
+            wanted.update(operation.inputs)
+            kept.append(operation)
+    return kept[::-1]
 
 
 class NnapiModel:
-    """Operations in running order, with their operands numbered.
+    """The operations that the results need, in running order, with their operands numbered.
 
     `results` has an operand for each output of the graph. Two may be the same, which `outputs` lists once.
     """
 
     def __init__(self, operations: Sequence[NnapiOperation], results: Sequence[NnapiOperand]) -> None:
-        self.operations = operations
+        self.operations = operations = _needed(operations, results)
         self.results = results
         self.outputs = list(dict.fromkeys(results))
         self.nodes = list(dict.fromkeys(operation.node for operation in operations))
@@ -113,10 +127,12 @@ class NnapiModel:
         self.users: list[Node] = []
         self._numbers: dict[object, int] = {}
         for operation in operations:
-            for operand in (*operation.inputs, operation.output):
+            for operand in operation.operands:
                 if self._numbers.setdefault(operand.identity, len(self.operands)) == len(self.operands):
                     self.operands.append(operand)
                     self.users.append(operation.node)
+        #: The nodes that the graph spells in floats, and that need none here.
+        self.kept_in_integers: set[Node] = set()
         self.inputs = [operand for operand in self.operands if operand.source is not None]
 
     def numbers(self, operands: Iterable[NnapiOperand]) -> list[int]:
@@ -125,6 +141,6 @@ class NnapiModel:
     def token(self, context: object) -> bytes:
         """The 32 bytes under which a driver caches this model. A collision would give wrong values silently."""
         operands = [operand.description for operand in self.operands]
-        operations = [(op.value, self.numbers([*inputs, output])) for op, inputs, output, _ in self.operations]
+        operations = [(each.op.value, self.numbers(each.operands)) for each in self.operations]
         edges = self.numbers(self.inputs), self.numbers(self.outputs)
         return hashlib.sha256(repr((operands, operations, edges, context)).encode()).digest()

@@ -14,7 +14,7 @@ from ferrule_nnapi.binding import NnapiLibrary, ffi, fork_guard
 from ferrule_nnapi.codes import ANDROID_12, DURATION_UNAVAILABLE, Duration
 from ferrule_nnapi.drivers import Driver
 from ferrule_nnapi.memory import SharedMemory
-from ferrule_nnapi.model import NnapiModel
+from ferrule_nnapi.model import BYTES, NnapiModel
 
 
 class Buffers:
@@ -37,11 +37,19 @@ class Buffers:
     def write(self, inputs: Sequence[np.ndarray]) -> None:
         for target, (position, bound) in zip(self.memory.arrays, self._inputs):
             source = inputs[position].reshape(target.shape)
-            target[...] = source if bound is None else _checked_indices(source, bound)
+            _convert(source if bound is None else _checked_indices(source, bound), target)
 
     def read(self, outputs: Sequence[np.ndarray]) -> None:
         for target, position in zip(outputs, self._outputs):
-            target[...] = self.memory.arrays[position].reshape(target.shape)
+            _convert(self.memory.arrays[position].reshape(target.shape), target)
+
+
+def _convert(source: np.ndarray, target: np.ndarray) -> None:
+    """A cast, except between int8 and uint8, where the bytes move with their zero point."""
+    if {source.dtype, target.dtype} == set(BYTES):
+        np.bitwise_xor(source.view(np.uint8), np.uint8(128), out=target.view(np.uint8))
+    else:
+        target[...] = source
 
 
 def _checked_indices(indices: np.ndarray, bound: int) -> np.ndarray:

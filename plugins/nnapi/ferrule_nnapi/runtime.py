@@ -36,8 +36,8 @@ class FinishedModel:
         self._handle = library.create(owner, "Model_create", nodes=nodes)
         for number, (operand, node) in enumerate(zip(model.operands, model.users)):
             self._add_operand(number, operand, places.get(operand), node)
-        for op, inputs, output, node in model.operations:
-            self._call("Model_addOperation", [node], op, *self._listed(inputs), *self._listed([output]))
+        for op, inputs, outputs, node in model.operations:
+            self._call("Model_addOperation", [node], op, *self._listed(inputs), *self._listed(outputs))
         self._call("Model_identifyInputsAndOutputs", nodes, *self._listed(model.inputs), *self._listed(model.outputs))
         if relaxed:
             self._call("Model_relaxComputationFloat32toFloat16", nodes, True)

@@ -17,7 +17,7 @@ struct Device {
     std::string name;
     int type;
     long level;
-    std::string refused;  // operation names, each between spaces
+    std::string refused;  // operation names, "floats" or "unrelaxed", each between spaces
     uint64_t hardware_time, driver_time;
 };
 
@@ -36,8 +36,9 @@ struct Memory : Handle {
 struct Operation {
     int code;
     std::vector<uint32_t> inputs;
-    uint32_t output;
+    std::vector<uint32_t> outputs;
     long level;
+    bool floats;
 };
 
 struct Model : Handle {
@@ -148,15 +149,18 @@ char *region(Handle &user, void *handle, size_t offset, size_t length, const Ten
 }
 
 Call call_of(std::vector<Tensor> &operands, const Operation &operation) {
-    Call call{{}, operands[operation.output]};
+    Call call{{}, operands[operation.outputs[0]], nullptr};
+    if (operation.outputs.size() > 1) call.indices = &operands[operation.outputs[1]];
     for (uint32_t input : operation.inputs) call.in.push_back(&operands[input]);
     return call;
 }
 
-bool supported(const Operation &operation, const std::vector<const Device *> &chosen) {
+bool supported(const Model &model, const Operation &operation, const std::vector<const Device *> &chosen) {
     std::string name = std::string(" ") + OPERATIONS.at(operation.code).name + " ";
     return std::any_of(chosen.begin(), chosen.end(), [&](const Device *device) {
-        return operation.level <= device->level && device->refused.find(name) == std::string::npos;
+        auto refuses = [&](const std::string &word) { return device->refused.find(word) != std::string::npos; };
+        if (operation.floats && (refuses(" floats ") || (refuses(" unrelaxed ") && !model.relaxed))) return false;
+        return operation.level <= device->level && !refuses(name);
     });
 }
 
@@ -296,8 +300,10 @@ int ANeuralNetworksModel_addOperation(void *handle, int32_t code, uint32_t input
                                       uint32_t output_count, const uint32_t *outputs) {
     CALL({
         Model &model = in_state<Model>(handle, false);
-        REQUIRE(output_count == 1 && outputs[0] < model.operands.size());
-        Operation operation{code, {inputs, inputs + input_count}, outputs[0]};
+        REQUIRE(output_count == 1 || output_count == 2);
+        Operation operation{code, {inputs, inputs + input_count}, {outputs, outputs + output_count}};
+        for (auto *edge : {&operation.inputs, &operation.outputs})
+            for (uint32_t index : *edge) operation.floats |= operand(model, index).type == TENSOR_FLOAT32;
         for (uint32_t input : operation.inputs)
             REQUIRE(operand(model, input).type != PER_CHANNEL || operand(model, input).channel_axis >= 0);
         operation.level = validate(code, call_of(model.operands, operation));
@@ -334,7 +340,7 @@ int ANeuralNetworksModel_finish(void *handle) {
             if (!model.operands[index].values.empty() || model.referenced.contains(index)) known.insert(index);
         for (const Operation &operation : model.operations) {
             for (uint32_t input : operation.inputs) REQUIRE(known.contains(input));
-            REQUIRE(known.insert(operation.output).second);
+            for (uint32_t output : operation.outputs) REQUIRE(known.insert(output).second);
         }
         REQUIRE(known.size() == model.operands.size());
         model.finished = true;
@@ -344,8 +350,9 @@ int ANeuralNetworksModel_finish(void *handle) {
 int ANeuralNetworksModel_getSupportedOperationsForDevices(void *handle, const Device **list, uint32_t count,
                                                           bool *flags) {
     CALL({
-        for (const Operation &operation : in_state<Model>(handle, true).operations)
-            *flags++ = supported(operation, device_list(list, count));
+        const Model &model = in_state<Model>(handle, true);
+        for (const Operation &operation : model.operations)
+            *flags++ = supported(model, operation, device_list(list, count));
     });
 }
 
@@ -384,8 +391,8 @@ int ANeuralNetworksCompilation_finish(void *handle) {
         Compilation &compilation = in_state<Compilation>(handle, false);
         std::string operations = "compiled", names = "devices";
         for (const Operation &operation : compilation.model->operations) {
-            REQUIRE(supported(operation, compilation.devices));  // there is no fallback
-            const Tensor &output = compilation.model->operands[operation.output];
+            REQUIRE(supported(*compilation.model, operation, compilation.devices));  // there is no fallback
+            const Tensor &output = compilation.model->operands[operation.outputs[0]];
             operations += std::string(" ") + OPERATIONS.at(operation.code).name + (output.quantized() ? ":8" : "");
         }
         for (const Device *device : compilation.devices) names += " " + device->name;

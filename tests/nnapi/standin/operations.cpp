@@ -139,6 +139,26 @@ Compute arg_extreme(double sign) {
     };
 }
 
+// The headers leave the order of ties open. Android's own code puts the last one first, and so does this.
+void top_k(Call &call) {
+    const Tensor &x = *call.in[0];
+    long k = call.number(1);
+    CHECK(k > 0 && k <= x.shape.back());
+    std::vector<double> values, indices;
+    for_each_line(x, x.rank() - 1, [&](Shape line) {
+        auto before = [&](long a, long b) { return x.values[a] != x.values[b] ? x.values[a] > x.values[b] : a > b; };
+        std::partial_sort(line.begin(), line.begin() + k, line.end(), before);
+        for (long place = 0; place < k; place++) {
+            values.push_back(x.values[line[place]]);
+            indices.push_back(line[place] % x.shape.back());
+        }
+    });
+    Shape shape = x.shape;
+    shape.back() = k;
+    call.out.set_moved(shape, values, x);
+    call.indices->set_real(shape, indices);
+}
+
 Compute reduce(double start, Function function, bool mean = false) {
     return [=](Call &call) {
         const Tensor &x = *call.in[0];
@@ -358,6 +378,7 @@ const std::map<int, OperationRule> OPERATIONS{
     {86, {"SLICE", 29, "fqsi", {"TII"}, 'T', slice}},
     {88, {"SQRT", 29, "f", {"T"}, 'T', unary(OF(std::sqrt(a)))}},
     {89, {"TILE", 29, "fqsi", {"TI"}, 'T', tile}},
+    {90, {"TOPK_V2", 29, "fqsi", {"Ti"}, 'T', top_k}},
     {91, {"TRANSPOSE_CONV_2D", 29, "fqs", {"TWAiiiiiiib"}, 'T', WITH(convolve, TRANSPOSED)}},
     {94, {"RESIZE_NEAREST_NEIGHBOR", 29, "fqs", {"Tiib", "Tiibbb"}, 'T', WITH(resize, false)}},
     {98, {"ELU", 30, "f", {"Tf"}, 'T', unary(OF(a < 0 ? b * std::expm1(a) : a))}},
@@ -375,12 +396,15 @@ long validate(int code, const Call &call) {
     REQUIRE(form != forms.end());
     const Tensor &main = *call.in[form->find('T')];
     REQUIRE(std::strchr(rule.types, letter_of(main.type)) && matches(rule.output, call.out, main));
+    REQUIRE(name == "TOPK_V2" ? call.indices && call.indices->type == TENSOR_INT32 : !call.indices);
 
     long level = rule.level;
     auto needs = [&](bool condition, long least) { level = condition ? std::max(level, least) : level; };
     for (size_t at = 0; at < call.in.size(); at++) {
         REQUIRE(matches((*form)[at], *call.in[at], main) && call.in[at]->rank() <= 4);
         needs(call.in[at]->type == PER_CHANNEL, 29);
+        bool rescaled = call.in[at]->scale != call.out.scale || call.in[at]->zero != call.out.zero;
+        needs(name == "CONCATENATION" && call.in[at]->quantized() && rescaled, 29);
     }
     needs(form != forms.begin(), 29);
     needs(main.type == QUANT8_SIGNED || call.out.type == QUANT8_SIGNED, 30);

@@ -57,6 +57,7 @@ struct Tensor {
 struct Call {
     std::vector<const Tensor *> in;
     Tensor &out;
+    Tensor *indices;  // the second output, which TOPK_V2 alone has
 
     long number(size_t index, long otherwise = 0) const { return index < in.size() ? in[index]->values[0] : otherwise; }
     Shape numbers(size_t index) const { return Shape(in[index]->values.begin(), in[index]->values.end()); }

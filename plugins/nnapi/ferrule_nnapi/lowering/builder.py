@@ -46,7 +46,7 @@ _LEVELS: dict[np.dtype, dict[Op, int]] = {
     BOOL: dict.fromkeys(_LOGIC | _COMPARISONS, ANDROID_10),
     INT32: {
         **dict.fromkeys([Op.ARGMAX, Op.ARGMIN, Op.CAST, Op.GATHER, Op.MAXIMUM, Op.MINIMUM], ANDROID_10),
-        **dict.fromkeys([Op.NEG, Op.SELECT, Op.SLICE, Op.TILE, *_COMPARISONS], ANDROID_10),
+        **dict.fromkeys([Op.NEG, Op.SELECT, Op.SLICE, Op.TILE, Op.TOPK_V2, *_COMPARISONS], ANDROID_10),
         **dict.fromkeys([Op.ABS, Op.ADD, Op.MUL, Op.SUB], ANDROID_11),
         Op.RESHAPE: LEVEL_6,
     },
@@ -69,6 +69,8 @@ class RuleRequest:
     #: The dtype, shape and scale that the output must have.
     result: NnapiOperand
     quantized: bool = False
+    #: The node's `exact`: no approximation may stand in for it.
+    exact: bool = False
 
 
 def constant(data: Any, quant: Quant | None = None) -> NnapiOperand:
@@ -106,10 +108,13 @@ def within_rank(x: NnapiOperand, axis: int) -> tuple[NnapiOperand, int]:
 
 
 class ModelBuilder:
-    def __init__(self, level: int) -> None:
+    def __init__(self, level: int, relaxed: bool) -> None:
         self.level = level
+        self.relaxed = relaxed
         self.operations: list[NnapiOperation] = []
         self.node: Node
+        #: For a result that is another operand rounded to a new scale, that operand.
+        self.requantized: dict[NnapiOperand, NnapiOperand] = {}
         self._fuse_slots: dict[NnapiOperand, tuple[Node, list[NnapiOperand], int]] = {}
 
     def supports(self, op: Op, dtype: np.dtype) -> bool:
@@ -130,7 +135,7 @@ class ModelBuilder:
         inputs = [self._operand(argument) for argument in arguments]
         output = NnapiOperand(like.dtype, shape or like.shape, like.quant, bound=bound)
         self._check(op, inputs, output)
-        self.operations.append(NnapiOperation(op, inputs, output, self.node))
+        self.operations.append(NnapiOperation(op, inputs, [output], self.node))
         for position, argument in enumerate(arguments):
             if argument is Fuse.NONE:
                 self._fuse_slots[output] = self.node, inputs, position
@@ -140,6 +145,13 @@ class ModelBuilder:
         """Apply an operation to each element of `x`, in whichever shape is at hand."""
         held = x.base or (x if len(x.shape) <= MAX_RANK else reshape(x, (x.size,)))
         return reshape(self.emit(op, [held, *scalars], like or x, held.shape), x.shape)
+
+    def top_k(self, x: NnapiOperand, k: int) -> tuple[NnapiOperand, NnapiOperand]:
+        """The largest values along the last axis, and their indices: the one operation with two outputs."""
+        values = self.emit(Op.TOPK_V2, [x, k], x, (*x.shape[:-1], k))
+        indices = NnapiOperand(INT32, values.shape, bound=x.shape[-1])
+        self.operations[-1] = self.operations[-1]._replace(outputs=[values, indices])
+        return values, indices
 
     def copy(self, x: NnapiOperand, shape: Shape) -> NnapiOperand:
         return self.emit(Op.RESHAPE, [x, shape], x, shape, x.bound)
@@ -151,6 +163,7 @@ class ModelBuilder:
             return False
         inputs[position] = self._operand(activation)
         del self._fuse_slots[x.base or x]
+        self.requantized.pop(x.base or x, None)
         return True
 
     def _operand(self, argument: OpArgument) -> NnapiOperand:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ferrule.plugin import AlphaAttrs, ClipAttrs, MapAttrs, Node
 from ferrule_nnapi.codes import MAX_RANK, Fuse, Op
 from ferrule_nnapi.lowering.builder import ModelBuilder, RuleRequest, Unsupported, constant, reshape
 from ferrule_nnapi.lowering.movement import tiled
-from ferrule_nnapi.lowering.scales import relabel, to_float
+from ferrule_nnapi.lowering.scales import relabel, requantize, to_float
 from ferrule_nnapi.model import (
     BOOL,
     BYTES,
@@ -21,6 +22,7 @@ from ferrule_nnapi.model import (
     INT32,
     INT64,
     PLAIN_BYTES,
+    TENSOR_TYPES,
     UINT8,
     NnapiOperand,
     Quant,
@@ -61,7 +63,14 @@ _ACTIVATIONS = {
 _FIXED_OUTPUTS = {Op.LOGISTIC: Quant(1 / 256, 0), Op.SOFTMAX: Quant(1 / 256, 0), Op.TANH: Quant(1 / 128, 128)}
 #: What CAST does as the graph does. From int32 to uint8, it saturates where the graph wraps.
 _CASTS = {(INT32, FLOAT32), (FLOAT16, FLOAT32), (FLOAT32, FLOAT16), (FLOAT32, INT32), (FLOAT32, UINT8)}
-_QUANTIZED = {"add", "sub", "mul", "max", "min", "prelu", "leaky_relu", "hard_swish", "sigmoid", "tanh", "clip"}
+_QUANTIZED = {
+    *("add", "sub", "mul", "max", "min"),
+    *("abs", "prelu", "leaky_relu", "hard_swish", "sigmoid", "tanh", "clip"),
+}
+#: Rounding twice stays within one step while the first scale is at most this many times the second.
+_COARSEST = 1.5
+#: A constant that SELECT needs at more than this size is repeated by the driver, and not stored whole.
+_LARGEST_FILLED = 2**16
 
 
 def scalar_map(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
@@ -75,9 +84,11 @@ def scalar_map(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
 
     if name in _BINARY:
         return binary(builder, _BINARY[name], x, request.inputs[1], result)
+    if name == "abs" and request.quantized:
+        return binary(builder, Op.PRELU, x, _slope(-1.0, x.dtype), result)
     if name in _UNARY:
-        check_fixed_output(_UNARY[name], result)
-        return builder.each(_UNARY[name], x, like=result)
+        op = _UNARY[name]
+        return rescaled(builder, request, builder.each(op, x, like=allowed_output(op, result)))
     match name:
         case "clip":
             bounds = ClipAttrs.of(request)
@@ -93,7 +104,7 @@ def scalar_map(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
         case "xor" if x.dtype == BOOL:
             return binary(builder, Op.NOT_EQUAL, x, request.inputs[1], result)
         case "where":
-            return _select(builder, request.inputs, result)
+            return select(builder, request.inputs, result)
     raise Unsupported(f"NNAPI has no operation for {name} on {x.dtype}")
 
 
@@ -125,7 +136,7 @@ def clip(builder: ModelBuilder, x: NnapiOperand, bounds: Sequence[float], writer
     if stored == whole:
         return x
     for activation, (op, its_bounds) in _ACTIVATIONS.items():
-        if _stored(its_bounds, x) == stored:
+        if x.dtype != INT32 and _stored(its_bounds, x) == stored:
             return x if writer and builder.fuse(x, writer, activation) else builder.each(op, x)
     for op, bound, limit in ((Op.MAXIMUM, low, whole[0]), (Op.MINIMUM, high, whole[1])):
         if bound != limit:
@@ -142,12 +153,22 @@ def _stored(bounds: Sequence[float], x: NnapiOperand) -> tuple[float, ...]:
     return tuple(np.clip(steps + x.quant.zero, limits.min, limits.max))
 
 
-def check_fixed_output(op: Op, result: NnapiOperand) -> None:
-    if result.dtype in BYTES and op in _FIXED_OUTPUTS:
-        scale, zero = _FIXED_OUTPUTS[op]
-        zero += np.iinfo(result.dtype).min
-        if result.quant != (scale, zero):
-            raise Unsupported(f"NNAPI's quantised {op.name} needs an output of scale {scale} and zero point {zero}")
+def allowed_output(op: Op, result: NnapiOperand) -> NnapiOperand:
+    """`result`, at the one scale that `op` can give if it has such a rule."""
+    if result.dtype not in BYTES or op not in _FIXED_OUTPUTS:
+        return result
+    scale, zero = _FIXED_OUTPUTS[op]
+    return replace(result, quant=Quant(scale, zero + int(np.iinfo(result.dtype).min)))
+
+
+def rescaled(builder: ModelBuilder, request: RuleRequest, y: NnapiOperand, rounded: bool = True) -> NnapiOperand:
+    """`y` at the scale that a quantised request wants. Unless it was `rounded`, that loses nothing."""
+    wanted = request.result.quant
+    if not request.quantized or y.quant == wanted:
+        return y
+    if rounded and (request.exact or y.quant.scale > _COARSEST * wanted.scale):
+        raise Unsupported(f"NNAPI would round this to a scale of {y.quant.scale:.3g} before its own {wanted.scale:.3g}")
+    return requantize(builder, y, wanted)
 
 
 def _check_quantized(request: RuleRequest) -> None:
@@ -173,18 +194,34 @@ def _slope(alpha: float, dtype: np.dtype) -> NnapiOperand:
     return constant(np.array(1 + np.sign(alpha), dtype), Quant(abs(alpha) or 1.0, 1))
 
 
-def _select(builder: ModelBuilder, inputs: Sequence[NnapiOperand], result: NnapiOperand) -> NnapiOperand:
+def filled(number: int, like: NnapiOperand) -> NnapiOperand:
+    """A constant that broadcasts to `like`."""
+    return constant(np.full((1,) * len(like.shape), number, like.dtype))
+
+
+def select(builder: ModelBuilder, inputs: Sequence[NnapiOperand], result: NnapiOperand) -> NnapiOperand:
     held = result.shape if len(result.shape) <= MAX_RANK else (result.size,)
-    whole = [reshape(tiled(builder, x, result.shape), held) for x in inputs]  # SELECT does not broadcast
-    return builder.emit(Op.SELECT, whole, result, held)
+    whole = []
+    for x in inputs:  # SELECT does not broadcast
+        if x.data is not None and x.size == 1 and x.dtype != BOOL and result.size > _LARGEST_FILLED:
+            whole.append(builder.emit(Op.TILE, [reshape(x, (1,) * len(held)), held], x, held))
+        else:
+            whole.append(reshape(tiled(builder, x, result.shape), held))
+    return reshape(builder.emit(Op.SELECT, whole, result, held), result.shape)
+
+
+def _host_casts(source: np.dtype, target: np.dtype) -> bool:
+    """Whether numpy's own conversion is the graph's cast, to a dtype that NNAPI has."""
+    return (source.kind in "iuf" and target in (FLOAT32, BOOL)) or (source.kind in "iu" and target == INT32)
 
 
 def _cast(builder: ModelBuilder, x: NnapiOperand, result: NnapiOperand) -> NnapiOperand:
     if x.dtype == result.dtype or (x.dtype, result.dtype) == (INT32, INT64):  # the host widens what leaves the model
         return x
+    if x.source is not None and x.dtype not in TENSOR_TYPES and _host_casts(x.dtype, result.dtype):
+        return replace(x, dtype=result.dtype)
     if x.dtype == BOOL and result.dtype in (FLOAT32, INT32):
-        zero = np.zeros((1,) * len(x.shape), result.dtype)
-        return _select(builder, [x, constant(zero + 1), constant(zero)], result)
+        return select(builder, [x, filled(1, result), filled(0, result)], result)
     if result.dtype == BOOL and x.dtype in (FLOAT32, INT32):
         return binary(builder, Op.NOT_EQUAL, x, constant(np.zeros(1, x.dtype)), result)
     if x.dtype in BYTES and result.dtype in (FLOAT32, INT32):

@@ -10,7 +10,7 @@ import numpy as np
 from ferrule.plugin import Graph, MapAttrs, Node, PadAttrs, ReduceAttrs, Value
 from ferrule_nnapi.model import FLOAT32
 
-_MOVEMENT = ("view", "concat", "pad", "gather")
+_MOVEMENT = ("view", "concat", "pad", "gather", "sort")
 _SATURATING = ("add", "sub", "mul", "div", "max", "min")
 
 

@@ -31,7 +31,7 @@ from ferrule_nnapi.lowering.builder import (
     within_rank,
 )
 from ferrule_nnapi.lowering.scales import relabel
-from ferrule_nnapi.model import BYTES, INT32, NnapiOperand, Shape
+from ferrule_nnapi.model import BOOL, BYTES, INT32, NnapiOperand, Quant, Shape
 
 PadPairs = Sequence[tuple[int, int]]
 
@@ -104,6 +104,9 @@ def tiled(builder: ModelBuilder, x: NnapiOperand, shape: Shape) -> NnapiOperand:
         return x
     if x.data is not None:
         return replace(x, shape=shape, data=np.broadcast_to(x.data, shape))
+    if len(shape) <= MAX_RANK and x.dtype == BOOL:  # TILE takes no bool, but logic broadcasts
+        nothing = np.zeros([new // old for new, old in zip(shape, x.shape)], BOOL)
+        return builder.emit(Op.LOGICAL_OR, [x, constant(nothing)], x, shape)
     if len(shape) <= MAX_RANK:
         return builder.emit(Op.TILE, [x, [new // old for new, old in zip(shape, x.shape)]], x, shape)
     for axis, size in enumerate(shape):
@@ -121,9 +124,17 @@ def joined(builder: ModelBuilder, parts: Sequence[NnapiOperand], axis: int) -> N
     # The bytes must pass unchanged, and NNAPI would convert between scales that differ.
     leader = min(parts, key=lambda part: (not part.computed, part.data is not None))
     shape = with_size(leader.shape, axis, sum(part.shape[axis] for part in parts))
-    pieces = [within_rank(relabel(builder, part, leader.quant), axis)[0] for part in parts]
+    pieces = [within_rank(_piece(builder, part, leader.quant), axis)[0] for part in parts]
     output, axis = within_rank(NnapiOperand(leader.dtype, shape, leader.quant), axis)
     return reshape(builder.emit(Op.CONCATENATION, [*pieces, axis], output), shape)
+
+
+def _piece(builder: ModelBuilder, part: NnapiOperand, quant: Quant) -> NnapiOperand:
+    """What to give CONCATENATION for `part`. Where that was rounded to the output's scale, it can do the rounding."""
+    original = builder.requantized.get(part.base or part)
+    if original and part.quant == quant:
+        return reshape(original, part.shape)
+    return relabel(builder, part, quant)
 
 
 def pad(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:

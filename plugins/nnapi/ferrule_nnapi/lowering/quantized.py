@@ -10,16 +10,15 @@ import numpy as np
 from ferrule.plugin import Node, Quantized, Value
 from ferrule_nnapi.codes import Op
 from ferrule_nnapi.lowering.builder import ModelBuilder, RuleRequest, Unsupported, constant
-from ferrule_nnapi.lowering.scales import relabel, to_float
+from ferrule_nnapi.lowering.scales import SMALLEST_SCALE, relabel, to_float, with_sign
 from ferrule_nnapi.model import BYTES, FLOAT32, INT8, INT32, NnapiOperand, Quant
 
 _WEIGHTED = ("conv", "conv_transpose", "matmul")
-_SMALLEST_SCALE = float(np.finfo(FLOAT32).tiny)
 
 
 def quantize(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     x, scale, zero = request.inputs
-    return builder.each(Op.QUANTIZE, x, like=_bytes_like(request.result, scale, zero))
+    return builder.each(Op.QUANTIZE, x, like=bytes_like(request.result, scale, zero))
 
 
 def dequantize(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
@@ -32,17 +31,28 @@ def inner_request(builder: ModelBuilder, pieces: Quantized, read: Mapping[Value,
     if output is None:
         raise Unsupported("NNAPI's quantised operations do not give floats")
     stored = NnapiOperand(output.tensor.dtype, output.tensor.shape or (1,))
-    result = _bytes_like(stored, read[output.scale], read[output.zero_point])
+    result = bytes_like(stored, read[output.scale], read[output.zero_point])
     triples = [(read[each.tensor], read[each.scale], read[each.zero_point]) for each in pieces.operands]
-    operands = [_labelled(builder, *triples[0])]
     if pieces.kind in _WEIGHTED:
-        weights = _weights(builder, operands[0], *triples[1])
-        operands += [weights, _bias(operands[0], weights, result, triples[2] if len(triples) > 2 else None)]
+        x, weights = _layer_operands(builder, triples[0], triples[1], result.dtype)
+        operands = [x, weights, _bias(x, weights, result, triples[2] if len(triples) > 2 else None)]
     else:
-        operands += [_labelled(builder, *triple) for triple in triples[1:]]
-    if any(x.dtype != result.dtype for x in operands[:2] if not x.channel_scales):
-        raise Unsupported("NNAPI's quantised operations do not mix int8 and uint8")
+        operands = [with_sign(_labelled(builder, *triple), result.dtype) for triple in triples]
     return RuleRequest(pieces.attrs, operands, result, quantized=True)
+
+
+def _layer_operands(
+    builder: ModelBuilder, data: Sequence[NnapiOperand], weighting: Sequence[NnapiOperand], dtype: np.dtype
+) -> tuple[NnapiOperand, NnapiOperand]:
+    """Only the product of the two scales counts, so constant weights make up for an input that has another."""
+    x, (weights, scale, zero) = data[0], weighting
+    wanted = bytes_like(*data).quant
+    if x.computed and x.quant.zero == wanted.zero and weights.data is not None:
+        scale = constant(_parameters(scale, zero)[0] * np.float32(wanted.scale / x.quant.scale))
+    else:
+        x = relabel(builder, x, wanted)
+    x = with_sign(x, dtype)
+    return x, _weights(builder, x, weights, scale, zero)
 
 
 def scale_read(node: Node, value: Value) -> Quant | None:
@@ -61,7 +71,7 @@ def scale_read(node: Node, value: Value) -> Quant | None:
 def _parameters(scale: NnapiOperand, zero: NnapiOperand) -> tuple[np.ndarray, np.ndarray]:
     if scale.data is None or zero.data is None:
         raise Unsupported("NNAPI needs constant scales and zero points")
-    if scale.dtype != FLOAT32 or not (np.isfinite(scale.data) & (scale.data >= _SMALLEST_SCALE)).all():
+    if scale.dtype != FLOAT32 or not (np.isfinite(scale.data) & (scale.data >= SMALLEST_SCALE)).all():
         raise Unsupported("NNAPI needs scales that are positive float32 numbers")
     return scale.data, zero.data
 
@@ -77,14 +87,14 @@ def _varies(array: np.ndarray) -> bool:
     return bool((array != array.flat[0]).any())
 
 
-def _bytes_like(x: NnapiOperand, scale: NnapiOperand, zero: NnapiOperand) -> NnapiOperand:
+def bytes_like(x: NnapiOperand, scale: NnapiOperand, zero: NnapiOperand) -> NnapiOperand:
     if x.dtype not in BYTES or zero.dtype != x.dtype:
         raise Unsupported(f"NNAPI's quantised tensors are int8 or uint8, not {x.dtype}")
     return NnapiOperand(x.dtype, x.shape, _per_tensor(scale, zero))
 
 
 def _labelled(builder: ModelBuilder, x: NnapiOperand, scale: NnapiOperand, zero: NnapiOperand) -> NnapiOperand:
-    return relabel(builder, x, _bytes_like(x, scale, zero).quant)
+    return relabel(builder, x, bytes_like(x, scale, zero).quant)
 
 
 def _weights(
@@ -93,11 +103,9 @@ def _weights(
     """Weights of the input's dtype with one scale, or symmetric int8 with a scale for each output channel."""
     scales, zeros = _parameters(scale, zero)
     if weights.data is None or weights.dtype not in BYTES:
-        return _labelled(builder, weights, scale, zero)
+        return with_sign(_labelled(builder, weights, scale, zero), x.dtype)
     if not _varies(scales) and not _varies(zeros):
-        shift = np.iinfo(x.dtype).min - np.iinfo(weights.dtype).min
-        data = (weights.data.astype(np.int16) + shift).astype(x.dtype) if shift else weights.data
-        return constant(data, Quant(float(scales.flat[0]), int(zeros.flat[0]) + shift))
+        return with_sign(constant(weights.data, Quant(float(scales.flat[0]), int(zeros.flat[0]))), x.dtype)
     centered = weights.data.astype(np.int16) - zeros
     if scales.size != scales.shape[-1] or centered.min() < -128 or centered.max() > 127:
         raise Unsupported("NNAPI wants weights with several scales to be symmetric int8, with one for each output")
@@ -112,7 +120,7 @@ def _bias(
     """An int32 bias in steps of the input's scale times the weights'."""
     weight_scales = weights.channel_scales[1] if weights.channel_scales else [weights.quant.scale]
     steps = np.float32(x.quant.scale) * np.array(weight_scales, FLOAT32)
-    if not (np.isfinite(steps) & (steps >= _SMALLEST_SCALE)).all():
+    if not (np.isfinite(steps) & (steps >= SMALLEST_SCALE)).all():
         raise Unsupported("the product of its scales is out of float32's range")
     quant = Quant(0.0 if weights.channel_scales else float(steps[0]), 0)
     if given is None:

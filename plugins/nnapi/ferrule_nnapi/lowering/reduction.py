@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from ferrule.plugin import ArgreduceAttrs, ReduceAttrs, SoftmaxAttrs
 from ferrule_nnapi.codes import MAX_RANK, Op
 from ferrule_nnapi.lowering.builder import (
     ModelBuilder,
+    OpArgument,
     RuleRequest,
     Unsupported,
     constant,
@@ -19,8 +21,8 @@ from ferrule_nnapi.lowering.builder import (
     within_rank,
 )
 from ferrule_nnapi.lowering.convolution import unstrided_conv
-from ferrule_nnapi.lowering.elementwise import check_fixed_output
-from ferrule_nnapi.model import INT32, NnapiOperand, Quant
+from ferrule_nnapi.lowering.elementwise import allowed_output, binary, rescaled
+from ferrule_nnapi.model import FLOAT32, INT32, NnapiOperand, Quant
 
 _REDUCTIONS = {
     "sum": Op.REDUCE_SUM,
@@ -38,12 +40,17 @@ def reduce(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     name, axes = attrs.op, attrs.axes
     if request.quantized and name in ("mean", "sum"):
         return _quantized_sum(builder, request)
-    if request.quantized and x.quant != request.result.quant:
-        raise Unsupported(f"NNAPI's quantised {name} cannot change the scale")
-    op = _REDUCTIONS[name]
+    if name == "mean" and request.exact and x.dtype == FLOAT32:  # a driver's MEAN may multiply by a reciprocal
+        total = _reduced(builder, Op.REDUCE_SUM, x, axes)
+        return binary(builder, Op.DIV, total, constant(np.float32(x.size // total.size)))
+    return rescaled(builder, request, _reduced(builder, _REDUCTIONS[name], x, axes), rounded=False)
+
+
+def _reduced(builder: ModelBuilder, op: Op, x: NnapiOperand, axes: Sequence[int]) -> NnapiOperand:
     keep_axes = 1 if op is Op.MEAN else True  # MEAN alone takes an integer
     if axes and len(x.shape) <= MAX_RANK:
-        return builder.emit(op, [x, axes, keep_axes], x, request.result.shape)
+        shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+        return builder.emit(op, [x, axes, keep_axes], x, shape)
     for axis in axes:
         flat, middle = within_rank(x, axis)
         reduced = builder.emit(op, [flat, [middle], keep_axes], x, with_size(flat.shape, middle, 1))
@@ -82,6 +89,6 @@ def softmax(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
     attrs = SoftmaxAttrs.of(request)
     x, axis = within_rank(request.inputs[0], attrs.axis)
     op = Op.LOG_SOFTMAX if attrs.log else Op.SOFTMAX
-    check_fixed_output(op, request.result)
     implied = op is Op.SOFTMAX and axis == len(x.shape) - 1  # which devices before level 29 need
-    return builder.emit(op, [x, 1.0] if implied else [x, 1.0, axis], request.result, x.shape)
+    arguments: list[OpArgument] = [x, 1.0] if implied else [x, 1.0, axis]
+    return rescaled(builder, request, builder.emit(op, arguments, allowed_output(op, request.result), x.shape))

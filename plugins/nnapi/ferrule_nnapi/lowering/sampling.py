@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from ferrule.plugin import Node, PoolAttrs, Value, resize_taps
+from ferrule.plugin import ConvAttrs, Node, PoolAttrs, Value, resize_taps
 from ferrule_nnapi.codes import ANDROID_11, Fuse, Op
 from ferrule_nnapi.lowering.builder import ModelBuilder, OpArgument, RuleRequest, Unsupported, constant, with_size
-from ferrule_nnapi.lowering.convolution import NHWC, geometry
-from ferrule_nnapi.lowering.elementwise import binary
+from ferrule_nnapi.lowering.convolution import NHWC, conv, geometry
+from ferrule_nnapi.lowering.elementwise import binary, rescaled
 from ferrule_nnapi.lowering.movement import padded, taken
-from ferrule_nnapi.model import FLOAT32, NnapiOperand
+from ferrule_nnapi.model import FLOAT32, INT32, NnapiOperand, Quant
 
 #: A resize that NNAPI has no operation for takes three operations for each tap.
 MAX_TAPS = 16
@@ -24,7 +26,7 @@ TapTable = tuple[np.ndarray, np.ndarray]
 
 
 def pool(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
-    x, attrs = _same_scale(request), PoolAttrs.of(request)
+    x, attrs = request.inputs[0], PoolAttrs.of(request)
     window, pads = attrs.window, np.array(attrs.pads)
     if len(x.shape) != 4:
         raise Unsupported("NNAPI pools over two axes only")
@@ -34,32 +36,41 @@ def pool(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
         # NNAPI leaves padding out of the count, so what should count is made a part of the input.
         counted = np.minimum(attrs.counted, pads)
         x, pads = padded(builder, x, [(0, 0), *counted.tolist(), (0, 0)]), pads - counted
+        if request.quantized and x.quant != request.result.quant and not pads.any():
+            return _average_by_convolution(builder, request, x)
     if (pads.max(axis=1) >= window).any():
         raise Unsupported("NNAPI wants a pool's pads to be smaller than its window")
     op = Op.MAX_POOL_2D if attrs.op == "max" else Op.AVERAGE_POOL_2D
     arguments: list[OpArgument] = [x, *geometry(pads.tolist(), attrs.strides), *reversed(window), Fuse.NONE]
-    return builder.emit(op, arguments, x, request.result.shape)
+    pooled = builder.emit(op, arguments, x, request.result.shape)
+    return rescaled(builder, request, pooled, rounded=attrs.op != "max")
+
+
+def _average_by_convolution(builder: ModelBuilder, request: RuleRequest, x: NnapiOperand) -> NnapiOperand:
+    """Unlike AVERAGE_POOL_2D, this changes the scale as it rounds."""
+    pooling, channels = PoolAttrs.of(request), x.shape[3]
+    weight = float(np.float32(1 / math.prod(pooling.window)))
+    ones = constant(np.ones((*pooling.window, 1, channels), x.dtype), Quant(weight, 0))
+    bias = constant(np.zeros(channels, INT32), Quant(x.quant.scale * weight, 0))
+    attrs = ConvAttrs(strides=pooling.strides, dilations=(1, 1), pads=((0, 0), (0, 0)), groups=channels)
+    return conv(builder, replace(request, inputs=[x, ones, bias], attrs=attrs))
 
 
 def resize(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
-    x, shape = _same_scale(request), request.result.shape
+    x, shape = request.inputs[0], request.result.shape
     node = Node("resize", (Value(FLOAT32, x.shape),), (Value(FLOAT32, shape),), request.attrs, "")
     tables = {axis: (indices, weights) for axis, indices, weights in resize_taps(node)}
     # Formats have many ways to say where a resize samples. The tables show whether it is one of NNAPI's.
+    tolerance = 0.0 if request.exact and not request.quantized else _SAME_PLACE
     if len(shape) == 4 and tables and set(tables) <= {1, 2}:
         for op, corners, centers in _variants(builder.level):
             native = {axis: _native_taps(op, corners, centers, x.shape[axis], shape[axis]) for axis in tables}
-            if all(_same_taps(native[axis], tables[axis]) for axis in tables):
-                return builder.emit(op, [x, shape[2], shape[1], *_flags(op, corners, centers)], x, shape)
+            if all(_same_taps(native[axis], tables[axis], tolerance) for axis in tables):
+                resized = builder.emit(op, [x, shape[2], shape[1], *_flags(op, corners, centers)], x, shape)
+                return rescaled(builder, request, resized, rounded=op is Op.RESIZE_BILINEAR)
     for axis, (indices, weights) in tables.items():
         x = _resample(builder, x, axis, indices, weights)
-    return x
-
-
-def _same_scale(request: RuleRequest) -> NnapiOperand:
-    if request.quantized and request.inputs[0].quant != request.result.quant:
-        raise Unsupported("NNAPI's quantised pools and resizes cannot change the scale")
-    return request.inputs[0]
+    return rescaled(builder, request, x, rounded=False)
 
 
 def _variants(level: int) -> Iterator[tuple[Op, bool, bool]]:
@@ -94,13 +105,13 @@ def _native_taps(op: Op, corners: bool, centers: bool, old: int, new: int) -> Ta
     return indices, np.stack([1 - fraction, fraction], axis=1)
 
 
-def _same_taps(first: TapTable, second: TapTable) -> bool:
+def _same_taps(first: TapTable, second: TapTable, tolerance: float) -> bool:
     """Whether each output gives each input the same weight, however the two tables list them."""
     if second[0].shape[1] > MAX_TAPS:
         return False
     indices, weights = np.hstack([first[0], second[0]]), np.hstack([first[1], -second[1]])
     same_input = indices[:, :, None] == indices[:, None, :]
-    return bool(np.abs((same_input * weights[:, None, :]).sum(axis=2)).max() <= _SAME_PLACE)
+    return bool(np.abs((same_input * weights[:, None, :]).sum(axis=2)).max() <= tolerance)
 
 
 def _resample(
