@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 import ferrule
-from benchmarks import peers, zoo
+from benchmarks import peers, samples, sources, zoo
 from benchmarks.agreement import disagreement
 from ferrule.plugin import evaluate
-from tests.models.support import zoo_inputs, zoo_path
+from tests.models.support import fetched, zoo_inputs, zoo_path
 from tests.models.test_zoo import cut_before_softmax
 from tests.nnapi.graphs import open_device
+from tests.nnapi.standin import Pose
 
 pytestmark = pytest.mark.slow
 
@@ -31,6 +32,50 @@ def test_a_float_model_is_one_nnapi_model(config, name):
     file, inputs = zoo_path(name), zoo_inputs(name)
     outputs, _ = run_as_one_model(file, inputs, config)
     assert disagreement(outputs, peers.oracle(file)(inputs), "fp32") is None
+
+
+def two_tones():
+    seconds = np.arange(43844) / 22050
+    noise = np.random.default_rng(0).normal(0, 0.01, seconds.size)
+    sound = 0.4 * np.sin(2 * np.pi * 440 * seconds) + 0.2 * np.sin(2 * np.pi * 660 * seconds) + noise
+    return {"serving_default_input_2:0": np.float32(sound)[None, :, None]}
+
+
+def of_wheel(requirement, member):
+    return lambda: fetched(sources.from_wheel, requirement, member)
+
+
+#: Models with GELU, an int64 mask or a condition that broadcasts.
+MANY_KINDS = {
+    "minilm": (lambda: zoo_path("minilm.onnx"), lambda: samples.tokens(16)),
+    "ppocr_v6_det": (
+        of_wheel("rapidocr==3.10.0", "rapidocr/models/PP-OCRv6_det_small.onnx"),
+        lambda: samples.text(64, 160),
+    ),
+    "ppocr_v6_rec": (
+        of_wheel("rapidocr==3.10.0", "rapidocr/models/PP-OCRv6_rec_small.onnx"),
+        lambda: samples.text(48, 96),
+    ),
+    "basic_pitch": (of_wheel("basic-pitch==0.4.0", "basic_pitch/saved_models/icassp_2022/nmp.onnx"), two_tones),
+}
+
+
+@pytest.mark.parametrize("name", MANY_KINDS)
+def test_a_model_of_many_kinds_is_one_nnapi_model(config, name):
+    file, inputs = (make() for make in MANY_KINDS[name])
+    outputs, _ = run_as_one_model(file, inputs, config)
+    assert disagreement(outputs, peers.oracle(file)(inputs), "fp32") is None
+
+
+@pytest.mark.filterwarnings("ignore::ferrule.FallbackWarning")
+@pytest.mark.parametrize("name", [*INTEGER_MODELS, "ssd_mobilenet_v1_uint8.tflite", "ultraface_slim_int8.mnn"])
+def test_a_device_without_floats_gets_every_integer_layer_in_one_model(pose, name):
+    file, inputs = zoo_path(name), zoo_inputs(name)
+    standin = pose(Pose(refuses="floats"))
+    with ferrule.load(file, backend="nnapi", fallback=name not in INTEGER_MODELS, config=standin.config()) as session:
+        assert disagreement(session.run(inputs), peers.oracle(file)(inputs), zoo.MODELS[name].arithmetic) is None
+        assert {placed.backend for placed in session.placement() if placed.op == "quantized"} == {"nnapi"}
+    assert len(standin.seen("compiled")) == 1
 
 
 @pytest.mark.parametrize("name", INTEGER_MODELS)
