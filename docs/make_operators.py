@@ -45,7 +45,7 @@ Python whatever the backend, and is not fallback. † needs a package of the `on
 WHOLE = {
     "cpu": {kind for kind, found in rules.RULES.items() if found},
     "opencl": {*POINTWISE, *GENERATORS, *PRODUCTS, *KERNEL_KINDS},
-    "nnapi": {*lowering.RULES, "quantized"},
+    "nnapi": {*lowering.KINDS},
 }
 SOMETIMES_HOST = "host for some inputs"
 

@@ -35,8 +35,9 @@ def test_a_float_model_is_one_nnapi_model(config, name):
 
 
 def two_tones():
+    """Over loud noise: the model takes the logarithm of each pitch, and that of a silent one is rounding alone."""
     seconds = np.arange(43844) / 22050
-    noise = np.random.default_rng(0).normal(0, 0.01, seconds.size)
+    noise = np.random.default_rng(0).normal(0, 0.2, seconds.size)
     sound = 0.4 * np.sin(2 * np.pi * 440 * seconds) + 0.2 * np.sin(2 * np.pi * 660 * seconds) + noise
     return {"serving_default_input_2:0": np.float32(sound)[None, :, None]}
 

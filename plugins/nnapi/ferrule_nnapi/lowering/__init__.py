@@ -32,6 +32,7 @@ RULES: dict[str, Callable[[ModelBuilder, RuleRequest], NnapiOperand]] = {
     "softmax": reduction.softmax,
     "view": movement.view,
 }
+KINDS = (*RULES, "quantized", "sort")
 
 
 def lower(graph: Graph, level: int, relaxed: bool, declined: Mapping[int, str]) -> tuple[NnapiModel, dict[int, str]]:
@@ -84,7 +85,7 @@ class _Lowering:
         return model
 
     def _lower(self, node: Node) -> list[NnapiOperand]:
-        if node.kind not in (*RULES, "quantized", "sort"):
+        if node.kind not in KINDS:
             raise Unsupported(f"NNAPI has no operation for {node.kind}")
         inputs = [self._read(value, node) for value in node.inputs]
         arrays = [x.data.reshape(value.shape) for x, value in zip(inputs, node.inputs) if x.data is not None]
