@@ -24,7 +24,7 @@ def multiply(block: Block) -> None:
     column_totals = [kernel.variable("int4") for _ in worker.columns if layer.weight_sums is None]
     step = 4 * count
     stride = tile.unroll * tile.slices * step
-    with kernel.loop(block.depth, step=stride, unroll=1) as first:
+    with kernel.rolled(block.depth, stride) as first:
         # All of the loads come first, so that they are under way together.
         rounds = []
         for part in range(tile.unroll):

@@ -11,8 +11,8 @@ from ferrule_opencl.compiler.target import Target
 
 #: Tensor cores take weights in whole panels. A layer that would fill less of those than this does without them.
 LEAST_FILLED = 1 / 8
-#: With more rows than this that are loaded byte by byte, Mesa's compiler for Mali spills.
-MOST_GATHERED_ROWS = 2
+#: Mesa's compilers for phones spill with more rows than these: loaded as words, and byte by byte.
+MOST_ROWS, MOST_GATHERED_ROWS = 4, 2
 
 
 def direct_words(problem: Problem, target: Target) -> int:
@@ -26,14 +26,15 @@ def direct_words(problem: Problem, target: Target) -> int:
 
 def for_bytes(estimates: list[tuple[Tile, float]], problem: Problem, target: Target) -> list[tuple[Tile, float]]:
     """Those of `as_floats` that serve. A phone has registers to unroll only the plainest loop."""
-    gathers = problem.width == 1
-    if not target.vendor.register_limit or (target.dot_products and not gathers and not problem.windowed):
+    if not target.vendor.register_limit or target.tensor_cores:
         return [(tile, time) for tile, time in estimates if tile.core != "shared"]
-    plain: dict[Tile, float] = {}
+    gathers = problem.width == 1
+    unrolls = target.dot_products and not gathers and not problem.windowed
+    fitting: dict[Tile, float] = {}
     for tile, time in estimates:
-        if tile.core == "direct" and (not gathers or tile.rows <= MOST_GATHERED_ROWS):
-            plain.setdefault(replace(tile, unroll=1), time)
-    return list(plain.items())
+        if tile.core != "shared" and tile.rows <= (MOST_GATHERED_ROWS if gathers else MOST_ROWS):
+            fitting.setdefault(tile if unrolls else replace(tile, unroll=1), time)
+    return list(fitting.items())
 
 
 def tensor_words(width: int, depth: int) -> int:
