@@ -6,7 +6,11 @@ Each keeps the types and signs that its specification gives, so that a wrong ope
 from ferrule_opencl.compiler.codegen import dots
 from ferrule_opencl.compiler.codegen.kernel import Kernel
 
-_SUM = "int sum_of_products(int4 a, int4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }\n"
+# The pragma keeps the compiler quiet about enabling an extension that it lacks.
+_SHARED = """
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+int sum_of_products(int4 a, int4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
+"""
 FUNCTIONS = {
     # The first word is signed and the second unsigned, and the sum saturates.
     "cl_qcom_dot_product8": """
@@ -28,7 +32,7 @@ int written_out(uint a, uint b) { return sum_of_products(convert_int4(as_char4(a
 
 def write_out_dot_products(monkeypatch):
     need = Kernel.need
-    preludes = {dots.DOT_PRODUCTS[extension].source: _SUM + source for extension, source in FUNCTIONS.items()}
+    preludes = {dots.DOT_PRODUCTS[extension].source: _SHARED + source for extension, source in FUNCTIONS.items()}
 
     def need_with_prelude(kernel, helper):
         if helper in preludes:
