@@ -1,7 +1,7 @@
 // Instructions that the compiler leaves in the order in which they are written. Left to itself, it moves each load to
 // just before its use, where an in-order core has to wait for it.
 //
-// The compiler does not know what these loads read, so the function that has them must not be the one that wrote it.
+// The compiler does not know what these loads read, so a barrier or an indirect call must follow the writing of it.
 #pragma once
 
 #include "../vector.h"

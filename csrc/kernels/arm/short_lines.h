@@ -71,6 +71,7 @@ INLINE void convolve_vector(const struct strip *strip, word first, struct line_w
 }
 
 static __attribute__((noinline)) void convolve_strip(const struct strip *restrict strip) {
+    __asm__ volatile("" ::: "memory");  // It reads the lines.
     const struct integer_layer *layer = strip->layer;
     const struct line_window window = {layer->down.taps, layer->across.taps, layer->across.stride,
                                        layer->across.dilation};

@@ -53,9 +53,9 @@ INLINE vint add_quad(__attribute__((unused)) int run, vint partial, vbyte weight
                      int quad) {
 #if defined(__aarch64__)
     const vbyte steps = load_bytes(row->steps + quad / 4 * 16);
-#define BY_LANE(lane)                                                         \
-    if (quad % 4 == lane)                                                     \
-    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[" #lane "]" \
+#define BY_LANE(lane)                                                              \
+    if (quad % 4 == lane)                                                          \
+    __asm__(".arch armv8.4-a+simd+dotprod\n\tsdot %0.4s, %1.16b, %2.4b[" #lane "]" \
             : "+w"(partial) : "w"(weights), "w"(steps))
     BY_LANE(0);
     BY_LANE(1);

@@ -12,7 +12,8 @@ INLINE void store_quads(vbyte *first, vbyte *second, vbyte a, vbyte b) {
 }
 
 INLINE vint add_square(vint sums, vint rows, vbyte columns) {
-    __asm__(".arch armv8.2-a+dotprod+i8mm\n\tsmmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(rows), "w"(columns));
+    // Here and for `sdot`, clang before 16 knows the instruction only by its architecture, and only after a "+simd".
+    __asm__(".arch armv8.6-a+simd+i8mm\n\tsmmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(rows), "w"(columns));
     return sums;
 }
 

@@ -53,7 +53,7 @@ INLINE int16x8_t unzipped(vint pairs) {
 // where GCC would copy or spill them.
 INLINE vint dot(vint sums, vint inputs, vint weights) {
 #if defined(QUADS) && defined(__aarch64__)
-    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(inputs), "w"(weights));
+    __asm__(".arch armv8.4-a+simd+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(inputs), "w"(weights));
 #elif defined(QUADS) && LANES == 8
     __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(inputs), "x"(weights));
 #elif defined(QUADS)

@@ -30,12 +30,6 @@ INLINE void interleave(vbyte a, vbyte b, vbyte c, vbyte d, int32_t *lanes) {
         store_bytes((uint8_t *)(lanes + 2 * i * LANES), (vbyte)X86(unpacklo_epi16)(ab[i], cd[i]), BYTE_LANES);
         store_bytes((uint8_t *)(lanes + (2 * i + 1) * LANES), (vbyte)X86(unpackhi_epi16)(ab[i], cd[i]), BYTE_LANES);
     }
-#elif defined(__aarch64__)
-    const uint8x16x2_t ab = vzipq_u8((uint8x16_t)a, (uint8x16_t)b), cd = vzipq_u8((uint8x16_t)c, (uint8x16_t)d);
-    UNROLL for (int i = 0; i < 2; i++) {
-        vst1q_s32(lanes + 2 * i * LANES, (int32x4_t)vzip1q_u16((uint16x8_t)ab.val[i], (uint16x8_t)cd.val[i]));
-        vst1q_s32(lanes + (2 * i + 1) * LANES, (int32x4_t)vzip2q_u16((uint16x8_t)ab.val[i], (uint16x8_t)cd.val[i]));
-    }
 #elif defined(__ARM_NEON)
     vst4q_u8((uint8_t *)lanes, ((uint8x16x4_t){{(uint8x16_t)a, (uint8x16_t)b, (uint8x16_t)c, (uint8x16_t)d}}));
 #else

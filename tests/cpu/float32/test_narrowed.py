@@ -81,3 +81,10 @@ def test_layers_that_would_not_gain_stay_in_floats(device):
     x = net.tensor((1, 5, 5, 32))
     net.check(device, net.conv(x, 8), net.depthwise(x), net.conv(x, 32, constant=False))
     assert {device.precision(node) for node in net.nodes} == {"fp32"}
+
+
+def test_a_layer_that_is_lowered_in_parts_stays_in_floats(device):
+    net = Net()
+    attrs = {"strides": (1,) * 3, "dilations": (1,) * 3, "pads": ((0, 0),) * 3, "groups": 1}
+    net.check(device, net.add("conv", net.tensor((1, 2, 3, 3, 32)), net.tensor((2, 1, 1, 32, 32), 1, True), **attrs))
+    assert device.precision(net.nodes[0]) == "fp32"

@@ -38,7 +38,8 @@ def gains_by_narrowing(node: Node) -> bool:
 
 def narrowed_weights(draft: Draft, node: Node) -> Panels | None:
     """A node's weights in the form for the draft's precision, if that is not "fp32" and suits them."""
-    if draft.precision == "fp32" or not gains_by_narrowing(node):
+    # A node that a lowering made up has no placement of its own, and does not know whether it must be exact.
+    if draft.precision == "fp32" or not gains_by_narrowing(node) or node not in draft.graph.nodes:
         return None
     weights = node.inputs[1]
     data, pack = weights.data, _pack_halves if draft.precision == "fp16" else _pack_bfloats
