@@ -75,6 +75,20 @@ CHAINS = {
         "div", net.map("clip", net.map("add", x, number(net, 3)), min=0.0, max=6.0), number(net, -6)
     ),
     "from a constant": lambda net, x: net.map("sub", number(net, 0.4), net.map("max", x, number(net, -0.5))),
+    "mean": lambda net, x: net.reshape(
+        net.add("reduce", net.map("add", net.map("div", x, number(net, 6)), number(net, 0.3)), op="mean", axes=(2,)), 48
+    ),
+    "sum": lambda net, x: net.map(
+        "mul", net.add("reduce", net.map("sub", x, number(net, 0.3)), op="sum", axes=(3,)), number(net, 0.07)
+    ),
+    "average": lambda net, x: net.add(
+        "pool",
+        net.map("div", x, number(net, -6)),
+        **windowed(op="average", window=(3, 2), counted=NO_PADS, strides=(2, 1)),
+    ),
+    "largest": lambda net, x: net.add(
+        "pool", net.map("div", x, number(net, 6)), **windowed(op="max", window=(3, 2), counted=NO_PADS)
+    ),
     "moved": lambda net, x: net.add("view", net.map("neg", x), op="transpose", perm=(0, 3, 1, 2), shape=(1, 3, 16, 16)),
 }
 
@@ -160,6 +174,15 @@ def test_argmax_reads_the_bytes(integers, dtype):
     net = Net()
     net.add("argreduce", floats(net, computed_bytes(net, dtype)), op="max", axis=2, last=False)
     net.check(integers)
+
+
+@cases("op", ["max", "min"])
+@cases("factor", [0.2, -0.2])
+def test_an_extreme_after_a_factor_of_either_sign(config, op, factor):
+    net = Net()
+    x = net.map("mul", floats(net, computed_bytes(net, np.int8)), number(net, factor))
+    quantize(net, net.add("reduce", x, op=op, axes=(2,)), np.int8, 0.0093, 4)
+    net.check(config, steps=1)
 
 
 def test_floats_that_something_else_needs_are_still_refused(pose):

@@ -139,13 +139,16 @@ class _Lowering:
             x = request.inputs[0]
             quant = quantized.bytes_like(*request.inputs).quant
             return lines.Line.of(x if x.computed else replace(x, quant=quant), quant)
-        if node.kind == "map" and not node.exact:
+        line = self._lines.get(node.inputs[0])
+        if line and lines.only_picks(node, line):
+            picked = RULES[node.kind](self._builder, replace(request, inputs=[line.x, *request.inputs[1:]]))
+            return replace(line, x=reshape(picked, request.result.shape))
+        if node.exact:
+            return None
+        if node.kind == "map":
             known = [self._lines.get(value, x.data) for value, x in zip(node.inputs, request.inputs)]
             return lines.mapped(request, known)
-        if node.kind == "view" and (line := self._lines.get(node.inputs[0])) and line.is_uniform:
-            moved = movement.view(self._builder, replace(request, inputs=[line.x]))
-            return replace(line, x=reshape(moved, request.result.shape))
-        return None
+        return lines.summed(node, line) if line else None
 
     def _from_line(self, node: Node, request: RuleRequest) -> NnapiOperand | None:
         """The result of `node` straight from the bytes that its floats were made of, if that can be done."""

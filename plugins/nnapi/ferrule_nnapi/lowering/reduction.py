@@ -58,19 +58,25 @@ def _reduced(builder: ModelBuilder, op: Op, x: NnapiOperand, axes: Sequence[int]
     return x
 
 
-def _quantized_sum(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
-    """A depthwise convolution by ones, because MEAN cannot change the scale and REDUCE_SUM is for floats."""
-    (x,), attrs = request.inputs, ReduceAttrs.of(request)
-    axes = attrs.axes
-    count = x.size // request.result.size
+def as_windows(x: NnapiOperand, axes: Sequence[int]) -> NnapiOperand:
+    """Bytes as images whose height and width are `axes`."""
+    count = math.prod(x.shape[axis] for axis in axes)
     if not axes or axes[-1] - axes[0] != len(axes) - 1 or count > _MAX_SUMMED:
         raise Unsupported("NNAPI sums quantised numbers only over one run of neighbouring axes")
     batch, channels = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
-    window = x.shape[axes[0]], count // x.shape[axes[0]]
+    return reshape(x, (batch, x.shape[axes[0]], count // x.shape[axes[0]], channels))
+
+
+def _quantized_sum(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
+    """A depthwise convolution by ones, because MEAN cannot change the scale and REDUCE_SUM is for floats."""
+    (x,), attrs = request.inputs, ReduceAttrs.of(request)
+    image = as_windows(x, attrs.axes)
+    batch, *window, channels = image.shape
+    count = math.prod(window)
     weight = float(np.float32(1 / count if attrs.op == "mean" else 1))
     ones = constant(np.ones((*window, 1, channels), x.dtype), Quant(weight, 0))
     bias = constant(np.zeros(channels, INT32), Quant(x.quant.scale * weight, 0))
-    inputs = [reshape(x, (batch, *window, channels)), ones, bias]
+    inputs = [image, ones, bias]
     result = replace(request.result, shape=(batch, 1, 1, channels))
     return unstrided_conv(builder, replace(request, inputs=inputs, result=result), groups=channels)
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from ferrule.plugin import ConvAttrs, Node, PoolAttrs, Value, resize_taps
+from ferrule.plugin import Node, PoolAttrs, Value, resize_taps
 from ferrule_nnapi.codes import ANDROID_11, Fuse, Op
 from ferrule_nnapi.lowering.builder import ModelBuilder, OpArgument, RuleRequest, Unsupported, constant, with_size
-from ferrule_nnapi.lowering.convolution import NHWC, conv, geometry
+from ferrule_nnapi.lowering.convolution import NHWC, geometry
 from ferrule_nnapi.lowering.elementwise import binary, rescaled
 from ferrule_nnapi.lowering.movement import padded, taken
-from ferrule_nnapi.model import FLOAT32, INT32, NnapiOperand, Quant
+from ferrule_nnapi.lowering.scales import Windows, multiply_add
+from ferrule_nnapi.model import FLOAT32, NnapiOperand
 
 #: A resize that NNAPI has no operation for takes three operations for each tap.
 MAX_TAPS = 16
@@ -37,23 +37,15 @@ def pool(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
         counted = np.minimum(attrs.counted, pads)
         x, pads = padded(builder, x, [(0, 0), *counted.tolist(), (0, 0)]), pads - counted
         if request.quantized and x.quant != request.result.quant and not pads.any():
-            return _average_by_convolution(builder, request, x)
+            # Unlike AVERAGE_POOL_2D, this changes the scale as it rounds.
+            quant, windows = request.result.quant, Windows(window, attrs.strides, request.result.shape)
+            return multiply_add(builder, x, x.quant.scale / quant.scale / math.prod(window), 0.0, quant, windows)
     if (pads.max(axis=1) >= window).any():
         raise Unsupported("NNAPI wants a pool's pads to be smaller than its window")
     op = Op.MAX_POOL_2D if attrs.op == "max" else Op.AVERAGE_POOL_2D
     arguments: list[OpArgument] = [x, *geometry(pads.tolist(), attrs.strides), *reversed(window), Fuse.NONE]
     pooled = builder.emit(op, arguments, x, request.result.shape)
     return rescaled(builder, request, pooled, rounded=attrs.op != "max")
-
-
-def _average_by_convolution(builder: ModelBuilder, request: RuleRequest, x: NnapiOperand) -> NnapiOperand:
-    """Unlike AVERAGE_POOL_2D, this changes the scale as it rounds."""
-    pooling, channels = PoolAttrs.of(request), x.shape[3]
-    weight = float(np.float32(1 / math.prod(pooling.window)))
-    ones = constant(np.ones((*pooling.window, 1, channels), x.dtype), Quant(weight, 0))
-    bias = constant(np.zeros(channels, INT32), Quant(x.quant.scale * weight, 0))
-    attrs = ConvAttrs(strides=pooling.strides, dilations=(1, 1), pads=((0, 0), (0, 0)), groups=channels)
-    return conv(builder, replace(request, inputs=[x, ones, bias], attrs=attrs))
 
 
 def resize(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:

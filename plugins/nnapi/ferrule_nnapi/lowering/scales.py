@@ -6,22 +6,34 @@ In Ferrule's graph, each reader of the bytes says what they stand for. In NNAPI 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ferrule_nnapi.codes import MAX_RANK, Fuse, Op
 from ferrule_nnapi.lowering.builder import ModelBuilder, OpArgument, Unsupported, constant, reshape
-from ferrule_nnapi.model import FLOAT32, INT8, INT32, NnapiOperand, Quant
+from ferrule_nnapi.model import FLOAT32, INT8, INT32, NnapiOperand, Quant, Shape
 
 #: Older builds of Android's depthwise kernel keep a pixel's sums in a buffer of this length.
 MAX_CHANNELS = 2048
 SMALLEST_SCALE = float(np.finfo(FLOAT32).tiny)
 #: The stored weight. The larger it is, the finer are the steps of the bias.
 _WEIGHT = 127
+#: The products and the bias each get half of an int32's range.
+_LARGEST_SUM = 2**30
 #: How far the rounding of the bias may move a result, in steps of the output.
 _LARGEST_DRIFT = 0.25
+
+
+class Windows(NamedTuple):
+    """The patches of an image that are summed, without pads. `shape` is that of the sums, at any rank."""
+
+    size: Sequence[int]
+    strides: Sequence[int]
+    shape: Shape
 
 
 def to_float(builder: ModelBuilder, x: NnapiOperand) -> NnapiOperand:
@@ -61,25 +73,35 @@ def requantize(builder: ModelBuilder, x: NnapiOperand, quant: Quant) -> NnapiOpe
 
 
 def multiply_add(
-    builder: ModelBuilder, x: NnapiOperand, slope: ArrayLike, offset: ArrayLike, quant: Quant
+    builder: ModelBuilder,
+    x: NnapiOperand,
+    slope: ArrayLike,
+    offset: ArrayLike,
+    quant: Quant,
+    windows: Windows | None = None,
 ) -> NnapiOperand:
-    """`round((x - its zero) * slope + offset) + quant.zero` on the stored numbers, as a 1x1 depthwise convolution.
+    """`round((x - its zero) * slope + offset) + quant.zero` on the stored numbers, as a depthwise convolution.
 
-    `slope` and `offset` are numbers, or rows that repeat along the flattened `x`.
+    `slope` and `offset` are numbers, or rows that repeat along the flattened `x`. With `windows`, the products
+    in each are summed first.
     """
     slopes, offsets = np.broadcast_arrays(np.atleast_1d(slope), np.atleast_1d(offset))
-    image = _as_image(x, slopes.size)
-    channels = image.shape[-1]
+    image = x if windows else _as_image(x, slopes.size)
+    size, strides, shape = windows or Windows((1, 1), (1, 1), x.shape)
+    batch, *sides, channels = image.shape
+    weight = min(_WEIGHT, _LARGEST_SUM // (255 * math.prod(size)))
+    if not weight:
+        raise Unsupported("it sums too many bytes for NNAPI's 32-bit integers")
     # What one unit of the sum is worth, in steps of the output.
-    units = np.where(slopes == 0, 1, np.abs(slopes)) / _WEIGHT
+    units = np.where(slopes == 0, 1, np.abs(slopes)) / weight
     bias = np.rint(offsets / units)
     weight_scales = units * quant.scale / x.quant.scale
     scales = np.concatenate([weight_scales, units * quant.scale])
-    fits = (np.abs(bias) < 2**30) & (np.abs(bias * units - offsets) < _LARGEST_DRIFT) & (units < 2**7)
+    fits = (np.abs(bias) < _LARGEST_SUM) & (np.abs(bias * units - offsets) < _LARGEST_DRIFT) & (units < 2**7)
     if not (fits.all() and scales.min() >= SMALLEST_SCALE and scales.max() <= 1 / SMALLEST_SCALE):
         raise Unsupported("its scales are too far apart for NNAPI's integer arithmetic")
 
-    stored = np.broadcast_to(np.sign(slopes) * _WEIGHT, (1, 1, 1, channels)).astype(INT8)
+    stored = np.broadcast_to(np.sign(slopes) * weight, (1, *size, channels)).astype(INT8)
     if (units == units[0]).all():
         weight_scale = float(np.float32(weight_scales[0]))
         weights = with_sign(constant(stored, Quant(weight_scale, 0)), x.dtype)
@@ -88,9 +110,11 @@ def multiply_add(
         bias_quant = Quant(0.0, 0)
         weights = replace(constant(stored, bias_quant), channel_scales=(3, tuple(weight_scales.tolist())))
     biases = constant(np.broadcast_to(bias, channels).astype(INT32), bias_quant)
-    pads, strides, multiplier = (0, 0, 0, 0), (1, 1), 1
-    arguments: list[OpArgument] = [image, weights, biases, *pads, *strides, multiplier, Fuse.NONE]
-    return reshape(builder.emit(Op.DEPTHWISE_CONV_2D, arguments, NnapiOperand(x.dtype, image.shape, quant)), x.shape)
+    pads, multiplier = (0, 0, 0, 0), 1
+    arguments: list[OpArgument] = [image, weights, biases, *pads, *reversed(strides), multiplier, Fuse.NONE]
+    sides = [(side - taps) // stride + 1 for side, taps, stride in zip(sides, size, strides)]
+    output = NnapiOperand(x.dtype, (batch, *sides, channels), quant)
+    return reshape(builder.emit(Op.DEPTHWISE_CONV_2D, arguments, output), shape)
 
 
 def _as_image(x: NnapiOperand, period: int) -> NnapiOperand:
