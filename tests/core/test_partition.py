@@ -109,6 +109,14 @@ def test_a_transpose_at_either_end_stays_with_its_neighbour(monkeypatch):
     assert ["too little work" in record.reason for record in session.placement()] == [True, False, True]
 
 
+def test_a_view_beside_a_host_operator_opens_no_other_backend(monkeypatch):
+    use_device(monkeypatch, ChoosyDevice(lambda node: True))
+    m = OnnxBuilder()
+    session = ferrule.load(m.finish(m.Det(m.Transpose(m.input("x", [3, 3, 2]), perm=[2, 0, 1]))))
+    session.run(random_floats(3, 3, 2))
+    assert [record.backend for record in session.placement()] == ["choosy", "host"]
+
+
 def test_alternating_nodes_of_separate_branches_make_few_parts(monkeypatch):
     device = use_device(monkeypatch, ChoosyDevice(lambda node: node.kind == "matmul"))
     m = OnnxBuilder()

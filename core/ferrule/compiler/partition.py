@@ -169,7 +169,7 @@ class Partitioner:
         for position, (own, group) in enumerate(zip(names, groups)):
             neighbours = names[:position][-1:] + names[position + 1 :][:1]
             is_between = neighbours == [home, home] and all(node.kind in _LIGHT_KINDS for node in group)
-            only_moves = {*neighbours} <= {home, HOST} and all(node.kind == "view" for node in group)
+            only_moves = {*neighbours} - {HOST} == {home} and all(node.kind == "view" for node in group)
             if own in (HOST, home) or len(group) > _LARGEST_ISLAND or not (is_between or only_moves):
                 continue
             accepted, declined = self._offer(home, self._devices.opened[home], group)
