@@ -13,7 +13,7 @@ import pytest
 from ferrule.plugin import find_libraries, forget_probes, system_folders
 from ferrule.settings import load_settings
 from ferrule.system.libraries import folders
-from ferrule.system.libraries.elf import own_architecture
+from ferrule.system.libraries.headers import own_architecture
 from ferrule.system.libraries.loading import explain_load_failure
 from tests.compiler import build_library, on_load
 from tests.libraries.probes import ask

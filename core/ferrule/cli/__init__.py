@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import io
+import os
 import sys
 import warnings
 from typing import Any
@@ -19,6 +21,11 @@ _OPTIONS = {"shapes=": "shapes= is --shape NAME=SIZES", "as the signature": "tha
 
 
 class _Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        _prepare_streams()
+        # On Windows click does a shell's work on *, ? and $NAME, even in quotes. That would change a prompt.
+        return super().main(*arguments, windows_expand_args=sys.argv[1:2] != ["chat"], **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         """A user's mistake gets a message and an exit status, never a traceback."""
         try:
@@ -30,6 +37,8 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)  # click's own status would say that a check failed.
         except OSError as error:
+            if _is_closed_pipe_on_windows(error):
+                raise BrokenPipeError(errno.EPIPE, error.strerror) from None
             _complain("Error", f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
             ctx.exit(BAD_INPUT)
         except MemoryError as error:
@@ -39,6 +48,26 @@ class _Commands(click.Group):
             options = [f"On the command line, {option}." for words, option in _OPTIONS.items() if words in str(error)]
             _complain("Error", "\n".join([str(error), *options]))
             ctx.exit(BACKEND_UNAVAILABLE if isinstance(error, BackendUnavailable) else BAD_INPUT)
+
+
+def _prepare_streams() -> None:
+    for stream in (sys.stdin, sys.stdout, sys.stderr) if sys.platform == "win32" else ():
+        # Its console takes any text, but pipes and files would get a code page of 256 letters.
+        if isinstance(stream, io.TextIOWrapper) and not os.environ.get("PYTHONIOENCODING"):
+            stream.reconfigure(encoding="utf-8", errors="strict" if stream is sys.stdin else "backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A model's names may be in any script.
+
+
+def _is_closed_pipe_on_windows(error: OSError) -> bool:
+    """Writing to one is only an "invalid argument" there. What could not be written fails again."""
+    if sys.platform != "win32" or error.errno != errno.EINVAL or error.filename:
+        return False
+    try:
+        sys.stdout.flush()
+    except OSError:
+        return True
+    return False
 
 
 def _complain(label: str, message: object) -> None:
@@ -69,5 +98,3 @@ def main() -> None:
 
     Exit status: 0 done; 1 a check or comparison failed; 2 bad usage, input or model; 3 backend unavailable.
     """
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A model's names may be in any script.

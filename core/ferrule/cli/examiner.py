@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ferrule.cli.display import milliseconds, progress
-from ferrule.system.children import Child, ChildFailed
+from ferrule.system.children import Child, ChildFailed, name_of_crash
 
 #: A task may take this many times `probe_timeout`: it builds kernels, and checks them with numpy.
 _PATIENCE = 6
@@ -63,7 +63,7 @@ class Examiner:
             printed = f"; it printed {child.last_words!r}" if child.last_words else ""
             if status is None:
                 return {"outcome": "hung", "reason": f"{error}{printed}"}
-            ending = signal.strsignal(-status) if status < 0 else f"exit({status})"
+            ending = signal.strsignal(-status) if status < 0 else name_of_crash(status) or f"exit({status})"
             return {"outcome": "crashed", "reason": f"{ending}{printed}"}
 
     def close(self) -> None:

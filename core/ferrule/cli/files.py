@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -85,8 +85,13 @@ def _is_stream(target: Path) -> bool:
 @contextmanager
 def _scratch_beside(target: Path) -> Iterator[Path]:
     """A failure is told by the target's name, which is the one that the user knows."""
+    # Not tempfile's. On Windows that tries a forbidden folder without end, and a result would keep its private rules.
+    scratch = Path(os.path.realpath(target)).parent / f"tmp{os.urandom(6).hex()}"
     try:
-        with tempfile.TemporaryDirectory(dir=os.path.dirname(os.path.realpath(target))) as scratch:
-            yield Path(scratch)
+        scratch.mkdir(mode=0o777 if os.name == "nt" else 0o700)
+        try:
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}. Choose another folder.") from None

@@ -24,6 +24,10 @@ def in_new_process(measure: Callable[..., Result], model: str, backend: list[str
 
 
 def peak_bytes() -> int:
+    if sys.platform == "win32":
+        from ferrule.system.windows.processes import peak_working_set
+
+        return peak_working_set()
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -77,10 +77,15 @@ def is_resident(constant: Value) -> bool:
 
 def drop_pages(array: np.ndarray | None) -> None:
     """Give back the memory of an array that lies in a `FileMapping`, until it is read again."""
-    if array is None or array.nbytes < _SMALLEST_RELEASE or not hasattr(mmap, "MADV_DONTNEED"):
+    if array is None or array.nbytes < _SMALLEST_RELEASE:
         return
     mapping = owner_of(array)
-    if isinstance(mapping, FileMapping):
-        start, end = (address - mapping.address for address in span_of(array))
-        start -= start % mmap.PAGESIZE
+    if not isinstance(mapping, FileMapping):
+        return
+    start, end = (address - mapping.address for address in span_of(array))
+    start -= start % mmap.PAGESIZE
+    if sys.platform == "win32":
+        # Pages that were never locked leave the working set.
+        ctypes.windll.kernel32.VirtualUnlock(ctypes.c_void_p(mapping.address + start), ctypes.c_size_t(end - start))
+    elif hasattr(mmap, "MADV_DONTNEED"):
         mapping.madvise(mmap.MADV_DONTNEED, start, end - start)

@@ -136,7 +136,8 @@ class Origin:
             raise ModelError(f"the name of its weights file, {name!r}, is damaged. Download or export it again")
         folder = self.path.parent.resolve()
         path = Path(os.path.normpath(folder / name))
-        if os.path.isabs(name):
+        # Windows would connect to a server that the name gives, and sign in, only to look the name up.
+        if os.path.isabs(name) and not (path.drive.startswith("\\") and path.drive != folder.drive):
             path = Path(os.path.realpath(path.parent), path.name)
         is_inside = path.is_relative_to(folder)
         if is_inside and self.hub_file is not None:

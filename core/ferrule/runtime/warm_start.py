@@ -18,6 +18,7 @@ from ferrule.graph.mapped import owner_of, span_of
 from ferrule.interruptions import ignoring
 from ferrule.registry.devices import Devices
 from ferrule.system.mapped_store import MappedStore
+from ferrule.system.store import remove_entry
 
 if TYPE_CHECKING:
     from ferrule.runtime.archiving import Archive
@@ -56,7 +57,7 @@ class _ModelStore(MappedStore):
 
     def remove(self, key: str) -> None:
         with ignoring(OSError):
-            self._path(key).unlink()
+            remove_entry(self._path(key))
 
 
 @functools.cache

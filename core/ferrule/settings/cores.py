@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from pathlib import Path
 
 # A thread's work is cut into about four tasks. A core with less than this share of the best one's capacity would not
@@ -14,9 +15,32 @@ _LEAST_SHARE = 0.25
 def usable_cores(root: Path = Path("/")) -> int:
     """The cores in the affinity mask, without the weakest, capped by the cgroup quota. `root` holds /sys."""
     if not hasattr(os, "sched_getaffinity"):
-        return os.cpu_count() or 1
+        return _allowed_on_windows() or _performance_cores_on_macos() or os.cpu_count() or 1
     count = len(_helpful_cores(os.sched_getaffinity(0), root))
     return max(1, min([count, *map(math.ceil, _quotas(root))]))
+
+
+def _allowed_on_windows() -> int:
+    """The mask covers one group of up to 64 cores, and a process's threads stay in their group before Windows 11."""
+    if sys.platform != "win32":
+        return 0
+    import ctypes
+
+    own, all_cores, this_process = ctypes.c_size_t(), ctypes.c_size_t(), ctypes.c_void_p(-1)
+    ctypes.windll.kernel32.GetProcessAffinityMask(this_process, ctypes.byref(own), ctypes.byref(all_cores))
+    return own.value.bit_count()
+
+
+def _performance_cores_on_macos() -> int:
+    """macOS gives no core's speed, so the pool could not keep the others from holding up a step."""
+    if sys.platform != "darwin":
+        return 0
+    import ctypes
+
+    count, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+    answer = (ctypes.byref(count), ctypes.byref(size))
+    ctypes.CDLL(None).sysctlbyname(b"hw.perflevel0.logicalcpu", *answer, None, ctypes.c_size_t(0))
+    return count.value
 
 
 def _read(path: Path) -> str:

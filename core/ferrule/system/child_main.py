@@ -18,7 +18,12 @@ def main() -> None:
     # Drivers print, so messages keep this descriptor to themselves.
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    if sys.platform != "win32":
+    # A crash here is expected, and must leave neither a dialog nor a core file.
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
+    else:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import IO, Any
 
@@ -19,12 +20,33 @@ from ferrule.system.libraries.folders import child_environment
 #: Runs in the child. It is given a function that waits for the parent's next message, and one that sends it one.
 Serve = Callable[[Callable[[], Any], Callable[[Any], None]], None]
 
+#: In seconds. On Windows, Ctrl-C does not end a wait for a lock, so a long wait is made of short ones.
+LONGEST_WAIT = 0.1 if sys.platform == "win32" else 3600.0
+
+# A console of its own, with no window: nothing flashes on the screen, and Ctrl-C reaches only this process.
+_CREATION_FLAGS = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+_WINDOWS_CRASHES = {
+    0xC0000005: "an access violation",
+    0xC000001D: "an illegal instruction",
+    0xC0000094: "a division by zero",
+    0xC00000FD: "a stack overflow",
+    0xC0000374: "a damaged heap",
+    0xC0000409: "an abort",
+}
 _LONGEST_PRINTED_LINE = 2**20
 _END = object()
 
 
 class ChildFailed(Exception):
     """A child could not start, has ended, or did not answer in time."""
+
+
+def name_of_crash(status: int) -> str | None:
+    """None for the status of a process that ended itself."""
+    if status < 0:
+        return {number.value: number.name for number in signal.Signals}.get(-status, f"signal {-status}")
+    # An exception that nothing handled becomes the status on Windows.
+    return f"{_WINDOWS_CRASHES.get(status, 'an exception')} (0x{status:X})" if status >= 0x80000000 else None
 
 
 class Child:
@@ -48,9 +70,11 @@ class Child:
                 cwd=folder,
                 env=child_environment(),
                 start_new_session=True,
+                creationflags=_CREATION_FLAGS,
             )
         except OSError as error:
             raise ChildFailed(str(error)) from error
+        self._kill = _way_to_kill(self._process)
         self._overhearing = threading.Thread(target=self._overhear, args=(self._process.stderr,), daemon=True)
         try:
             self._overhearing.start()
@@ -72,16 +96,22 @@ class Child:
 
     def receive(self, seconds: float | None = None) -> Any:
         """The next message. Raises `ChildFailed` if there will be none, or none comes in time."""
-        try:
-            message = self._messages.get(timeout=seconds)
-        except queue.Empty:
-            raise ChildFailed(f"no answer in {seconds} s") from None
+        message = self._next_message(seconds)
         if message is not _END:
             return message
         self._messages.put(_END)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
         raise ChildFailed("the process has ended")
+
+    def _next_message(self, seconds: float | None) -> Any:
+        deadline = time.monotonic() + (float("inf") if seconds is None else seconds)
+        while True:
+            left = max(deadline - time.monotonic(), 0)
+            with contextlib.suppress(queue.Empty):
+                return self._messages.get(timeout=min(left, LONGEST_WAIT))
+            if left <= LONGEST_WAIT:
+                raise ChildFailed(f"no answer in {seconds} s")
 
     @property
     def status(self) -> int | None:
@@ -95,10 +125,7 @@ class Child:
         if process.stdin.closed:
             return
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            if sys.platform == "win32":
-                process.kill()
-            else:
-                os.killpg(process.pid, signal.SIGKILL)
+            self._kill()
         # A process that is stuck inside a kernel driver cannot be killed.
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(1)
@@ -120,6 +147,19 @@ class Child:
             while line := printed.readline(_LONGEST_PRINTED_LINE):
                 if line.strip():
                     self.last_words = line.strip()[:300].decode(errors="replace")
+
+
+def _way_to_kill(process: subprocess.Popen[bytes]) -> Callable[[], object]:
+    """A child, and whatever it has started by then."""
+    if sys.platform != "win32":
+        return lambda: os.killpg(process.pid, signal.SIGKILL)
+    from ferrule.system.windows.processes import ProcessFamily
+
+    try:
+        family = ProcessFamily(process.pid)
+    except OSError:  # a sandbox may allow no further job
+        return process.kill
+    return lambda: family.end()
 
 
 def _way_to_start() -> tuple[list[str], str]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -16,6 +17,9 @@ import numpy as np
 from ferrule.graph.mapped import FileMapping, owner_of, span_of
 from ferrule.interruptions import ignoring, is_interruption
 from ferrule.settings import Settings
+
+if sys.platform == "win32":
+    from ferrule.system.windows import files
 
 #: Less than this in all is not worth a file.
 SMALLEST_SPILL = 2**20
@@ -32,6 +36,7 @@ class Spill:
     def __init__(self, folders: Sequence[Path | None]) -> None:
         self._folders = list(folders)
         self._file: IO[bytes] | None = None
+        self._folder = Path()
         self._mapping: FileMapping | None = None
         self._mapped_from = self._used = self._capacity = 0
 
@@ -55,7 +60,7 @@ class Spill:
             self.close()
             return None
         kept = np.frombuffer(self._mapping, np.uint8, length, self._used - self._mapped_from)
-        self._used += _whole_pages(length)
+        self._used += _rounded_up(length, mmap.PAGESIZE)
         return kept
 
     def moved(self, array: np.ndarray) -> np.ndarray:
@@ -78,16 +83,17 @@ class Spill:
         if self._file is None and not self._open():
             return False
         assert self._file is not None
-        if hasattr(os, "fstatvfs"):
-            disk = os.fstatvfs(self._file.fileno())
-            if disk.f_bavail * disk.f_frsize < length + _LEFT_FREE:
-                return False
+        if _free_bytes(self._file, self._folder) < length + _LEFT_FREE:
+            return False
         if self._used + length > self._capacity:
             # A process may have only so many mappings, so they are large. What is never written takes no room.
-            size = max(_whole_pages(length), _SMALLEST_MAPPING, self._capacity)
+            size = max(_rounded_up(length, mmap.ALLOCATIONGRANULARITY), _SMALLEST_MAPPING, self._capacity)
             self._mapped_from = self._used = self._capacity
             self._capacity += size
-            self._file.truncate(self._capacity)
+            if sys.platform == "win32":
+                files.lengthen(self._file.fileno(), self._capacity)
+            else:
+                self._file.truncate(self._capacity)
             self._mapping = FileMapping.of(self._file.fileno(), size, self._mapped_from)
         return True
 
@@ -99,7 +105,11 @@ class Spill:
             with ignoring(OSError):
                 if folder is not None:
                     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+                if sys.platform == "win32":
+                    self._folder = folder or Path(tempfile.gettempdir())
+                    self._file = files.passing_file(self._folder)
+                else:
+                    self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         return self._file is not None
 
 
@@ -116,5 +126,14 @@ def is_worth_moving(array: np.ndarray) -> bool:
     return end - start >= array.nbytes
 
 
-def _whole_pages(length: int) -> int:
-    return length + -length % mmap.ALLOCATIONGRANULARITY
+def _free_bytes(file: IO[bytes], folder: Path) -> int:
+    if sys.platform == "win32":
+        import shutil
+
+        return shutil.disk_usage(folder).free
+    disk = os.fstatvfs(file.fileno())
+    return disk.f_bavail * disk.f_frsize
+
+
+def _rounded_up(length: int, unit: int) -> int:
+    return length + -length % unit

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -12,6 +13,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ferrule.interruptions import ignoring
+
+if sys.platform == "win32":
+    from ferrule.system.windows import files, security
 
 #: Bytes, a memoryview or a contiguous array.
 BytesLike = Any
@@ -54,7 +58,7 @@ class Store:
             return False
         with ignoring(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not _is_own(self._folder.stat()):
+            if not _is_own(self._folder):
                 return False
             self._make_room(size, replaced=path)
             _write_atomically(path, chain([self._header(path.name, parts)], self._one_by_one(parts)), size)
@@ -118,21 +122,38 @@ def _sha256(start: bytes) -> Any:
     return hashlib.sha256(start)
 
 
-def _is_own(status: os.stat_result) -> bool:
-    return not hasattr(os, "geteuid") or status.st_uid == os.geteuid()
+def _is_own(folder: Path) -> bool:
+    if sys.platform == "win32":
+        return security.has_trusted_owner(str(folder))
+    return folder.stat().st_uid == os.geteuid()
+
+
+def _is_trusted(descriptor: int) -> bool:
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        return False
+    if sys.platform == "win32":
+        return security.has_only_trusted_writers(descriptor)
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & stat.S_IWOTH
+
+
+def _open_entry(name: str, flags: int) -> int:
+    if sys.platform == "win32":
+        return files.open_movable(name)
+    return os.open(name, flags | os.O_NONBLOCK)  # or opening a pipe would wait
+
+
+def _create_draft(name: str, flags: int) -> int:
+    if sys.platform == "win32":
+        return files.create_private(name)
+    return os.open(name, flags, 0o600)
 
 
 @contextlib.contextmanager
 def open_trusted(path: Path) -> Iterator[BinaryIO]:
     """A checksum stops accidents alone. Entries hold code, so they must also come from this user or from root."""
-
-    def without_waiting(name: str, flags: int) -> int:
-        return os.open(name, flags | getattr(os, "O_NONBLOCK", 0))  # opening a pipe would
-
-    with open(path, "rb", opener=without_waiting) as file:
-        status = os.fstat(file.fileno())
-        is_open_to_all = os.name == "posix" and status.st_mode & stat.S_IWOTH
-        if not stat.S_ISREG(status.st_mode) or is_open_to_all or not (_is_own(status) or status.st_uid == 0):
+    with open(path, "rb", opener=_open_entry) as file:
+        if not _is_trusted(file.fileno()):
             raise PermissionError(path)
         yield file
 
@@ -144,19 +165,38 @@ def _reserve(file: BinaryIO, length: int) -> None:
             os.posix_fallocate(file.fileno(), 0, length)
 
 
+def _draft_beside(path: Path) -> Path:
+    return path.with_suffix(f".{os.urandom(8).hex()}{_DRAFT_SUFFIX}")
+
+
 def _write_atomically(path: Path, parts: Iterable[BytesLike], size: int) -> None:
-    draft = path.with_suffix(f".{os.urandom(8).hex()}{_DRAFT_SUFFIX}")
+    draft = _draft_beside(path)
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(draft, "xb", opener=_create_draft) as file:
             _reserve(file, size)
             for part in parts:
                 file.write(part)
-        os.replace(draft, path)
+        try:
+            os.replace(draft, path)
+        except PermissionError:  # on Windows, while a process has the old entry open
+            remove_entry(path)
+            os.replace(draft, path)
     except BaseException:
         _remove(draft)
         raise
 
 
+def remove_entry(path: Path) -> None:
+    """Frees the name at once. On Windows a file in use can only be moved, and goes later with the old drafts."""
+    with contextlib.suppress(FileNotFoundError):
+        if sys.platform != "win32":
+            path.unlink()
+            return
+        aside = path if path.suffix == _DRAFT_SUFFIX else path.rename(_draft_beside(path))
+        with contextlib.suppress(PermissionError):
+            aside.unlink()
+
+
 def _remove(path: Path) -> None:
     with ignoring(OSError):
-        path.unlink()
+        remove_entry(path)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import platform
+import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,7 +29,7 @@ class CpuDevice(Device):
     def __init__(self, threads: int, memory: str = "normal", power: str = "normal", precision: str = "fp32") -> None:
         self.processor = Processor(threads, power, precision)
         self.kernels = kernels = self.processor.kernels
-        self.info = DeviceInfo(f"{platform.machine()} ({kernels.isa})", "cpu")
+        self.info = DeviceInfo(f"{_machine()} ({kernels.isa})", "cpu")
         self.memory = memory
         self.weights = PackedWeights()
         self.arenas = Arenas()
@@ -75,6 +76,11 @@ class CpuDevice(Device):
         self.processor.close()
         self.arenas.release()
         self.weights = PackedWeights()
+
+
+def _machine() -> str:
+    # On Windows `platform.machine` starts another program.
+    return os.environ.get("PROCESSOR_ARCHITECTURE", "") if sys.platform == "win32" else os.uname().machine
 
 
 def _only_program(loaded: CpuRange) -> CpuProgram:

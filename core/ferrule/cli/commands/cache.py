@@ -12,6 +12,7 @@ from ferrule.cli import display, options
 from ferrule.registry.discovery import all_backends, with_sections
 from ferrule.runtime import warm_start
 from ferrule.settings import load_settings
+from ferrule.system.store import remove_entry
 
 #: Where the core writes. `cache_dir` may be a folder with other things in it, and those are never touched.
 PARTS = {
@@ -52,5 +53,5 @@ def _visit(name: str, folder: Path, pattern: str, remove: bool) -> CacheUsage:
     for file in filter(Path.is_file, folder.glob(pattern)):
         sizes.append(file.lstat().st_size)
         if remove:
-            file.unlink(missing_ok=True)
+            remove_entry(file)
     return CacheUsage(name, len(sizes), sum(sizes))

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 #: The part of the context that old turns give up to a reply of unknown length.
 _SHARE_FOR_A_REPLY = 4
-_HELP = "Ctrl-C ends a reply, /clear forgets the chat, and Ctrl-D or /exit leaves. End a line with \\ to go on."
+_LEAVING = f"{'Ctrl-Z then Enter,' if sys.platform == 'win32' else 'Ctrl-D'} or /exit leaves."
+_HELP = f"Ctrl-C ends a reply, /clear forgets the chat, and {_LEAVING} End a line with \\ to go on."
 
 
 @dataclass(frozen=True)
@@ -180,7 +181,7 @@ def _next_question(is_terminal: bool) -> str | None:
         except KeyboardInterrupt:
             if not is_terminal:
                 raise
-            _note("\nCtrl-D or /exit leaves.")
+            _note(f"\n{_LEAVING}")
             return ""
         lines.append(line.removesuffix("\\"))
         if not line.endswith("\\"):

@@ -29,7 +29,7 @@ from ferrule.registry.discovery.plugins import entry_points
 from ferrule.settings import OPTIONS, Setting, Settings, load_settings, settings_file
 from ferrule.settings.options import variable_of
 from ferrule.system.libraries import forget_probes
-from ferrule.system.libraries.elf import own_architecture
+from ferrule.system.libraries.headers import own_architecture
 
 _PACKAGES = ("ferrule", "numpy", "cffi")
 # Only these and those that backends name: the report is for bug reports, and the environment holds secrets.

@@ -18,7 +18,8 @@ def is_android() -> bool:
 def system_folders() -> list[str]:
     """The folders that hold this system's libraries, in the loader's order."""
     if sys.platform == "win32":
-        folders = [os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32"), *_listed_in("PATH")]
+        system = os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32")
+        folders = [system, os.path.join(sys.prefix, "Library", "bin"), *_listed_in("PATH")]  # the second is conda's
     elif sys.platform == "darwin":
         folders = [*_listed_in("DYLD_LIBRARY_PATH"), f"{sys.prefix}/lib", "/opt/homebrew/lib", "/usr/local/lib"]
     else:

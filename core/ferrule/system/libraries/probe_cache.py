@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import platform
 import stat
 import sys
 import time
@@ -79,11 +78,13 @@ def _store(settings: Settings) -> Store:
 
 def _machine() -> list[Any]:
     """What decides which devices a driver sees: the host (homes are shared), its boot, and the user's groups."""
+    if sys.platform == "win32":
+        return [os.environ.get("COMPUTERNAME"), *sys.getwindowsversion()[:3]]
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
     except OSError:
-        boot = None
-    return [platform.node(), boot, sorted(os.getgroups()) if hasattr(os, "getgroups") else None]
+        boot = os.uname().version  # The drivers of macOS change with it, and have no files.
+    return [os.uname().nodename, boot, sorted(os.getgroups())]
 
 
 def _stamps(paths: Iterable[str]) -> dict[str, list[int] | None]:

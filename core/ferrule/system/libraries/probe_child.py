@@ -55,6 +55,10 @@ def run_probe(probe: LibraryProbe, path: str, announce: Callable[[str], None]) -
 
 
 def _mapped_libraries() -> set[str]:
+    if sys.platform == "win32":
+        from ferrule.system.windows.processes import loaded_dlls
+
+        return loaded_dlls()
     try:
         with open("/proc/self/maps", errors="surrogateescape") as maps:
             paths = {line.rstrip("\n").split(maxsplit=5)[-1] for line in maps}
@@ -76,7 +80,7 @@ def serve(receive: Callable[[], Any], send: Callable[[Any], None]) -> None:
 
     def report(**message: Any) -> None:
         if sys.platform != "win32":
-            # Ends a hung child whose parent was killed before it could.
+            # Ends a hung child whose parent was killed before it could. On Windows its job object does that.
             signal.alarm(2 * request["seconds"] + 5)
         send(message)
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import signal
 import threading
 import time
 from typing import Any
 
-from ferrule.system.children import Child, ChildFailed
+from ferrule.system.children import Child, ChildFailed, name_of_crash
 from ferrule.system.libraries import probe_child
 from ferrule.system.libraries.probe_child import LibraryProbe, describe_probe
 
@@ -55,9 +54,6 @@ def _failure(status: int | None, stage: str, seconds: int, printed: str | None) 
             "fix": f"{_FAULTY} If the machine is only slow, set FERRULE_PROBE_TIMEOUT={seconds * 4}.",
             "expires": time.time() + _TIMEOUT_KEPT_SECONDS,
         }
-    if status < 0:
-        names = {number.value: number.name for number in signal.Signals}
-        event = f"crashed with {names.get(-status, f'signal {-status}')}"
-    else:
-        event = f"ended the process with exit({status})"
+    crash = name_of_crash(status)
+    event = f"crashed with {crash}" if crash else f"ended the process with exit({status})"
     return {"outcome": f"{event} while {stage}{last_words}", "fix": _FAULTY}

@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,8 +74,10 @@ def find_libraries(
 def _probed_side_by_side(prober: Prober, paths: Sequence[str]) -> dict[str, Candidate]:
     """Not by an executor, which refuses work once the main thread has ended, and makes Ctrl-C wait for a hung probe."""
     # Imported here because a warm start needs no threads.
-    from concurrent.futures import Future
+    from concurrent.futures import Future, wait
     from threading import Semaphore, Thread
+
+    from ferrule.system.children import LONGEST_WAIT
 
     results: dict[str, Future[Candidate]] = {path: Future() for path in paths}
     turns = Semaphore(_AT_ONCE)
@@ -89,6 +91,8 @@ def _probed_side_by_side(prober: Prober, paths: Sequence[str]) -> dict[str, Cand
 
     for path in paths:
         Thread(target=work, args=(path,), daemon=True).start()
+    while wait(results.values(), LONGEST_WAIT).not_done:
+        pass
     return {path: result.result() for path, result in results.items()}
 
 
@@ -115,7 +119,7 @@ def _expand(entry: str, patterns: Sequence[str]) -> list[str]:
         names = sorted(os.listdir(path))
     except OSError as error:
         raise LibraryError(f"is a folder that cannot be read: {error.strerror}") from None
-    files = [os.path.join(path, name) for pattern in patterns for name in names if fnmatchcase(name, pattern)]
+    files = [os.path.join(path, name) for pattern in patterns for name in names if fnmatch(name, pattern)]
     if not files:
         raise LibraryError(f"is a folder with no library named like {' or '.join(patterns[:3])}")
     return files

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -30,6 +31,11 @@ _INSTALL = {
     "panthor": "Install Mesa's driver (sudo apt install mesa-opencl-icd, and set RUSTICL_ENABLE=panfrost)",
 }
 _INSTALL_ANY = "Install your GPU's OpenCL driver (or one for the CPU: sudo apt install pocl-opencl-icd)"
+_INSTALL_BY_SYSTEM = {
+    "win32": "Install the driver from your GPU's maker, which includes OpenCL, or name its library in the settings: "
+    r"[opencl] library_path = ['C:\path\to\OpenCL.dll']",
+    "darwin": "OpenCL is part of macOS, but a virtual machine may have no device for it. Use the cpu backend there.",
+}
 
 
 def device_files() -> list[str]:
@@ -70,7 +76,8 @@ def explain(candidates: Sequence[Candidate], registered: Sequence[Registration],
         fix = "Unset opencl.library_path, and each driver is tried by itself." if configured else _install_advice()
         return f"the loader {idle_loaders[0].path} could start none of the registered drivers", fix
     folders = " or ".join(places.registries())
-    return f"an OpenCL loader is installed, but no driver: there is no .icd file in {folders}", _install_advice()
+    absence = f"there is no .icd file in {folders}" if folders else "the registry lists none"
+    return f"an OpenCL loader is installed, but no driver: {absence}", _install_advice()
 
 
 def _fix_for(failure: Candidate, configured: bool) -> str:
@@ -85,13 +92,15 @@ def _fix_for(failure: Candidate, configured: bool) -> str:
             return f"This user may not open {file}. Run: sudo usermod -aG $(stat -c %G {file}) $USER, and log in again."
     if "rusticl" in failure.outcome.lower():
         return "Mesa shows only the devices in RUSTICL_ENABLE: set it to radeonsi, iris, panfrost or freedreno."
-    return (
+    return _INSTALL_BY_SYSTEM.get(sys.platform) or (
         "Check that this driver is the one for your GPU and that its kernel module is loaded. "
         "A container needs the GPU too: docker run --gpus all, or --device /dev/dri."
     )
 
 
 def _install_advice() -> str:
+    if sys.platform in _INSTALL_BY_SYSTEM:
+        return _INSTALL_BY_SYSTEM[sys.platform]
     modules = {Path(link).resolve().name for link in glob.glob("/sys/class/drm/*/device/driver")}
     modules |= {name for name in ("nvidia", "mali") if glob.glob(f"/dev/{name}[0-9]*")}
     install = next((advice for module, advice in _INSTALL.items() if module in modules), _INSTALL_ANY)

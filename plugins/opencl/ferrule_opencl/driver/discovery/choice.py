@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -24,7 +25,9 @@ from ferrule_opencl.driver.discovery.probe import find_device, load_driver, surv
 if TYPE_CHECKING:
     from ferrule.plugin import Settings
 
-_PATTERNS = (*places.LOADERS, *places.DRIVERS, "*OpenCL*.so*", "*opencl*.so*", "liboclgrind-rt*.so")
+_PATTERNS: tuple[str, ...] = (*places.LOADERS, *places.DRIVERS, "*OpenCL*.so*", "*opencl*.so*", "liboclgrind-rt*.so")
+#: The library in a framework's folder has no suffix.
+_PATTERNS += ("OpenCL",) if sys.platform == "darwin" else ()
 _KINDS = ("gpu", "accelerator", "other", "cpu")
 
 

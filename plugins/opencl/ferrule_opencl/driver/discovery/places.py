@@ -5,13 +5,15 @@ from __future__ import annotations
 import glob
 import os
 import sys
-from fnmatch import fnmatchcase
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
 from ferrule.plugin import is_android, resolve_library, system_folders
 
 LOADERS = ("libOpenCL.so*", "OpenCL.dll", "libOpenCL*.dylib")
+#: It has no file on disk, and loads all the same.
+APPLES_FRAMEWORK = "/System/Library/Frameworks/OpenCL.framework/OpenCL"
 #: What Pixel phones and cars have in place of a loader.
 _GATEWAYS = ("libOpenCL-pixel.so", "libOpenCL-car.so")
 DRIVERS = (
@@ -32,6 +34,7 @@ DRIVERS = (
     "libRusticlOpenCL.so*",
     "libMesaOpenCL.so*",
     "libpocl.so*",
+    *("nvopencl*.dll", "amdocl??.dll", "igdrcl??.dll", "intelocl??.dll", "OpenCLOn12.dll", "pocl.dll"),
 )
 #: What loaders and drivers read from the environment, in ways that change which devices they show.
 VARIABLES = (
@@ -63,6 +66,8 @@ class Registration(NamedTuple):
 
 def registries() -> list[str]:
     """The folders of .icd files. OCL_ICD_VENDORS replaces them, and may also be one .icd file or one library."""
+    if sys.platform == "win32":
+        return []
     named = os.environ.get("OCL_ICD_VENDORS") or os.environ.get("OPENCL_VENDOR_PATH")
     return [named] if named else _usual_registries()
 
@@ -75,7 +80,12 @@ def _usual_registries() -> list[str]:
 
 def registrations() -> list[Registration]:
     named = filter(None, os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep))
-    return [*(Registration("OCL_ICD_FILENAMES", name) for name in named), *_registered_in(registries())]
+    found = [Registration("OCL_ICD_FILENAMES", name) for name in named]
+    if sys.platform == "win32":
+        from ferrule_opencl.driver.discovery.windows_registry import registered_drivers
+
+        found += (Registration(key, library) for key, library in registered_drivers())
+    return [*found, *_registered_in(registries())]
 
 
 def _registered_in(places: list[str]) -> list[Registration]:
@@ -106,12 +116,14 @@ def default_entries(registered: list[Registration]) -> list[str]:
 
     Drivers are tried by themselves too, because one that crashes takes the loader and all the others with it.
     """
+    named = [entry.library for entry in registered if entry.library]
+    if sys.platform == "win32":
+        return ["OpenCL.dll", *named]
     folders = system_folders()
     folders += [os.path.join(folder, sub) for folder in folders for sub in _VENDOR_SUBFOLDERS]
     folders += [folder for pattern in _VENDOR_FOLDERS for folder in sorted(glob.glob(pattern))]
     files = [os.path.join(folder, name) for folder in folders for name in _listing(folder)]
     loaders = [*_loader_names(), *_matching(files, LOADERS)] or ["libOpenCL.so.1"]
-    named = [entry.library for entry in registered if entry.library]
     # Whoever points OCL_ICD_VENDORS elsewhere means to hide the drivers that the system registers.
     system = {_identity(entry.library) for entry in _registered_in(_usual_registries()) if entry.library}
     return [*loaders, *named, *(file for file in _matching(files, DRIVERS) if _identity(file) not in system)]
@@ -123,15 +135,13 @@ def is_loader(path: str) -> bool:
 
 def _loader_names() -> list[str]:
     if sys.platform == "darwin":
-        return ["/System/Library/Frameworks/OpenCL.framework/OpenCL"]
-    if sys.platform == "win32":
-        return ["OpenCL.dll"]
+        return [APPLES_FRAMEWORK]
     return ["libOpenCL.so", *_GATEWAYS] if is_android() else []
 
 
 def _listing(folder: str) -> list[str]:
     """Only names that may match: a system folder holds thousands, and this runs at every start."""
-    starts = tuple(pattern.partition("*")[0] for pattern in (*LOADERS, *DRIVERS))
+    starts = tuple(pattern.partition("*")[0] for pattern in (*LOADERS, *DRIVERS) if not pattern.endswith(".dll"))
     try:
         return sorted(name for name in os.listdir(folder) if name.startswith(starts))
     except OSError:
@@ -139,7 +149,7 @@ def _listing(folder: str) -> list[str]:
 
 
 def _matching(files: list[str], patterns: tuple[str, ...]) -> list[str]:
-    return [file for file in files if any(fnmatchcase(os.path.basename(file), pattern) for pattern in patterns)]
+    return [file for file in files if any(fnmatch(os.path.basename(file), pattern) for pattern in patterns)]
 
 
 def _identity(library: str) -> str:
