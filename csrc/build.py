@@ -90,10 +90,10 @@ class Compiler:
         if self.is_for_windows:
             system = ["-static-libgcc"] if self.is_gcc else []
         else:
-            system = ["-lm", f"-Wl,-install_name,@rpath/{file_name}"] if self.is_for_macos else ["-lm"]
-        # Linking with that option on would make the whole process flush subnormals.
-        safe = ["-fno-unsafe-math-optimizations"] if self.is_gcc else []
-        return ["-shared", *system, *safe, *words_of("LDFLAGS")]
+            system = [f"-Wl,-install_name,@rpath/{file_name}"] if self.is_for_macos else ["-pthread", "-lm"]
+        # Not those of an instruction set: one would make the whole process flush subnormals, and Zig would build its
+        # C library anew for each.
+        return ["-shared", *system, *words_of("CFLAGS"), *words_of("LDFLAGS")]
 
     def run(self, *arguments: str | Path) -> None:
         command = [*self.command, *map(str, arguments)]
@@ -210,7 +210,7 @@ class BuildLibraries(build_ext):
         compiler.run("-c", SOURCE / "fingerprint.c", "-o", objects[-1], f"-DFINGERPRINT={fingerprint}u", *flags)
         # Linkers for Windows leave other files beside a library.
         linked = folder / f"lib{name}{compiler.suffix}"
-        compiler.run(*objects, "-o", linked, *flags, *compiler.link_flags(linked.name))
+        compiler.run(*objects, "-o", linked, *compiler.link_flags(linked.name))
         self.put_in_place(linked)
 
     def put_in_place(self, linked: Path) -> None:

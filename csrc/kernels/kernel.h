@@ -16,7 +16,13 @@
 #include "../interface/integer.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
+// Given a count, clang unrolls by that many before inlining has shown the loop's length.
+#define UNROLL _Pragma("clang loop unroll(full)")
+#pragma clang diagnostic ignored "-Wpass-failed"
+#else
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 
 // The size of one core's second-level cache.
 extern word cache_bytes;
