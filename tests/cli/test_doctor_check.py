@@ -17,7 +17,7 @@ from tests.opencl.shim import Shim
 
 
 @pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
+def in_an_empty_folder(isolated, tmp_path, monkeypatch):  # noqa: F811
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
     monkeypatch.setenv("FERRULE_OPENCL_LIBRARY_PATH", "/absent/libOpenCL.so")

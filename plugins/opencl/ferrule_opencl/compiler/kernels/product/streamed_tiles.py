@@ -27,7 +27,7 @@ def streamed_tiles(problem: Problem, target: Target) -> Iterator[tuple[Tile, flo
         steps.append(8)
     sizes = {target.group, max(target.group // 2, 1)}
     for (rows, columns), step in itertools.product(_SHAPES, steps):
-        spare = limit - _registers(problem, rows, columns, step)
+        spare = limit - _registers(problem, rows, columns, step, target)
         if columns > padded_columns or spare < 0:
             continue
         slicings = (1, 2, 4, 8) if spare >= _SLICES_REGISTERS else (1,)
@@ -38,10 +38,13 @@ def streamed_tiles(problem: Problem, target: Target) -> Iterator[tuple[Tile, flo
                 yield tile, _microseconds(problem, tile, target)
 
 
-def _registers(problem: Problem, rows: int, columns: int, step: int) -> int:
+def _registers(problem: Problem, rows: int, columns: int, step: int, target: Target) -> int:
     # Of eight halves, only some are floats at a time.
     held = min(step, 6) * min(rows, columns)
     streamed = step if rows > columns else 8 if problem.halves and columns >= 8 else 4
+    if target.half_arithmetic and problem.halves and problem.half_input and step >= 4:
+        # Two to a register: every row, four loads of weights, and the products that have yet to join a sum.
+        held, streamed = step * rows // 2, (16 if columns >= 8 else 8) + 2
     places = 3 * rows + 2 if problem.windowed else 0 if problem.even_rows else rows
     return rows * columns + held + streamed + places + _SPARE_REGISTERS
 
