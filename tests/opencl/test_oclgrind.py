@@ -17,6 +17,7 @@ SIZES = [Path(__file__).with_name("test_sizes.py"), "-k", "one_range or resize o
 #: Each of these would take the simulator minutes. A smaller case of the same kernel stays.
 HEAVY = [
     "large",
+    "attention and 1x64x64",
     "cached_attention and 37 and not first",
     "cached_attention and one-key-head",
     "sink_attention and (grouped or 37)",

@@ -102,6 +102,8 @@ VENDORS = (
 #: Adreno, and Mali before Valhall, cache reads from images better than reads from buffers.
 FASTER_WITH_IMAGES = ("adreno", "qualcomm", "mali-t", *(f"mali-g{n} " for n in (31, 51, 52, 71, 72, 76)))
 OTHER_GPU = Vendor("other", (), group=64, busy_items=256, accumulators=16, register_limit=64)
+#: Mesa's driver for processors runs work-items in the lanes of vectors. It builds a phone's kernels in far less time.
+LLVMPIPE = Vendor("llvmpipe", ("llvmpipe",), group=64, busy_items=16, accumulators=16, register_limit=64)
 PROCESSOR = Vendor("cpu", (), group=64, busy_items=16, accumulators=64, parallel_groups=False)
 
 

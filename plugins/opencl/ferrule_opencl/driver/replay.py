@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ferrule_opencl.driver import cl
-from ferrule_opencl.driver.binding import NULL, Handle, ffi
+from ferrule_opencl.driver.binding import NULL, CallFailed, Handle, ffi
 from ferrule_opencl.driver.context import Context, Owned
 from ferrule_opencl.driver.queues import CommandQueue, new_queue
 
@@ -60,8 +61,9 @@ def record(way: str, queue: CommandQueue, calls: Sequence[BoundKernel]) -> Recor
     if way == COMMAND_BUFFERS:
         return _command_buffer(queue, calls)
     about = (queue.context.device, cl.DEVICE_RECORDABLE_QUEUE_MAX_SIZE)
-    if len(calls) > queue.context.library.number("u32", "clGetDeviceInfo", *about):
-        return None
+    with contextlib.suppress(CallFailed):  # then the recording itself will tell
+        if len(calls) > queue.context.library.number("u32", "clGetDeviceInfo", *about):
+            return None
     return _qualcomm_recording(queue, calls)
 
 

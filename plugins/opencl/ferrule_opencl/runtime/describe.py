@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from ferrule_opencl.compiler.codegen.dots import DOT_PRODUCTS, DP4A
-from ferrule_opencl.compiler.target import OTHER_GPU, PROCESSOR, VENDORS, Target, Vendor
+from ferrule_opencl.compiler.target import LLVMPIPE, OTHER_GPU, PROCESSOR, VENDORS, Target, Vendor
 from ferrule_opencl.driver import cl
 from ferrule_opencl.driver.binding import Handle, Library
 from ferrule_opencl.driver.refusals import RefusedFeatures
@@ -34,7 +34,9 @@ def describe_target(library: Library, device: Handle, refusals: RefusedFeatures)
     name, extensions = text(cl.DEVICE_NAME), text(cl.DEVICE_EXTENSIONS).split()
     kinds = number("u64", cl.DEVICE_TYPE)
     label = f"{name} {text(cl.DEVICE_VENDOR)}".lower()
-    if kinds & cl.DEVICE_TYPE_CPU and not kinds & cl.DEVICE_TYPE_GPU:
+    if any(mark in label for mark in LLVMPIPE.marks):
+        vendor = LLVMPIPE
+    elif kinds & cl.DEVICE_TYPE_CPU and not kinds & cl.DEVICE_TYPE_GPU:
         vendor = PROCESSOR
     else:
         vendor = next((row for row in VENDORS if any(mark in label for mark in row.marks)), OTHER_GPU)

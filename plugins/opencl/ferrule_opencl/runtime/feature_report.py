@@ -47,7 +47,8 @@ def _try_launches(context: Context, target: Target, builder: ProgramBuilder) -> 
     if not target.leaks_recordings:
         for _ in replay.ways_to_record(context):
             launches.replay()
-        listed += replay.ways_to_record(context)
+        # A way after the one that works has not been tried.
+        listed += replay.ways_to_record(context)[:1]
     if target.vendor.pinned_staging:
         listed.append(transfers.PINNED_MEMORY)
         with context.refusals.noting(transfers.PINNED_MEMORY):
