@@ -70,6 +70,13 @@ def causal_scores_as_an_output(draw):
     return plain
 
 
+def causal_with_other_keys_than_queries(draw):
+    (queries, new), held = draw.choice((3, 5), (5, 3), (1, 4), (2, 1)), draw.choice(0, 2)
+    q, k, v = (Fed(draw.floats(2, count, 8)) for count in (queries, new, new))
+    past = [None, None, None, *(Fed(draw.floats(2, 2, held, 4)) for _ in range(2))] if held else []
+    return case("MultiHeadAttention", [q, k, v, *past], {"num_heads": 2, "unidirectional": 1}, 4 if held else 1)
+
+
 def beam_search(draw):
     (requests, width, heads), held, capacity = draw.ints(1, 3, 3), draw.int(1, 5), 7
     batch = requests * width
@@ -116,7 +123,17 @@ def linear(draw):
 
 
 @pytest.mark.parametrize(
-    "make", [standard, packed_mask, scores_as_an_output, causal_scores_as_an_output, beam_search, rotary, linear]
+    "make",
+    [
+        standard,
+        packed_mask,
+        scores_as_an_output,
+        causal_scores_as_an_output,
+        causal_with_other_keys_than_queries,
+        beam_search,
+        rotary,
+        linear,
+    ],
 )
 def test_options(make, backend):
     check_draws(make, backend, opset=25)

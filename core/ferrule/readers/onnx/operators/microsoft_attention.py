@@ -54,6 +54,13 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, causal: int, s
     return merge_heads(ops.attention(q, k, v, bias, scale=scale))
 
 
+def _made_causal(bias: Tensor | None, q: Tensor, keys: Any, held: Any) -> Tensor:
+    """onnxruntime's rule: the queries begin where the past ends, and the last sees every key."""
+    queries = q.shape[1]
+    seen = (distances(queries, keys, held) >= 0) | (ops.arange(queries)[:, None] >= queries - 1)
+    return ops.where(seen, ops.tensor(0, q.dtype) if bias is None else bias, float(np.finfo(q.dtype).min))
+
+
 def _with_past(past: Tensor | None, x: Tensor, length: Tensor | None, beams: Tensor | None) -> tuple[Tensor, Tensor]:
     """The entries to attend to, and the new cache. With `length`, the past is a longer buffer that holds so many."""
     if past is None or length is None:
@@ -163,15 +170,18 @@ def multi_head_attention(
         q = q + q_bias
         if key is None or key.ndim != 4:  # keys and values of rank 4 come from a cache, with their bias in them
             k, v = k + k_bias, v + v_bias
+    new_keys = k.shape[1]
     k, keys = _with_past(past_key, k, past_length, beams)
     v, values = _with_past(past_value, v, past_length, beams)
     added, scale = _bias(q, k, mask, score_bias, mask_filter_value), scale or usual_scale(q)
+    held = k.shape[1] - new_keys
+    if unidirectional and new_keys != q.shape[1]:
+        added, unidirectional = _made_causal(added, q, k.shape[1], held), 0
     y = _attend(q, k, v, added, unidirectional, scale)
     if not node.wants(3):
         return y, keys, values
     if unidirectional:
-        seen = distances(q.shape[1], k.shape[1], k.shape[1] - q.shape[1]) >= 0
-        added = ops.where(seen, ops.tensor(0, q.dtype) if added is None else added, float(np.finfo(q.dtype).min))
+        added = _made_causal(added, q, k.shape[1], held)
     scores = attention_scores(q, k, scale)
     return y, keys, values, scores if added is None else scores + added
 
