@@ -53,10 +53,12 @@ SOMETIMES_HOST = "host for some inputs"
 #: cases to check them. Which kinds an operator builds can depend on its inputs, so no table of a reader can say.
 RARE_KINDS = {
     "ONNX": {
+        "forest": "ai.onnx.ml.TreeEnsemble*",
+        "fourier": "DFT STFT",
         "host": """ai.onnx.ml.* Bernoulli Compress Det ImageDecoder MaxRoiPool Multinomial NonMaxSuppression NonZero
             Random* RegexFullMatch RoiAlign String* TfIdfVectorizer Unique com.microsoft.Inverse
             com.microsoft.MurmurHash3 com.microsoft.Tokenizer""",
-        SOMETIMES_HOST: """Cast CastLike DFT STFT DequantizePacked Dropout LogCumSumExp Loop Scan Optional*
+        SOMETIMES_HOST: """Cast CastLike DequantizePacked Dropout LogCumSumExp Loop Scan Optional*
             ConcatFromSequence Sequence* SplitToSequence""",
         "scan": "CumProd CumSum",
         "scatter": "Col2Im MaxUnpool Scatter* TensorScatter",
@@ -72,7 +74,8 @@ RARE_KINDS = {
     },
     "MNN": {
         "host": "Det Detection* NonMaxSuppressionV2 Random* ROI* TensorArray* Unique Where",
-        SOMETIMES_HOST: "Stft While",
+        SOMETIMES_HOST: "While",
+        "fourier": "Stft",
         "scan": "CumProd CumSum",
         "scatter": "Col2Im Scatter* StridedSlice",
         "sort": "ArgMax ArgMin TopKV2",
@@ -89,7 +92,9 @@ def rare_kind(format_name: str, operator: str) -> str | None:
 
 
 def support(kind: str, backend: str) -> str:
-    return "whole" if kind in WHOLE[backend] else "parts" if isinstance(KINDS[kind], Composite) else "falls back"
+    if kind in WHOLE[backend]:
+        return "whole"
+    return "host" if KINDS[kind].suits_host else "parts" if isinstance(KINDS[kind], Composite) else "falls back"
 
 
 def _kinds_by_backend() -> str:
@@ -102,6 +107,8 @@ def _kinds_by_backend() -> str:
 def _place(kind: str | None) -> str:
     if kind in ("host", SOMETIMES_HOST):
         return "On the host" if kind == "host" else "On the backend, or on the host for some inputs"
+    if kind and KINDS[kind].suits_host:
+        return f"On `cpu`, and elsewhere on the host where they need `{kind}`"
     takers = [name for name in WHOLE if kind is None or support(kind, name) != "falls back"]
     *others, last = (f"`{name}`" + " within its limits" * (name == "nnapi") for name in takers)
     return f"On {', '.join(others)} and {last}"

@@ -144,11 +144,65 @@ struct plain_product {
 
 enum cell { CELL_LSTM, CELL_GRU, CELL_GRU_LINEAR_BEFORE_RESET, CELL_TANH };
 
+enum gate_kind {
+    GATE_SIGMOID, GATE_TANH, GATE_SOFTPLUS, GATE_SOFTSIGN, GATE_CLIP, GATE_LEAKY_RELU, GATE_ELU, GATE_THRESHOLDED_RELU,
+    GATE_HARD_SIGMOID, GATE_AFFINE, GATE_SCALED_TANH,
+};
+
+struct gate_function {
+    word kind, alpha, beta;
+};
+
+enum { RNN_PANEL_VECTORS = 8 };
+
+// For `rnn` and `custom_rnn`. Weights are in panels. `size` is that of a state, which is `hidden` with no projection.
 struct rnn {
     const float *gates, *weights, *first_state;
-    const float *extra;  // An LSTM's first memory, or a GRU's recurrent bias.
-    float *states, *memory;
-    word steps, batch, hidden, width, cell, is_reversed;
+    const float *later_weights;  // Of a step's second product: a plain GRU's candidate, or an LSTM's projection.
+    const float *extra;          // An LSTM's first memory, or a GRU's recurrent bias.
+    const float *peepholes, *projection_bias;
+    const int64_t *lengths;
+    float *states, *state, *memory;  // Every state, the latest, and an LSTM's latest memory.
+    word steps, batch, hidden, size, width, cell, is_reversed;
+    word tasks;     // Scheduled.
+    word is_usual;  // If so, the rest is not read.
+    struct gate_function functions[3];
+    word is_coupled, gate_bound, memory_bound, projection_bound;
+};
+
+// From [signals, samples, parts] to the transforms of `frames` frames of each.
+struct fourier {
+    const float *source, *window, *tables;
+    float *target;
+    word signals, samples, parts, frames, length, hop, is_inverse, is_onesided;
+    word points, interleaved;  // Scheduled: the length that is really transformed, and how many frames at once.
+};
+
+enum forest_fold { FOLD_SUM, FOLD_MIN, FOLD_MAX };
+
+// The inputs of the kind `forest`. What is wide is float64, and a step's integers are as wide as the rows.
+struct forest {
+    const void *source, *steps, *weights;
+    const int64_t *columns, *roots;
+    const int64_t *starts, *voted;  // NULL if each leaf has a weight for each target.
+    void *scores;
+    word rows, features, column_count, trees, leaves, targets, fold, has_wide_rows, has_wide_weights;
+};
+
+struct pool_axis {
+    word size, new_size, taps, stride, dilation, before;
+    word counted_before, counted_after;
+};
+
+enum { MOST_POOLED_AXES = 3 };
+
+struct indexed_pool {
+    const float *source;
+    float *values;
+    int64_t *indices;
+    word batch, channels;
+    struct pool_axis axes[MOST_POOLED_AXES];
+    word steps[MOST_POOLED_AXES];  // What one place along each axis adds to an index.
 };
 
 // The rest fill tables, once for each set of sizes.
@@ -183,9 +237,12 @@ struct pad_table {
     word size, new_size, before, mode;
 };
 
-struct pool_axis {
-    word size, new_size, taps, stride, dilation, before;
-    word counted_before, counted_after;
+// The most floats in the tables, for each point of the length. Most lengths touch only two.
+enum { FOURIER_TABLE_FLOATS = 20 };
+
+struct fourier_table {
+    float *tables;
+    word length;
 };
 
 // What an average pool divides by, at each position.

@@ -70,6 +70,16 @@ GOOD = [
     ("sink_attention", {"scale": 0.5, "softcap": 0.0, "causal": False, "window": 0}),
     ("cached_attention", {"scale": 0.5, "softcap": 30.0, "causal": True, "window": 8}),
     ("rnn", {"cell": "gru", "reverse": False, "linear_before_reset": True}),
+    (
+        "custom_rnn",
+        {"cell": "tanh", "functions": (("elu", 1.0, 0.0),)}
+        | dict.fromkeys(["reverse", "linear_before_reset", "coupled"], False)
+        | dict.fromkeys(["gate_bound", "memory_bound", "projection_bound"], 3.0)
+        | dict.fromkeys(["peepholes", "projects", "lengths"], False),
+    ),
+    ("indexed_pool", {**WINDOW, "window": (2, 2), "column_major": False}),
+    ("fourier", {"length": 8, "hop": 2, "inverse": False, "onesided": True}),
+    ("forest", {"op": "sum", "targets": 2}),
     ("block_matmul", {"bits": 4, "block": 32, "zero": 8, "shift": "none", "group": 0, "rounds": True, "levels": ()}),
     (
         "block_gather",

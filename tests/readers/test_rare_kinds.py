@@ -43,7 +43,8 @@ def tnn_cases(folder):
 )
 def test_the_page_knows_which_operators_build_rare_kinds(name, cases, tmp_path):
     kinds = PAGE["KINDS"]
-    rare = {kind for kind in kinds if any(PAGE["support"](kind, backend) == "falls back" for backend in PAGE["WHOLE"])}
+    places = {kind: {PAGE["support"](kind, backend) for backend in PAGE["WHOLE"]} for kind in kinds}
+    rare = {kind for kind in kinds if places[kind] & {"falls back", "host"}}
     built = defaultdict(set)
     for operator, model, feeds in cases(tmp_path):
         with ferrule.load(model, backend="reference") as session:
@@ -51,5 +52,6 @@ def test_the_page_knows_which_operators_build_rare_kinds(name, cases, tmp_path):
             built[operator] |= {place.op for place in session.placement()} & rare
     for operator, found in built.items():
         listed = PAGE["rare_kind"](name, operator)
-        assert found <= {"host" if listed == PAGE["SOMETIMES_HOST"] else listed}, operator
+        may_use_host = listed in (PAGE["SOMETIMES_HOST"], "forest")  # scores become labels there
+        assert found <= {listed, "host" if may_use_host else listed}, operator
         assert listed != "host" or found, operator

@@ -28,6 +28,6 @@ def _of(node: Node) -> int:
             return (operands[0].size + node.output.size) * operands[1].shape[1]
         case "cached_attention" | "sink_attention":
             return (operands[0].size + node.output.size) * operands[1].shape[2]
-        case "rnn":
+        case "rnn" | "custom_rnn":
             return operands[0].size * operands[1].shape[0]
     return 0

@@ -102,6 +102,8 @@ class Partitioner:
             self._accept(name, accepted)
             for node, reason in declined.items():
                 self._reasons[node].append(f"{name}: {reason}")
+                if KINDS[node.kind].suits_host:
+                    self._backends[node] = HOST
 
     def _accept(self, name: str, accepted: dict[Node, list[Node]]) -> None:
         self._pieces.update(accepted)

@@ -54,6 +54,30 @@ class PoolAttrs(WindowAttrs):
     counted: Pads
 
 
+class IndexedPoolAttrs(WindowAttrs):
+    window: tuple[Size, ...]
+    column_major: bool = False
+
+    @classmethod
+    def _variant(cls, attrs: Attrs) -> None:
+        return None
+
+
+class FourierAttrs(TypedAttrs):
+    length: Size
+    hop: Size
+    inverse: bool
+    onesided: bool
+
+
+ForestOp = Literal["sum", "min", "max"]
+
+
+class ForestAttrs(TypedAttrs):
+    op: ForestOp
+    targets: int
+
+
 ResizeMode = Literal["nearest", "linear", "cubic"]
 Coordinates = Literal[
     "half_pixel",
@@ -287,6 +311,38 @@ class RnnAttrs(TypedAttrs):
     cell: Cell
     reverse: bool
     linear_before_reset: bool
+
+
+# fmt: off
+GateFunction = Literal[
+    "sigmoid", "tanh", "softplus", "softsign", "clip", "leaky_relu", "elu", "thresholded_relu", "hard_sigmoid",
+    "affine", "scaled_tanh",
+]
+# fmt: on
+
+
+class CustomRnnAttrs(TypedAttrs):
+    """Each of the `functions` has an alpha and a beta. The last three flags say which inputs it has."""
+
+    cell: Cell
+    functions: tuple[tuple[GateFunction, float, float], ...]
+    reverse: bool = False
+    linear_before_reset: bool = False
+    coupled: bool = False
+    gate_bound: float = math.inf
+    memory_bound: float = math.inf
+    projection_bound: float = math.inf
+    peepholes: bool = False
+    projects: bool = False
+    lengths: bool = False
+
+    def _validate(self) -> None:
+        if len(self.functions) != {"lstm": 3, "gru": 2, "tanh": 1}[self.cell]:
+            raise ModelError(f"{len(self.functions)} functions do not fit the cell {self.cell!r}")
+        if self.cell != "lstm" and (self.peepholes or self.projects or self.coupled):
+            raise ModelError("only an LSTM has peepholes, a projection or coupled gates")
+        if not all(bound >= 0 for bound in (self.gate_bound, self.memory_bound, self.projection_bound)):
+            raise ModelError("a recurrent layer cannot clip at a bound that is negative or NaN")
 
 
 class QuantizedAttrs(TypedAttrs):

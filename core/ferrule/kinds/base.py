@@ -32,6 +32,8 @@ class Kind(Generic[AttrsT]):
 
     name: ClassVar[str]
     attrs_type: type[AttrsT]
+    #: Its numpy is quick, and other kinds would spell it out badly. If a backend declines it, it runs as `host` does.
+    suits_host: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

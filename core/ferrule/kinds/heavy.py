@@ -37,7 +37,7 @@ def _geometry(x: Shape, window: Shape, attrs: WindowAttrs) -> Iterator[tuple[Any
     return zip(x[1:-1], map(span, window, dilations), strides, map(sum, pads))
 
 
-def _windowed_sizes(x: Shape, window: Shape, attrs: WindowAttrs) -> Shape:
+def windowed_sizes(x: Shape, window: Shape, attrs: WindowAttrs) -> Shape:
     sizes = []
     for size, covered, stride, padding in _geometry(x, window, attrs):
         check_sizes(size + padding >= covered, "window {} is larger than the padded input {}", window, x)
@@ -85,7 +85,7 @@ class Conv(_Windowed[ConvAttrs]):
     attrs_type = ConvAttrs
 
     def sizes(self, x: Shape, window: Shape, attrs: ConvAttrs) -> Shape:
-        return _windowed_sizes(x, window, attrs)
+        return windowed_sizes(x, window, attrs)
 
     def results(self, inputs: Values, attrs: ConvAttrs) -> list[Result]:
         (x, w, *bias), groups = inputs, attrs.groups
@@ -153,11 +153,11 @@ class Pool(_Windowed[PoolAttrs]):
         (x,) = inputs
         check(len(attrs.counted) == len(attrs.pads), "counted pads {} do not fit pads {}", attrs.counted, attrs.pads)
         check(attrs.op == "max" or is_float(x.dtype), "an average is not defined on {}", x.dtype)
-        return [(x.dtype, (x.shape[0], *_windowed_sizes(x.shape, attrs.window, attrs), x.shape[-1]))]
+        return [(x.dtype, (x.shape[0], *windowed_sizes(x.shape, attrs.window, attrs), x.shape[-1]))]
 
     def evaluate(self, inputs: NodeArrays, attrs: PoolAttrs) -> NodeArrays:
         (x,), pads = inputs, attrs.pads
-        sizes = _windowed_sizes(x.shape, attrs.window, attrs)
+        sizes = windowed_sizes(x.shape, attrs.window, attrs)
 
         def slide(combine: np.ufunc, padded: np.ndarray, start: Any) -> np.ndarray:
             result = np.full((len(padded), *sizes, padded.shape[-1]), start, padded.dtype)

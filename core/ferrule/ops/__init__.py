@@ -82,8 +82,10 @@ from ferrule.ops.movement import (
     tile,
 )
 from ferrule.ops.quantization import centered, dequantize, dynamic_quantize, quantize
+from ferrule.ops.recurrence import RnnOperands, custom_rnn
 from ferrule.ops.tensor import Tensor, elementwise, node, tensor
 from ferrule.ops.validation import choice, integer, one_of, paired, with_axes, with_rank
+from ferrule.ops.windows import indexed_pool
 
 
 def named(name: str, operator: str) -> AbstractContextManager[None]:

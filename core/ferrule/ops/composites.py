@@ -171,7 +171,7 @@ def attention(
     return node("masked_attention", [q, k, v, mask, seen.broadcast_to(mask.shape)], attrs)
 
 
-_GATES = {"lstm": 4, "gru": 3, "tanh": 1}
+GATES = {"lstm": 4, "gru": 3, "tanh": 1}
 
 
 class Rnn(Composite[RnnAttrs]):
@@ -186,7 +186,7 @@ class Rnn(Composite[RnnAttrs]):
         extra_shapes = {"lstm": [h.shape], "gru": [(hidden,)], "tanh": []}[cell]
         expected = [(hidden, width), (batch, hidden), *extra_shapes]
         given = [value.shape for value in (r, h, *extra)]
-        check_sizes(width == _GATES[cell] * hidden and given == expected, "{} do not fit gates {}", given, gates.shape)
+        check_sizes(width == GATES[cell] * hidden and given == expected, "{} do not fit gates {}", given, gates.shape)
         check_sizes(steps != 0, "the sequence is empty")
         dtype = self.float_dtype(inputs)
         every = (dtype, (steps, batch, hidden))

@@ -130,9 +130,14 @@ def pool(
         return reduce("max" if op == "max" else "mean", x, range(1, x.ndim - 1))
     counted = attrs.pads if count_pads else ((0, 0),) * len(window)
     if ceil_mode:
-        axes = zip(x.shape[1:-1], map(span, window, attrs.dilations), attrs.strides, attrs.pads)
-        attrs = attrs.replace(pads=[_ceil_pads(*axis) for axis in axes])
+        attrs = whole_windows(x, window, attrs)
     return _windowed("pool", x, None, None, PoolAttrs(**attrs, op=op, window=window, counted=counted))
+
+
+def whole_windows(x: Tensor, window: Sequence[Any], attrs: WindowAttrs) -> WindowAttrs:
+    """With the padding that makes the partial windows of `ceil_mode` whole."""
+    axes = zip(x.shape[1:-1], map(span, window, attrs.dilations), attrs.strides, attrs.pads)
+    return attrs.replace(pads=[_ceil_pads(*axis) for axis in axes])
 
 
 def _ceil_pads(size: Any, covered: Any, stride: int, pads: tuple[Any, Any]) -> tuple[Any, Any]:

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from ferrule.kinds.base import check, check_sizes, with_size
 from ferrule.ops.arithmetic import reduce, where
 from ferrule.ops.builder import current
 from ferrule.ops.tensor import Tensor, dim, leading_order, node, tensor
+
+_NUMBERS: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
 
 
 def full(shape: Sequence[Any], value: Any, dtype: Any = None) -> Tensor:
@@ -29,7 +32,18 @@ def derived(dtype: Any, shape: Sequence[Any], function: Any, *arguments: Any) ->
 
 
 def arange(count: Any, dtype: Any = INT64) -> Tensor:
+    if isinstance(count, Sym):
+        return derived(dtype, [count], _first_numbers, count, np.dtype(dtype).name)
     return derived(dtype, [count], np.arange, dim(count))
+
+
+def _first_numbers(count: int, dtype: str) -> np.ndarray:
+    """The plans for all lengths share one array, which lives as long as one of them does."""
+    numbers = _NUMBERS.get(dtype)
+    if numbers is None or not count <= len(numbers) <= 4 * count:
+        numbers = _NUMBERS[dtype] = np.arange(count + count // 4).astype(dtype, copy=False)
+        numbers.setflags(write=False)
+    return numbers[:count]
 
 
 def _is_cache(x: Tensor, axis: int) -> bool:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from ferrule.kinds.attributes import FourierAttrs
 from ferrule.kinds.base import check_sizes
-from ferrule.ops.host import host
+from ferrule.kinds.fourier import frame_shapes, transform
 from ferrule.ops.layers import matmul
 from ferrule.ops.movement import arange, derived, pad, take
-from ferrule.ops.tensor import Tensor
+from ferrule.ops.tensor import Tensor, dim, node
 from ferrule.ops.validation import with_axes, with_rank
 
-# Up to this length one matrix product is quick and stays on the device. A longer transform is numpy's FFT.
+# Up to this length one matrix product is quick, and every backend has one.
 _LONGEST_PRODUCT = 1024
 
 
@@ -21,15 +23,11 @@ def dft(x: Tensor, length: Any, *, inverse: bool = False, onesided: bool = False
     """A transform of `length` points, to which x is cut or padded. A one-sided inverse gives a real signal."""
     *batch, samples, parts = with_axes(x, 2).shape
     check_sizes(parts in (1, 2) and length > 0, "cannot take a transform of {} points of shape {}", length, x.shape)
-    half = length // 2 + 1
-    if onesided and inverse:
-        taken, given = half, (length, 1)
-    else:
-        taken, given = length, (half if onesided else length, 2)
+    taken, given = frame_shapes(length, inverse, onesided)
     x = pad(x, [*[(0, 0)] * len(batch), (0, taken - samples), (0, 0)])
     if length > _LONGEST_PRODUCT:
-        points, result = int(length), (x.dtype, (*batch, *given))
-        return host(lambda signal: [_transform(signal, points, inverse, onesided)], [x], [result])[0]
+        attrs = FourierAttrs(length=dim(length), hop=1, inverse=inverse, onesided=onesided)
+        return node("fourier", [x.reshape([math.prod(batch), taken, parts])], attrs).reshape([*batch, *given])
     shape = [taken * parts, given[0] * given[1]]
     matrix = derived(x.dtype, shape, _matrix, taken, parts, length, inverse, onesided)
     return matmul(x.reshape([*batch, shape[0]]), matrix).reshape([*batch, *given])
@@ -39,6 +37,9 @@ def stft(x: Tensor, points: Any, hop: Any, window: Tensor | None, *, onesided: b
     """The transform of each frame of a batch of signals."""
     with_rank(x, 3)
     check_sizes(hop > 0 and 0 < points <= x.shape[1], "frames of {} by {} do not fit {}", points, hop, x.shape)
+    if points > _LONGEST_PRODUCT:
+        attrs = FourierAttrs(length=dim(points), hop=dim(hop), inverse=False, onesided=onesided)
+        return node("fourier", [x, window], attrs)
     starts = arange((x.shape[1] - points) // hop + 1) * hop
     frames = take(x, starts[:, None] + arange(points), 1)
     return dft(frames if window is None else frames * window[:, None], points, onesided=onesided)
@@ -47,13 +48,4 @@ def stft(x: Tensor, points: Any, hop: Any, window: Tensor | None, *, onesided: b
 def _matrix(samples: int, parts: int, length: int, inverse: bool, onesided: bool) -> np.ndarray:
     """The transform is linear, so its matrix is what it makes of the identity."""
     identity = np.eye(samples * parts).reshape(-1, samples, parts)
-    return _transform(identity, length, inverse, onesided).reshape(samples * parts, -1)
-
-
-def _transform(x: np.ndarray, length: int, inverse: bool, onesided: bool) -> np.ndarray:
-    signal = x.astype(np.float64) @ np.array([1, 1j])[: x.shape[-1]]
-    if inverse and onesided:
-        return np.fft.irfft(signal, length)[..., None].astype(x.dtype)
-    spectrum = np.fft.ifft(signal) if inverse else np.fft.fft(signal)
-    spectrum = spectrum[..., : length // 2 + 1 if onesided else length]
-    return np.stack([spectrum.real, spectrum.imag], -1).astype(x.dtype)
+    return transform(identity, length, inverse, onesided).reshape(samples * parts, -1)

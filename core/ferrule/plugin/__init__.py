@@ -26,8 +26,12 @@ if TYPE_CHECKING:
         ClipAttrs,
         ConcatAttrs,
         ConvAttrs,
+        CustomRnnAttrs,
+        ForestAttrs,
+        FourierAttrs,
         GatherAttrs,
         HardSigmoidAttrs,
+        IndexedPoolAttrs,
         MapAttrs,
         NormAttrs,
         PadAttrs,
@@ -50,6 +54,7 @@ if TYPE_CHECKING:
     from ferrule.ops.blockwise import BlockWeights
     from ferrule.ops.builder import evaluate
     from ferrule.ops.quantization import Operand, Quantized
+    from ferrule.ops.recurrence import RnnOperands
     from ferrule.plugin.hooks import hookimpl
     from ferrule.plugin.strided import Strided
     from ferrule.system.children import Child, ChildFailed
@@ -76,6 +81,7 @@ else:
         "resize_taps": "ferrule.kinds.resize",
         "Operand": "ferrule.ops.quantization",
         "Quantized": "ferrule.ops.quantization",
+        "RnnOperands": "ferrule.ops.recurrence",
         "hookimpl": "ferrule.plugin.hooks",
         "Strided": "ferrule.plugin.strided",
         "Child": "ferrule.system.children",
@@ -118,15 +124,19 @@ __all__ = [
     "ConcatAttrs",
     "ConfigError",
     "ConvAttrs",
+    "CustomRnnAttrs",
     "Declined",
     "Device",
     "DeviceError",
     "DeviceInfo",
     "FerruleError",
+    "ForestAttrs",
     "ForkGuard",
+    "FourierAttrs",
     "GatherAttrs",
     "Graph",
     "HardSigmoidAttrs",
+    "IndexedPoolAttrs",
     "InputError",
     "Libraries",
     "LibraryError",
@@ -144,6 +154,7 @@ __all__ = [
     "ReduceAttrs",
     "ResizeAttrs",
     "RnnAttrs",
+    "RnnOperands",
     "RotaryAttrs",
     "ScanAttrs",
     "ScatterAttrs",

@@ -1,124 +1,222 @@
-// The recurrence of an LSTM, a GRU or a plain tanh layer. Tasks share out the sequences of a batch.
+// The recurrence of an LSTM, a GRU or a plain layer. Tasks share out the sequences of a batch, and rounds the steps.
 #include "../math.h"
 
-enum { ROWS = REGISTERS / 8 };  // Sequences that share one pass over the weights.
+// A tile is ROWS sequences by TILE vectors, or one sequence by a whole panel. A GROUP shares one pass over the weights.
+enum { ROWS = 4, TILE = REGISTERS / 8, PANEL = RNN_PANEL_VECTORS * LANES, GROUP = 16 };
 
 struct projection {
-    const float *states, *weights;  // [rows, hidden] and [hidden, width]
-    float *sums;                    // [rows, width]
-    word hidden, width;
+    const float *states, *weights;  // [rows, depth], and a panel that is `pitch` wide
+    float *sums;                    // [rows, sums_pitch]
+    word depth, pitch, sums_pitch;
 };
 
-INLINE void project_tile(struct projection p, word column, word left, int rows, int vectors) {
-    vfloat sums[ROWS][8];
+INLINE void project_tile(struct projection p, word row, word column, int rows, int vectors) {
+    vfloat sums[ROWS][RNN_PANEL_VECTORS];
+    const float *states = p.states + row * p.depth, *weights = p.weights + column;
     UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
-    for (word k = 0; k < p.hidden; k++)
-        UNROLL for (int v = 0; v < vectors; v++) {
-            vfloat weight = load_upto(p.weights + k * p.width + column + v * LANES, left);
-            UNROLL for (int r = 0; r < rows; r++)
-                sums[r][v] = multiply_add(splat(p.states[r * p.hidden + k]), weight, sums[r][v]);
+    for (word k = 0; k < p.depth; k++, weights += p.pitch)
+        UNROLL for (int r = 0; r < rows; r++) {
+            const vfloat state = splat(states[r * p.depth + k]);
+            UNROLL for (int v = 0; v < vectors; v++)
+                sums[r][v] = multiply_add(state, load(weights + v * LANES), sums[r][v]);
         }
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int v = 0; v < vectors; v++)
-            store_upto(p.sums + r * p.width + column + v * LANES, sums[r][v], left);
+            store(p.sums + (row + r) * p.sums_pitch + column + v * LANES, sums[r][v]);
 }
 
-INLINE void project_rows(struct projection p, word column, word end, int rows, int vectors) {
-    for (; column + vectors * LANES <= end; column += vectors * LANES) project_tile(p, column, LANES, rows, vectors);
-    for (; column < end; column += LANES) project_tile(p, column, end - column, rows, 1);
+INLINE void project_rows(struct projection p, word row, int rows, int vectors) {
+    word column = 0;
+    for (; column + vectors * LANES <= p.pitch; column += vectors * LANES) project_tile(p, row, column, rows, vectors);
+    if (vectors > 4 && column + 4 * LANES <= p.pitch) {
+        project_tile(p, row, column, rows, 4);
+        column += 4 * LANES;
+    }
+    for (; column < p.pitch; column += LANES) project_tile(p, row, column, rows, 1);
 }
 
-// sums = states @ weights, for the columns from `begin` to `end`.
-static void project(struct projection p, word rows, word begin, word end) {
-    if (rows == ROWS) return project_rows(p, begin, end, ROWS, 4);
-    for (word r = 0; r < rows; r++, p.states += p.hidden, p.sums += p.width) project_rows(p, begin, end, 1, 8);
+// Sums may be written up to a vector past their columns.
+INLINE word sums_pitch(const struct rnn *args) { return round_up(max_word(args->width, args->size), LANES) + LANES; }
+
+// sums = states @ weights, for a matrix in panels.
+static void project(const struct rnn *args, const float *states, word rows, word depth, const float *weights,
+                    word columns, float *sums) {
+    for (word column = 0; column < columns; column += PANEL) {
+        const word pitch = min_word(PANEL, round_up(columns - column, LANES));
+        const struct projection p = {states, weights + column * depth, sums + column, depth, pitch, sums_pitch(args)};
+        word row = 0;
+        for (; row + ROWS <= rows; row += ROWS) project_rows(p, row, ROWS, TILE);
+        if (row + 2 <= rows) {
+            project_rows(p, row, 2, 4);
+            row += 2;
+        }
+        if (row < rows) project_rows(p, row, 1, RNN_PANEL_VECTORS);
+    }
 }
 
-// One sequence at one step.
+static vfloat apply_any(const struct gate_function *function, vfloat x) {
+    const float alpha = word_float(function->alpha), beta = word_float(function->beta);
+    const vfloat zero = splat(0);
+    switch ((enum gate_kind)function->kind) {
+    case GATE_SIGMOID: return vsigmoid(x);
+    case GATE_TANH: return vtanh(x);
+    case GATE_SOFTPLUS: return at_least(x, zero) + vlog1p_bounded(vexp(-vabs(x)));
+    case GATE_SOFTSIGN: return x / (vabs(x) + 1);
+    case GATE_CLIP: return clamp(x, splat(alpha), splat(beta));
+    case GATE_LEAKY_RELU: return choose(x < 0, x * alpha, x);
+    case GATE_ELU: return choose(x < 0, (vexp(x) - 1) * alpha, x);
+    case GATE_THRESHOLDED_RELU: return choose(x > alpha, x, zero);
+    case GATE_HARD_SIGMOID: return clamp(x * alpha + beta, zero, splat(1));
+    case GATE_SCALED_TANH: return vtanh(x * beta) * alpha;
+    case GATE_AFFINE: break;
+    }
+    return x * alpha + beta;
+}
+
+// One sequence at one step. The usual cell is compiled on its own, with no look at the options.
 struct moment {
-    const float *gates, *sums, *previous;
-    float *state;
-    word hidden;
+    const struct rnn *args;
+    const float *gates, *sums;
+    bool is_usual;
 };
 
 enum { INPUT, FORGET, CANDIDATE, OUTPUT };  // An LSTM's gates.
 enum { UPDATE, RESET };                    // A GRU's, before its candidate.
 
-INLINE vfloat gate(struct moment m, int which, word i) {
-    word at = which * m.hidden + i;
-    return load_upto(m.gates + at, m.hidden - i) + load_upto(m.sums + at, m.hidden - i);
+INLINE vfloat bounded(struct moment m, vfloat x, word bound) {
+    return m.is_usual ? x : clamp(x, splat(-word_float(bound)), splat(word_float(bound)));
 }
 
-static void advance_lstm(struct moment m, const float *old_memory, float *memory) {
-    for (word i = 0; i < m.hidden; i += LANES) {
-        word left = m.hidden - i;
-        vfloat kept = vsigmoid(gate(m, FORGET, i)) * load_upto(old_memory + i, left);
-        vfloat value = kept + vsigmoid(gate(m, INPUT, i)) * vtanh(gate(m, CANDIDATE, i));
+INLINE vfloat apply(struct moment m, int which, enum gate_kind usual, vfloat x) {
+    const struct gate_function *function = &m.args->functions[which];
+    if (!m.is_usual && function->kind != (word)usual) return apply_any(function, x);
+    return usual == GATE_SIGMOID ? vsigmoid(x) : vtanh(x);
+}
+
+INLINE vfloat activate(struct moment m, int which, enum gate_kind usual, vfloat x) {
+    return apply(m, which, usual, bounded(m, x, m.args->gate_bound));
+}
+
+INLINE vfloat total(struct moment m, int gate, word i) {
+    const word hidden = m.args->hidden, at = gate * hidden + i;
+    return load_upto(m.gates + at, hidden - i) + load_upto(m.sums + at, hidden - i);
+}
+
+INLINE vfloat lstm_gate(struct moment m, int gate, word i, vfloat memory) {
+    const word hidden = m.args->hidden, row = gate == OUTPUT ? 2 : gate;
+    vfloat x = total(m, gate, i);
+    if (!m.is_usual && m.args->peepholes) x += memory * load_upto(m.args->peepholes + row * hidden + i, hidden - i);
+    return activate(m, 0, GATE_SIGMOID, x);
+}
+
+INLINE void advance_lstm(struct moment m, float *memory, float *state) {
+    for (word i = 0; i < m.args->hidden; i += LANES) {
+        const word left = m.args->hidden - i;
+        const vfloat old = load_upto(memory + i, left), input = lstm_gate(m, INPUT, i, old);
+        const vfloat forget = !m.is_usual && m.args->is_coupled ? 1 - input : lstm_gate(m, FORGET, i, old);
+        const vfloat candidate = activate(m, 1, GATE_TANH, total(m, CANDIDATE, i));
+        const vfloat value = bounded(m, forget * old + input * candidate, m.args->memory_bound);
         store_upto(memory + i, value, left);
-        store_upto(m.state + i, vsigmoid(gate(m, OUTPUT, i)) * vtanh(value), left);
+        store_upto(state + i, lstm_gate(m, OUTPUT, i, value) * apply(m, 2, GATE_TANH, value), left);
     }
 }
 
-// Leaves reset * previous in the state's place, until the state itself is known.
-static void reset_gru(struct moment m) {
-    for (word i = 0; i < m.hidden; i += LANES)
-        store_upto(m.state + i, vsigmoid(gate(m, RESET, i)) * load_upto(m.previous + i, m.hidden - i), m.hidden - i);
+INLINE void reset_gru(struct moment m, const float *state, float *reset) {
+    for (word i = 0, left = m.args->hidden; left > 0; i += LANES, left -= LANES)
+        store_upto(reset + i, activate(m, 0, GATE_SIGMOID, total(m, RESET, i)) * load_upto(state + i, left), left);
 }
 
-static void advance_gru(struct moment m, const float *bias, bool resets_product) {
-    for (word i = 0; i < m.hidden; i += LANES) {
-        word left = m.hidden - i, at = 2 * m.hidden + i;
-        vfloat recurrent = load_upto(m.sums + at, left) + load_upto(bias + i, left);
-        vfloat update = vsigmoid(gate(m, UPDATE, i));
-        if (resets_product) recurrent *= vsigmoid(gate(m, RESET, i));
-        vfloat candidate = vtanh(load_upto(m.gates + at, left) + recurrent);
-        store_upto(m.state + i, (1 - update) * candidate + update * load_upto(m.previous + i, left), left);
+INLINE void advance_gru(struct moment m, float *state) {
+    for (word i = 0; i < m.args->hidden; i += LANES) {
+        const word left = m.args->hidden - i, at = 2 * m.args->hidden + i;
+        vfloat recurrent = load_upto(m.sums + at, left) + load_upto(m.args->extra + i, left);
+        if (m.args->cell == CELL_GRU_LINEAR_BEFORE_RESET) recurrent *= activate(m, 0, GATE_SIGMOID, total(m, RESET, i));
+        const vfloat update = activate(m, 0, GATE_SIGMOID, total(m, UPDATE, i));
+        const vfloat candidate = activate(m, 1, GATE_TANH, load_upto(m.gates + at, left) + recurrent);
+        store_upto(state + i, (1 - update) * candidate + update * load_upto(state + i, left), left);
     }
 }
 
-static void advance_tanh(struct moment m) {
-    for (word i = 0; i < m.hidden; i += LANES) store_upto(m.state + i, vtanh(gate(m, 0, i)), m.hidden - i);
+INLINE void advance_plain(struct moment m, float *state) {
+    for (word i = 0, left = m.args->hidden; left > 0; i += LANES, left -= LANES)
+        store_upto(state + i, activate(m, 0, GATE_TANH, total(m, 0, i)), left);
 }
 
-static void run_sequences(const struct rnn *args, word first, word rows, float *sums) {
-    word hidden = args->hidden, width = args->width;
-    const float *previous = args->first_state + first * hidden;
-    for (word step = 0; step < args->steps; step++) {
-        word place = (args->is_reversed ? args->steps - 1 - step : step) * args->batch + first;
-        float *states = args->states + place * hidden;
-        struct moment moments[ROWS];
-        for (word r = 0; r < rows; r++)
-            moments[r] = (struct moment){args->gates + (place + r) * width, sums + r * width, previous + r * hidden,
-                                         states + r * hidden, hidden};
-        // A plain GRU's candidate is projected from the reset state, so it has to wait for the other two gates.
-        word ready = args->cell == CELL_GRU ? 2 * hidden : width;
-        project((struct projection){previous, args->weights, sums, hidden, width}, rows, 0, ready);
-        if (args->cell == CELL_GRU) {
-            for (word r = 0; r < rows; r++) reset_gru(moments[r]);
-            project((struct projection){states, args->weights, sums, hidden, width}, rows, 2 * hidden, width);
+INLINE void finish_projection(struct moment m, float *state) {
+    for (word i = 0, left = m.args->size; left > 0; i += LANES, left -= LANES) {
+        const vfloat sum = load_upto(m.sums + i, left) + load_upto(m.args->projection_bias + i, left);
+        store_upto(state + i, bounded(m, sum, m.args->projection_bound), left);
+    }
+}
+
+INLINE bool is_active(const struct rnn *args, word sequence, word time) {
+    return !args->lengths || time < args->lengths[sequence];
+}
+
+// Takes `rows` sequences from `first` on through one step.
+INLINE void advance(const struct rnn *args, word first, word rows, word time, float *sums, bool is_usual) {
+    const word hidden = args->hidden, size = args->size, pitch = sums_pitch(args);
+    const float *gates = args->gates + (time * args->batch + first) * args->width;
+    float *states = args->state + first * size;
+    float *between = sums + GROUP * pitch;  // [rows, hidden]: what a second product reads.
+#define MOMENT(r) ((struct moment){args, gates + (r) * args->width, sums + (r) * pitch, is_usual})
+    // A plain GRU's candidate is projected from the reset state, so it has to wait for the other two gates.
+    project(args, states, rows, size, args->weights, args->cell == CELL_GRU ? 2 * hidden : args->width, sums);
+    if (args->cell == CELL_GRU) {
+        for (word r = 0; r < rows; r++) reset_gru(MOMENT(r), states + r * size, between + r * hidden);
+        project(args, between, rows, hidden, args->later_weights, hidden, sums + 2 * hidden);
+    }
+    const bool projects = args->projection_bias;
+    for (word r = 0; r < rows; r++) {
+        float *state = projects ? between + r * hidden : states + r * size;
+        if (!is_active(args, first + r, time)) memset(between + r * hidden, 0, (size_t)hidden * sizeof(float));
+        else if (args->cell == CELL_LSTM) advance_lstm(MOMENT(r), args->memory + (first + r) * hidden, state);
+        else if (args->cell == CELL_TANH) advance_plain(MOMENT(r), state);
+        else advance_gru(MOMENT(r), state);
+    }
+    if (!projects) return;
+    project(args, between, rows, hidden, args->later_weights, size, sums);
+    for (word r = 0; r < rows; r++)
+        if (is_active(args, first + r, time)) finish_projection(MOMENT(r), states + r * size);
+#undef MOMENT
+}
+
+static void run_sequences(const struct rnn *args, word first, word count, struct span steps, float *sums) {
+    const size_t bytes = (size_t)args->size * sizeof(float);
+    for (word step = steps.begin; step < steps.end; step++) {
+        const word time = args->is_reversed ? args->steps - 1 - step : step;
+        word begin = first, end = first + count;
+        while (begin < end && !is_active(args, begin, time)) begin++;
+        while (begin < end && !is_active(args, end - 1, time)) end--;
+        if (args->is_usual) advance(args, begin, end - begin, time, sums, true);
+        else advance(args, begin, end - begin, time, sums, false);
+        for (word sequence = first; sequence < first + count; sequence++) {
+            float *output = args->states + (time * args->batch + sequence) * args->size;
+            if (is_active(args, sequence, time)) memcpy(output, args->state + sequence * args->size, bytes);
+            else memset(output, 0, bytes);
         }
-        for (word r = 0; r < rows; r++) {
-            word at = (first + r) * hidden;
-            if (args->cell == CELL_LSTM)
-                advance_lstm(moments[r], (step ? args->memory : args->extra) + at, args->memory + at);
-            else if (args->cell == CELL_TANH) advance_tanh(moments[r]);
-            else advance_gru(moments[r], args->extra, args->cell == CELL_GRU_LINEAR_BEFORE_RESET);
-        }
-        previous = states;
     }
 }
 
 static struct schedule schedule_rnn(struct rnn *args, const struct sharing *sharing) {
-    const int64_t cost = (int64_t)args->steps * args->hidden * args->width / 16;
+    const int64_t products = (int64_t)args->steps * args->size * args->width;
+    args->tasks = min_word(tasks_for(sharing, args->batch, products / 16), sharing->threads);
     return (struct schedule){
-        .tasks = min_word(tasks_for(sharing, args->batch, cost), sharing->threads),
-        .rounds = 1,
-        .scratch = ROWS * args->width * (word)sizeof(float),  // The sums of ROWS sequences.
+        .tasks = args->tasks,
+        .rounds = rounds_for(sharing, products / LANES * max_word(args->batch, ROWS * sharing->threads), args->steps),
+        .scratch = GROUP * (sums_pitch(args) + args->hidden) * (word)sizeof(float),
     };
 }
 
 KERNEL(rnn, struct rnn, schedule_rnn) {
-    struct span part = share(task, args->batch);
-    for (word first = part.begin; first < part.end; first += ROWS)
-        run_sequences(args, first, min_word(ROWS, part.end - first), task->scratch);
+    const struct span mine = part_of(args->batch, task->index % args->tasks, args->tasks);
+    const struct span steps = part_of(args->steps, task->index / args->tasks, task->count / args->tasks);
+    if (steps.begin == 0) {
+        const size_t count = (size_t)(mine.end - mine.begin) * sizeof(float);
+        const word state = mine.begin * args->size, memory = mine.begin * args->hidden;
+        memcpy(args->state + state, args->first_state + state, count * (size_t)args->size);
+        if (args->cell == CELL_LSTM) memcpy(args->memory + memory, args->extra + memory, count * (size_t)args->hidden);
+    }
+    for (word first = mine.begin; first < mine.end; first += GROUP)
+        run_sequences(args, first, min_word(GROUP, mine.end - first), steps, task->scratch);
 }

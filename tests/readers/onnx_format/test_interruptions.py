@@ -13,6 +13,8 @@ from tests.readers.onnx_format.graphs import load, model
 from tests.readers.onnx_format.ml.test_trees import SIGNS, stump
 from tests.readers.onnx_format.test_control import X, loop_model
 
+AVERAGED = stump(SIGNS, aggregate_function="AVERAGE")  # a plain sum runs no Python
+
 
 class Cancelled(Exception):
     pass
@@ -22,7 +24,7 @@ CASES = {
     "between trips": (control, "check_trip", loop_model("count", {}), {"x": X, "count": np.array(3)}),
     "tracing a body": (control, "_as_declared", loop_model("count", {}), {"x": X, "count": np.array(3)}),
     "no trips": (control, "_declared_nothing", loop_model("count", {}), {"x": X, "count": np.array(0)}),
-    "trees": (votes.Votes, "scores", stump(SIGNS).built(), stump(SIGNS).feeds),
+    "trees": (votes.Votes, "finished", AVERAGED.built(), AVERAGED.feeds),
     "a determinant": (np.linalg, "det", model([node("Det", ["x"], ["y"])], {"x": X[:, :2]}, ["y"]), {"x": X[:, :2]}),
 }
 

@@ -14,6 +14,7 @@ import numpy as np
 from ferrule import ops
 from ferrule.errors import ModelError
 from ferrule.graph.dtypes import FLOAT32, INT32, is_float, is_half, is_integer
+from ferrule.kinds.attributes import GateFunction
 from ferrule.ops import BlockWeights, Tensor, check
 from ferrule.readers.table import OperatorTable
 from ferrule.readers.tflite.subgraph import Operation
@@ -35,6 +36,15 @@ def activate(x: Tensor, activation: int) -> Tensor:
         return ops.tanh(x)
     check(activation in _CLIPS, "activation {} is unknown", activation)
     return ops.clip(x, *_CLIPS[activation])
+
+
+def gate_function(activation: int) -> tuple[GateFunction, float, float]:
+    """An activation as `custom_rnn` takes it."""
+    if activation == TANH:
+        return "tanh", 0, 0
+    check(activation in _CLIPS, "activation {} is unknown", activation)
+    low, high = _CLIPS[activation]
+    return "clip", -math.inf if low is None else low, math.inf if high is None else high
 
 
 def to_real(x: Tensor, spec: TensorSpec, perm: Sequence[int] | None = None) -> Tensor:

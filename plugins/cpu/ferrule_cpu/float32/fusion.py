@@ -20,6 +20,7 @@ from ferrule_cpu.float32.strip_products import (
     lower_block_product,
     lower_half_product,
 )
+from ferrule_cpu.float32.subpixels import has_few_outputs, lower_by_subpixels
 from ferrule_cpu.float32.thin_products import is_thin_product, lower_thin_product
 from ferrule_cpu.float32.units import Destination, Unit, all_float32
 from ferrule_cpu.general.resizing import pick_into_concat
@@ -53,6 +54,8 @@ class FusedUnits:
             lower_maps(draft, [first.node, *first.maps], first.node.inputs[0], final)
         elif _is_layer(first.node):
             lower_windows(draft, self.units, final)
+        elif has_few_outputs(draft, first.node):
+            lower_by_subpixels(draft, first, final)
         else:
             lower_transposed(draft, first, final)
 

@@ -4,10 +4,11 @@ from ferrule_cpu.general import (  # noqa: F401
     casts,
     copies,
     elementwise,
+    forest,
+    fourier,
     indexing,
     pooling,
     products,
-    recurrent,
     reductions,
     resizing,
 )

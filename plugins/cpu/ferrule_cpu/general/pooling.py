@@ -1,4 +1,4 @@
-"""`pool` in any dtype and over any number of axes, one axis at a time."""
+"""`pool` in any dtype and over any number of axes, one axis at a time, and `indexed_pool`."""
 
 from __future__ import annotations
 
@@ -6,13 +6,17 @@ import math
 
 import numpy as np
 
-from ferrule.plugin import Node, PoolAttrs, Value
+from ferrule.plugin import IndexedPoolAttrs, Node, PoolAttrs, Value
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.general.casts import divide
-from ferrule_cpu.general.types import BOOL, INT64, NAMES, on
+from ferrule_cpu.general.types import BOOL, FLOAT32, INT64, NAMES, on
+from ferrule_cpu.native import enum
 from ferrule_cpu.rules import lowers
 from ferrule_cpu.sizes import Shape, around
 from ferrule_cpu.structs import Members
+
+_MOST_AXES = enum("MOST_POOLED_AXES")
+_UNIT_AXIS = dict.fromkeys(("size", "new_size", "taps", "stride", "dilation"), 1)
 
 
 def _lowest(dtype: np.dtype) -> float:
@@ -76,3 +80,22 @@ def lower_pool(draft: Draft, node: Node) -> None:
         draft.alias(node.output, x)
     else:
         divide(draft, x, _counted_taps(draft, node), node.output)
+
+
+@lowers("indexed_pool", when=lambda node: node.output.dtype == FLOAT32 and len(node.output.shape) <= _MOST_AXES + 2)
+def lower_indexed_pool(draft: Draft, node: Node) -> None:
+    (x,), (values, indices), attrs = node.inputs, node.outputs, IndexedPoolAttrs.of(node)
+    geometry = {name: attrs[name] for name in ("window", "strides", "dilations", "pads")}
+    axes = pool_axes(PoolAttrs(op="max", counted=attrs.pads, **geometry), x.shape, values.shape)
+    sizes, added = x.shape[1:-1], _MOST_AXES - len(axes)
+    steps = [math.prod(sizes[:axis] if attrs.column_major else sizes[axis + 1 :]) for axis in range(len(sizes))]
+    draft.step(
+        "indexed_pool",
+        source=x,
+        values=values,
+        indices=indices,
+        batch=x.shape[0],
+        channels=x.shape[-1],
+        axes=[_UNIT_AXIS] * added + axes,
+        steps=[0] * added + steps,
+    )

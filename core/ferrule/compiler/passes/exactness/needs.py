@@ -12,6 +12,7 @@ from ferrule.compiler.passes.exactness.origins import (
     CHEAP,
     CLEAR_OF_ZERO,
     LAYERS,
+    OPAQUE,
     ROUNDINGS,
     Origins,
     has_constant_weights,
@@ -37,7 +38,7 @@ class Need(IntEnum):
 
 Needs = Iterator[tuple[Value, Need]]
 
-_STEPS = ROUNDINGS | {"rem", "bitcast", "asin", "acos", "acosh", "atanh", "argreduce", "sort"}
+_STEPS = ROUNDINGS | {"rem", "bitcast", "asin", "acos", "acosh", "atanh", "argreduce", "sort", "indexed_pool"}
 _COMPARISONS = ("eq", "lt", "le")
 #: These take zero to another number.
 _LEAVING_ZERO = frozenset({"exp", "sigmoid", "hard_sigmoid", "softplus", "softmax", "cos", "cosh"})
@@ -79,7 +80,7 @@ def _would_mix_sizes(node: Node, origins: Origins) -> bool:
 def _own_needs(node: Node, origins: Origins) -> Needs:
     """What a node asks of its inputs, whatever becomes of its result."""
     op, inputs = label(node), node.inputs
-    if op == "host":
+    if op in OPAQUE:
         yield from ((value, Need.ZERO) for value in inputs)
     elif op in _COMPARISONS:
         yield from ((x, _need_to_compare(op, other)) for x, other in either_way(node) if x is not other)

@@ -13,7 +13,6 @@ from ferrule.graph.dtypes import is_float
 from ferrule.kinds.heavy import span
 from ferrule.ops import Tensor, channels_first, channels_last
 from ferrule.ops.layers import Padding
-from ferrule.ops.windows import window_taps
 from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
@@ -135,22 +134,10 @@ def max_pool(
     strides: Ints = (),
 ) -> tuple[Tensor, ...]:
     geometry = _geometry(strides, dilations, auto_pad, pads)
-    y = channels_first(ops.pool("max", channels_last(x), kernel_shape, ceil_mode=bool(ceil_mode), **geometry))
-    if not node.wants(1):
-        return (y,)
-    return y, _winning_positions(x, y, kernel_shape, geometry, column_major=bool(storage_order))
-
-
-def _winning_positions(x: Tensor, y: Tensor, window: Ints, geometry: dict[str, Any], column_major: bool) -> Tensor:
-    """The flat position in x of the first maximum of each window."""
-    attrs = ops.window_attrs(channels_last(x), window, **geometry)
-    axes = [0, 1, *(range(x.ndim - 1, 1, -1) if column_major else range(2, x.ndim))]
-    numbers = ops.arange(x.size).reshape([x.shape[axis] for axis in axes]).transpose(axes)
-    positions = window_taps(numbers, window, y.shape[2:], attrs, -1)
-    values = window_taps(x, window, y.shape[2:], attrs, 0)
-    wins = ops.equal(values, y[..., None]) | ~ops.equal(values, values)
-    first = ops.argreduce("max", (wins & (positions >= 0)).astype(np.int32), -1)
-    return ops.take_along_axis(positions, first, -1).squeeze([-1])
+    geometry["ceil_mode"] = bool(ceil_mode)
+    if node.wants(1):
+        return tuple(ops.indexed_pool(x, kernel_shape, column_major=bool(storage_order), **geometry))
+    return (channels_first(ops.pool("max", channels_last(x), kernel_shape, **geometry)),)
 
 
 @operator("MaxUnpool")

@@ -167,7 +167,10 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     if is_integer(start.dtype) and start.is_known:
         first, last, step = map(ops.integer, (start, limit, delta))
         ops.check(step != 0, "its step is 0")
-        return ops.derived(start.dtype, [max(-((first - last) // step), 0)], np.arange, first, last, step)
+        count = max(-((first - last) // step), 0)
+        if same(first, 0) and same(step, 1):
+            return ops.arange(count, start.dtype)
+        return ops.derived(start.dtype, [count], np.arange, first, last, step)
     # Only the count is looked at, so that one plan serves every range of that length.
     wide = INT64 if is_integer(start.dtype) else np.float64
     first, last, step = (x.astype(wide) for x in (start, limit, delta))

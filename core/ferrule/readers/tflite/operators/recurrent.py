@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ferrule import ops
 from ferrule.ops import Tensor, check
-from ferrule.readers.tflite.call import TANH, Call, activate, operator, to_real, to_stored
+from ferrule.readers.tflite.call import TANH, Call, activate, gate_function, operator, to_real, to_stored
 from ferrule.readers.tflite.tensors import TensorSpec
 
 _LAYER_NORM_EPSILON = 1e-8
@@ -105,15 +106,43 @@ def _lstm(call: Call, at: LstmInputs, x: Tensor, auxiliary: Tensor | None = None
         return h
 
     projection = call.real(at.projection, (1, 0)) if call.has(at.projection) else None
-    plain = gates == "ifgo" and projection is None and peepholes["f"] is None and not normalised
-    if plain and options.activation == TANH and not options.cell_clip and call.spec(at.state).quantization is None:
+    plain = gates == "ifgo" and projection is None and peepholes["f"] is None and not options.cell_clip
+    if normalised or call.spec(at.state).quantization is not None:
+        sequence = _scan(step, projected, reverse)
+    elif plain and options.activation == TANH:
         sequence, c = ops.rnn("lstm", projected, recurrent, h, c, reverse=reverse)
         h = sequence[0 if reverse else -1]
     else:
-        sequence = _scan(step, projected, reverse)
+        operands = ops.RnnOperands(projected, recurrent, h, c)
+        if projection is not None:
+            shift = optional(at.projection + 1)
+            shift = ops.full([projection.shape[1]], 0, h.dtype) if shift is None else shift
+            operands = operands._replace(projection=projection, projection_bias=shift)
+        sequence, h, c = _with_options(call, operands, peepholes, has_input_gate="i" in gates, reverse=reverse)
     call.update(at.state, h)
     call.update(at.state + 1, c)
     return sequence
+
+
+def _with_options(
+    call: Call, operands: ops.RnnOperands, peepholes: dict[str, Tensor | None], *, has_input_gate: bool, reverse: bool
+) -> list[Tensor]:
+    """Every h, the last h and the last c. One minus the forget gate is the gate whose sums are the opposite."""
+    options, hidden = call.options, operands.extra.shape[1]
+    if not has_input_gate:
+        gates, r = (ops.concat([-x[..., :hidden], x], -1) for x in (operands.gates, operands.r))
+        operands = operands._replace(gates=gates, r=r)
+    if any(row is not None for row in peepholes.values()):
+        i, f, o = (ops.full([hidden], 0, operands.h.dtype) if row is None else row for row in peepholes.values())
+        operands = operands._replace(peepholes=ops.stack([i if has_input_gate else -f, f, o]))
+    return ops.custom_rnn(
+        operands,
+        cell="lstm",
+        functions=[("sigmoid", 0, 0), *[gate_function(options.activation)] * 2],
+        memory_bound=options.cell_clip if options.cell_clip > 0 else math.inf,
+        projection_bound=options.projection_clip if options.projection_clip > 0 else math.inf,
+        reverse=reverse,
+    )
 
 
 def _bounded(x: Tensor, bound: float) -> Tensor:
@@ -170,16 +199,11 @@ def _rnn(call: Call, first: int, x: Tensor, added: Tensor | None = None, reverse
     projected = ops.matmul(x, call.real(first, (1, 0)), call.real(first + 2))
     projected = projected if added is None else projected + added
     recurrent, h = call.real(first + 1, (1, 0)), call.real(first + 3)
-
-    def step(inputs: Tensor) -> Tensor:
-        nonlocal h
-        h = call.activated(inputs + ops.matmul(h, recurrent))
-        return h
-
     if call.options.activation == TANH:
         (sequence,) = ops.rnn("tanh", projected, recurrent, h, reverse=reverse)
     else:
-        sequence = _scan(step, projected, reverse)
+        operands, function = ops.RnnOperands(projected, recurrent, h), gate_function(call.options.activation)
+        sequence, _ = ops.custom_rnn(operands, cell="tanh", functions=[function], reverse=reverse)
     call.update(first + 3, sequence[0 if reverse else -1])
     return sequence
 

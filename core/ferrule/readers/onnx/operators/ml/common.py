@@ -64,16 +64,16 @@ def regressor(score: Callable[[np.ndarray], np.ndarray], rows: Tensor, targets: 
 
 
 def classifier(
-    classify: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], rows: Tensor, labels: np.ndarray, width: int
+    classify: Callable[..., tuple[np.ndarray, np.ndarray]], rows: Tensor, labels: np.ndarray, width: int, *more: Tensor
 ) -> tuple[Tensor, ...]:
-    """`classify` gives the position of each row's label, and `width` scores."""
+    """`classify` takes the rows and any `more`. It gives the position of each row's label, and `width` scores."""
 
-    def run(array: np.ndarray) -> list[np.ndarray]:
-        winners, scores = classify(array)
+    def run(*arrays: np.ndarray) -> list[np.ndarray]:
+        winners, scores = classify(*arrays)
         return [labels.take(winners), scores.astype(FLOAT32)]
 
     count = rows.shape[0]
-    return tuple(ops.host(run, [rows], [(labels.dtype, (count,)), (FLOAT32, (count, width))]))
+    return tuple(ops.host(run, [rows, *more], [(labels.dtype, (count,)), (FLOAT32, (count, width))]))
 
 
 def logistic(scores: np.ndarray) -> np.ndarray:

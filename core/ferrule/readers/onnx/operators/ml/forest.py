@@ -1,7 +1,7 @@
-"""Walks all the trees of an ensemble, for many rows at once, one level at a time.
+"""Brings the trees of an ensemble into the form that the kind `forest` walks.
 
-Every kind of test is first turned into one, `key > limit`, on integers that are in the order of the floats. So a level
-costs four gathers and a comparison, whatever the model's mix of tests and its rules for missing values.
+Every kind of test is turned into one, `key > limit`, on integers that are in the order of the floats. So a level costs
+one comparison, whatever the model's mix of tests and its rules for missing values.
 """
 
 from __future__ import annotations
@@ -12,6 +12,8 @@ from enum import IntEnum
 import numpy as np
 
 from ferrule import ops
+from ferrule.graph.dtypes import INT64
+from ferrule.kinds.forest import ordered_keys
 
 
 class Mode(IntEnum):
@@ -57,20 +59,13 @@ class _Steps:
             setattr(self, name, np.concatenate([getattr(self, name), values]))
 
 
-def _keys(values: np.ndarray) -> np.ndarray:
-    """Integers in the order of the floats. Neighbours differ by 1, and NaN is the lowest, well below -inf."""
-    bits = values.view(f"i{values.itemsize}")
-    lowest = np.iinfo(bits.dtype).min
-    return np.where(np.isnan(values), lowest, np.where(bits < 0, lowest - bits, bits))
-
-
 def _comparisons(branches: Branches) -> _Steps:
     """One step for each branch, which is right for those that compare by order."""
     modes, swapped = branches.modes, branches.missing_is_true
     # A branch that a missing value passes is its opposite, with the children swapped.
     is_negated = (modes <= Mode.LT) != swapped
     is_inclusive = ((modes == Mode.LEQ) | (modes == Mode.GTE)) != swapped
-    limits = _keys(np.where(is_negated, -branches.thresholds, branches.thresholds)) - is_inclusive
+    limits = ordered_keys(np.where(is_negated, -branches.thresholds, branches.thresholds)) - is_inclusive
     ends = np.iinfo(limits.dtype)
     never = np.isnan(branches.thresholds)
     limits[never] = np.where(swapped[never], ends.min, ends.max)
@@ -113,7 +108,7 @@ def _add_searches(steps: _Steps, branches: Branches) -> None:
     owners = np.concatenate([single, branches.member_owners])
     members = np.concatenate([branches.thresholds[single], branches.members])
     is_number = ~np.isnan(members)
-    owners, keys = np.unique(np.stack([owners[is_number], _keys(members[is_number])]), axis=1)
+    owners, keys = np.unique(np.stack([owners[is_number], ordered_keys(members[is_number])]), axis=1)
     # A value is a member if it is past an odd number of its set's edges.
     edges = np.stack([keys - 1, keys], 1).ravel().astype(steps.limits.dtype)
     owners = owners.repeat(2)
@@ -162,7 +157,7 @@ def _check_for_cycles(children: np.ndarray) -> None:
 
 
 class Forest:
-    """A place in it is twice a step's number, so that adding a test's outcome finds the next. Leaves come first."""
+    """`columns`, `steps` and `roots` are the kind's inputs of those names, for rows of `dtype`."""
 
     def __init__(self, branches: Branches, leaves: int) -> None:
         children = np.stack([branches.if_false, branches.if_true], 1)
@@ -179,44 +174,16 @@ class Forest:
             _add_searches(steps, branches)
 
         def places(targets: np.ndarray) -> np.ndarray:
-            return 2 * np.where(targets < 0, ~targets, targets + leaves).astype(np.intp)
+            return np.where(targets < 0, ~targets, targets + leaves)
 
-        def by_place(values: np.ndarray) -> np.ndarray:
-            return np.concatenate([np.zeros(leaves, values.dtype), values]).repeat(2)
-
-        self.trees = len(branches.roots)
         self.features = int(branches.features.max(initial=-1)) + 1
-        self._dtype = branches.thresholds.dtype
+        self.dtype = branches.thresholds.dtype
         # Only the features that are tested become columns, once for each sign.
         used, ranks = np.unique(steps.features, return_inverse=True)
         signed, columns = np.unique(2 * ranks + steps.is_negated, return_inverse=True)
-        self._sources = used[signed // 2].astype(np.intp)
-        self._signs = np.where(signed % 2, -1, 1).astype(self._dtype)
-        self._columns, self._limits = by_place(columns), by_place(steps.limits)
-        staying = np.arange(0, 2 * leaves, 2).repeat(2)
-        self._next = np.concatenate([staying, places(np.stack([steps.below, steps.above], 1).ravel())])
-        self._roots = places(branches.roots)
-        self._first_branch = 2 * leaves
-
-    def leaves(self, rows: np.ndarray) -> np.ndarray:
-        """The leaf that each row reaches in each tree, as [trees, rows]."""
-        keys = _keys(rows.take(self._sources, 1).astype(self._dtype, copy=False) * self._signs)
-        places = self._roots.repeat(len(rows))
-        starts = np.tile(np.arange(len(rows)) * keys.shape[1], self.trees)
-        return self._walk(places, starts, keys.ravel()).reshape(self.trees, len(rows)) >> 1
-
-    def _walk(self, places: np.ndarray, starts: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        """`starts` has the position in `keys` of each walker's row."""
-        while True:
-            is_walking = places >= self._first_branch
-            walking = np.count_nonzero(is_walking)
-            if not walking:
-                return places
-            if 2 * walking < len(places):  # in a lopsided tree most arrive early
-                chosen = np.flatnonzero(is_walking)
-                places[chosen] = self._walk(places[chosen], starts[chosen], keys)
-                return places
-            positions = self._columns.take(places)
-            positions += starts
-            places += keys.take(positions) > self._limits.take(places)
-            places = self._next.take(places)
+        self.columns = (2 * used[signed // 2] + signed % 2).astype(INT64)
+        self.steps = np.zeros((leaves + len(columns), 4), steps.limits.dtype)
+        self.steps[:leaves, 2:] = np.arange(leaves)[:, None]
+        self.steps[leaves:] = np.stack([columns, steps.limits, places(steps.below), places(steps.above)], 1)
+        self.roots = places(branches.roots).astype(INT64)
+        self.leaves = leaves

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from ferrule import ops
 from ferrule.graph.dtypes import FLOAT32, INT64, is_float
+from ferrule.kinds.attributes import ForestAttrs
+from ferrule.kinds.forest import reached_leaves
 from ferrule.ops import Tensor
 from ferrule.readers.onnx.operators.ml import common
 from ferrule.readers.onnx.operators.ml.forest import Branches, Forest, Mode
@@ -31,16 +33,30 @@ class _Ensemble:
         ops.check_sizes(rows.shape[1] >= needed, "it takes {} features, not {}", needed, rows.shape[1])
         return rows
 
-    def scores(self, rows: np.ndarray) -> np.ndarray:
-        return np.vstack([*map(self.votes.scores, self._reached(rows))])
+    def totals(self, rows: Tensor) -> Tensor:
+        """The votes for each target, combined."""
+        forest, votes = self.forest, self.votes
+        constants = map(ops.tensor, (forest.columns, forest.steps, forest.roots, *votes.inputs))
+        attrs = ForestAttrs(op=votes.op, targets=votes.targets)
+        return ops.node("forest", [rows.astype(forest.dtype), *constants], attrs)
+
+    def regress(self, x: Tensor, base: np.ndarray, transform: str, dtype: np.dtype) -> Tensor:
+        totals, votes, trees = self.totals(self.rows_of(x)), self.votes, len(self.forest.roots)
+        if votes.is_plain_sum and transform == "NONE":
+            wide = np.result_type(totals.dtype, base)
+            return (totals.astype(wide) + ops.tensor(base.astype(wide)) if base.size else totals).astype(dtype)
+
+        def score(array: np.ndarray) -> np.ndarray:
+            scores = votes.finished(array, trees)
+            return common.transformed(scores + base if base.size else scores, transform)
+
+        return common.regressor(score, totals, votes.targets, dtype)
 
     def are_voted_for(self, rows: np.ndarray) -> np.ndarray:
-        return np.vstack([*map(self.votes.are_cast, self._reached(rows))])
-
-    def _reached(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        # Votes are read in one pass, so a few for each leaf need not fit the cache.
-        width = max(self.forest.trees * (self.votes.most_at_a_leaf // 16 + 1), rows.shape[1] // 16)
-        return map(self.forest.leaves, common.blocks_of(rows, width))
+        forest, votes = self.forest, self.votes
+        trees = forest.columns, forest.steps, forest.roots, forest.leaves
+        blocks = reached_leaves(rows.astype(forest.dtype), *trees, votes.inputs[0].size)
+        return np.vstack([*map(votes.are_cast, blocks)])
 
 
 def _columns(prefix: str, **columns: Any) -> list[np.ndarray]:
@@ -170,22 +186,13 @@ def tree_ensemble_regressor(
         votes = _columns("target", treeids=target_treeids, nodeids=target_nodeids, ids=target_ids, weights=weights)
         return _listed_ensemble(dtype, votes, targets, aggregate_function, **nodes)
 
-    ensemble = node.memo.keep(dtype, build)
-
-    def score(rows: np.ndarray) -> np.ndarray:
-        return common.transformed(_with_base(ensemble.scores(rows), base), post_transform)
-
-    return common.regressor(score, ensemble.rows_of(x), targets, FLOAT32)
+    return node.memo.keep(dtype, build).regress(x, base, post_transform, FLOAT32)
 
 
 def _count_targets(declared: int | None, voted_for: Sequence[int]) -> int:
     count = max(voted_for, default=0) + 1 if declared is None else declared
     ops.check(0 < count <= ops.limits().tensor_bytes, "it cannot have {} targets", count)
     return count
-
-
-def _with_base(scores: np.ndarray, base: np.ndarray) -> np.ndarray:
-    return scores + base if base.size else scores
 
 
 @operator("ai.onnx.ml.TreeEnsembleClassifier", forwards_to=_listed_ensemble)
@@ -219,8 +226,8 @@ def tree_ensemble_classifier(
 
     ensemble = node.memo.keep(dtype, build)
 
-    def by_top_score(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scores = ensemble.scores(rows) + base
+    def by_top_score(rows: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = totals + base
         winners = scores.argmax(1)
         # The 0 of a class that has no vote does not beat a negative score.
         doubtful = np.flatnonzero(scores.max(1) == 0)
@@ -233,15 +240,16 @@ def tree_ensemble_classifier(
     voted_for = set(class_ids)
     are_chances = bool((weights >= 0).all()) and post_transform != "LOGISTIC"
 
-    def by_one_score(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scores = ensemble.scores(rows) + base
+    def by_one_score(rows: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = totals + base
         winners = scores[:, max(voted_for)] > (0.5 if are_chances else 0)
         if voted_for == {1}:
             return winners, common.transformed(scores, post_transform)
         return winners, common.two_columns(scores[:, :1], post_transform, are_chances=are_chances)
 
     has_one_score = len(labels) == 2 and len(voted_for) == 1
-    return common.classifier(by_one_score if has_one_score else by_top_score, ensemble.rows_of(x), labels, len(labels))
+    classify, rows = by_one_score if has_one_score else by_top_score, ensemble.rows_of(x)
+    return common.classifier(classify, rows, labels, len(labels), ensemble.totals(rows))
 
 
 def _sets(values: np.ndarray, modes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -314,9 +322,4 @@ def tree_ensemble(
         votes = Votes(np.arange(leaves), voted_for, weights, (leaves, targets), AGGREGATES[aggregate_function])
         return _Ensemble(Forest(branches, leaves), votes)
 
-    ensemble, transform = node.memo.keep(dtype, build), common.TRANSFORMS[post_transform]
-
-    def score(rows: np.ndarray) -> np.ndarray:
-        return common.transformed(ensemble.scores(rows), transform)
-
-    return common.regressor(score, ensemble.rows_of(x), targets, x.dtype)
+    return node.memo.keep(dtype, build).regress(x, np.empty(0, dtype), common.TRANSFORMS[post_transform], x.dtype)

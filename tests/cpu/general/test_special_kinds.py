@@ -1,0 +1,168 @@
+"""`custom_rnn`, `fourier`, `indexed_pool`, `forest`, and transposed convolution to few channels."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+import ferrule
+from ferrule.kinds.forest import ordered_keys
+from ferrule_cpu import lowering
+from tests.cpu.general.nodes import check, draw, make_node, run_node
+from tests.onnx_builder import OnnxBuilder, assert_same, oracle, random_floats
+from tests.support import slow
+
+SIGMOID, TANH = ("sigmoid", 0, 0), ("tanh", 0, 0)
+FUNCTIONS = [
+    ("softplus", 0, 0),
+    ("softsign", 0, 0),
+    ("clip", 0, math.inf),
+    ("leaky_relu", 0.1, 0),
+    ("elu", 0.7, 0),
+    ("thresholded_relu", 0.1, 0),
+    ("hard_sigmoid", 0.2, 0.5),
+    ("affine", 0.5, 0.1),
+    ("scaled_tanh", 0.8, 1.2),
+]
+
+
+@pytest.fixture(autouse=True)
+def in_rounds(request):
+    if "device" in request.fixturenames:
+        request.getfixturevalue("device").processor.sharing.round_work = 1
+
+
+def check_rnn(device, rng, cell, batch, hidden, size=None, constants=(1,), **attrs):
+    width, state = {"lstm": 4, "gru": 3, "tanh": 1}[cell] * hidden, size or hidden
+    shapes = [(3, batch, width), (state, width), (batch, state)]
+    shapes += {"lstm": [(batch, hidden)], "gru": [(hidden,)], "tanh": []}[cell]
+    shapes += [(3, hidden)] * attrs.get("peepholes", 0) + [(hidden, size), (size,)] * bool(size)
+    arrays = [draw(rng, shape, "float32") / 4 for shape in shapes]
+    arrays += [rng.integers(0, 4, batch)] * attrs.get("lengths", 0)
+    check(device, "custom_rnn", arrays, 1e-5, constants, cell=cell, projects=bool(size), **attrs)
+
+
+@pytest.mark.parametrize(("batch", "hidden"), [(1, 1), (2, 7), (7, 16), (19, 35)])
+def test_recurrent_options(device, rng, batch, hidden):
+    lstm, sizes = [SIGMOID, TANH, TANH], (batch, hidden)
+    check_rnn(device, rng, "lstm", *sizes, functions=lstm, gate_bound=0.2, peepholes=True, lengths=True, reverse=True)
+    check_rnn(device, rng, "lstm", *sizes, functions=lstm, memory_bound=0.1, coupled=True, constants=())
+    for size in (3, 5 * hidden):
+        check_rnn(device, rng, "lstm", *sizes, size, functions=lstm, projection_bound=0.2, lengths=True)
+    for linear in (False, True):
+        options = {"functions": FUNCTIONS[6:8], "linear_before_reset": linear, "lengths": linear, "gate_bound": 0.3}
+        check_rnn(device, rng, "gru", *sizes, **options)
+
+
+def test_recurrent_functions(device, rng):
+    for function in FUNCTIONS:
+        check_rnn(device, rng, "tanh", 2, 9, functions=[function])
+    check_rnn(device, rng, "lstm", 2, 9, functions=[TANH, SIGMOID, FUNCTIONS[1]])
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 8, 37, 60, 74, 7 * 11 * 31, 1031, 4096])
+def test_fourier(device, rng, length):
+    for parts, inverse, onesided in itertools.product((1, 2), (False, True), (False, True)):
+        taken = length // 2 + 1 if inverse and onesided else length
+        signals, frames = (1, 1) if parts == 2 and onesided else (2, 10)
+        x = draw(rng, (signals, taken + 3 * frames - 1, parts), "float32") * np.float32(length ** (inverse - 0.5))
+        arrays = [x, draw(rng, taken, "float32")][: 3 - parts]
+        check(device, "fourier", arrays, 5e-6, length=length, hop=3, inverse=inverse, onesided=onesided)
+
+
+def test_a_frame_is_not_touched_by_those_beside_it(device, rng):
+    x = draw(rng, (3, 74, 1), "float32")
+    x[0], x[1] = np.nan, 0
+    node = make_node("fourier", [x], {"length": 74, "hop": 1, "inverse": False, "onesided": True})
+    (y,) = run_node(device, node, [x])
+    assert not y[1].any() and np.isfinite(y[2]).all()
+
+
+@pytest.mark.parametrize(("rank", "channels"), [(2, 1), (2, 11), (3, 1), (3, 2)])
+def test_indexed_pool(device, rng, rank, channels):
+    def numbers(low, high, shape=rank):
+        return rng.integers(low, high + 1, shape).tolist()
+
+    for trial in range(8):
+        x = rng.choice(np.float32([-np.inf, -1, 0, 1, np.nan]), (2, *numbers(5, 6, rank - 1), 37, channels))
+        attrs = {"strides": numbers(1, 3), "dilations": numbers(1, 2), "pads": numbers(0, 2, (rank, 2))}
+        check(device, "indexed_pool", [x], window=numbers(1, 3), column_major=trial % 2 == 1, **attrs)
+
+
+@pytest.mark.parametrize("op", ["sum", "min", "max"])
+@pytest.mark.parametrize(("dtype", "weight"), [("float32", "float32"), ("float32", "float64"), ("float64", "float32")])
+def test_forest(device, rng, op, dtype, weight):
+    leaves, count = 9, 40
+    values = np.array([-np.inf, -1, -0.0, 0, 0.5, np.inf, np.nan], dtype)
+    below, above = rng.integers(0, np.maximum(np.arange(count), 1), (2, count))
+    limits = ordered_keys(rng.choice(values, count))
+    steps = np.stack([rng.integers(0, 5, count), limits, below, above], 1).astype(limits.dtype)
+    steps[:leaves, 2:] = np.arange(leaves)[:, None]
+    for rows, trees, targets in [(1, 1, 1), (1, 21, 3), (7, 9, 1), (131, 3, 11)]:
+        given = [rng.choice(values, (rows, 4)), np.int64([0, 1, 3, 6, 7]), steps, rng.integers(0, count, trees)]
+        starts = np.append(0, rng.integers(0, 3, leaves).cumsum())
+        listed = [draw(rng, starts[-1], weight), starts, rng.integers(0, targets, starts[-1])]
+        for votes in ([draw(rng, (leaves, targets), weight)], listed):
+            check(device, "forest", given + votes, constants=range(1, 7), op=op, targets=targets)
+
+
+@pytest.mark.parametrize(
+    ("window", "strides"), [((9, 9), (3, 3)), ((3, 5), (2, 3)), ((1, 32), (1, 8)), ((3, 3), (1, 1)), ((2, 2), (2, 2))]
+)
+def test_transposed_convolution_to_few_channels(device, rng, window, strides):
+    for outputs, pads in [(1, ((0, 0), (0, 0))), (3, ((0, -1), (2, 1))), (2, ((-4, 1), (-1, -5)))]:
+        arrays = [draw(rng, shape, "float32") / 3 for shape in [(2, 4, 7, 17), (*window, 17, outputs), (outputs,)]]
+        arrays[0][0, 1, 3, 2] = np.nan
+        check(device, "conv_transpose", arrays, 1e-4, (1, 2), strides=strides, dilations=(1, 1), pads=pads, groups=1)
+
+
+def lstm(m, x):
+    weights = (random_floats(2, 20, 3), random_floats(2, 20, 5) / 3, random_floats(2, 40))
+    options = {"clip": 0.8, "input_forget": 1, "direction": "bidirectional", "hidden_size": 5}
+    return m.LSTM(x, *weights, np.int32([4, 2]), "", "", random_floats(2, 15), outputs=3, **options)
+
+
+def gru(m, x):
+    options = {"activations": ["HardSigmoid", "Softsign"], "activation_alpha": [0.3], "activation_beta": [0.4]}
+    return m.GRU(x, random_floats(1, 15, 3), random_floats(1, 15, 5), hidden_size=5, outputs=2, **options)
+
+
+def pool(m, x, **options):
+    return m.MaxPool(x, kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 0], outputs=2, **options)
+
+
+def upscale(m, x):
+    y = m.ConvTranspose(x, random_floats(3, 2, 5, 4), random_floats(2), strides=[2, 2], pads=[2, 1, 1, 1])
+    return [m.LeakyRelu(y)]
+
+
+#: The kernel, a shape with a free size, two of its sizes, and the layer.
+LAYERS = {
+    "lstm": ("rnn", ["n", 2, 3], (5, 6), lstm),
+    "gru": ("rnn", ["n", 2, 3], (2, 5), gru),
+    "stft": ("fourier", [2, "n", 1], (1300, 4000), lambda m, x: [m.STFT(x, np.int64(300), random_floats(1200))]),
+    "dft": ("fourier", [2, "n", 2], (2048, 1031), lambda m, x: [m.DFT(x, inverse=1)]),
+    "pool": ("indexed_pool", [2, 3, "n", 9], (6, 11), pool),
+    "pool by columns": ("indexed_pool", [2, 3, "n", 9], (6, 8), lambda m, x: pool(m, x, storage_order=1)),
+    "pool in a line": ("indexed_pool", [2, 3, "n"], (6, 11), lambda m, x: m.MaxPool(x, kernel_shape=[3], outputs=2)),
+    "pool after a layer": ("indexed_pool", [2, 3, "n", 9], (6, 8), lambda m, x: pool(m, upscale(m, x)[0], ceil_mode=1)),
+    "upscaler": ("strided_copy", [1, 3, "n", 5], (3, 8), upscale),
+}
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference", slow("opencl")])
+@pytest.mark.parametrize("name", LAYERS)
+def test_free_sizes_give_what_onnxruntime_does(name, backend, monkeypatch):
+    kernel, shape, sizes, layer = LAYERS[name]
+    listings, lower = [], lowering.lower_graph
+    monkeypatch.setattr(lowering, "lower_graph", lambda *given: listings.append(lower(*given)) or listings[-1])
+    m = OnnxBuilder()
+    model = m.finish(*layer(m, m.input("x", shape)))
+    with ferrule.load(model, backend=backend, fallback=False) as session:
+        for size in sizes if backend == "cpu" else sizes[:1]:
+            inputs = {"x": random_floats(*(size if axis == "n" else axis for axis in shape))}
+            assert_same(session.run(inputs), oracle(model)(inputs), 5e-4 if kernel == "fourier" else 1e-4)
+    if backend == "cpu":
+        (listing,) = listings
+        assert kernel in [label.kernel for label in listing.labels]
