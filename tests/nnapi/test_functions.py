@@ -67,6 +67,15 @@ def test_a_computed_condition_broadcasts(config, shape):
     net.check(config)
 
 
+@cases("shape", [(1, 1, 6), (2, 3, 1), (2, 1, 1, 3, 1)])
+def test_a_computed_condition_gains_axes(config, shape):
+    net = Net()
+    condition = net.reshape(net.map("lt", net.input(6), net.input(6)), *shape)
+    whole = [max(size, 2) for size in shape]
+    net.map("where", condition, net.input(*whole), net.input(*whole))
+    net.check(config)
+
+
 @cases("source", [np.int64, np.uint32, np.int16, np.float64])
 def test_the_host_casts_an_input_that_nnapi_has_no_dtype_for(config, source):
     net = Net()

@@ -154,7 +154,12 @@ class ModelBuilder:
         return values, indices
 
     def copy(self, x: NnapiOperand, shape: Shape) -> NnapiOperand:
-        return self.emit(Op.RESHAPE, [x, shape], x, shape, x.bound)
+        if x.dtype != BOOL:
+            return self.emit(Op.RESHAPE, [x, shape], x, shape, x.bound)
+        # RESHAPE takes no bool, so a condition that gains axes in order to broadcast goes as ones and zeros.
+        ones, zeros = (constant(np.full(x.shape, number, FLOAT32)) for number in (1, 0))
+        numbers = self.copy(self.emit(Op.SELECT, [x, ones, zeros], ones), shape)
+        return self.emit(Op.NOT_EQUAL, [numbers, constant(np.float32(0))], x, shape)
 
     def fuse(self, x: NnapiOperand, writer: Node, activation: Fuse) -> bool:
         """Make `activation` a part of the operation of `writer` that computes `x`, if that takes one."""

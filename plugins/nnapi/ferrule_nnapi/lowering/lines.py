@@ -16,7 +16,7 @@ from ferrule.plugin import ClipAttrs, HardSigmoidAttrs, MapAttrs, Node, PoolAttr
 from ferrule_nnapi.lowering.builder import ModelBuilder, RuleRequest
 from ferrule_nnapi.lowering.elementwise import clip
 from ferrule_nnapi.lowering.reduction import as_windows
-from ferrule_nnapi.lowering.scales import MAX_CHANNELS, Windows, multiply_add, requantize
+from ferrule_nnapi.lowering.scales import MAX_CHANNELS, SummedWindows, multiply_add, requantize
 from ferrule_nnapi.model import NnapiOperand, Quant, Shape
 
 _UNBOUNDED = (-math.inf, math.inf)
@@ -31,7 +31,7 @@ class Line:
     offset: np.ndarray
     bounds: tuple[float, float] = _UNBOUNDED
     #: If set, the products in each window are summed before the offset is added.
-    windows: Windows | None = None
+    windows: SummedWindows | None = None
 
     @classmethod
     def of(cls, x: NnapiOperand, quant: Quant) -> Line:
@@ -131,9 +131,9 @@ def summed(node: Node, line: Line) -> Line | None:
         return None
     if node.kind == "reduce" and (reduction := ReduceAttrs.of(node)).op in ("sum", "mean"):
         x = as_windows(line.x, reduction.axes)
-        windows = Windows(x.shape[1:3], (1, 1), shape)
+        windows = SummedWindows(x.shape[1:3], (1, 1), shape)
     elif node.kind == "pool" and _is_plain_average(pool := PoolAttrs.of(node)):
-        x, windows = line.x, Windows(pool.window, pool.strides, shape)
+        x, windows = line.x, SummedWindows(pool.window, pool.strides, shape)
     else:
         return None
     count = math.prod(windows.size)

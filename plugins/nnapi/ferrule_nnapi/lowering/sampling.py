@@ -14,7 +14,7 @@ from ferrule_nnapi.lowering.builder import ModelBuilder, OpArgument, RuleRequest
 from ferrule_nnapi.lowering.convolution import NHWC, geometry
 from ferrule_nnapi.lowering.elementwise import binary, rescaled
 from ferrule_nnapi.lowering.movement import padded, taken
-from ferrule_nnapi.lowering.scales import Windows, multiply_add
+from ferrule_nnapi.lowering.scales import SummedWindows, multiply_add
 from ferrule_nnapi.model import FLOAT32, NnapiOperand
 
 #: A resize that NNAPI has no operation for takes three operations for each tap.
@@ -38,7 +38,7 @@ def pool(builder: ModelBuilder, request: RuleRequest) -> NnapiOperand:
         x, pads = padded(builder, x, [(0, 0), *counted.tolist(), (0, 0)]), pads - counted
         if request.quantized and x.quant != request.result.quant and not pads.any():
             # Unlike AVERAGE_POOL_2D, this changes the scale as it rounds.
-            quant, windows = request.result.quant, Windows(window, attrs.strides, request.result.shape)
+            quant, windows = request.result.quant, SummedWindows(window, attrs.strides, request.result.shape)
             return multiply_add(builder, x, x.quant.scale / quant.scale / math.prod(window), 0.0, quant, windows)
     if (pads.max(axis=1) >= window).any():
         raise Unsupported("NNAPI wants a pool's pads to be smaller than its window")

@@ -28,7 +28,7 @@ _LARGEST_SUM = 2**30
 _LARGEST_DRIFT = 0.25
 
 
-class Windows(NamedTuple):
+class SummedWindows(NamedTuple):
     """The patches of an image that are summed, without pads. `shape` is that of the sums, at any rank."""
 
     size: Sequence[int]
@@ -78,7 +78,7 @@ def multiply_add(
     slope: ArrayLike,
     offset: ArrayLike,
     quant: Quant,
-    windows: Windows | None = None,
+    windows: SummedWindows | None = None,
 ) -> NnapiOperand:
     """`round((x - its zero) * slope + offset) + quant.zero` on the stored numbers, as a depthwise convolution.
 
@@ -87,7 +87,7 @@ def multiply_add(
     """
     slopes, offsets = np.broadcast_arrays(np.atleast_1d(slope), np.atleast_1d(offset))
     image = x if windows else _as_image(x, slopes.size)
-    size, strides, shape = windows or Windows((1, 1), (1, 1), x.shape)
+    size, strides, shape = windows or SummedWindows((1, 1), (1, 1), x.shape)
     batch, *sides, channels = image.shape
     weight = min(_WEIGHT, _LARGEST_SUM // (255 * math.prod(size)))
     if not weight:
