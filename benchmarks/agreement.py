@@ -23,6 +23,7 @@ TOLERANCES = {
     "waveform": Tolerance(of_range=2e-3),  # fp32; with and without optimisations, onnxruntime is 7.6e-4 apart on Piper
     "small weights": Tolerance(of_range=5e-4),  # .mnn in float; fp16 or low-bit weights with float arithmetic
     "fp16": Tolerance(of_range=3e-2),
+    "bf16": Tolerance(cosine=0.99),  # the suite shows each engine's distance
     "fp16 in fp32": Tolerance(of_range=3e-3),
     "hybrid tflite": Tolerance(of_range=0.1, cosine=0.9985),
     "dynamic int8": Tolerance(of_range=0.2, cosine=0.975),
@@ -44,6 +45,12 @@ def disagreement(actual: Arrays, expected: Arrays, arithmetic: str) -> str | Non
         if problem := _too_far(actual[name], wanted, TOLERANCES[arithmetic]):
             return f"{name} {problem}"
     return None
+
+
+def distance(actual: Arrays, expected: Arrays) -> float:
+    """The norm of the difference over that of what is expected, in the output where that is largest."""
+    squares = [(np.square(actual[name] - wanted).sum(), np.square(wanted).sum()) for name, wanted in expected.items()]
+    return max(float(np.sqrt(error / size)) for error, size in squares)
 
 
 def cosine(a: np.ndarray, b: np.ndarray) -> float:

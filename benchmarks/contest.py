@@ -73,6 +73,10 @@ class Contest:
         self.file = zoo.path(model)
         self.engines = [name for name in engines if name not in FORMATS or self.file.suffix in FORMATS[name]]
         self.notes: dict[str, str] = {}
+        #: Ferrule's and OpenVINO's.
+        self.precision = "fp32"
+        #: How far each engine's latest outputs were from the home runtime's, unless the precision is "fp32".
+        self.distances: dict[str, float] = {}
         self._oracle = Bench()
         self._oracle.run = peers.oracle(self.file)
 
@@ -210,7 +214,9 @@ class Contest:
         file = zoo.path(model, "fp32" if is_converted else None)
         shapes = {name: array.shape for name, array in inputs.items()} if inputs else None
         checkout = self.arena.baseline if engine == BASELINE else None
-        return Setup(engine, file, self.arena.threads, shapes, cache or self.arena.empty_folder(), checkout)
+        return Setup(
+            engine, file, self.arena.threads, shapes, cache or self.arena.empty_folder(), checkout, self.precision
+        )
 
     def _import(self, engine: str) -> None:
         """Runs a model of one node, so that the engine's imports are in no figure."""
@@ -220,7 +226,10 @@ class Contest:
 
     def _check(self, engine: str, outputs: Arrays, expected: Arrays) -> None:
         """A peer that is off is timed all the same, since leaving it out could only flatter Ferrule."""
-        problem = agreement.disagreement(outputs, expected, zoo.model(self.model).arithmetic)
+        arithmetic = zoo.model(self.model).arithmetic
+        if self.precision != "fp32":
+            arithmetic, self.distances[engine] = self.precision, agreement.distance(outputs, expected)
+        problem = agreement.disagreement(outputs, expected, arithmetic)
         if problem and engine.startswith(FERRULE):
             raise EngineFailed(f"wrong result: {problem}")
         if problem:

@@ -32,12 +32,13 @@ class Setup(NamedTuple):
     shapes: dict[str, tuple[int, ...]] | None
     cache: Path
     checkout: Path | None = None
+    precision: str = "fp32"
 
     def load(self) -> peers.Runner:
         if self.engine not in FORMATS:
             return self._ferrule()
         if self.engine == "openvino":
-            return peers.openvino(self.file, self.threads, shapes=self.shapes)
+            return peers.openvino(self.file, self.threads, shapes=self.shapes, precision=self.precision)
         if self.engine == "mnn":
             return peers.mnn(self.file, self.threads, fixed_shapes=self.shapes is not None)
         return peers.PEERS[self.engine](self.file, self.threads)
@@ -48,7 +49,7 @@ class Setup(NamedTuple):
             _import_from(self.checkout)
         import ferrule
 
-        options = {"memory": "low"} if self.engine == FERRULE_LOW_MEMORY else {}
+        options = {"precision": self.precision, "memory": "low" if self.engine == FERRULE_LOW_MEMORY else "normal"}
         return ferrule.load(self.file, backend="cpu", fallback=False, threads=self.threads, **options).run
 
 

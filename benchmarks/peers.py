@@ -33,7 +33,9 @@ def onnxruntime(file: Path, threads: int, *, exact: bool = False) -> Runner:
     return lambda inputs: dict(zip(names, session.run(names, inputs)))
 
 
-def openvino(file: Path, threads: int, *, shapes: dict[str, tuple[int, ...]] | None = None) -> Runner:
+def openvino(
+    file: Path, threads: int, *, shapes: dict[str, tuple[int, ...]] | None = None, precision: str = "fp32"
+) -> Runner:
     """With `shapes`, the model is compiled for those alone, which is OpenVINO's faster way."""
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # Importing it reports usage.
     import openvino as ov
@@ -43,7 +45,8 @@ def openvino(file: Path, threads: int, *, shapes: dict[str, tuple[int, ...]] | N
     if shapes and model.is_dynamic():
         model.reshape({name: list(shape) for name, shape in shapes.items()})
     # Left to itself, it computes in bf16 on some processors.
-    config = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    hint = precision.replace("fp", "f")
+    config = {"INFERENCE_PRECISION_HINT": hint, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
     compiled = core.compile_model(model, "CPU", config)
     request = compiled.create_infer_request()
     names = [output.any_name for output in compiled.outputs]

@@ -15,6 +15,8 @@ from benchmarks.results import COLD_EXIT, ONE_CALLER, PLANNING, SECOND_ARENA, Fi
 
 TITLES = {
     "fp32": "fp32, batch 1 (ms)",
+    "bf16": "bf16, batch 1 (ms)",
+    "bf16's error": "Distance from the fp32 result, over its norm (%)",
     "int8": "int8, batch 1 (ms)",
     "shapes": "Changing shapes, loading included (s)",
     "stream": "Chunk by chunk (µs)",
@@ -119,7 +121,7 @@ def _derived_columns(machine: Machine, rows: Sequence[Row]) -> dict[str, Callabl
         columns = {f"Over {peer}": partial(_ratio, peer=peer) for peer in FORMATS}
     elif table not in ("idle", "callers' memory", "data's memory"):
         columns = {"Ratio": _ratio}
-        if table != "fp32" and any(row.ratio() != row.ratio(row.home) for row in rows):
+        if table not in ("fp32", "bf16", "bf16's error") and any(row.ratio() != row.ratio(row.home) for row in rows):
             columns["Over the home runtime"] = lambda row: _ratio(row, row.home)
     columns |= {
         "Cold, over onnxruntime": partial(_ratio, peer="onnxruntime", ours=FERRULE_COLD),

@@ -25,6 +25,13 @@ def fp32(contest: Contest) -> Iterator[Row]:
     yield row
 
 
+def bf16(contest: Contest) -> Iterator[Row]:
+    contest.precision = "bf16"
+    times = contest.steady([zoo.inputs(contest.model)], {})
+    yield contest.row("bf16", lambda engine: Figure.of(times[engine], 1e3))
+    yield contest.row("bf16's error", lambda engine: Figure.of([contest.distances[engine]], 100))
+
+
 def int8(contest: Contest) -> Iterator[Row]:
     times = contest.steady([zoo.inputs(contest.model)], {})
     yield contest.row("int8", lambda engine: Figure.of(times[engine], 1e3))
@@ -145,6 +152,12 @@ SUITES = {
             "deeplab_v3.tflite",
             "hand_landmark.tflite",
         ),
+    ),
+    "bf16": Suite(
+        bf16,
+        ("mobilenet_v2.onnx", "resnet18.onnx", "resnet50.onnx", "ultraface_rfb.onnx", "ppocr_det.onnx", "minilm.onnx"),
+        ("openvino",),
+        ("openvino",),
     ),
     "int8": Suite(int8, ("mobilenet_v2_int8.tflite", "minilm_int8.onnx")),
     # These streams are long, so the other peers run only when they are asked for.

@@ -49,7 +49,7 @@ def load(
         backend: A name or a `Backend`, a list of them in order of preference, or "auto". One that is unusable raises.
         fallback: Whether nodes that those backends decline go to `cpu`, then `reference`, with one warning.
         threads: CPU threads. The default is the cores that this process may use.
-        precision: "fp32", or "fp16" for half storage with sums in fp32.
+        precision: "fp32", or "fp16" or "bf16" for 16-bit arithmetic with long sums in fp32.
         memory: "low", "normal" or "high".
         power: "low", "normal" or "high".
         shapes: Shapes for inputs, by name, in place of those in the file. None or a string is a free size.

@@ -53,7 +53,9 @@ struct epilogue {
 enum { PAIRED_PANEL_VECTORS = 2, TRIO_VECTORS = 3 };
 
 // How a product multiplies. Its tensors are float32 in every case, and only its packed weights are narrower.
-enum arithmetic { IN_FLOATS, IN_HALVES, IN_BFLOATS };
+enum arithmetic { IN_FLOATS, IN_HALVES, IN_BFLOATS, IN_BFLOAT_TILES };
+// On x86, bfloat16 weights are in strips of this many columns, and their depth is in chunks of this many terms.
+enum { BFLOAT_STRIP = 16, BFLOAT_CHUNK = 32 };
 
 // Lays `k` by `n` matrices out in the panels that kernels/float32/product.h describes.
 struct pack {

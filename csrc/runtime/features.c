@@ -30,6 +30,10 @@ int ferrule_supports(const char *name) {
     FEATURE("avxvnni", x86.avx_vnni);
     FEATURE("avx512", x86.avx512);
     FEATURE("avx512vnni", x86.avx512_vnni);
+#if defined(AMX_STAND_IN)
+    FEATURE("avx512bf16", true);
+    FEATURE("amx_bf16", true);
+#endif
     FEATURE("avx512bf16", x86.avx512_bf16);
     // These two only look. "amx" also asks for the registers, and no AMX instruction may run before it has.
     FEATURE("amx_tiles", x86.amx_int8);

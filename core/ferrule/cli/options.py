@@ -18,7 +18,7 @@ from ferrule.first_party import FIRST_PARTY
 
 #: MNN's numbers for its forward types.
 FORWARD_TYPES = {facts.forward_type: name for name, facts in FIRST_PARTY.items() if facts.forward_type}
-PRECISIONS = click.Choice(["fp32", "fp16"])
+PRECISIONS = click.Choice(["fp32", "fp16", "bf16"])
 _SIZE_SEPARATOR = re.compile(r",|(?<=[\d?])\s*[x\N{MULTIPLICATION SIGN}](?=\s*[\d?])")
 _LEVELS = click.Choice(["low", "normal", "high"])
 _MEAN_HELP = "Subtracted from a picture's values of 0 to 255. Without it, --scale and --std, a model's metadata holds."
@@ -76,7 +76,7 @@ def _per_channel(context: click.Context, option: click.Parameter, text: str) -> 
 
 model = click.argument("model")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
-precision = click.option("--precision", type=PRECISIONS, help="fp16 works in halves, with long sums in fp32.")
+precision = click.option("--precision", type=PRECISIONS, help="fp16 and bf16 work in 16 bits, with long sums in fp32.")
 weights = click.option("--weights", type=click.Choice(["int8", "int4"]), help="Quantise a language model's floats.")
 shape = click.option(
     "--shape",

@@ -130,7 +130,7 @@ class Device(ABC):
         return array
 
     def precision(self, node: Node) -> str:
-        """The arithmetic that `placement()` reports for a node: "fp32", "fp16" or "int8"."""
+        """The arithmetic that `placement()` reports for a node: "fp32", "fp16", "bf16" or "int8"."""
         return "fp32"
 
     def stats(self) -> Mapping[str, int]:

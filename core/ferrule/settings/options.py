@@ -30,7 +30,7 @@ OPTIONS = {
     "backend": _Option(values.backends, (DEFAULT_BACKEND,)),
     "fallback": _Option(values.flag, True),
     "threads": _Option(values.count(most=1024), usable_cores),
-    "precision": _Option(values.choice("fp32", "fp16"), "fp32"),
+    "precision": _Option(values.choice("fp32", "fp16", "bf16"), "fp32"),
     "memory": _LEVEL,
     "power": _LEVEL,
     "cache_dir": _Option(values.path, cache_folder),

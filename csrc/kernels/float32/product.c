@@ -23,7 +23,8 @@ void multiply(const struct product *p, struct span panels) {
     if (begin >= end || p->m <= 0) return;
 #if defined(__AVX512F__)
     if (p->paired_depth) return multiply_paired(p, panels);
-#elif defined(__aarch64__)
+#endif
+#if defined(__aarch64__) || defined(HAS_X86_BFLOATS)
     if (p->arithmetic != IN_FLOATS) return multiply_narrowed(p, panels);
 #endif
     // The cuts in depth decide the rounding, so they must not depend on how rows are shared out.
@@ -75,7 +76,8 @@ word product_scratch(__attribute__((unused)) word rows, __attribute__((unused)) 
                      __attribute__((unused)) word arithmetic) {
 #if defined(__AVX512F__)
     if (paired_depth) return paired_scratch(rows, paired_depth);
-#elif defined(__aarch64__)
+#endif
+#if defined(__aarch64__) || defined(HAS_X86_BFLOATS)
     if (arithmetic != IN_FLOATS) return narrowed_scratch(rows);
 #endif
     return 0;

@@ -6,6 +6,11 @@
 
 #include "tile.h"
 
+// Older compilers come with assemblers that lack AMX.
+#if (defined(__AVX512F__) || (defined(AMX_STAND_IN) && defined(__AVX2__))) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#define HAS_X86_BFLOATS
+#endif
+
 struct product {
     const float *a;  // The left-hand matrix, in either of the forms of `struct strip`.
     word a_pitch;

@@ -33,7 +33,8 @@ class CpuDevice(Device):
         self.memory = memory
         self.weights = PackedWeights()
         self.arenas = Arenas()
-        machine = (self.info.name, kernels.cache_bytes, self.processor.precision, *filter(supports, _FEATURES))
+        arithmetic = (self.processor.precision, self.processor.has_bfloat_tiles)
+        machine = (self.info.name, kernels.cache_bytes, *arithmetic, *filter(supports, _FEATURES))
         self.saved_format = " ".join(map(str, (enum("FINGERPRINT"), *machine, self.processor.shares, memory)))
 
     def declines(self, graph: Graph) -> Mapping[int, str]:
@@ -46,7 +47,7 @@ class CpuDevice(Device):
             return "fp32"
         from ferrule_cpu.float32.narrowed import gains_by_narrowing
 
-        return self.processor.precision if gains_by_narrowing(node) else "fp32"
+        return self.processor.precision if gains_by_narrowing(node, self.kernels.lanes) else "fp32"
 
     def compile(self, graph: Graph) -> CpuProgram:
         return _only_program(self.compile_range(graph, Symbols()))

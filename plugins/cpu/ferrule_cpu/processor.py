@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from ferrule_cpu import cores
-from ferrule_cpu.native import best_kernels, ffi, runtime, supports
+from ferrule_cpu.native import Kernels, best_kernels, ffi, runtime, supports
 
 #: How long an idle worker waits for the next step before it sleeps, by the `power` setting.
 SPIN_MICROSECONDS = {"low": 0, "normal": 500, "high": 20_000}
 #: See `struct sharing`.
 SHARING = {"task_work": 16384, "piece_work": 65536, "round_work": 2**28}
-_NARROW_FEATURES = {"fp16": ("asimdhp",), "bf16": ("bfmmla",)}
 
 
 def _with_addresses(item: Any) -> Any:
@@ -22,11 +21,18 @@ def _with_addresses(item: Any) -> Any:
     return ffi.cast("void *", item.__array_interface__["data"][0]) if isinstance(item, np.ndarray) else item
 
 
+def _has_arithmetic(kernels: Kernels, precision: str) -> bool:
+    if precision == "bf16":
+        return supports("avx512bf16" if kernels.has("pack_bfloats") else "bfmmla")
+    return precision == "fp16" and supports("asimdhp")
+
+
 class Processor:
     def __init__(self, threads: int, power: str, precision: str = "fp32") -> None:
         self.kernels = best_kernels()
         #: That of products: as asked, if this processor has such arithmetic.
-        self.precision = precision if any(map(supports, _NARROW_FEATURES.get(precision, ()))) else "fp32"
+        self.precision = precision if _has_arithmetic(self.kernels, precision) else "fp32"
+        self.has_bfloat_tiles = self.precision == "bf16" and supports("amx_bf16") and supports("amx")
         self.threads = threads
         speeds = cores.capacities() if threads > 1 else {}
         #: The threads that steps are cut up for. A fast core counts as several slow ones.

@@ -11,12 +11,14 @@ from tests.cpu.float32.nets import RELU, RELU6, Net
 TOLERANCES = {"fp16": 4e-3, "bf16": 1.5e-2}
 
 
-@pytest.fixture(params=itertools.product(TOLERANCES, (1, 3)), ids=lambda pair: "{}-{}".format(*pair))
+@pytest.fixture(params=itertools.product([*TOLERANCES, "tiles"], (1, 3)), ids=lambda pair: "{}-{}".format(*pair))
 def device(request):
-    precision, threads = request.param
+    way, threads = request.param
+    precision = "bf16" if way == "tiles" else way
     opened = CpuDevice(threads, power="low", precision=precision)
-    if opened.processor.precision != precision:
-        pytest.skip(f"this processor has no {precision} arithmetic")
+    if opened.processor.precision != precision or (way == "tiles" and not opened.processor.has_bfloat_tiles):
+        pytest.skip(f"this processor has no {way}")
+    opened.processor.has_bfloat_tiles = way == "tiles"
     yield opened
     opened.close()
 
@@ -32,8 +34,8 @@ def product(device, a, b):
 
 
 def test_products_at_every_edge_of_a_tile(device):
-    depths = itertools.cycle([16, 17, 24, 63, 64, 65, 72, 130, 520])
-    for rows, depth, columns in zip(itertools.cycle([*range(1, 12), 41, 125]), depths, range(24, 76)):
+    depths = itertools.cycle([16, 17, 24, 63, 64, 65, 72, 130, 520, 1601])
+    for rows, depth, columns in zip(itertools.cycle([*range(1, 12), 16, 17, 32, 41, 125, 277]), depths, range(24, 76)):
         net = Net()
         y = net.add("matmul", net.tensor((rows, depth)), net.tensor((depth, columns), constant=True))
         check(net, device, y)
@@ -47,7 +49,7 @@ def test_the_arithmetic_is_narrow(device):
 
 @pytest.mark.parametrize("outputs", [32, 42])
 def test_convolutions_and_what_follows_them(device, outputs):
-    for size, stride, inputs in [(1, 1, 19), (3, 2, 4), (3, 2, 68), (1, 2, 18)]:
+    for size, stride, inputs in [(1, 1, 19), (3, 2, 4), (3, 2, 68), (3, 2, 48), (5, 2, 80), (1, 2, 18)]:
         net = Net()
         y = net.add("map", net.conv(net.tensor((2, 7, 6, inputs)), outputs, size, stride), **RELU6)
         wide = net.add("map", net.depthwise(net.conv(y, 48)), **RELU)
@@ -88,3 +90,17 @@ def test_a_layer_that_is_lowered_in_parts_stays_in_floats(device):
     attrs = {"strides": (1,) * 3, "dilations": (1,) * 3, "pads": ((0, 0),) * 3, "groups": 1}
     net.check(device, net.add("conv", net.tensor((1, 2, 3, 3, 32)), net.tensor((2, 1, 1, 32, 32), 1, True), **attrs))
     assert device.precision(net.nodes[0]) == "fp32"
+
+
+def in_8_bits(array):
+    fraction, exponent = np.frexp(array.astype(np.float64))
+    return np.ldexp(np.rint(fraction * 256) / 256, exponent)
+
+
+def test_bfloats_are_rounded_to_nearest_and_summed_in_floats(device):
+    if device.processor.precision != "bf16":
+        pytest.skip("halves are scaled first")
+    random = np.random.default_rng(0)
+    a, b = random.standard_normal((37, 300), np.float32), random.standard_normal((300, 70), np.float32)
+    expected = in_8_bits(a) @ in_8_bits(b)
+    np.testing.assert_allclose(product(device, a, b), expected, atol=1e-4)

@@ -12,6 +12,8 @@ static __thread struct {
         unsigned char bytes[16][64];
         signed char weights[16][64];
         int sums[16][16];
+        float floats[16][16];
+        unsigned short bfloats[16][32];
     } tiles[8];
 } amx __attribute__((unused));
 
@@ -33,3 +35,25 @@ static __thread struct {
     for (int k = 0; k < amx.shapes.row_bytes[a]; k++)     \
         for (int lane = 0; lane < 16; lane++)             \
             amx.tiles[to].sums[row][lane] += amx.tiles[a].weights[row][k] * amx.tiles[b].bytes[k / 4][4 * lane + k % 4]
+#define AMX_STREAM AMX_LOAD
+
+// So are the instructions for bfloat16, whose kernels then run with AVX2 as well.
+static inline unsigned short nearest_bfloat(float value) {
+    unsigned bits;
+    __builtin_memcpy(&bits, &value, sizeof bits);
+    return (unsigned short)(value != value ? bits >> 16 | 0x40 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+static inline float widened_bfloat(unsigned short narrow) {
+    const unsigned bits = (unsigned)narrow << 16;
+    float value;
+    __builtin_memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+#define AMX_DOT_BFLOATS(to, a, b)                                                            \
+    AMX_EACH_ROW(to)                                                                         \
+    for (int k = 0; k < amx.shapes.row_bytes[a] / 2; k++)                                    \
+        for (int lane = 0; lane < 16; lane++)                                                \
+            amx.tiles[to].floats[row][lane] += widened_bfloat(amx.tiles[a].bfloats[row][k]) * \
+                                               widened_bfloat(amx.tiles[b].bfloats[k / 2][2 * lane + k % 2])

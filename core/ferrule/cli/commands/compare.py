@@ -83,7 +83,7 @@ class Comparison:
             placement = session.placement()
         if tensors is None:
             _warn_of_ignored_precision(side, placement)
-            if side.precision == "fp16" or any(array.dtype == np.float16 for array in outputs.values()):
+            if side.precision != "fp32" or any(array.dtype == np.float16 for array in outputs.values()):
                 self._rounding = max(self._rounding, FP16)
             if any(record.op in ("quantize", "quantized") for record in placement):
                 self._rounding = QUANTISED
@@ -112,7 +112,7 @@ def _warn_of_ignored_precision(side: Side, placement: Sequence[Placement]) -> No
     "--tolerance",
     type=options.Number(0),
     metavar="SHARE",
-    help="Of a tensor's largest magnitude.  [default: 1e-3; 3e-2 with fp16; 0.2 if quantised]",
+    help="Of a tensor's largest magnitude.  [default: 1e-3; 3e-2 with fp16 or bf16; 0.2 if quantised]",
 )
 @options.feeding
 @options.loading

@@ -1,4 +1,4 @@
-"""Weights for csrc/kernels/arm/narrowed.c, which multiplies float32 tensors in 16-bit arithmetic."""
+"""Weights for the kernels that multiply float32 tensors in 16 bits: arm/narrowed.c and float32/bfloats.c in csrc."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from ferrule.plugin import ConvAttrs, Node
 from ferrule_cpu.draft import Draft
-from ferrule_cpu.float32.packing import Panels, panel_width
+from ferrule_cpu.float32.packing import Panels, panel_width, write_panels
 from ferrule_cpu.float32.strip_products import is_half_product
 from ferrule_cpu.float32.units import FLOAT32
 from ferrule_cpu.native import enum
@@ -16,13 +16,12 @@ from ferrule_cpu.sizes import divide_up, round_up
 _TERMS = 8
 #: With fewer columns, narrowing a row costs as much as it saves.
 _LEAST_COLUMNS, _LEAST_DEPTH = 24, 16
-#: A window's terms are gathered quickly only in whole vectors of channels.
-_GATHERED_CHANNELS = 4
+_STRIP, _CHUNK = enum("BFLOAT_STRIP"), enum("BFLOAT_CHUNK")
 #: A column's scale stays between these, so that it neither underflows nor overflows when it multiplies a total.
 _LEAST_EXPONENT, _MOST_EXPONENT = -126, 100
 
 
-def gains_by_narrowing(node: Node) -> bool:
+def gains_by_narrowing(node: Node, lanes: int) -> bool:
     """Whether a node is a product or a convolution that 16-bit arithmetic makes faster, and that may be rounded."""
     if node.kind not in ("conv", "matmul") or node.exact or node.output.dtype != FLOAT32:
         return False
@@ -33,17 +32,20 @@ def gains_by_narrowing(node: Node) -> bool:
         return weights.size == weights.shape[-2] * weights.shape[-1] and not is_half_product(node)
     if len(weights.shape) != 4 or ConvAttrs.of(node).groups != 1:
         return False
-    return weights.shape[:2] == (1, 1) or weights.shape[2] % _GATHERED_CHANNELS == 0
+    # A window's terms are gathered in whole vectors of channels.
+    return weights.shape[:2] == (1, 1) or weights.shape[2] % lanes == 0
 
 
 def narrowed_weights(draft: Draft, node: Node) -> Panels | None:
     """A node's weights in the form for the draft's precision, if that is not "fp32" and suits them."""
     # A node that a lowering made up has no placement of its own, and does not know whether it must be exact.
-    if draft.precision == "fp32" or not gains_by_narrowing(node) or node not in draft.graph.nodes:
+    if draft.precision == "fp32" or not gains_by_narrowing(node, draft.lanes) or node not in draft.graph.nodes:
         return None
     weights = node.inputs[1]
     data, pack = weights.data, _pack_halves if draft.precision == "fp16" else _pack_bfloats
     assert data is not None
+    if draft.kernels.has("pack_bfloats"):
+        return draft.packed(weights, draft.precision, lambda: _pack_strips(draft, data))
     return draft.packed(
         weights, draft.precision, lambda: pack(draft, data.reshape(-1, data.shape[-1]).astype(np.float32, copy=False))
     )
@@ -83,3 +85,12 @@ def _pack_bfloats(draft: Draft, matrix: np.ndarray) -> Panels | None:
     packed = draft.weights.zeros(round_up(len(matrix), _TERMS) * round_up(matrix.shape[1], draft.lanes) // 2)
     _write_panels(packed.view(np.uint16), rounded, panel, draft.lanes, together=4)
     return Panels(packed, panel, arithmetic=enum("IN_BFLOATS"))
+
+
+def _pack_strips(draft: Draft, weights: np.ndarray) -> Panels:
+    columns = weights.shape[-1]
+    packed = draft.weights.zeros(round_up(weights.size // columns, _CHUNK) * round_up(columns, _STRIP) // 2)
+    write_panels(draft, packed, weights[None], _STRIP, "pack_bfloats")
+    if draft.processor.has_bfloat_tiles:
+        return Panels(packed, 2 * _STRIP, arithmetic=enum("IN_BFLOAT_TILES"))
+    return Panels(packed, 4 * draft.lanes, arithmetic=enum("IN_BFLOATS"))

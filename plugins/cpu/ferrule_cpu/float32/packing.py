@@ -58,7 +58,7 @@ def _as_matrices(array: np.ndarray) -> Strided | None:
     return layout.reshaped((len(array), math.prod(array.shape[1:-1]), array.shape[-1]))
 
 
-def write_panels(draft: Draft, packed: np.ndarray, matrices: np.ndarray, panel: int) -> None:
+def write_panels(draft: Draft, packed: np.ndarray, matrices: np.ndarray, panel: int, kernel: str = "pack") -> None:
     """Lay out the matrices along the first axis, one after another. The last axis is their columns."""
     matrices = matrices.astype(np.float32, copy=False)
     taps, layout = 1, _as_matrices(matrices)
@@ -69,7 +69,7 @@ def write_panels(draft: Draft, packed: np.ndarray, matrices: np.ndarray, panel: 
         matrices = np.array(matrices, order="C")
         taps, layout = 1, _as_matrices(matrices)
     assert layout
-    draft.processor.call("pack", b=matrices, packed=packed, taps=taps, **_pack_members(layout, panel))
+    draft.processor.call(kernel, b=matrices, packed=packed, taps=taps, **_pack_members(layout, panel))
 
 
 def pack_constant(draft: Draft, matrices: np.ndarray, panel: int) -> np.ndarray:

@@ -30,6 +30,8 @@ PRODUCT_COST = 10
 _LEAN_COST = 17
 #: Those in 16 bits are cheaper by half, less the narrowing of their terms.
 _NARROWED_COST = 6
+#: And those of a matrix unit by far more.
+_TILE_COST = 2
 #: To transform one vector of one point.
 TRANSFORM_COST = 70
 #: To fetch one float of weights from memory, and what that costs the arithmetic that it overlaps.
@@ -86,9 +88,11 @@ def best_method(draft: Draft, node: Node) -> Method | None:
         return larger(products * (each * inputs * vectors), stored * fetched * FETCH_COST)
 
     costs: dict[Method | None, Length] = {None: multiplying(9 * _tile_parts(shape, 1), PRODUCT_COST, 9)}
-    if draft.precision != "fp32" and gains_by_narrowing(node):
+    if draft.precision != "fp32" and gains_by_narrowing(node, draft.lanes):
         # Winograd's transforms would magnify the rounding of 16 bits, so only the direct way takes them.
-        costs[None] = multiplying(9 * _tile_parts(shape, 1), _NARROWED_COST, 5)
+        costs[None] = multiplying(
+            9 * _tile_parts(shape, 1), _TILE_COST if draft.processor.has_bfloat_tiles else _NARROWED_COST, 5
+        )
     if draft.memory != "low":
         for tile in _WEIGHT_TRANSFORMS:
             points = (tile + 2) ** 2

@@ -10,6 +10,7 @@ import numpy as np
 from ferrule.plugin import ConvAttrs, Node, Sym, Value, is_symbolic
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.epilogue import Epilogue
+from ferrule_cpu.float32.narrowed import gains_by_narrowing
 from ferrule_cpu.float32.packing import panel_width
 from ferrule_cpu.float32.units import Destination, Unit
 from ferrule_cpu.float32.winograd import FETCH_COST, PRODUCT_COST, STREAM_COST, TRANSFORM_COST, kernel_taps
@@ -44,6 +45,8 @@ def best_piece(draft: Draft, node: Node) -> int | None:
     """How many taps to take at a time, or None if the direct way is faster or the node must be exact."""
     axis, weights = _window_axis(node), node.inputs[1]
     if axis is None or draft.memory == "low" or weights.shape[2] < draft.lanes:
+        return None
+    if draft.processor.has_bfloat_tiles and gains_by_narrowing(node, draft.lanes):
         return None
     size, (inputs, outputs), dilation = weights.shape[axis], weights.shape[2:], ConvAttrs.of(node).dilations[axis]
     batch, length, beside = (node.output.shape[place] for place in (0, 1 + axis, 2 - axis))

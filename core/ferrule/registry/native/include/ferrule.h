@@ -110,7 +110,7 @@ typedef struct ferrule_setting {
 typedef struct ferrule_settings {
     size_t size;
     int32_t threads;
-    const char *precision; /* "fp32" or "fp16" */
+    const char *precision; /* "fp32", "fp16" or "bf16" */
     const char *memory;    /* "low", "normal" or "high" */
     const char *power;
     const char *cache_dir;
