@@ -16,7 +16,7 @@ INLINE void take_vectors(struct tile_vectors *to, const struct scaling *scalings
     }
 }
 
-INLINE void aim_at_vectors(struct tile_job *job, const struct tile_vectors *vectors) {
+INLINE void aim_at_vectors(struct tile_job *job, struct tile_vectors *vectors) {
     job->starts = vectors->starts, job->zeros = vectors->zeros;
     job->scales = vectors->scales, job->biases = vectors->biases;
 }
