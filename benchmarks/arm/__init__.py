@@ -1,0 +1,1 @@
+"""Figures for Arm processors from a machine that has none: modelled cycles, and counted instructions."""
