@@ -155,11 +155,11 @@ class InferenceSession:
     def _arrays(self, input_feed: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(input_feed, Mapping):
             raise InputError(f"input_feed maps input names to arrays, but got a {type(input_feed).__name__}.")
-        arrays = {name: self._array(name, value) for name, value in input_feed.items()}
-        inputs = self._session.inputs
+        inputs, defaults = self._session.inputs, [info.name for info in self._session._face.defaults]
+        given = ((name, value) for name, value in input_feed.items() if value is not None or name not in defaults)
+        arrays = {name: self._array(name, value) for name, value in given}
         if any(info.name not in arrays for info in inputs):
             arrays = {arg.name: None for arg in self.get_inputs() if arg.type.startswith("optional")} | arrays
-            defaults = [info.name for info in self._session._face.defaults]
             try:
                 feeding.check_names([name for name in arrays if name not in defaults], inputs)
             except InputError as error:
