@@ -38,7 +38,8 @@ def exports(library):
     if library.suffix == ".dll":
         return set(re.findall(r"Name: (\w+)", output("llvm-readobj", "--coff-exports", library)))
     if library.suffix == ".dylib":
-        return set(re.findall(r"(?m)^0x\w+ +_(\w+)", output("llvm-objdump", "--macho", "--exports-trie", library)))
+        names = re.findall(r"(?m)^0x\w+ +_(\w+)", output("llvm-objdump", "--macho", "--exports-trie", library))
+        return set(names) - {"_mh_dylib_header", "__dso_handle"}  # which the linker adds
     return set(output("llvm-nm", "--dynamic", "--defined-only", "--just-symbol-name", library).split())
 
 

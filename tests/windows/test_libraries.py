@@ -31,11 +31,11 @@ def with_machine(contents, machine):
 
 
 def test_a_dll_is_found_in_a_folder_whatever_its_case_and_on_path(dll, cache, monkeypatch):
-    dll = dll.rename(dll.with_name("FAULTS.DLL"))
+    dll = dll.rename(dll.with_name("LOUD.DLL"))
     found = find(dll.parent)
     assert (found.path, found.outcome, found.facts) == (str(dll), "works", {"answer": 42})
     monkeypatch.setenv("PATH", str(dll.parent), prepend=";")
-    assert find("FAULTS.DLL").path == str(dll)
+    assert find("LOUD.DLL").path == str(dll)
 
 
 def test_system32_comes_before_path(dll, cache, monkeypatch):
@@ -77,9 +77,9 @@ def test_a_hang_is_only_a_finding(dll, cache, monkeypatch):
 
 
 def test_ctrl_c_does_not_wait_for_a_probe_that_hangs(dll, cache, monkeypatch):
-    monkeypatch.setenv("FERRULE_PROBE_TIMEOUT", "100000")
+    monkeypatch.setenv("FERRULE_PROBE_TIMEOUT", "3600")
     with pytest.raises(KeyboardInterrupt):
-        threading.Timer(1, _thread.interrupt_main).start()
+        threading.Timer(3, _thread.interrupt_main).start()
         find(dll, "hang")
 
 
