@@ -67,7 +67,7 @@ def test_doctor_finds_every_backend(prepared, command, monkeypatch):
     monkeypatch.setenv("FERRULE_PLUGIN_PATH", str(prepared / "plugins"))
     report = json.loads(command("doctor", "--json"))
     states = {backend["name"]: backend["available"] for backend in report["backends"]}
-    assert states == {"cpu": True, "opencl": True, "blas": True, "reference": True}
+    assert states == {"cpu": True, "opencl": True, "blas": True, "reference": True, "nnapi": False}
     assert report["system"]["architecture"] == "x86_64"
     assert report["features"]["opencl"]["outcome"] == "passed"
 
