@@ -282,7 +282,7 @@ def multimodal_rotary(
     fits = len(mrope_section) == 3 and min(mrope_section) >= 0 and 0 < sum(mrope_section) == half <= cos.shape[-1]
     ops.check_sizes(fits, "sections {} do not fit angles {}", mrope_section, cos.shape)
     pairs = np.arange(sum(mrope_section))
-    if ops.choice((False, True), mrope_layout, "mrope_layout"):
+    if ops.choice({0: False, 1: True}, mrope_layout, "mrope_layout"):
         streams = np.where(pairs // 3 < np.take(mrope_section, pairs % 3), pairs % 3, 0)
     else:
         streams = np.repeat(np.arange(3), mrope_section)
