@@ -56,9 +56,11 @@ HEARD[..., 101:207] = 0
 SOUND = random_floats(1, WIDTH, 400)
 
 
-def test_a_filler_in_a_signal_stays_in_its_windows(check):
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_a_filler_in_a_signal_stays_in_its_windows(check, is_gated):
     def build(m, x, mask):
-        y = m.Conv(m.Where(m.Greater(mask, 0.5), x, np.float32(-1e9)), TAPS, BIAS, pads=[2, 2])
+        filled = m.Where(m.Greater(mask, 0.5), x, np.float32(-1e9))
+        y = m.Conv(m.Mul(filled, m.Sigmoid(x)) if is_gated else filled, TAPS, BIAS, pads=[2, 2])
         return m.Slice(y, np.int64([0]), np.int64([99]), np.int64([2]))
 
     check(build, SOUND, HEARD, tolerance=1e-5)

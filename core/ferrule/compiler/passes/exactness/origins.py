@@ -41,7 +41,7 @@ class Origins:
         self.inexact: set[Value] = set()
         #: Masks, squares, and what a mask has been applied to.
         self.masked: set[Value] = set()
-        #: Those of them in which a mask has only put zeros.
+        #: Those of them that hold no filler but zero.
         self.blanked: set[Value] = set()
         #: What convolutions give, until another kind of layer reads it.
         self.convolved: set[Value] = set()
@@ -176,11 +176,13 @@ class Origins:
         return (node.kind in _KEEPING or op in ("cast", "clip", "div")) and not self.masked.isdisjoint(node.inputs)
 
     def _is_blanked(self, node: Node, op: str) -> bool:
+        if not self.blanked.issuperset(self.masked.intersection(node.inputs)):
+            return False
         if op == "where":
-            return any(scalar(branch) == 0 for branch in node.inputs[1:]) and self.masked.isdisjoint(node.inputs)
-        if op == "mul":
+            return all(branch.data is None or scalar(branch) == 0 for branch in node.inputs[1:])
+        if op in ("mul", "add", "sub"):
             return not _is_square(node) and all(value.data is None for value in node.inputs)
-        return node.kind in _KEEPING and self.blanked.issuperset(self.masked.intersection(node.inputs))
+        return node.kind in _KEEPING or op == "cast"
 
     def _is_mask(self, value: Value) -> bool:
         if value.data is None:
