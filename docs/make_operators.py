@@ -55,7 +55,8 @@ RARE_KINDS = {
     "ONNX": {
         "forest": "ai.onnx.ml.TreeEnsemble*",
         "fourier": "DFT STFT",
-        "host": """ai.onnx.ml.* Bernoulli Compress Det ImageDecoder MaxRoiPool Multinomial NonMaxSuppression NonZero
+        "suppress": "NonMaxSuppression",
+        "host": """ai.onnx.ml.* Bernoulli Compress Det ImageDecoder MaxRoiPool Multinomial NonZero
             Random* RegexFullMatch RoiAlign String* TfIdfVectorizer Unique com.microsoft.Inverse
             com.microsoft.MurmurHash3 com.microsoft.Tokenizer""",
         SOMETIMES_HOST: """Cast CastLike DequantizePacked Dropout LogCumSumExp Loop Scan Optional*

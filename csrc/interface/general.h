@@ -66,6 +66,37 @@ struct scatter {
     word is_wide, size, count, length, width;
 };
 
+// An index for each element of [outer, count, inner], into the middle axis of [outer, size, inner].
+struct elements {
+    const char *source;  // What is gathered from, or the updates.
+    const void *indices;
+    char *target;
+    row_function *combine;
+    word is_wide, outer, size, count, inner, width;
+};
+
+// From [pictures, height, width, channels] to [pictures, points, channels].
+struct bilinear {
+    const float *source, *rows, *columns;
+    float *target;
+    word pictures, height, width, channels, points, repeats_border;
+};
+
+// From boxes [pictures, count, 4] and scores [pictures, classes, count] to [pictures, classes, most].
+struct suppress {
+    const float *boxes, *scores, *max_overlap, *min_score;
+    int32_t *chosen;
+    word pictures, classes, count, most;
+};
+
+// The source is padded, and steps through it are in floats. The bias and each tap repeat for a vector of pixels.
+struct filter {
+    const float *source, *weights, *bias;
+    float *target;
+    word pictures, rows, length, channels, window_height, window_width;
+    word picture_step, row_step, tap_down, tap_across;
+};
+
 // The `bytes` at `offset` of target[n, y, x] are source[n, rows[y], columns[x]].
 struct picked {
     const char *source;

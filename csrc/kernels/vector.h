@@ -154,6 +154,16 @@ INLINE float largest_lane(vfloat value) {
 #endif
 }
 
+INLINE bool any_lane(vint mask) {
+#if defined(__AVX512F__)
+    return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);
+#elif defined(__AVX2__)
+    return _mm256_movemask_ps((vfloat)mask);
+#else
+    return (mask[0] | mask[2]) | (mask[1] | mask[3]);
+#endif
+}
+
 // Whether the first `count` lanes are neither NaN nor infinite.
 INLINE bool are_finite(vfloat value, word count) {
     const vfloat zeros = value * 0;

@@ -79,6 +79,10 @@ GOOD = [
     ),
     ("indexed_pool", {**WINDOW, "window": (2, 2), "column_major": False}),
     ("fourier", {"length": 8, "hop": 2, "inverse": False, "onesided": True}),
+    ("gather_elements", {"axis": 0}),
+    ("scatter_elements", {"op": "add", "axis": 0}),
+    ("bilinear", {"padding": "zeros"}),
+    ("suppress", {"most": 3}),
     ("forest", {"op": "sum", "targets": 2}),
     ("block_matmul", {"bits": 4, "block": 32, "zero": 8, "shift": "none", "group": 0, "rounds": True, "levels": ()}),
     (

@@ -52,6 +52,6 @@ def test_the_page_knows_which_operators_build_rare_kinds(name, cases, tmp_path):
             built[operator] |= {place.op for place in session.placement()} & rare
     for operator, found in built.items():
         listed = PAGE["rare_kind"](name, operator)
-        may_use_host = listed in (PAGE["SOMETIMES_HOST"], "forest")  # scores become labels there
+        may_use_host = listed in (PAGE["SOMETIMES_HOST"], "forest", "suppress")  # for their last step
         assert found <= {listed, "host" if may_use_host else listed}, operator
         assert listed != "host" or found, operator

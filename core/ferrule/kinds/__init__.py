@@ -11,7 +11,7 @@ else:
         """The table is filled on first use: a warm start needs only the attributes."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        for family in ("forest", "fourier", "general", "heavy", "movement", "resize", "scalar"):
+        for family in ("forest", "general", "heavy", "movement", "resize", "scalar"):
             importlib.import_module(f"{__name__}.{family}")
         return getattr(importlib.import_module(f"{__name__}.base"), name)
 

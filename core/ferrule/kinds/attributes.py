@@ -254,6 +254,8 @@ class PadAttrs(TypedAttrs):
 
 
 class GatherAttrs(TypedAttrs):
+    """For `gather` and `gather_elements`."""
+
     axis: int
 
 
@@ -262,6 +264,19 @@ ScatterOp = Literal["set", "add", "mul", "max", "min"]
 
 class ScatterAttrs(TypedAttrs):
     op: ScatterOp
+
+
+class ScatterElementsAttrs(TypedAttrs):
+    op: ScatterOp
+    axis: int
+
+
+class BilinearAttrs(TypedAttrs):
+    padding: Literal["zeros", "border"]
+
+
+class SuppressAttrs(TypedAttrs):
+    most: Size
 
 
 class SoftmaxAttrs(TypedAttrs):

@@ -47,9 +47,11 @@ from ferrule.ops.blockwise import (
     unpack_codes,
     weights_from_steps,
 )
+from ferrule.ops.boxes import suppress_boxes
 from ferrule.ops.builder import current
 from ferrule.ops.caches import cache_write, cached_attention, rotary, rotary_angles
 from ferrule.ops.composites import attention, norm, rnn, softmax
+from ferrule.ops.elements import gather_elements, scatter_elements
 from ferrule.ops.host import box, host, host_rows, limits, subprogram
 from ferrule.ops.layers import (
     channels_first,
@@ -83,6 +85,8 @@ from ferrule.ops.movement import (
 )
 from ferrule.ops.quantization import centered, dequantize, dynamic_quantize, quantize
 from ferrule.ops.recurrence import RnnOperands, custom_rnn
+from ferrule.ops.sampling import sample
+from ferrule.ops.spectral import dft, stft
 from ferrule.ops.tensor import Tensor, elementwise, node, tensor
 from ferrule.ops.validation import choice, integer, one_of, paired, with_axes, with_rank
 from ferrule.ops.windows import indexed_pool

@@ -1,8 +1,15 @@
-"""Non-maximum suppression, in numpy, for `host` nodes."""
+"""Non-maximum suppression, in numpy for `host` nodes, and as the kind `suppress`."""
 
 from __future__ import annotations
 
 import numpy as np
+
+from ferrule.graph.dtypes import FLOAT32, INT32, INT64
+from ferrule.graph.symbolic import smaller
+from ferrule.kinds.attributes import SuppressAttrs
+from ferrule.kinds.base import Kind, NodeArrays, Result, Values, check, check_sizes, common_dtype
+from ferrule.ops.host import host_rows
+from ferrule.ops.tensor import Tensor, node
 
 #: Boxes are compared this many at a time, so that the search can stop before it has looked at most of them.
 _BLOCK = 64
@@ -44,7 +51,7 @@ def suppress(boxes: np.ndarray, scores: np.ndarray, eligible: np.ndarray, most: 
     return np.array(chosen, np.int64)
 
 
-def suppress_by_class(
+def _by_class(
     boxes: np.ndarray, scores: np.ndarray, most: np.ndarray, overlap: np.ndarray, lowest: np.ndarray
 ) -> list[np.ndarray]:
     """A row of image, class and box for each box that is kept."""
@@ -55,6 +62,43 @@ def suppress_by_class(
         for box in suppress(boxes[image], scores[image, label], eligible[image, label], most.item(), overlap.item())
     ]
     return [np.array(chosen, np.int64).reshape(-1, 3)]
+
+
+class Suppress(Kind[SuppressAttrs]):
+    name = "suppress"
+    attrs_type = SuppressAttrs
+    suits_host = True
+
+    def results(self, inputs: Values, attrs: SuppressAttrs) -> list[Result]:
+        boxes, scores, *limits = (value.shape for value in inputs)
+        check(common_dtype(inputs) == FLOAT32 and limits == [(), ()], "it takes float32, and two limits of rank 0")
+        fits = len(scores) == 3 and boxes == (scores[0], scores[2], 4)
+        check_sizes(fits, "boxes {} do not fit scores {}", boxes, scores)
+        return [(INT32, (*scores[:2], attrs.most))]
+
+    def evaluate(self, inputs: NodeArrays, attrs: SuppressAttrs) -> NodeArrays:
+        boxes, scores, overlap, lowest = inputs
+        chosen, eligible = np.full((*scores.shape[:2], attrs.most), -1, INT32), scores > lowest
+        for image, label in np.argwhere(eligible.any(-1)):
+            kept = suppress(boxes[image], scores[image, label], eligible[image, label], attrs.most, overlap.item())
+            chosen[image, label, : len(kept)] = kept
+        return [chosen]
+
+
+def _listed(chosen: np.ndarray) -> list[np.ndarray]:
+    places = np.flatnonzero(chosen >= 0)
+    images, labels, _ = np.unravel_index(places, chosen.shape)
+    return [np.stack([images, labels, chosen.take(places)], 1).astype(INT64, copy=False)]
+
+
+def suppress_boxes(boxes: Tensor, scores: Tensor, most: Tensor, overlap: Tensor, lowest: Tensor) -> Tensor:
+    """A row of image, class and box for each box that is kept. At `most` so many are, of each class."""
+    is_plain = all(x.dtype == FLOAT32 for x in (boxes, scores, overlap, lowest))
+    if not is_plain or most.data is None or not most.size == overlap.size == lowest.size == 1:
+        return host_rows(_by_class, [boxes, scores, most, overlap, lowest], INT64, 3)
+    attrs = SuppressAttrs(most=smaller(scores.shape[2], min(max(int(most.data.item()), 0), 2**31)))
+    chosen = node("suppress", [boxes, scores, overlap.reshape(()), lowest.reshape(())], attrs)
+    return host_rows(_listed, [chosen], INT64, 3)
 
 
 def zero_filled(array: np.ndarray, length: int, dtype: np.dtype) -> np.ndarray:

@@ -103,14 +103,19 @@ def max_pool_regions(x: Tensor, regions: Tensor, bins: Sequence[int], scale: flo
     height, width = bins
 
     def pool(images: np.ndarray, regions: np.ndarray) -> list[np.ndarray]:
-        result = np.zeros((len(regions), images.shape[1], height, width), images.dtype)
+        result = np.zeros((len(regions), height, width, images.shape[3]), images.dtype)
         for pooled, region in zip(result, regions):
             image, corners = _image_of(images, region[0]), region[1:] * scale
             left, top, right, bottom = map(int, np.trunc(corners + np.copysign(0.5, corners)))
-            for i, rows in enumerate(_bin_slices(top, bottom, height)):
-                for j, columns in enumerate(_bin_slices(left, right, width)):
-                    if image[:, rows, columns].size:
-                        pooled[:, i, j] = image[:, rows, columns].max((1, 2))
+            spans = _bin_slices(left, right, width)
+            first, stop = spans[0].start, spans[-1].stop
+            bands = [image[rows, first:stop] for rows in _bin_slices(top, bottom, height)]
+            filled = [i for i, band in enumerate(bands) if band.size]
+            lines = np.array([bands[i].max(0) for i in filled])
+            for j, columns in enumerate(spans if filled else ()):
+                if (some := lines[:, columns.start - first : columns.stop - first]).size:
+                    pooled[filled, j] = some.max(1)
         return [result]
 
-    return host(pool, [x, regions], [(x.dtype, (regions.shape[0], x.shape[1], height, width))])[0]
+    shape = (regions.shape[0], height, width, x.shape[1])
+    return host(pool, [x.moveaxis(1, -1), regions], [(x.dtype, shape)])[0].moveaxis(-1, 1)

@@ -10,11 +10,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ferrule.graph.dtypes import FLOAT32, INT64
-from ferrule.kinds.base import check
+from ferrule.graph.symbolic import same_shape
+from ferrule.kinds.attributes import BilinearAttrs
+from ferrule.kinds.base import Result, Values, check, check_sizes
 from ferrule.ops.activations import clip
 from ferrule.ops.arithmetic import equal, floor, maximum, minimum, where
+from ferrule.ops.composites import Composite
 from ferrule.ops.movement import arange, take
-from ferrule.ops.tensor import Tensor, elementwise, tensor
+from ferrule.ops.tensor import Tensor, elementwise, node, tensor
 
 Tap = tuple[Tensor, Tensor]  # a whole position, and its weight
 
@@ -66,6 +69,38 @@ def sample(
     for each of the N, where that is not the one of the same number.
     """
     check(padding in ("zeros", "border", "reflection"), "{!r} is not a way to pad", padding)
+    if mode == "linear" and padding != "reflection" and owners is None and _is_one_node(x, positions):
+        flat = [each.reshape([x.shape[0], math.prod(each.shape[1:])]) for each in positions]
+        y = node("bilinear", [x, *flat], BilinearAttrs.parse({"padding": padding}))
+        return y.reshape([*positions[0].shape, x.shape[-1]])
+    return _spelled_out(x, positions, mode, padding, align_corners, owners)
+
+
+def _is_one_node(x: Tensor, positions: Sequence[Tensor]) -> bool:
+    """Constant positions are better spelled out, since their indices and weights then fold."""
+    if x.ndim != 4 or len(positions) != 2 or any(each.dtype != FLOAT32 for each in (x, *positions)):
+        return False
+    rows, columns = positions
+    return rows.data is None and same_shape(rows.shape, columns.shape) and rows.shape[0] == x.shape[0]
+
+
+class Bilinear(Composite[BilinearAttrs]):
+    name = "bilinear"
+    attrs_type = BilinearAttrs
+
+    def results(self, inputs: Values, attrs: BilinearAttrs) -> list[Result]:
+        x, rows, columns = (value.shape for value in inputs)
+        fits = (len(x), len(rows)) == (4, 2) and rows == columns and rows[0] == x[0]
+        check_sizes(fits, "positions {} and {} do not fit pictures {}", rows, columns, x)
+        return [(self.float_dtype(inputs), (*rows, x[3]))]
+
+    def expand(self, attrs: BilinearAttrs, x: Tensor, *positions: Tensor) -> Tensor:
+        return _spelled_out(x, positions, "linear", attrs.padding, False, None)
+
+
+def _spelled_out(
+    x: Tensor, positions: Sequence[Tensor], mode: str, padding: str, align_corners: bool, owners: Tensor | None
+) -> Tensor:
     sizes = x.shape[1:-1]
     rows = x.reshape([math.prod(x.shape[:-1]), x.shape[-1]])
     image = (arange(x.shape[0]) if owners is None else owners).unsqueeze(range(1, positions[0].ndim))

@@ -12,7 +12,7 @@ from ferrule.graph.dtypes import INT64, is_float
 from ferrule.kinds.base import check, check_sizes, with_size
 from ferrule.ops.arithmetic import equal, maximum, where
 from ferrule.ops.host import host, host_rows
-from ferrule.ops.movement import arange, gather_nd, take, take_along_axis
+from ferrule.ops.movement import arange, gather_nd, stack, take
 from ferrule.ops.tensor import Tensor, elementwise
 from ferrule.ops.validation import integer, paired
 
@@ -26,11 +26,15 @@ def one_hot(indices: Tensor, depth: Any, on: Tensor, off: Tensor, axis: int = -1
 
 def reverse_sequence(x: Tensor, lengths: Tensor, time_axis: int, batch_axis: int) -> Tensor:
     """Reverse the first `lengths[b]` steps of each sequence."""
-    time_axis, batch_axis, ones = x.axis(time_axis), x.axis(batch_axis), (1,) * x.ndim
+    time_axis, batch_axis = x.axis(time_axis), x.axis(batch_axis)
     check(time_axis != batch_axis, "the time axis is also the batch axis")
-    steps = arange(x.shape[time_axis]).reshape(with_size(ones, time_axis, x.shape[time_axis]))
-    ends = lengths.astype(INT64).reshape(with_size(ones, batch_axis, x.shape[batch_axis]))
-    return take_along_axis(x, where(steps < ends, ends - 1 - steps, steps).broadcast_to(x.shape), time_axis)
+    steps, ends = arange(x.shape[time_axis])[:, None], lengths.astype(INT64).reshape([1, x.shape[batch_axis]])
+    times = where(steps < ends, ends - 1 - steps, steps)
+    pairs = stack([times, arange(x.shape[batch_axis])[None].broadcast_to(times.shape)], -1)
+    if batch_axis < time_axis:
+        pairs = pairs.transpose([1, 0, 2])[..., ::-1]
+    first, second = sorted([time_axis, batch_axis])
+    return gather_nd(x.moveaxis(first, 0).moveaxis(second, 1), pairs).moveaxis(1, second).moveaxis(0, first)
 
 
 def take_batched(x: Tensor, indices: Tensor, axis: int, batch_dims: int) -> Tensor:
@@ -83,9 +87,15 @@ def block_at(x: Tensor, begin: Sequence[Any], sizes: Sequence[Any]) -> Tensor:
 
 
 def _coordinates(array: np.ndarray) -> list[np.ndarray]:
-    if array.ndim == 1:  # several times faster than `argwhere`
-        return [array.nonzero()[0].astype(INT64, copy=False)[:, None]]
-    return [np.argwhere(array).astype(INT64, copy=False)]
+    """Several times faster than `argwhere`: numpy is quick only on a line of bools, and at dividing by one number."""
+    places = np.flatnonzero(array if array.dtype.kind in "bO" else array != 0).astype(INT64, copy=False)
+    if array.ndim == 1:
+        return [places[:, None]]
+    found = np.empty((array.ndim, len(places)), INT64)
+    for axis in reversed(range(array.ndim)):
+        outer = places // max(array.shape[axis], 1)
+        found[axis], places = places - outer * array.shape[axis], outer
+    return [np.ascontiguousarray(found.T)]
 
 
 def nonzero(x: Tensor) -> Tensor:

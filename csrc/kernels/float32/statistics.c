@@ -3,6 +3,8 @@
 
 // Long sums are added up in pieces, which keeps their rounding error small.
 enum { PIECE = 256 };
+// So few are added sooner than a vector's lanes.
+enum { FEW_TERMS = 7 };
 
 // The sum of x - shift, or of its square.
 INLINE float sum_row(const float *x, word size, float shift, bool squared) {
@@ -57,6 +59,14 @@ static void sum_parts(const struct sum *args, const struct task *task, const flo
                       word parts, float divisor) {
     const word inner = args->inner, vectors = divide_up(inner, LANES);
     const struct span part = share(task, args->outer * parts * vectors);
+    if (inner == 1 && parts == 1 && size <= FEW_TERMS) {
+        for (word result = part.begin; result < part.end; result++) {
+            double sum = 0;
+            for (word i = 0; i < size; i++) sum += source[result * size + i];
+            target[result] = (float)(sum / divisor);
+        }
+        return;
+    }
     for (word result = part.begin / vectors; result * vectors < part.end; result++) {
         struct span rows = part_of(size, result % parts, parts);
         const float *x = source + (result / parts * size + rows.begin) * inner;

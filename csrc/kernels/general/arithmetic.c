@@ -67,10 +67,19 @@ EACH_UNSIGNED(FOR_UNSIGNED)
 EACH_UNSIGNED(FOR_WIDTHS)
 UNARY(not_bool, uint8, uint8, !a)
 
+// While the quotient is this small, double precision finds the remainder exactly, and much sooner than the library.
+INLINE float32 remainder_float32(float32 a, float32 b) {
+    const float64 quotient = (float64)a / b;
+    if (!(fabs(quotient) < 0x1p27) || isinf(b)) return fmod(a, b);
+    return copysign((float32)(a - (float64)(int32)quotient * b), a);
+}
+
+INLINE float64 remainder_float64(float64 a, float64 b) { return fmod(a, b); }
+
 #define FROM_LIBM(name, type) UNARY(name##_##type, type, type, name(a))
 #define FOR_FLOATS(type)                                                                        \
     BINARY(div_##type, type, type, a / b)                                                       \
-    BINARY(rem_##type, type, type, fmod(a, b))                                                  \
+    BINARY(rem_##type, type, type, remainder_##type(a, b))                                      \
     BINARY(pow_##type, type, type, pow(a, b))                                                   \
     BINARY(atan2_##type, type, type, atan2(a, b))                                               \
     UNARY(abs_##type, type, type, fabs(a))                                                      \

@@ -1,4 +1,4 @@
-// The largest or smallest of long runs of float32.
+// The largest or smallest of long runs of float32, and where they lie.
 #include "../vector.h"
 #include "types.h"
 
@@ -17,14 +17,9 @@ INLINE float extreme_of(const float *x, word size, bool is_max) {
             nan_signs |= 0x7f800000 - ((vint)value & INT32_MAX);
         }
     }
-    vfloat all = is_max ? maximum(maximum(best[0], best[1]), maximum(best[2], best[3]))
-                        : minimum(minimum(best[0], best[1]), minimum(best[2], best[3]));
-    float result = all[0];
-    for (int lane = 0; lane < LANES; lane++) {
-        if (nan_signs[lane] < 0) return __builtin_nanf("");
-        if (is_max ? all[lane] > result : all[lane] < result) result = all[lane];
-    }
-    return result;
+    if (any_lane(nan_signs < 0)) return __builtin_nanf("");
+    if (is_max) return largest_lane(at_least(at_least(best[0], best[1]), at_least(best[2], best[3])));
+    return -largest_lane(-at_most(at_most(best[0], best[1]), at_most(best[2], best[3])));
 }
 
 // From [rows, size] to [rows, parts].
@@ -70,3 +65,48 @@ KERNEL(long_max_parts, struct extremes, schedule_parts) { find_extremes(args, ta
 KERNEL(long_min_parts, struct extremes, schedule_parts) { find_extremes(args, task, args->partials, false); }
 KERNEL(long_max, struct extremes, schedule_rows) { finish_extremes(args, task, true); }
 KERNEL(long_min, struct extremes, schedule_rows) { finish_extremes(args, task, false); }
+
+// For a size of at least LANES. The last vector overlaps the one before.
+INLINE float extreme_of_few(const float *x, word size, bool is_max) {
+    vfloat best = load(x + size - LANES);
+    for (word i = 0; i + LANES < size; i += LANES)
+        best = is_max ? maximum(best, load(x + i)) : minimum(best, load(x + i));
+    if (any_lane(best != best)) return __builtin_nanf("");
+    return is_max ? largest_lane(best) : -largest_lane(-best);
+}
+
+// The first place of a row's extreme, which is NaN if the row has one.
+INLINE word place_of_extreme(const float *x, word size, bool is_max) {
+    if (size < LANES) {
+        word place = 0;
+        float best = x[0];
+        for (word i = 1; i < size; i++) {
+            const bool wins = (best == best) & !(is_max ? x[i] <= best : x[i] >= best);
+            place = wins ? i : place, best = wins ? x[i] : best;
+        }
+        return place;
+    }
+    const float best = size < STRIDE ? extreme_of_few(x, size, is_max) : extreme_of(x, size, is_max);
+    const vfloat lanes = __builtin_convertvector(lane_numbers(), vfloat);
+    for (word place = 0;; place += LANES) {
+        const word start = min_word(place, size - LANES);
+        const vfloat values = load(x + start);
+        const vint is_extreme = (values == best) | (values != values);
+        if (any_lane(is_extreme) || start == size - LANES)
+            return start + (word)-largest_lane(choose(is_extreme, -lanes, splat(1 - LANES)));
+    }
+}
+
+static struct schedule schedule_places(struct along *args, const struct sharing *sharing) {
+    return in_tasks(sharing, args->outer, 8 + args->size / 2);
+}
+
+INLINE void find_places(const struct along *args, const struct task *task, bool is_max) {
+    const struct span rows = share(task, args->outer);
+    const float *x = args->source;
+    for (word row = rows.begin; row < rows.end; row++)
+        ((int64 *)args->target)[row] = place_of_extreme(x + row * args->size, args->size, is_max);
+}
+
+KERNEL(place_of_max, struct along, schedule_places) { find_places(args, task, true); }
+KERNEL(place_of_min, struct along, schedule_places) { find_places(args, task, false); }

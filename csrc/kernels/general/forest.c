@@ -1,4 +1,4 @@
-// An ensemble of decision trees. A block of rows goes through one tree after another, so that a tree stays in the cache,
+// An ensemble of decision trees. A block of rows goes through one tree after another, so that a tree stays cached,
 // and several walks are under way at once, so that none waits for its own loads.
 #include "types.h"
 

@@ -57,8 +57,14 @@ INLINE void put(struct planes to, word at, struct pair x, word left) {
     store_upto(to.imaginary + at, x.imaginary, left);
 }
 
-INLINE struct pair plus(struct pair a, struct pair b) { return (struct pair){a.real + b.real, a.imaginary + b.imaginary}; }
-INLINE struct pair minus(struct pair a, struct pair b) { return (struct pair){a.real - b.real, a.imaginary - b.imaginary}; }
+INLINE struct pair plus(struct pair a, struct pair b) {
+    return (struct pair){a.real + b.real, a.imaginary + b.imaginary};
+}
+
+INLINE struct pair minus(struct pair a, struct pair b) {
+    return (struct pair){a.real - b.real, a.imaginary - b.imaginary};
+}
+
 INLINE struct pair scaled(struct pair a, float b) { return (struct pair){a.real * b, a.imaginary * b}; }
 INLINE struct pair times_i(struct pair a) { return (struct pair){-a.imaginary, a.real}; }
 
@@ -89,11 +95,13 @@ INLINE void butterfly(const struct pair *x, struct pair *y, word radix, const fl
 }
 
 // From [radix, groups, run] to [groups, radix, run]. `done` is the product of the radices so far.
-INLINE void pass(struct planes from, struct planes to, const float *roots, word radix, word groups, word done, word run) {
+INLINE void pass(struct planes from, struct planes to, const float *roots, word radix, word groups, word done,
+                 word run) {
     struct pair x[LARGEST_RADIX], y[LARGEST_RADIX];
     for (word group = 0; group < groups; group++)
         for (word i = 0; i < run; i += LANES) {
-            _Pragma("GCC unroll 5") for (word j = 0; j < radix; j++) x[j] = get(from, (j * groups + group) * run + i, run - i);
+            _Pragma("GCC unroll 5") for (word j = 0; j < radix; j++)
+                x[j] = get(from, (j * groups + group) * run + i, run - i);
             butterfly(x, y, radix, roots, 2 * groups * done);
             put(to, group * radix * run + i, y[0], run - i);
             _Pragma("GCC unroll 5") for (word k = 1; k < radix; k++) {

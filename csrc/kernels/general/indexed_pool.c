@@ -16,7 +16,8 @@ INLINE void compete(float *restrict best, int32 *restrict winners, const float *
 }
 
 // Lets the tap whose first window finds it at `start` compete in every window of the row that holds it inside `line`.
-static void visit(const struct indexed_pool *args, float *best, int32 *winners, const float *line, word start, int32 tap) {
+static void visit(const struct indexed_pool *args, float *best, int32 *winners, const float *line, word start,
+                  int32 tap) {
     const struct pool_axis *axis = &args->axes[ACROSS];
     const word stride = axis->stride, channels = args->channels;
     const word first = start < 0 ? divide_up(-start, stride) : 0;

@@ -1,13 +1,6 @@
 // Movement by indices: gather, scatter, and picking rows and columns from tables.
 #include "copies.h"
-
-// Gives the index counted from the start, or -1 after reporting it.
-INLINE word checked_index(const struct task *task, const void *indices, word is_wide, word position, word size) {
-    int64 index = is_wide ? ((const int64 *)indices)[position] : ((const int32 *)indices)[position];
-    if (index >= -size && index < size) return (word)(index < 0 ? index + size : index);
-    out_of_range(task, index, size);
-    return -1;
-}
+#include "indices.h"
 
 INLINE void gather_part(struct gather args, const struct task *task, word width) {
     struct span part = share(task, args.outer * args.count);
@@ -51,6 +44,23 @@ INLINE void pick_row(char *restrict to, word pitch, const char *from, const int3
     for (word x = 0; x < count; x++) copy_element(to + x * pitch, from + columns[x] * width, width);
 }
 
+// The commonest resize of all, on a picture whose channels are planes.
+static bool doubles_words(const struct pick *args) {
+    const struct picked *part = args->parts;
+    bool doubles = args->count == 1 && args->pitch == 4 && part->bytes == 4 && args->length % 2 == 0;
+    for (word x = 0; doubles && x < args->length; x++) doubles = part->columns[x] == x / 2;
+    return doubles;
+}
+
+INLINE void double_row(char *restrict to, const char *restrict from, word count) {
+    for (word x = 0; x < count; x++) {
+        uint32 value;
+        memcpy(&value, from + 4 * x, 4);
+        const uint64 both = (uint64)value << 32 | value;
+        memcpy(to + 8 * x, &both, 8);
+    }
+}
+
 static struct schedule schedule_pick(struct pick *args, const struct sharing *sharing) {
     return in_tasks(sharing, args->outer * args->height, args->length * (1 + args->pitch / 16));
 }
@@ -58,6 +68,7 @@ static struct schedule schedule_pick(struct pick *args, const struct sharing *sh
 KERNEL(pick, struct pick, schedule_pick) {
     struct span mine = share(task, args->outer * args->height);
     word row_bytes = args->length * args->pitch;
+    const bool doubles = doubles_words(args);
     for (word row = mine.begin; row < mine.end; row++)
         for (const struct picked *part = args->parts; part < args->parts + args->count; part++) {
             word y = row % args->height;
@@ -68,6 +79,7 @@ KERNEL(pick, struct pick, schedule_pick) {
             bool fills_row = part->bytes == args->pitch;
             bool repeats = fills_row && row > mine.begin && y > 0 && part->rows[y - 1] == part->rows[y];
             if (repeats) memcpy(to, to - row_bytes, (size_t)row_bytes);
+            else if (doubles) double_row(to, from, args->length / 2);
             else WITH_CONSTANT_WIDTH(part->bytes, pick_row(to, args->pitch, from, part->columns, args->length, width))
         }
 }

@@ -68,19 +68,28 @@ INLINE word line_start(const struct along *args, word line) {
     return args->is_reversed ? first + (size - 1) * inner : first;
 }
 
-#define SCAN(name, type, total, combine, identity)                                   \
-    KERNEL(name, struct along, schedule_lines) {                                     \
-        struct span part = share(task, args->outer * args->inner);                   \
-        word step = args->is_reversed ? -args->inner : args->inner;                  \
-        for (word line = part.begin; line < part.end; line++) {                      \
-            word at = line_start(args, line);                                        \
-            total running = identity;                                                \
-            for (word i = 0; i < args->size; i++, at += step) {                      \
-                total next = combine(running, ((const type *)args->source)[at]);     \
-                ((type *)args->target)[at] = (type)(args->is_exclusive ? running : next); \
-                running = next;                                                      \
-            }                                                                        \
-        }                                                                            \
+#define SCAN(name, type, total, combine, identity)                                               \
+    INLINE void name##_of_strip(struct along args, word at, word columns) {                      \
+        total running[COLUMNS];                                                                  \
+        for (word i = 0; i < columns; i++) running[i] = identity;                                \
+        for (word row = 0; row < args.size; row++, at += args.is_reversed ? -args.inner : args.inner) { \
+            const type *x = (const type *)args.source + at;                                      \
+            type *y = (type *)args.target + at;                                                  \
+            INDEPENDENT for (word i = 0; i < columns; i++) {                                     \
+                const total next = combine(running[i], x[i]);                                    \
+                y[i] = (type)(args.is_exclusive ? running[i] : next);                            \
+                running[i] = next;                                                               \
+            }                                                                                    \
+        }                                                                                        \
+    }                                                                                            \
+    KERNEL(name, struct along, schedule_strips) {                                                \
+        const struct span part = share(task, strips(args));                                      \
+        for (word index = part.begin; index < part.end; index++) {                               \
+            const struct strip strip = strip_at(args, index);                                    \
+            const word at = line_start(args, strip.slice * args->inner + strip.column);          \
+            if (args->inner == 1) name##_of_strip(*args, at, 1);                                 \
+            else name##_of_strip(*args, at, strip.columns);                                      \
+        }                                                                                        \
     }
 
 // `loses` is the comparison by which a value fails to beat the best. A NaN never loses, and ends the search.

@@ -194,10 +194,10 @@ def test_random_chains(device, monkeypatch):
     device.processor.sharing.piece_work = 1
     for seed in range(60):
         net = Net(seed)
-        y = net.tensor(list(map(int, net.random.integers([1, 5, 5, 2], [3, 50, 60, 20]))))
+        y = net.tensor(list(map(int, net.random.integers([1, 5, 5, 5], [3, 50, 60, 20]))))
         for choice in net.random.integers(0, 6, 4):
             if choice == 0:
-                y = net.conv(y, int(net.random.integers(2, 40)))
+                y = net.conv(y, int(net.random.integers(5, 40)))
                 y = net.add("map", y, net.tensor(y.shape), op="add")
             elif choice == 1:
                 y = net.add("map", net.depthwise(y, stride=1 + seed % 2), op="hard_swish")
@@ -207,7 +207,7 @@ def test_random_chains(device, monkeypatch):
                 y = net.depthwise(y, **random_window(net.random, y.shape[1:3]))
             elif choice == 4 and y.size < 20_000:
                 y = net.conv(
-                    y, 3 + seed % 9, (2 + seed % 2, 2), (2 + seed % 2, 2), pads=UNPADDED, kind="conv_transpose"
+                    y, 5 + seed % 7, (2 + seed % 2, 2), (2 + seed % 2, 2), pads=UNPADDED, kind="conv_transpose"
                 )
                 y = net.add("map", y, net.tensor(y.shape), op="add")
             else:

@@ -1,4 +1,4 @@
-"""`custom_rnn`, `fourier`, `indexed_pool`, `forest`, and transposed convolution to few channels."""
+"""The kinds that would be slow if they were spelled out, and layers with few channels."""
 
 import itertools
 import math
@@ -117,6 +117,89 @@ def test_transposed_convolution_to_few_channels(device, rng, window, strides):
         check(device, "conv_transpose", arrays, 1e-4, (1, 2), strides=strides, dilations=(1, 1), pads=pads, groups=1)
 
 
+def test_depthwise_layers_and_pools_of_few_channels(device, rng):
+    for channels, width, stride in [(1, 700, 2), (1, 3, 1), (2, 70, 1), (3, 67, 1), (4, 5, 1), (3, 9, 2)]:
+        x = draw(rng, (2, 5, width, channels), "float32")
+        geometry = {"strides": (2, stride), "dilations": (1, 2), "pads": ((1, 0), (3, 1))}
+        for op in ("max", "average"):
+            check(device, "pool", [x], 1e-5, op=op, window=(2, 3), counted=geometry["pads"], **geometry)
+        for outputs, constants in [(channels, (1, 2)), (channels, ()), (2 * channels, (1, 2))]:
+            arrays = [x, draw(rng, (2, 3, 1, outputs), "float32"), draw(rng, outputs, "float32")]
+            check(device, "conv", arrays, 1e-5, constants, groups=channels, **geometry)
+
+
+@pytest.mark.parametrize("op", ["log", "sin", "cos", "atan", "asin", "acos"])
+def test_vector_functions_are_good_to_four_units_in_the_last_place(device, rng, op):
+    every_size = rng.integers(0, 2**32, 20_000, np.uint32).view(np.float32)
+    edges = [0, -0.0, 1, -1, np.inf, -np.inf, *(np.arange(1, 60_000, 7) * np.pi / 2), *(1 - 2.0 ** -np.arange(25))]
+    x = np.concatenate([every_size, np.float32(edges), np.float32(rng.uniform(-1.5, 1.5, 20_001))])
+    (y,) = run_node(device, make_node("map", [x], {"op": op}), [x])
+    with np.errstate(all="ignore"):
+        wanted = getattr(np, op.replace("a", "arc", op.startswith("a")))(x.astype(np.float64))
+    np.testing.assert_allclose(y, wanted, 4 * 2.0**-23, 1e-44)
+    np.testing.assert_array_equal(np.signbit(y[wanted == 0]), np.signbit(wanted[wanted == 0]))
+
+
+def test_remainders_are_exact(device, rng):
+    a, b = (draw(rng, 9000, "float32") * np.float32(2) ** rng.integers(-16, 16, 9000).astype("f4") for _ in "ab")
+    a[:3000] = np.nextafter(b[:3000] * rng.integers(0, 99, 3000).astype("f4"), np.float32(0))
+    check(device, "map", [a, b], op="rem")
+
+
+@pytest.mark.parametrize("size", [1, 4, 7, 8, 15, 16, 31, 32, 33, 64, 201])
+def test_places_of_extremes_and_running_totals(device, rng, size):
+    x = rng.integers(-40, 40, (40, size)).astype(np.float32)
+    for reverse in (False, True):
+        check(
+            device, "scan", [x.reshape(2, -1, 20).repeat(15, 2)], op="sum", axis=1, exclusive=reverse, reverse=reverse
+        )
+    x[0], x[1, -1], x[2, -1], x[3, size // 2 :] = -np.inf, np.inf, np.nan, np.nan
+    for op in ("max", "min"):
+        check(device, "argreduce", [x], op=op, axis=1, last=False)
+
+
+@pytest.mark.parametrize(("dtype", "wide"), [("float32", "int64"), ("uint8", "int32"), ("int64", "int64")])
+def test_elements(device, rng, dtype, wide):
+    x = draw(rng, (3, 5, 4), dtype)
+    for axis, size in enumerate(x.shape):
+        indices = rng.integers(-size, size, (*x.shape[:axis], 7, *x.shape[axis + 1 :]), wide)
+        arrays = [x, indices, draw(rng, indices.shape, dtype)]
+        check(device, "gather_elements", arrays[:2], axis=axis)
+        for op in ("set", "add", "max"):
+            check(device, "scatter_elements", arrays, op=op, axis=axis)
+        indices[-1, -1, -1] = size
+        for kind, count, more in (("gather_elements", 2, {}), ("scatter_elements", 3, {"op": "set"})):
+            with pytest.raises(ferrule.InputError):
+                run_node(device, make_node(kind, arrays[:count], {"axis": axis, **more}), arrays[:count])
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (2, 5, 4, 3), (3, 2, 6, 19)])
+def test_bilinear(device, rng, shape):
+    rows, columns = rng.uniform(-2, 7, (2, shape[0], 50)).astype(np.float32)
+    rows[0, :7] = columns[0, 4:11] = [np.nan, np.inf, -1e30, 1e30, -1, 0, shape[1] - 1]
+    for padding in ("zeros", "border"):
+        check(device, "bilinear", [draw(rng, shape, "float32"), rows, columns], 1e-5, padding=padding)
+
+
+@pytest.mark.parametrize(("count", "most"), [(1, 1), (9, 9), (150, 3), (150, 150)])
+def test_suppress(device, rng, count, most):
+    boxes = rng.integers(0, 12, (2, count, 4)).astype(np.float32) / np.float32(3)
+    scores = rng.choice(np.float32([np.nan, 0, 0.25, 0.5, 1]), (2, 3, count))
+    boxes[0, 0, 0] = np.nan
+    for overlap, lowest in [(0.5, 0), (0, -np.inf), (1, 0.25), (0.25, 9)]:
+        check(device, "suppress", [boxes, scores, np.array(overlap, "f4"), np.array(lowest, "f4")], most=most)
+
+
+def picks(m, x):
+    indices = m.Cast(m.Mul(m.Abs(m.Tanh(x)), 5.9), to=7)
+    return [m.GatherElements(x, indices, axis=1), m.ScatterElements(x, indices, x, axis=1, reduction="max")]
+
+
+def detections(m, x):
+    limits = np.int64([20]), np.float32([0.3]), np.float32([-0.5])
+    return [m.NonMaxSuppression(x, m.Transpose(x, perm=[0, 2, 1]), *limits)]
+
+
 def lstm(m, x):
     weights = (random_floats(2, 20, 3), random_floats(2, 20, 5) / 3, random_floats(2, 40))
     options = {"clip": 0.8, "input_forget": 1, "direction": "bidirectional", "hidden_size": 5}
@@ -147,6 +230,12 @@ LAYERS = {
     "pool by columns": ("indexed_pool", [2, 3, "n", 9], (6, 8), lambda m, x: pool(m, x, storage_order=1)),
     "pool in a line": ("indexed_pool", [2, 3, "n"], (6, 11), lambda m, x: m.MaxPool(x, kernel_shape=[3], outputs=2)),
     "pool after a layer": ("indexed_pool", [2, 3, "n", 9], (6, 8), lambda m, x: pool(m, upscale(m, x)[0], ceil_mode=1)),
+    "spectrogram": ("fourier", [2, "n", 1], (500, 900), lambda m, x: [m.STFT(x, np.int64(80), random_floats(200))]),
+    "elements": ("gather_elements", ["n", 6, 9], (5, 8), picks),
+    "warp": ("bilinear", [2, 3, "n", 2], (4, 7), lambda m, x: [m.GridSample(x, x)]),
+    "detections": ("suppress", [2, "n", 4], (9, 70), detections),
+    "doubling": ("pick", [2, 3, "n", 9], (5, 8), lambda m, x: [m.Resize(x, "", np.float32([1, 1, 2, 2]))]),
+    "blur": ("filter", [2, 3, "n", 9], (5, 8), lambda m, x: [m.Conv(x, random_floats(3, 1, 3, 3), group=3)]),
     "upscaler": ("strided_copy", [1, 3, "n", 5], (3, 8), upscale),
 }
 
@@ -155,7 +244,7 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_free_sizes_give_what_onnxruntime_does(name, backend, monkeypatch):
     kernel, shape, sizes, layer = LAYERS[name]
-    listings, lower = [], lowering.lower_graph
+    listings, lowered, lower = [], [], lowering.lower_graph
     monkeypatch.setattr(lowering, "lower_graph", lambda *given: listings.append(lower(*given)) or listings[-1])
     m = OnnxBuilder()
     model = m.finish(*layer(m, m.input("x", shape)))
@@ -163,6 +252,7 @@ def test_free_sizes_give_what_onnxruntime_does(name, backend, monkeypatch):
         for size in sizes if backend == "cpu" else sizes[:1]:
             inputs = {"x": random_floats(*(size if axis == "n" else axis for axis in shape))}
             assert_same(session.run(inputs), oracle(model)(inputs), 5e-4 if kernel == "fourier" else 1e-4)
+            lowered.append(len(listings))
     if backend == "cpu":
-        (listing,) = listings
-        assert kernel in [label.kernel for label in listing.labels]
+        assert len(listings) == lowered[0], "a new size was lowered again"
+        assert kernel in [label.kernel for listing in listings for label in listing.labels]

@@ -9,7 +9,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ferrule.plugin import ConcatAttrs, ConvAttrs, Graph, Node, ResizeAttrs, Sym, TransposeAttrs, Value, ViewAttrs
+from ferrule.plugin import (
+    ConcatAttrs,
+    ConvAttrs,
+    Graph,
+    Node,
+    PoolAttrs,
+    ResizeAttrs,
+    Sym,
+    TransposeAttrs,
+    Value,
+    ViewAttrs,
+)
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.convolution import is_spread, lower_transposed, lower_windows
 from ferrule_cpu.float32.matmul import lower_product
@@ -20,10 +31,11 @@ from ferrule_cpu.float32.strip_products import (
     lower_block_product,
     lower_half_product,
 )
-from ferrule_cpu.float32.subpixels import has_few_outputs, lower_by_subpixels
 from ferrule_cpu.float32.thin_products import is_thin_product, lower_thin_product
 from ferrule_cpu.float32.units import Destination, Unit, all_float32
+from ferrule_cpu.general.products import is_filter, is_multiplying
 from ferrule_cpu.general.resizing import pick_into_concat
+from ferrule_cpu.general.subpixels import has_subpixels, lower_by_subpixels
 from ferrule_cpu.rules import lowers
 
 _FEW_CHANNELS = 8
@@ -54,8 +66,10 @@ class FusedUnits:
             lower_maps(draft, [first.node, *first.maps], first.node.inputs[0], final)
         elif _is_layer(first.node):
             lower_windows(draft, self.units, final)
-        elif has_few_outputs(draft, first.node):
-            lower_by_subpixels(draft, first, final)
+        elif first.node.output.shape[-1] < 2 * draft.lanes and has_subpixels(first.node):
+            lower_by_subpixels(draft, first.node)
+            if first.maps or self.concat:
+                lower_maps(draft, first.maps, first.node.output, final)
         else:
             lower_transposed(draft, first, final)
 
@@ -93,7 +107,17 @@ def _leads_unit(node: Node) -> bool:
         return is_block_product(node)
     if node.kind == "conv_transpose" and node.inputs[1].data is None:
         return False
-    return node.kind in ("conv", "conv_transpose", "pool") and len(node.output.shape) == 4 and all_float32(node)
+    is_window = node.kind in ("conv", "conv_transpose", "pool") and len(node.output.shape) == 4 and all_float32(node)
+    return is_window and not _would_waste_lanes(node)
+
+
+def _would_waste_lanes(node: Node) -> bool:
+    """Layers put channels side by side in a vector. With too few, the general lowerings do better."""
+    if node.kind != "pool":
+        return node.kind == "conv" and (is_filter(node) or is_multiplying(node))
+    channels = node.output.shape[-1]
+    most = _MOST_PICTURE_CHANNELS if PoolAttrs.of(node).strides[-1] == 1 else 1
+    return not isinstance(channels, Sym) and channels <= most
 
 
 def _is_layer(node: Node) -> bool:

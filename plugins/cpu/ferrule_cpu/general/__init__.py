@@ -11,4 +11,5 @@ from ferrule_cpu.general import (  # noqa: F401
     products,
     reductions,
     resizing,
+    vision,
 )

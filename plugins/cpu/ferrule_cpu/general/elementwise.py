@@ -8,7 +8,7 @@ import numpy as np
 
 from ferrule.plugin import MapAttrs, Node, Value, same
 from ferrule_cpu.draft import Draft
-from ferrule_cpu.general.types import BOOL, NAMES, UNSIGNED, is_plain
+from ferrule_cpu.general.types import BOOL, FLOAT32, NAMES, UNSIGNED, is_plain
 from ferrule_cpu.rules import lowers
 from ferrule_cpu.sizes import Length, is_broadcast
 from ferrule_cpu.structs import Members
@@ -19,6 +19,8 @@ CHEAP = {*BITWISE, "add", "sub", "mul", "max", "min", "eq", "lt", "le", "neg", "
 CHEAP |= {"floor", "ceil", "round"}
 COSTLY = {"div", "rem", "pow", "atan2", "sqrt", "exp", "log", "erf"}
 COSTLY |= {f"{arc}{name}{kind}" for arc in ("", "a") for name in ("sin", "cos", "tan") for kind in ("", "h")}
+#: On float32 these have vector functions, which may differ from the C library's in the last places.
+QUICK = {"log", "sin", "cos", "atan", "asin", "acos"}
 
 
 def _operand(x: Value, y: Value) -> Members:
@@ -74,6 +76,9 @@ def lower_map(draft: Draft, node: Node) -> None:
     dtype, exponent = inputs[-1].dtype, inputs[-1].data
     if op == "pow" and exponent is not None and exponent.size == 1 and exponent.item() == 2:
         op, inputs = "mul", (inputs[0], inputs[0])
+    if op in QUICK and dtype == FLOAT32 and not node.exact:
+        map_rows(draft, f"quick_{op}", inputs, node.output, 8)
+        return
     name = UNSIGNED[dtype.itemsize] if op in BITWISE else NAMES[dtype]
     if op == "not" and dtype == BOOL:
         name = "bool"

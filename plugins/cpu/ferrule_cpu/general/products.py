@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ferrule.plugin import ConvAttrs, MapAttrs, Node, Strided, Value, ViewAttrs, larger, smaller
+from ferrule.plugin import ConvAttrs, MapAttrs, Node, Strided, Value, ViewAttrs, is_symbolic, larger, smaller
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.general.copies import copy_strided, copy_view, fill, pad_with
 from ferrule_cpu.general.parts import emit, permuted, reshaped, viewed
+from ferrule_cpu.general.subpixels import has_subpixels, lower_by_subpixels
 from ferrule_cpu.general.types import FLOAT32, WRAPPING, on
 from ferrule_cpu.rules import lowers
+
+_MOST_FILTER_CHANNELS = _MOST_MULTIPLIER = 4
 
 
 def _repeated(draft: Draft, x: Value, shape: tuple[int, ...]) -> Value:
@@ -86,10 +89,65 @@ def _multiply_patches(draft: Draft, node: Node) -> None:
         copy_view(draft, grouped, permuted(grouped.shape, (1, 0, 2)), y)
 
 
+def _multiplier(node: Node) -> int:
+    """How many results a two-dimensional float32 convolution makes of each channel, or 0 if it is not depthwise."""
+    shape, groups = node.inputs[1].shape, ConvAttrs.of(node).groups
+    if groups == 1 or len(shape) != 4 or node.output.dtype != FLOAT32 or is_symbolic(shape[2:]) or shape[2] != 1:
+        return 0
+    return int(shape[3]) // groups
+
+
+def is_multiplying(node: Node) -> bool:
+    return 1 < _multiplier(node) <= _MOST_MULTIPLIER
+
+
+def is_filter(node: Node) -> bool:
+    attrs = ConvAttrs.of(node)
+    return _multiplier(node) == 1 and attrs.groups <= _MOST_FILTER_CHANNELS and attrs.strides[1] == 1
+
+
+def _repeat_channels(draft: Draft, node: Node) -> None:
+    """Repeat each channel for each of its results, which leaves a plain depthwise convolution."""
+    (x, *rest), y = node.inputs, node.output
+    x = viewed(draft, x, Strided(0, (x.size, _multiplier(node)), (1, 0)), (*x.shape[:-1], y.shape[-1]))
+    emit(draft, "conv", [x, *rest], y, ConvAttrs.of(node).replace(groups=y.shape[-1]))
+
+
+def _filter_rows(draft: Draft, node: Node) -> None:
+    (x, w, *bias), y, attrs = node.inputs, node.output, ConvAttrs.of(node)
+    x, channels = _padded(draft, x, attrs.pads), attrs.groups
+    picture, row, *_ = Strided.contiguous(x.shape).strides
+
+    def for_each_lane(values: Value) -> Value:
+        return viewed(draft, values, Strided(0, (values.size // channels, draft.lanes, channels), (channels, 0, 1)))
+
+    draft.step(
+        "filter",
+        source=x,
+        weights=for_each_lane(w),
+        bias=for_each_lane(bias[0]) if bias else None,
+        target=y,
+        pictures=y.shape[0],
+        rows=y.shape[1],
+        length=y.shape[2] * channels,
+        channels=channels,
+        window_height=w.shape[0],
+        window_width=w.shape[1],
+        picture_step=picture,
+        row_step=attrs.strides[0] * row,
+        tap_down=attrs.dilations[0] * row,
+        tap_across=attrs.dilations[1] * channels,
+    )
+
+
 @lowers("conv", when=on(WRAPPING))
 def lower_conv(draft: Draft, node: Node) -> None:
     if node.output.dtype == FLOAT32 and len(node.output.shape) > 4:
         _fold_first_axis(draft, node)
+    elif is_multiplying(node):
+        _repeat_channels(draft, node)
+    elif is_filter(node):
+        _filter_rows(draft, node)
     else:
         _multiply_patches(draft, node)
 
@@ -120,6 +178,9 @@ def _spread(draft: Draft, x: Value, window: Sequence[int], y: Value, attrs: Conv
 
 @lowers("conv_transpose", when=on(WRAPPING))
 def lower_conv_transpose(draft: Draft, node: Node) -> None:
+    if has_subpixels(node):
+        lower_by_subpixels(draft, node)
+        return
     (x, w, *bias), y, attrs = node.inputs, node.output, ConvAttrs.of(node)
     window, matrix = w.shape[:-2], math.prod(w.shape[-2:])
     backwards = Strided(w.size - matrix, (math.prod(window), matrix), (-matrix, 1))

@@ -72,7 +72,9 @@ def _walk_lines(draft: Draft, kernel: str, node: Node, axis: int, **direction: b
 @lowers("argreduce", when=on(NAMES))
 def lower_argreduce(draft: Draft, node: Node) -> None:
     attrs = ArgreduceAttrs.of(node)
-    kernel = f"argreduce_{attrs.op}_{NAMES[node.inputs[0].dtype]}"
+    (x,), kernel = node.inputs, f"argreduce_{attrs.op}_{NAMES[node.inputs[0].dtype]}"
+    if x.dtype == FLOAT32 and not attrs.last and are_ones(x.shape[attrs.axis + 1 :]):
+        kernel = f"place_of_{attrs.op}"
     _walk_lines(draft, kernel, node, attrs.axis, is_reversed=attrs.last)
 
 

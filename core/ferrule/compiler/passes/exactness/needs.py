@@ -58,7 +58,10 @@ def mark_exact(graph: Graph, is_body: bool) -> None:
         ask(value, Need.ZERO)
     for node in reversed(graph.nodes):
         need = needs.get(node.output, Need.NONE) if node.outputs else Need.NONE
-        node.exact = bool(need) or node in origins.handmade or _would_mix_sizes(node, origins)
+        # The parts of a `bilinear` round its positions to pixels.
+        node.exact = (
+            bool(need) or node.kind == "bilinear" or node in origins.handmade or _would_mix_sizes(node, origins)
+        )
         for value, own in _own_needs(node, origins):
             ask(value, own)
         for value, passed in _passed_on(node, need, origins) if need else ():
@@ -82,6 +85,8 @@ def _own_needs(node: Node, origins: Origins) -> Needs:
     op, inputs = label(node), node.inputs
     if op in OPAQUE:
         yield from ((value, Need.ZERO) for value in inputs)
+    elif op == "bilinear":
+        yield from ((value, Need.STEP) for value in inputs[1:])
     elif op in _COMPARISONS:
         yield from ((x, _need_to_compare(op, other)) for x, other in either_way(node) if x is not other)
     elif op in ("sign", "atan2") or (op == "cast" and node.output.dtype.kind == "b"):

@@ -13,11 +13,13 @@ from ferrule.kinds.attributes import ReduceAttrs
 
 LAYERS = frozenset({"conv", "conv_transpose", "matmul"})
 #: Kinds whose results are some of their inputs' elements, or lie between those.
-_KEEPING = frozenset({"view", "concat", "pad", "gather", "resize", "pool", "indexed_pool"})
+_KEEPING = frozenset(
+    {"view", "concat", "pad", "gather", "gather_elements", "resize", "bilinear", "pool", "indexed_pool"}
+)
 #: With the layers, these are the kinds that pass an exact zero or an exact count on.
-CHEAP = _KEEPING | {"map", "reduce", "scan", "sort", "scatter", "softmax"}
+CHEAP = _KEEPING | {"map", "reduce", "scan", "sort", "scatter", "scatter_elements", "softmax"}
 #: Nothing is assumed of what these do with their inputs, or of what they give.
-OPAQUE = frozenset({"host", "forest", "fourier"})
+OPAQUE = frozenset({"host", "forest", "fourier", "suppress"})
 ROUNDINGS = frozenset({"floor", "ceil", "round", "sign"})
 _NEVER_NEGATIVE = frozenset({"abs", "exp", "sqrt", "sigmoid", "hard_sigmoid", "softplus"})
 #: A value that is never below this is too far from zero for a root, a logarithm or a division to magnify its error.

@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph.dtypes import FLOAT32, INT32, INT64
+from ferrule.graph.dtypes import FLOAT32, INT32
 from ferrule.ops import Tensor, check, check_sizes
 from ferrule.ops.anchors import MOST_ANCHORS, anchor_sizes, moved_anchors, prior_boxes
-from ferrule.ops.boxes import suppress, suppress_by_class
+from ferrule.ops.boxes import suppress
 from ferrule.ops.detection import Detector
 from ferrule.readers.flatbuffer import Table
 from ferrule.readers.mnn.call import Call, Tagged, operator
@@ -27,7 +27,7 @@ def _non_max_suppression(call: Call) -> Tensor:
         call[index] if call.has(index) else ops.tensor(default, FLOAT32) for index, default in ((3, 0), (4, -math.inf))
     ]
     if is_batched:  # ONNX's form, which the converter keeps where sizes are free
-        return ops.host_rows(suppress_by_class, [boxes, scores, call[2], *thresholds], INT64, 3).astype(INT32)
+        return ops.suppress_boxes(boxes, scores, call[2], *thresholds).astype(INT32)
 
     def choose(boxes: np.ndarray, scores: np.ndarray, *limits: np.ndarray) -> list[np.ndarray]:
         most, max_overlap, min_score = (limit.item() for limit in limits)

@@ -63,7 +63,7 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 @operator("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return ops.take_along_axis(x, indices, axis)
+    return ops.gather_elements(x, indices, axis)
 
 
 @operator("GatherND", "com.microsoft.GatherND")
@@ -84,7 +84,7 @@ def _scattered(
 
 @operator("ScatterElements", "Scatter")
 def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
-    return _scattered(lambda old, new, op: ops.scatter_along_axis(old, indices, new, axis, op), x, updates, reduction)
+    return _scattered(lambda old, new, op: ops.scatter_elements(old, indices, new, axis, op), x, updates, reduction)
 
 
 @operator("ScatterND")

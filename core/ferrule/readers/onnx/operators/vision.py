@@ -8,10 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ferrule import ops
-from ferrule.graph.dtypes import INT64
+from ferrule.graph.dtypes import FLOAT32
 from ferrule.kinds.base import with_size
 from ferrule.ops import Tensor, channels_first, channels_last, sampling
-from ferrule.ops.boxes import suppress_by_class
 from ferrule.ops.regions import align_regions, max_pool_regions
 from ferrule.ops.response_norm import local_response_norm
 from ferrule.ops.windows import fold_columns, window_counts
@@ -142,6 +141,6 @@ def non_max_suppression(
         centres, halves = boxes[..., :2], boxes[..., 2:] / 2
         boxes = ops.concat([centres - halves, centres + halves], -1)
     most = ops.tensor(0) if most is None else most
-    overlap = ops.tensor(0.0) if overlap is None else overlap
-    lowest = ops.tensor(-math.inf) if lowest is None else lowest
-    return ops.host_rows(suppress_by_class, [boxes, scores, most, overlap, lowest], INT64, 3)
+    overlap = ops.tensor(0.0, FLOAT32) if overlap is None else overlap
+    lowest = ops.tensor(-math.inf, FLOAT32) if lowest is None else lowest
+    return ops.suppress_boxes(boxes, scores, most, overlap, lowest)

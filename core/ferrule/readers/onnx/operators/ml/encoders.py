@@ -19,6 +19,7 @@ from ferrule.readers.onnx.structure import OnnxNode
 from ferrule.readers.onnx.table import operator
 
 _ABSENT = -1
+_LARGEST_TABLE = 2**16
 _CAST_TYPES: dict[str, np.dtype] = {"TO_FLOAT": FLOAT32, "TO_INT64": INT64, "TO_STRING": OBJECT}
 
 
@@ -30,12 +31,21 @@ class _Index:
         if self._by_text is None:
             self._order = keys.argsort(kind="stable")
             self._sorted = keys[self._order]
+        # Small whole numbers are looked up and not searched for. The ends stand for all that lie outside.
+        self._table = None
+        if keys.dtype == INT64 and keys.size and keys.min() >= 0 and keys.max() < _LARGEST_TABLE:
+            self._table = self._search(np.arange(-1, keys.max() + 2))
 
     def find(self, array: np.ndarray) -> np.ndarray:
         """Positions, flat, with -1 for what is absent."""
         flat = array.ravel()
         if self._by_text is not None:
             return np.fromiter(map(self._by_text.get, flat, itertools.repeat(_ABSENT)), np.intp, flat.size)
+        if self._table is not None and flat.dtype == INT64:
+            return self._table.take(flat + 1, mode="clip")
+        return self._search(flat)
+
+    def _search(self, flat: np.ndarray) -> np.ndarray:
         if not self._sorted.size:
             return np.full(flat.size, _ABSENT)
         nearest = self._sorted.searchsorted(flat, "right") - 1
@@ -57,7 +67,7 @@ def _mapped(x: Tensor, keys: np.ndarray, values: np.ndarray, default: Any) -> Te
     outcomes = np.append(values, np.array([default], values.dtype))  # the last is for what is absent
 
     def look_up(array: np.ndarray) -> list[np.ndarray]:
-        return [outcomes[index.find(array)].reshape(array.shape)]
+        return [outcomes.take(index.find(array)).reshape(array.shape)]
 
     return ops.host(look_up, [x], [(values.dtype, x.shape)])[0]
 
