@@ -36,8 +36,8 @@ def _walk(places: np.ndarray, starts: np.ndarray, keys: np.ndarray, steps: np.nd
             chosen = np.flatnonzero(is_walking)
             places[chosen] = _walk(places[chosen], starts[chosen], keys, steps, leaves)
             return places
-        column, limit, below, above = steps.take(places, 0).T
-        places = np.where(keys.take(starts + column) > limit, above, below)
+        columns, limits, below, above = steps.take(places, 0).T
+        places = np.asarray(np.where(keys.take(starts + columns) > limits, above, below))
 
 
 def reached_leaves(

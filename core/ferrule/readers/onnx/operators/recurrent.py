@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -158,7 +158,8 @@ def recurrent_layer(
     ops.check(len(names) >= len(usual) * len(reversals), "it has too few activations: {}", names)
     functions = _functions(names, activation_alpha, activation_beta)
     plain = peepholes is None and clip is None and not input_forget
-    options = {"coupled": bool(input_forget) and kind == "lstm", "gate_bound": math.inf if clip is None else clip}
+    bound = math.inf if clip is None else clip
+    options: dict[str, Any] = {"coupled": bool(input_forget) and kind == "lstm", "gate_bound": bound}
     results = []
     for index, reverse in enumerate(reversals):
         own = slice(index * len(usual), (index + 1) * len(usual))
