@@ -1,7 +1,7 @@
 """What Ferrule's inline PTX does, written out in OpenCL C, so that other devices can run NVIDIA's kernels."""
 
 from ferrule_opencl.compiler.codegen import ptx
-from ferrule_opencl.compiler.codegen.kernel import Kernel
+from ferrule_opencl.compiler.codegen.kernel import Kernel, LocalArray
 
 # The layout of mma.m16n8k16, from NVIDIA's PTX manual, with local memory in place of the warp's registers.
 MMA = r"""
@@ -77,6 +77,11 @@ float shuffled_through(__local uint *exchange, float own, int flip) {
   return as_float(exchange[get_local_id(0) ^ flip]);
 }
 """
+QUICK = """
+#define quick_exp2 exp2
+#define quick_reciprocal(x) (1 / (x))
+""" + ptx.QUICK[ptx.QUICK.index("static inline float quick_sigmoid") :]
+LOAD_IF = "#define load_if(place, exists) ((exists) ? *(__global const uint *)(place) : 0)\n"
 TICKETS = """
 static inline int count(volatile __global uint *counter, int groups) {
   const int before = atomic_inc(counter);
@@ -95,15 +100,23 @@ PORTABLE = {
     ptx.HALVES: HALVES,
     ptx.SHUFFLE: SHUFFLE,
     ptx.TICKETS: TICKETS,
+    ptx.QUICK: QUICK,
+    ptx.LOAD_IF: LOAD_IF,
+    ptx.ACQUIRING_LOAD: "",
+    ptx.ACQUIRING_FENCE: "",
 }
+
+
+#: It stands for registers, so it counts as no bytes.
+EXCHANGE = LocalArray("exchange", "uint", 6 * 256, 0)
 
 
 def write_out_ptx(monkeypatch):
     need = Kernel.need
 
     def need_portable(kernel, helper):
-        if helper in (ptx.MMA, ptx.INTEGER_MMA):
-            kernel.line("__local uint exchange[6 * 256];")
+        if helper in (ptx.MMA, ptx.INTEGER_MMA, ptx.SHUFFLE) and EXCHANGE not in kernel.local_arrays:
+            kernel.local_arrays.append(EXCHANGE)
         need(kernel, PORTABLE.get(helper, helper))
 
     monkeypatch.setattr(Kernel, "need", need_portable)

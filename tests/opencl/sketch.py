@@ -23,6 +23,8 @@ H100 = {"vendor": VENDOR["nvidia"], "compute_units": 132, "max_group": 1024, "lo
 
 def pretending(**facts):
     """Replaces facts of a device's target, so that it gets another's kernels."""
+    if "vendor" in facts or "tensor_cores" in facts:
+        facts = {"warpgroups": False, "acquire_fences": False, **facts}
 
     def describe(*given):
         return replace(describe_target(*given), **facts)

@@ -6,7 +6,8 @@ import pytest
 
 from ferrule.plugin import Value
 from ferrule_opencl.driver.binding import ffi
-from tests.opencl.sketch import Sketch, opened
+from ferrule_opencl.runtime import transfers
+from tests.opencl.sketch import VENDOR, Sketch, opened
 
 
 def ops_of(sketch):
@@ -124,3 +125,27 @@ def test_a_session_leaves_no_copy_of_its_library_behind():
         with opened():
             counts.append(len(ffi._libraries))
     assert counts[0] == counts[1]
+
+
+def test_projections_merge_although_one_has_no_bias():
+    s = Sketch()
+    x = s.input(2, 5, 8)
+    q, k, v = s.dense(x, 8), s.node("matmul", x, s.weights(8, 8)), s.dense(x, 8)
+    s.node("attention", *(s.reshape(each, 2, 5, 2, 4) for each in (q, k, v)), scale=0.5)
+    with opened() as device:
+        assert len(s.kernels(s.check(device))) == 2
+
+
+def test_a_matmul_reads_rows_that_were_transposed_and_then_merged():
+    s = Sketch()
+    s.dense(s.reshape(s.transpose(s.input(3, 5, 2, 4), 1, 0, 2, 3), 15, 8), 12)
+    with opened() as device:
+        assert len(s.kernels(s.check(device))) == 1
+
+
+def test_large_arrays_pass_through_pinned_memory_in_pieces(monkeypatch):
+    monkeypatch.setattr(transfers, "PIECE_BYTES", 1024)
+    s = Sketch()
+    s.relu(s.input(37, 101))
+    with opened(vendor=VENDOR["amd"], tensor_cores=False, chains=False) as device:
+        s.check(device)

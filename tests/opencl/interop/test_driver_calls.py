@@ -21,8 +21,9 @@ from tests.opencl.interop.models import X, layer_model, load
 (platform,) = [p for p in cl.get_platforms() if "Portable" in p.name][:1]
 queue = cl.CommandQueue(cl.Context(platform.get_devices()[:1]))
 session, x = load(layer_model(), queue), cla.to_device(queue, X)
+y = x if sys.argv[2] == "fed back" else cla.empty_like(x)
 for _ in range(int(sys.argv[1])):
-    session.run(x, out={"Tanh1": x}) if sys.argv[2] == "device" else session.run(X)
+    session.run(X) if sys.argv[2] == "host" else session.run(x, out={"Tanh1": y})
     queue.finish()
 """
 
@@ -35,9 +36,10 @@ def commands(tmp_path, runs, where):
     return Counter(re.findall(r"\b(?:read|write|copy|map)_(?:buffer|image)\b", completed))
 
 
-def test_a_run_from_device_to_device_makes_no_host_transfer(tmp_path, device):
+def test_a_run_from_device_to_device_copies_only_what_is_fed_back(tmp_path, device):
     set_up = commands(tmp_path, 0, "device")
-    assert commands(tmp_path, 10, "device") - set_up == {"copy_buffer": 20}
+    assert commands(tmp_path, 10, "device") - set_up == {}
+    assert commands(tmp_path, 10, "fed back") - set_up == {"copy_buffer": 10}
     assert commands(tmp_path, 10, "host") - set_up == {"read_buffer": 10, "write_buffer": 10}
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ferrule_opencl.compiler.codegen import ptx
+from ferrule_opencl.compiler.codegen import hopper, ptx
 from ferrule_opencl.compiler.codegen.dots import DOT_PRODUCTS
 from ferrule_opencl.compiler.codegen.kernel import EXACT_DIVISION, KernelCode
 from ferrule_opencl.compiler.target import Target
@@ -46,7 +46,7 @@ class Feature:
 
 
 def _without_register_grants(target: Target) -> Target:
-    return replace(target, vendor=replace(target.vendor, registers_option=None))
+    return replace(target, vendor=replace(target.vendor, registers_option=None), warpgroups=False)
 
 
 def _dot_product(way: str) -> Feature:
@@ -70,9 +70,25 @@ IMAGES = Feature(
 #: The likeliest to be at fault comes first, and so does one that rests on another.
 FEATURES = (
     Feature(
+        "warpgroup products",
+        (hopper.MARK, hopper.LARGE_LOCAL_MEMORY, ptx.PREFETCH),
+        partial(replace, warpgroups=False),
+        f"__local uint4 slabs[{hopper.LOCAL_BYTES // 16 - 64}]; BEGIN_WARPGROUPS float sums[4] = {{0}}; BEGIN_PRODUCTS "
+        "PRODUCT_8(sums, local_address(slabs), local_address(slabs), 1) COMMIT_PRODUCTS AWAIT_PRODUCTS(0) "
+        "PIN(sums[0]) x[0] = sums[0];",
+        helpers=(hopper.WARPGROUPS, hopper.product_of_slabs(8)),
+    ),
+    Feature(
+        "acquiring fences",
+        (ptx.ACQUIRING_FENCE,),
+        partial(replace, acquire_fences=False),
+        "acquire((__global uint *)x);",
+        helpers=(ptx.ACQUIRING_FENCE,),
+    ),
+    Feature(
         "tensor cores",
-        ("mma.sync", "cvt.f32.f16"),
-        partial(replace, tensor_cores=False),
+        ("mma.sync", "cvt.f32.f16", ptx.QUICK, ptx.SHUFFLE),
+        partial(replace, tensor_cores=False, warpgroups=False),
         "const uint4 a = (uint4)(narrow_floats(x[0], x[1])); MMA(x[0], x[1], x[2], x[3], a, a.x, a.y)",
         helpers=(ptx.HALVES, ptx.MMA),
     ),
@@ -83,7 +99,7 @@ FEATURES = (
         partial(replace, chains=False),
         "__global uint *counters = (__global uint *)x;"
         "wait_until_finished(counters, draw_ticket(counters, 1)); report_finished(counters, 1);",
-        helpers=(ptx.TICKETS,),
+        helpers=(ptx.ACQUIRING_LOAD, ptx.TICKETS),
     ),
     Feature(
         "half arithmetic",

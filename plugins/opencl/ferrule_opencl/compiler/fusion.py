@@ -12,6 +12,7 @@ from ferrule_opencl.compiler.codegen.numbers import BYTES, FLOAT32, INT32
 from ferrule_opencl.compiler.codegen.sizes import SizeMarks, is_number
 from ferrule_opencl.compiler.integer_nodes import BYTE_ARITHMETIC, IntegerLayer
 from ferrule_opencl.compiler.steps import (
+    GatedConv,
     Step,
     Storage,
     indexed_size,
@@ -205,7 +206,7 @@ def _widens(node: Node) -> bool:
 
 def _with_feeders(graph: Graph, steps: list[Step]) -> list[Step]:
     """Attach each depthwise convolution to the pointwise one that is its only reader."""
-    float_steps = [step for step in steps if not isinstance(step.main, IntegerLayer)]
+    float_steps = [step for step in steps if not isinstance(step.main, IntegerLayer | GatedConv)]
     depthwise = {step.result: step for step in float_steps if step.main and is_depthwise(step.main)}
     for step in float_steps:
         node = step.node

@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from ferrule.plugin import DeviceError, Graph, Symbols, Tape, hint
+from ferrule.plugin import DeviceError, Graph, Node, Symbols, Tape, hint
 from ferrule_opencl.compiler import chains
 from ferrule_opencl.compiler.codegen.kernel import Kernel, KernelCode
-from ferrule_opencl.compiler.codegen.sizes import SizeMarks, ceil_div, is_number
+from ferrule_opencl.compiler.codegen.sizes import SizeMarks, ceil_div, fixed_or, is_number
 from ferrule_opencl.compiler.fusion import split_into_steps
 from ferrule_opencl.compiler.images import choose_images
 from ferrule_opencl.compiler.kernels import generate
@@ -25,11 +25,13 @@ from ferrule_opencl.compiler.steps import Step
 from ferrule_opencl.compiler.target import Target
 
 #: A plan whose steps are estimated to take less than this on average is held up by its launches, and runs in chains.
-CHAIN_MICROSECONDS = 6
+CHAIN_MICROSECONDS = 5
+#: A plan whose products have fewer results than this on average, for each busy work-item, has stages of few groups.
+FEW_RESULTS = 8
 #: What it costs a stage of a chain when not all of its groups are resident at once, for each further round.
 ROUND_MICROSECONDS = 1.5
-#: The most sums that a work-item of a stage holds, which leaves it registers for its loads.
-CHAIN_SUMS = 32
+#: The multiplications that a compute unit does in a microsecond of attention, at best.
+ATTENTION_RATE = 1e6
 
 
 class GroupLimits(Protocol):
@@ -116,7 +118,7 @@ class _Writer:
     def write(self, level: Level, narrowed: Mapping[Step, Target]) -> LevelKernels:
         """`narrowed` has the steps whose kernels must have smaller work-groups than the device allows."""
         target, storage = self._target, self._steps[0].storage
-        chained = target.chains and not narrowed and self._launches_outweigh_work(level)
+        chained = None if narrowed else self._kind_of_chains(level)
         choices = [self._choose(step, level, narrowed, chained) for step in self._steps]
         storage.images = set()
         for choice in choices:
@@ -134,42 +136,53 @@ class _Writer:
             product = self._for_buffers[step, target, tile][-1]
             if tile and not is_number(product.groups):
                 groups[product] = tile.groups(level.problems[step])
-        return LevelKernels(kernels, chains.in_chains(groups, target), storage, storage.images)
+        return LevelKernels(kernels, chains.in_chains(groups, target, chained), storage, storage.images)
 
     def _choose(
-        self, step: Step, level: Level, narrowed: Mapping[Step, Target], chained: bool
+        self, step: Step, level: Level, narrowed: Mapping[Step, Target], chained: chains.ChainKind | None
     ) -> tuple[Step, Target, Tile | None]:
         target = narrowed.get(step, self._target)
         if step not in level.problems:
             return step, target, None
         if step in self._tuned and step not in narrowed:
             return step, target, self._tuned[step]
-        best = _best_tiles(level.problems[step], target)
-        return step, target, best.in_a_chain if chained else best.alone
+        return step, target, _best_tiles(level.problems[step], target)[chained][0]
 
-    def _launches_outweigh_work(self, level: Level) -> bool:
-        if level.most_load == math.inf and any(step.has_free_size for step in self._steps):
-            return False  # there is no limit to the work
-        work = sum(_best_tiles(problem, self._target).microseconds for problem in level.problems.values())
-        return work < CHAIN_MICROSECONDS * len(self._steps)
-
-
-class _BestTiles(NamedTuple):
-    alone: Tile
-    microseconds: float
-    in_a_chain: Tile
+    def _kind_of_chains(self, level: Level) -> chains.ChainKind | None:
+        """None unless the launches would outweigh the work."""
+        target, problems = self._target, level.problems.values()
+        if not target.chains or (level.most_load == math.inf and any(step.has_free_size for step in self._steps)):
+            return None  # a free size leaves no limit to the work
+        work = sum(_best_tiles(problem, target)[None][1] for problem in problems)
+        work += sum(_attention_microseconds(step.node, target) for step in self._steps if step.node.kind == "attention")
+        if work >= CHAIN_MICROSECONDS * len(self._steps):
+            return None
+        results = sum(problem.batches * problem.rows * problem.columns for problem in problems)
+        # The products speak for the other steps only if they are a fair share of them.
+        are_few = results < FEW_RESULTS * target.busy_items * len(problems) and 4 * len(problems) >= len(self._steps)
+        return chains.LONE if are_few and target.warpgroups and self._steps[0].storage.wants_half else chains.PAIRED
 
 
 @lru_cache(maxsize=1024)
-def _best_tiles(problem: Problem, target: Target) -> _BestTiles:
-    def time_in_a_chain(estimate: tuple[Tile, float]) -> float:
-        tile, microseconds = estimate
-        rounds = ceil_div(tile.groups(problem), chains.RESIDENT_GROUPS * target.compute_units)
-        return microseconds + ROUND_MICROSECONDS * rounds
-
+def _best_tiles(problem: Problem, target: Target) -> dict[chains.ChainKind | None, tuple[Tile, float]]:
+    """For a kernel by itself and for each kind of chain, with its microseconds."""
     estimates = estimated_tiles(problem, target)
-    stages = (estimate for estimate in estimates if estimate[0].sums <= CHAIN_SUMS)
-    return _BestTiles(*estimates[0], in_a_chain=min(stages, key=time_in_a_chain)[0])
+
+    def best_in(kind: chains.ChainKind) -> tuple[Tile, float]:
+        def time_in_a_chain(estimate: tuple[Tile, float]) -> float:
+            tile, microseconds = estimate
+            rounds = ceil_div(tile.groups(problem), kind.resident * target.compute_units)
+            return microseconds + ROUND_MICROSECONDS * rounds
+
+        return min((estimate for estimate in estimates if estimate[0].fits_a_chain(kind.resident)), key=time_in_a_chain)
+
+    return {None: estimates[0], **{kind: best_in(kind) for kind in (chains.PAIRED, chains.LONE) if target.chains}}
+
+
+def _attention_microseconds(node: Node, target: Target) -> float:
+    """At the least. One of free size counts as nothing."""
+    multiplications = fixed_or(2 * node.output.size * node.inputs[1].shape[1], 0)
+    return multiplications / (ATTENTION_RATE * target.compute_units)
 
 
 def _typical_groups(kernel: Kernel, level: Level) -> int:

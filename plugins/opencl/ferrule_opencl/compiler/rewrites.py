@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -9,9 +10,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ferrule.plugin import BlockWeights, ConcatAttrs, Graph, Node, SliceAttrs, Value, let_go
+from ferrule.plugin import (
+    BlockWeights,
+    ConcatAttrs,
+    Graph,
+    MapAttrs,
+    Node,
+    SliceAttrs,
+    Value,
+    ViewAttrs,
+    let_go,
+    same,
+)
+from ferrule_opencl.compiler.codegen.numbers import FLOAT32
 from ferrule_opencl.compiler.codegen.sizes import is_number
 from ferrule_opencl.compiler.integer_nodes import with_integer_kernel
+from ferrule_opencl.compiler.steps import GatedConv, is_depthwise, is_pointwise_conv
 from ferrule_opencl.compiler.target import MAX_ELEMENTS, Target
 
 #: Each part of a concat is an argument of one kernel.
@@ -53,12 +67,12 @@ def sources_of(constant: Value) -> tuple[Value, ...]:
 
 def rewrite_graph(graph: Graph, target: Target, wants_half: bool) -> Graph:
     graph = replace(graph, nodes=[*map(with_kernel_kind, graph.nodes)])
-    graph = _with_shared_projections(graph, target)
+    graph = _with_rows_unmerged(_with_shared_projections(graph, target))
     # In fp16 the weights are rounded, and packed in ways that differ by device.
     if not wants_half:
         graph = _with_tied_tables(graph)
     elif target.tensor_cores:
-        graph = replace(graph, nodes=[*map(_for_tensor_cores, graph.nodes)])
+        graph = _with_gated_convs(replace(graph, nodes=[*map(_for_tensor_cores, graph.nodes)]))
     return replace(graph, nodes=[part for node in graph.nodes for part in _narrow_concats(with_integer_kernel(node))])
 
 
@@ -76,6 +90,60 @@ def _for_tensor_cores(node: Node) -> Node:
     stand_in = np.broadcast_to(np.float32(0), (depth, columns))
     matrix = BlockMatrix(x.dtype, stand_in.shape, stand_in, node=node)
     return replace(node, kind="matmul", inputs=(x, matrix), attrs={})
+
+
+def _with_gated_convs(graph: Graph) -> Graph:
+    """Squeeze and excitation multiplies each picture's channels by a gate. The next layer does that as it loads."""
+    changed: dict[Node, list[Node]] = {}
+    for node in graph.nodes:
+        if not is_pointwise_conv(node) or is_depthwise(node) or len(node.inputs) != 3 or node.exact:
+            continue
+        product = graph.producers.get(node.inputs[0])
+        if not product or product.kind != "map" or MapAttrs.of(product).op != "mul" or product.exact:
+            continue
+        if graph.sole_consumer(product.output) is not node or product.output in (*graph.outputs, *node.inputs[1:]):
+            continue
+        images, *pixels, channels = shape = product.output.shape
+        for x, gate in itertools.permutations(product.inputs):
+            if x.dtype == FLOAT32 and _is_shaped(x, shape) and _is_shaped(gate, (images, *[1] * len(pixels), channels)):
+                gated = GatedConv("conv", (x, *node.inputs[1:], gate), node.outputs, node.attrs, node.name)
+                changed |= {product: [], node: [gated]}
+    return replace(graph, nodes=[new for node in graph.nodes for new in changed.get(node, [node])])
+
+
+def _is_shaped(value: Value, shape: Sequence[int]) -> bool:
+    return len(value.shape) == len(shape) and all(map(same, value.shape, shape))
+
+
+def _with_rows_unmerged(graph: Graph) -> Graph:
+    """Strides cannot describe transposed axes that a reshape has merged into rows, so the matmul takes them apart."""
+
+    def unmerged(node: Node) -> list[Node]:
+        if node.kind != "matmul" or not _has_plain_weights(node):
+            return [node]
+        reshape = _view_that_makes(graph, node.inputs[0], "reshape")
+        if not reshape or not _view_that_makes(graph, reshape.inputs[0], "transpose"):
+            return [node]
+        (source,), (depth, columns) = reshape.inputs, node.inputs[1].shape
+        axes = next((n for n in range(len(source.shape)) if same(math.prod(source.shape[n:]), depth)), 0)
+        if axes < len(node.output.shape) or graph.sole_consumer(reshape.output) is not node:
+            return [node]
+        rows = Value(source.dtype, (*source.shape[:axes], depth))
+        results = Value(node.output.dtype, (*source.shape[:axes], columns))
+        return [
+            Node("view", (source,), (rows,), ViewAttrs(op="reshape", shape=rows.shape), reshape.name),
+            replace(node, inputs=(rows, *node.inputs[1:]), outputs=(results,)),
+            Node("view", (results,), node.outputs, ViewAttrs(op="reshape", shape=node.output.shape), node.name),
+        ]
+
+    nodes = [new for node in graph.nodes for new in unmerged(node)]
+    read = {value for node in nodes for value in node.inputs}.union(graph.outputs)
+    return replace(graph, nodes=[node for node in nodes if node.kind != "view" or node.output in read])
+
+
+def _view_that_makes(graph: Graph, value: Value, op: str) -> Node | None:
+    node = graph.producers.get(value)
+    return node if node and node.kind == "view" and ViewAttrs.of(node).op == op else None
 
 
 def _with_tied_tables(graph: Graph) -> Graph:
@@ -105,11 +173,11 @@ def _with_shared_projections(graph: Graph, target: Target) -> Graph:
     siblings: dict[Hashable, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         if node.kind == "matmul" and _has_plain_weights(node) and _leads_to_attention(graph, node.output):
-            stored_dtypes = tuple(np.asarray(value.data).dtype for value in node.inputs[1:])
-            siblings[node.inputs[0], stored_dtypes].append(node)
+            siblings[node.inputs[0], np.asarray(node.inputs[1].data).dtype].append(node)
     merged: dict[Node, list[Node]] = {}
     for first, *others in siblings.values():
-        if others and _fit_one_allocation([first, *others], target):
+        bias_dtypes = {np.asarray(bias.data).dtype for node in (first, *others) for bias in node.inputs[2:]}
+        if others and len(bias_dtypes) <= 1 and _fit_one_allocation([first, *others], target):
             merged[first] = _merge([first, *others])
             merged |= {node: [] for node in others}
     return replace(graph, nodes=[new for node in graph.nodes for new in merged.get(node, [node])])
@@ -124,7 +192,7 @@ def _fit_one_allocation(matmuls: Sequence[Node], target: Target) -> bool:
 
 def _merge(matmuls: list[Node]) -> list[Node]:
     first = matmuls[0]
-    constants = [_joined(parts) for parts in zip(*(node.inputs[1:] for node in matmuls))]
+    constants = [_joined([node.inputs[1] for node in matmuls]), *_joined_biases(matmuls)]
     *leading, _ = first.output.shape
     whole = Value(first.output.dtype, (*leading, constants[0].shape[-1]))
     nodes = [replace(first, inputs=(first.inputs[0], *constants), outputs=(whole,))]
@@ -135,6 +203,19 @@ def _merge(matmuls: list[Node]) -> list[Node]:
         nodes.append(Node("view", (whole,), node.outputs, attrs, node.name))
         start += node.output.shape[-1]
     return nodes
+
+
+def _joined_biases(matmuls: Sequence[Node]) -> list[Value]:
+    """A matmul that alone has none, as Whisper's keys do, gets zeros."""
+    given = next((node.inputs[2] for node in matmuls if len(node.inputs) > 2), None)
+    if given is None:
+        return []
+
+    def zeros(node: Node) -> Value:
+        shape = node.output.shape[-1:]
+        return Value(given.dtype, shape, np.zeros(shape, np.asarray(given.data).dtype))
+
+    return [_joined([node.inputs[2] if len(node.inputs) > 2 else zeros(node) for node in matmuls])]
 
 
 def _joined(parts: Sequence[Value]) -> Value:

@@ -1,7 +1,8 @@
 """What the compiler hands to the runtime: plain data, with neither the graph nor a symbol in it.
 
 A `SizePlace` is a place in the numbers that a schedule's tape computes for each size. A `BufferPlace` is a place in
-its slots, constants, tables, caches, flags and counters, taken one after another.
+its slots, constants, tables, caches, flags, counters, inputs and outputs, taken one after another. An input or an
+output has a slot too, but a place of its own lets a run put the caller's buffer there.
 """
 
 from __future__ import annotations
@@ -75,6 +76,8 @@ class Edge(NamedTuple):
     dtype: np.dtype
     shape: tuple[SizePlace, ...]
     buffer: BufferPlace
+    #: Where it lies unless it is the caller's own. A cache has none.
+    slot: BufferPlace = -1
 
 
 class CacheEdges(NamedTuple):
@@ -146,10 +149,9 @@ class Numbering:
     def size(self, size: int) -> SizePlace:
         return self.sizes.setdefault(size, len(self.sizes))
 
-    def edge(self, value: Value, among: Sequence[Value]) -> Edge:
-        return Edge(
-            among.index(value), value.dtype, tuple(map(self.size, value.shape)), self._buffers[DeviceTensor(value)]
-        )
+    def edge(self, value: Value, among: Sequence[Value], slot: BufferPlace = -1) -> Edge:
+        shape = tuple(map(self.size, value.shape))
+        return Edge(among.index(value), value.dtype, shape, self._buffers[DeviceTensor(value)], slot)
 
     def call(self, kernel: Kernel) -> KernelCall:
         buffers, sizes, scalars = [], [], []
@@ -179,7 +181,11 @@ def schedule_of(graph: Graph, kernels: LevelKernels, symbols: Symbols, most_load
     others = {*constants, *tables, flags, *itertools.chain(*caches)}
     slots = share_slots(_lifetimes(graph, kernels, others))
     alone = [[tensor] for tensor in (*constants, *tables)]
-    places = Numbering([*(slot.tensors for slot in slots), *alone, *caches, [flags], [COUNTERS]])
+    inputs = [value for value in graph.inputs if value not in in_place.values()]
+    outputs = [value for value in graph.outputs if value not in in_place]
+    edges = [[DeviceTensor(value)] for value in (*inputs, *outputs)]
+    places = Numbering([*(slot.tensors for slot in slots), *alone, *caches, [flags], [COUNTERS], *edges])
+    slot_of = {tensor.value: number for number, slot in enumerate(slots) for tensor in slot.tensors}
 
     scratch, ranks = [], Counter[Form]()
     for slot in slots:
@@ -197,8 +203,8 @@ def schedule_of(graph: Graph, kernels: LevelKernels, symbols: Symbols, most_load
         slots=scratch,
         constants=[stored_constant(tensor, users[tensor]) for tensor in constants],
         tables=[_sized_table(table, places) for table in tables.values()],
-        inputs=[places.edge(value, graph.inputs) for value in graph.inputs if value not in in_place.values()],
-        outputs=[places.edge(value, graph.outputs) for value in graph.outputs if value not in in_place],
+        inputs=[places.edge(value, graph.inputs, slot_of[value]) for value in inputs],
+        outputs=[places.edge(value, graph.outputs, slot_of[value]) for value in outputs],
         caches=[CacheEdges(places.edge(old, graph.inputs), graph.outputs.index(new)) for new, old in in_place.items()],
         checked=[CheckedIndex(node.name, places.size(indexed_size(node))) for node in kernels.storage.checked],
         is_chained=is_chained,

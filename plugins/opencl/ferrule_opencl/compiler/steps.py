@@ -50,6 +50,10 @@ class Storage:
         return StridedTensor(self.tensor(base), layout)
 
 
+class GatedConv(Node):
+    """A pointwise convolution that first multiplies each picture's channels by its fourth input."""
+
+
 def trace_views(value: Value, inlined: Callable[[Value], Node | None]) -> tuple[Value, Strided | None]:
     """The value beneath a chain of views, and where the elements lie in it if strides can say."""
     chain = []

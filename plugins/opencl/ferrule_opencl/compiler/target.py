@@ -126,6 +126,10 @@ class Target:
     tensor_cores: bool
     #: Whether inline PTX has release and acquire, which chains need: NVIDIA from 7.0.
     chains: bool
+    #: Whether it has `wgmma`: NVIDIA's compute capability 9.0, and no later one.
+    warpgroups: bool = False
+    #: Whether its PTX has `fence.acquire`: NVIDIA from 9.0, with a driver from 570.
+    acquire_fences: bool = False
     #: The keys of `dots.DOT_PRODUCTS` that it has, the best first.
     dot_products: tuple[str, ...] = ()
     #: The most rows of a 2-D image, or 0 if the device has no images.

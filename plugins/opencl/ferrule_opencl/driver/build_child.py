@@ -23,5 +23,12 @@ def serve(receive: Callable[[], Any], send: Callable[[Any], None]) -> None:
         text, options = receive()
         program = programs.from_text(library, context, text)
         programs.build(library, program, device, options)
+        if programs.needs_second_build(text):
+            first = program
+            program = programs.from_binary(
+                library, context, device, programs.uncovered(programs.binary_of(library, first))
+            )
+            programs.build(library, program, device, options)
+            library.call("clReleaseProgram", first)
         send(base64.b64encode(programs.binary_of(library, program)).decode())
         library.call("clReleaseProgram", program)

@@ -118,6 +118,11 @@ class Context:
             self, self.library.create("clCreateBuffer", self.handle, flags, nbytes, data), purpose, nbytes
         )
 
+    def retained(self, buffer: Handle) -> MemoryObject:
+        """Another's buffer, whose bytes are not counted as ours."""
+        self.library.call("clRetainMemObject", buffer)
+        return MemoryObject(self, buffer, Purpose.SCRATCH, 0)
+
     def filled_buffer(self, data: np.ndarray, purpose: Purpose, flags: int = cl.MEM_READ_WRITE) -> MemoryObject:
         data = np.ascontiguousarray(data)
         return self.buffer(data.nbytes, purpose, flags | cl.MEM_COPY_HOST_PTR, pointer_to(data))

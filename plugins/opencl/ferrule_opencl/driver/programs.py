@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from ferrule_opencl.driver import cl
 from ferrule_opencl.driver.binding import NULL, Handle, Library, ffi
+
+#: In NVIDIA's PTX: what hides an instruction of sm_90a from the first build, and what ends the kernel in that one.
+_MARK = b"//sm_90a "
+_STOP = b"trap; " + _MARK
 
 
 class ProgramText(NamedTuple):
@@ -34,3 +39,12 @@ def binary_of(library: Library, program: Handle) -> bytes:
     table = ffi.new("char *[]", binaries)
     library.call("clGetProgramInfo", program, cl.PROGRAM_BINARIES, ffi.sizeof(table), table, NULL)
     return max((ffi.buffer(binary, size)[:] for binary, size in zip(binaries, sizes)), key=len)
+
+
+def needs_second_build(text: str) -> bool:
+    return _MARK.decode() in text
+
+
+def uncovered(ptx: bytes) -> bytes:
+    """NVIDIA's compiler writes PTX for sm_90 whatever it is asked. But its binary is that text, and sm_90a loads."""
+    return re.sub(rb"\.target\s+sm_90\b", b".target sm_90a", ptx).replace(_STOP, b"").replace(_MARK, b"")

@@ -21,14 +21,19 @@ FLOAT_PIXELS = (_channel.FLOAT, _channel.HALF_FLOAT, _channel.UNORM_INT8, _chann
 BYTE_PIXELS = (_channel.UNORM_INT8, _channel.UNSIGNED_INT8)
 
 
-def _was_released(memory: Any) -> bool:
+def validity_flag(memory: Any) -> ctypes.c_uint8 | None:
     """pyopencl keeps the stale handle of a released object, and has no way to ask. Its flag lies before the handle."""
     if not isinstance(memory, pyopencl.MemoryObject):
-        return False
+        return None
     contents = ctypes.string_at(id(memory), type(memory).__basicsize__)
     handle = bytes(ctypes.c_void_p(memory.int_ptr))
     position = contents.find(handle)
-    return position > 0 and contents[position - len(handle)] == 0
+    return ctypes.c_uint8.from_address(id(memory) + position - len(handle)) if position > 0 else None
+
+
+def _was_released(memory: Any) -> bool:
+    flag = validity_flag(memory)
+    return flag is not None and not flag.value
 
 
 def _check_memory(memory: Any, name: str, context: Any) -> None:

@@ -26,6 +26,8 @@ class DeviceObjects:
 
     def describe(self, given: Any, declared: TensorInfo) -> tuple[np.dtype, tuple[int, ...]] | None:
         fork_guard.check()
+        if self.exchange and self.exchange.known.get(given):
+            return given.dtype, given.shape
         if is_from("ferrule_opencl", given):
             from ferrule_opencl.interop import texture
 

@@ -18,6 +18,7 @@ from ferrule_opencl.interop import checks
 from ferrule_opencl.interop.borrowed import Borrowed, handle_of
 from ferrule_opencl.interop.copies import Copies
 from ferrule_opencl.interop.gl_sharing import GLSharing
+from ferrule_opencl.interop.known_arrays import KnownArrays, buffer_in_place
 from ferrule_opencl.interop.texture import Texture
 
 
@@ -29,26 +30,38 @@ class Exchange:
         self._queue = pyopencl.CommandQueue.from_int_ptr(as_integer(queue.handle))
         self._copies = Copies(queue, self._queue)
         self._sharing = GLSharing(queue, borrowed)
+        self._callers_other_queue = [borrowed.queue] if borrowed.queue and borrowed.queue != self._queue else []
+        self.known = KnownArrays()
+        self._last_done: Any = None
         #: The driver does not keep SVM memory alive, so it is held until the run that uses it is done.
         self._in_flight: deque[tuple[Any, Sequence[Any]]] = deque()
 
     def describe(self, given: Any, declared: TensorInfo) -> checks.Description | None:
-        return checks.describe(given, declared, self._borrowed.context)
+        description = checks.describe(given, declared, self._borrowed.context)
+        self.known.add(given)
+        return description
 
     @contextmanager
     def ordered(self, objects: Sequence[Any]) -> Iterator[None]:
         """What is enqueued inside follows the caller's work on these objects, and precedes the caller's later work."""
         ours, callers = self._queue, self._borrowed.queue
-        arrays = [given for given in objects if isinstance(given, pyopencl.array.Array)]
-        others = {queue for queue in (callers, *(array.queue for array in arrays)) if queue and queue != ours}
+        arrays, others, earlier = [], set(self._callers_other_queue), []
+        for given in objects:
+            if isinstance(given, pyopencl.array.Array):
+                arrays.append(given)
+                if given.queue and given.queue is not callers and given.queue != ours:
+                    others.add(given.queue)
+                # Our queue is in order, so our own last run needs no barrier.
+                if len(given.events) != 1 or given.events[0] is not self._last_done:
+                    earlier += given.events
         try:
-            earlier = [event for array in arrays for event in array.events] + [*map(pyopencl.enqueue_marker, others)]
+            earlier += map(pyopencl.enqueue_marker, others)
             for queue in others:
                 queue.flush()
             if earlier:
                 pyopencl.enqueue_barrier(ours, earlier)
             yield
-            done = pyopencl.enqueue_marker(ours)
+            done = self._last_done = pyopencl.enqueue_marker(ours)
             ours.flush()
             for queue in others:
                 pyopencl.enqueue_barrier(queue, [done])
@@ -68,6 +81,12 @@ class Exchange:
 
     def marker(self) -> Any:
         return pyopencl.enqueue_marker(self._queue)
+
+    def in_place(self, given: Any, inward: bool) -> Handle | None:
+        """Its buffer, if kernels can take that as it is."""
+        if known := self.known.get(given):
+            return known.as_input if inward else known.as_output
+        return buffer_in_place(given, inward)
 
     def copy(self, given: Any, buffer: Handle, value: Value, inward: bool) -> None:
         """From `given` into `buffer` if `inward`, else the other way."""

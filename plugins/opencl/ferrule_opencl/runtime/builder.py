@@ -127,6 +127,8 @@ class ProgramBuilder:
 
     def _max_group(self, program: Owned, kernel: KernelCode) -> int:
         instance = _kernel_object(self._context, program, kernel.name)
+        if any(map(programs.needs_second_build, kernel.helpers)):
+            return self._target.max_group  # its grant of registers fits its group, but the driver says 256 for any
         about = (instance.handle, self._context.device, cl.KERNEL_WORK_GROUP_SIZE)
         return self._library.number("size_t", "clGetKernelWorkGroupInfo", *about)
 
@@ -135,6 +137,9 @@ class ProgramBuilder:
         program = Owned(self._context, handle, "clReleaseProgram", Purpose.PROGRAM, len(source.text))
         try:
             self._build(program, source.options)
+            if programs.needs_second_build(source.text):
+                program = self._loaded(programs.uncovered(programs.binary_of(self._library, program.handle)))
+                self._build(program, source.options)
         except CallFailed as error:
             raise self._failure(program, kernels, error) from None
         return program
@@ -144,12 +149,15 @@ class ProgramBuilder:
         if not binary:
             return None
         try:
-            handle = programs.from_binary(self._library, self._context.handle, self._context.device, binary)
-            program = Owned(self._context, handle, "clReleaseProgram", Purpose.PROGRAM, len(binary))
+            program = self._loaded(binary)
             self._build(program, source.options)
         except CallFailed:
             return None
         return program
+
+    def _loaded(self, binary: bytes) -> Owned:
+        handle = programs.from_binary(self._library, self._context.handle, self._context.device, binary)
+        return Owned(self._context, handle, "clReleaseProgram", Purpose.PROGRAM, len(binary))
 
     def _build(self, program: Owned, options: str) -> None:
         programs.build(self._library, program.handle, self._context.device, options)

@@ -14,6 +14,7 @@ from ferrule_opencl.driver.refusals import RefusedFeatures
 _SAFE_HALVES = cl.FP_DENORM | cl.FP_INF_NAN | cl.FP_ROUND_TO_NEAREST
 #: For a driver that reports none, as Mesa's does for Apple's GPUs.
 _ASSUMED_COMPUTE_UNITS = 8
+_FIRST_WITH_ACQUIRE_FENCES = 570
 _LAST_ADRENO_TO_FLUSH = 630
 
 
@@ -50,7 +51,8 @@ def describe_target(library: Library, device: Handle, refusals: RefusedFeatures)
     widest = library.numbers("size_t", "clGetDeviceInfo", device, cl.DEVICE_MAX_WORK_ITEM_SIZES)[0]
     takes_ptx = "cl_nv_compiler_options" in extensions and "cl_nv_device_attribute_query" in extensions
     generation = about("tensor cores", "u32", cl.DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) if takes_ptx else 0
-    minor = about(DP4A, "u32", cl.DEVICE_COMPUTE_CAPABILITY_MINOR_NV) if generation == 6 else 0
+    by_minor = {6: DP4A, 9: "warpgroup products"}.get(generation)
+    minor = about(by_minor, "u32", cl.DEVICE_COMPUTE_CAPABILITY_MINOR_NV) if by_minor else 0
     has_dp4a = (generation, minor) >= (6, 1)
     has_halves = "cl_khr_fp16" in extensions and vendor is not PROCESSOR
     half_config = about("half arithmetic", "u64", cl.DEVICE_HALF_FP_CONFIG) if has_halves else 0
@@ -70,12 +72,19 @@ def describe_target(library: Library, device: Handle, refusals: RefusedFeatures)
         half_arithmetic=half_config & _SAFE_HALVES == _SAFE_HALVES,
         tensor_cores=generation >= 8,
         chains=generation >= 7,
+        acquire_fences=generation >= 9 and _release_of(text(cl.DRIVER_VERSION)) >= _FIRST_WITH_ACQUIRE_FENCES,
+        warpgroups=(generation, minor) == (9, 0),
         dot_products=tuple(way for way in DOT_PRODUCTS if way in extensions or (way == DP4A and has_dp4a)),
         image_rows=about("images", "size_t", cl.DEVICE_IMAGE2D_MAX_HEIGHT) if has_images else 0,
         leaks_recordings=vendor is PROCESSOR and platform_name.startswith("Intel"),
         longs=text(cl.DEVICE_PROFILE) != "EMBEDDED_PROFILE" or "cles_khr_int64" in extensions,
         flush_period=_flush_period(vendor, f"{name} {text(cl.DEVICE_VERSION)}"),
     )
+
+
+def _release_of(version: str) -> int:
+    digits = re.match(r"\d+", version)
+    return int(digits[0]) if digits else 0
 
 
 def _flush_period(vendor: Vendor, names: str) -> int:

@@ -57,6 +57,11 @@ class Launches:
         for place, buffer in enumerate(buffers, first):
             self._set(self._buffer_uses.get(place, ()), _POINTER_BYTES, buffer.argument)
 
+    def set_argument(self, place: BufferPlace, buffer: Handle) -> None:
+        """As `set_buffers`, for one that is known by its handle."""
+        self.forget_recording()
+        self._set(self._buffer_uses.get(place, ()), _POINTER_BYTES, ffi.new("ptr *", buffer))
+
     def set_sizes(self, numbers: Sequence[int]) -> None:
         """Only those that differ from the last cost a call to the driver."""
         self.forget_recording()

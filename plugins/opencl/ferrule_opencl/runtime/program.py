@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ferrule.plugin import InputError, Program, ProgramRange, StepTime, Value
-from ferrule_opencl.compiler.schedule import KernelCall, ScheduleSet
+from ferrule_opencl.compiler.schedule import BufferPlace, KernelCall, ScheduleSet
 from ferrule_opencl.compiler.target import Target
-from ferrule_opencl.driver.binding import fork_guard
+from ferrule_opencl.driver.binding import Handle, fork_guard
 from ferrule_opencl.driver.context import Context
 from ferrule_opencl.interop.device_objects import DeviceObjects
 from ferrule_opencl.runtime.builder import ProgramBuilder
@@ -109,6 +109,8 @@ class OpenCLProgram(Program):
             lane = self._lanes.take(claim, sized.scratch_bytes)
             rig = lane.rig_for(sized)
             is_repeated = rig.set_for(sized)
+            if exchange := self._objects.exchange:
+                is_repeated &= rig.lend(self._buffers_in_place(exchange, inputs, outputs))
             if sized.caches:
                 inputs, outputs = rig.set_caches(rig.launches, sized, inputs, outputs)
             launch = rig.launches.enqueue
@@ -122,6 +124,17 @@ class OpenCLProgram(Program):
         finally:
             self._lanes.give_back(claim)
 
+    def _buffers_in_place(
+        self, exchange: Exchange, inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> dict[BufferPlace, Handle]:
+        """The caller's buffers that kernels can take as they are. An output is copied if it is an input too."""
+        schedule = self.schedule
+        found = {edge.buffer: exchange.in_place(inputs[edge.position], inward=True) for edge in schedule.inputs}
+        for edge in schedule.outputs:
+            handle = exchange.in_place(outputs[edge.position], inward=False)
+            found[edge.buffer] = None if edge.buffer in found or handle in found.values() else handle
+        return {place: handle for place, handle in found.items() if handle}
+
     def profile(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[StepTime]:
         """The stages of a chain have no events, so here each kernel is launched by itself."""
         fork_guard.check()
@@ -132,6 +145,7 @@ class OpenCLProgram(Program):
             lane = self._lanes.take(claim, sized.scratch_bytes)
             rig, launches = lane.rig_for(sized), Launches(lane.queue, calls, programs)
             rig.set_for(sized)
+            rig.lend({})
             rig.set_like_own(launches, sized)
             inputs, outputs = rig.set_caches(launches, sized, inputs, outputs)
             self._run(rig, inputs, outputs, lambda: seconds.extend(launches.timed()[0]))
@@ -145,9 +159,10 @@ class OpenCLProgram(Program):
 
     def _run(self, rig: Rig, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]) -> None:
         objects = [given for given in (*inputs, *outputs) if not isinstance(given, np.ndarray)]
-        for given in outputs if objects else ():
+        are_copied = len(objects) > rig.lent_count
+        for given in outputs if are_copied else ():
             self._objects.note_as_output(given)
-        if objects and any(map(self._objects.goes_by_host, objects)):
+        if are_copied and any(map(self._objects.goes_by_host, objects)):
             self._run_with_copied_textures(rig, inputs, outputs, launch)
             return
         rig.flags_may_be_set = True
@@ -218,11 +233,11 @@ def _run_on_device_objects(
             if isinstance(source, np.ndarray):
                 port.send(source)
                 sent = exchange.marker()
-            else:
+            elif not port.is_bypassed:
                 exchange.copy(source, port.memory, Value(port.edge.dtype, port.edge.shape), inward=True)
         launch()
         for port, target in zip(rig.outputs, outputs):
-            if not isinstance(target, np.ndarray):
+            if not isinstance(target, np.ndarray) and not port.is_bypassed:
                 exchange.copy(target, port.memory, Value(port.edge.dtype, port.edge.shape), inward=False)
         for port, target in results:
             port.request(target)

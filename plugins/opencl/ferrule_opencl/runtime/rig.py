@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from ferrule_opencl.compiler.chains import COUNTERS
 from ferrule_opencl.compiler.schedule import BufferPlace
 from ferrule_opencl.compiler.slots import Form
+from ferrule_opencl.driver.binding import Handle
 from ferrule_opencl.driver.context import MemoryObject, Purpose
 from ferrule_opencl.driver.queues import CommandQueue
 from ferrule_opencl.runtime.arena import LaneArena
@@ -38,6 +40,8 @@ class Rig:
         self._plain_ports: tuple[list[Port], list[Port]] = ([], [])
         #: The number of the buffer that each cache is set to.
         self._cache_buffers: dict[BufferPlace, int] = {}
+        #: The caller's buffers that stand in for slots. They are retained, so that no other can get the same handle.
+        self._lent: dict[BufferPlace, MemoryObject] = {}
         #: The number of the program that it is set for.
         self.program: int | None = None
         self._arena_version: int | None = None
@@ -52,16 +56,16 @@ class Rig:
         self.program = None
         slots = self._reserve(sized)
         self._open_ports(sized, slots)
-        if self._arena_version != self._arena.version:
-            self.launches.set_buffers(slots)
-            self._arena_version = self._arena.version
+        if self._arena_version != self._arena.version or self._lent:
+            self._set_slots(self.launches, slots)
+            self._arena_version, self._lent = self._arena.version, {}
         self._set_sizes(self.launches, sized)
         self.program = sized.number
         return False
 
     def set_like_own(self, launches: Launches, sized: SizedSchedule) -> None:
         """Give other launches of the same schedule the arguments that its own have."""
-        launches.set_buffers(self._reserve(sized))
+        self._set_slots(launches, self._reserve(sized))
         self._set_lasting_buffers(launches)
         self._set_sizes(launches, sized)
 
@@ -88,6 +92,30 @@ class Rig:
         targets += [outputs[edge.position] for edge in schedule.outputs]
         return sources, targets
 
+    @property
+    def lent_count(self) -> int:
+        return len(self._lent)
+
+    def lend(self, handles: Mapping[BufferPlace, Handle]) -> bool:
+        """Have the kernels take these buffers, and slots for the other edges. Gives whether they did so already."""
+        if len(handles) == len(self._lent) and handles == {place: lent.handle for place, lent in self._lent.items()}:
+            return True
+        context, schedule = self.queue.context, self._loaded.schedule
+        # After an error half-way, `set_for` sets everything again.
+        version, self._arena_version = self._arena_version, None
+        lent = {place: context.retained(handle) for place, handle in handles.items()}
+        for edge, port in zip((*schedule.inputs, *schedule.outputs), itertools.chain(*self._plain_ports)):
+            port.is_bypassed = edge.buffer in lent
+            self.launches.set_argument(edge.buffer, handles.get(edge.buffer, port.memory))
+        self._lent, self._arena_version = lent, version
+        return False
+
+    def _set_slots(self, launches: Launches, slots: Sequence[MemoryObject]) -> None:
+        schedule = self._loaded.schedule
+        launches.set_buffers(slots)
+        for edge in (*schedule.inputs, *schedule.outputs):
+            launches.set_buffers([slots[edge.slot]], edge.buffer)
+
     def _reserve(self, sized: SizedSchedule) -> list[MemoryObject]:
         slots = zip(self._loaded.schedule.slots, sized.slot_bytes)
         roomy = self._loaded.roomy
@@ -106,7 +134,7 @@ class Rig:
 
     def _open_ports(self, sized: SizedSchedule, slots: Sequence[MemoryObject]) -> None:
         schedule, queue = self._loaded.schedule, self.queue
-        buffers = [slots[edge.buffer] for edge in (*schedule.inputs, *schedule.outputs)]
+        buffers = [slots[edge.slot] for edge in (*schedule.inputs, *schedule.outputs)]
         if self._flags:
             buffers.append(self._flags)
         block, refusals = None, queue.context.refusals

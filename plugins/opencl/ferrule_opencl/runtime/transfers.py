@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,8 +18,12 @@ from ferrule_opencl.driver.binding import NULL, CallFailed, Handle, ffi, fork_gu
 from ferrule_opencl.driver.context import MemoryObject, Purpose, pointer_to
 from ferrule_opencl.driver.queues import CommandQueue
 
-#: A large input goes in pieces, so that the device fetches one while the host copies the next.
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+#: A large input goes in pieces, so that the device fetches one while the host copies the others.
 PIECE_BYTES = 2 << 20
+MOST_COPIERS = 6
 ALIGNMENT = 256
 PINNED_MEMORY = "pinned memory"
 
@@ -62,6 +70,8 @@ class Port:
 
     def __init__(self, queue: CommandQueue, edge: EdgeArray, buffer: MemoryObject) -> None:
         self.edge, self.memory, self._queue = edge, buffer.handle, queue.handle
+        #: Whether kernels take the caller's own buffer instead.
+        self.is_bypassed = False
         self._write = queue.context.library.function("clEnqueueWriteBuffer")
         self._read = queue.context.library.function("clEnqueueReadBuffer")
 
@@ -96,15 +106,50 @@ class StagedPort(Port):
             self._array[...] = source
             self._enqueue_write(0, self.edge.nbytes, self._address)
             return
-        staged, elements = self._array.reshape(-1), source.reshape(-1)
-        count = PIECE_BYTES // staged.itemsize
-        for first in range(0, staged.size, count):
-            piece, start = staged[first : first + count], first * staged.itemsize
-            piece[...] = elements[first : first + count]
-            self._enqueue_write(start, piece.nbytes, self._address + start)
+        _copy_in_pieces(self._array, source, lambda at, nbytes: self._enqueue_write(at, nbytes, self._address + at))
 
     def request(self, target: np.ndarray) -> None:
         self._enqueue_read(self._address)
 
     def collect(self, target: np.ndarray) -> None:
-        target[...] = self._array
+        if self.edge.nbytes <= PIECE_BYTES:
+            target[...] = self._array
+        else:
+            _copy_in_pieces(target, self._array)
+
+
+def _copy_in_pieces(target: np.ndarray, source: np.ndarray, copied: Callable[[int, int], None] | None = None) -> None:
+    """One core copies far slower than the bus does, so several do. `copied` gets each piece's start and bytes."""
+    target, source, count = target.reshape(-1), source.reshape(-1), PIECE_BYTES // target.itemsize
+    pieces = {at: (target[at : at + count], source[at : at + count]) for at in range(0, target.size, count)}
+    copies: dict[int, Future[None]] = {}
+
+    def copy_piece(first: int) -> None:
+        # A `submit` that fails has queued its work all the same, which must then find nothing to do.
+        if piece := pieces.get(first):
+            np.copyto(*piece)
+
+    try:
+        # Once the main thread has ended, or if no thread can start, the rest is copied here.
+        with contextlib.suppress(RuntimeError):
+            for first in pieces:
+                copies[first] = _copiers().submit(copy_piece, first)
+        for first, piece in pieces.items():
+            if first in copies:
+                copies[first].result()
+            else:
+                copy_piece(first)
+            if copied:
+                copied(first * target.itemsize, piece[0].nbytes)
+    finally:
+        # After an error or Ctrl-C the pinned memory may go.
+        pieces.clear()
+        for copy in copies.values():
+            copy.exception()
+
+
+@cache
+def _copiers() -> Executor:
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(min(MOST_COPIERS, os.cpu_count() or 1), "ferrule-copy")

@@ -14,6 +14,7 @@ from ferrule_opencl.compiler.codegen.numbers import c_type, lanes, vector_of
 
 #: Texels in a row of an image. Narrow rows waste little, and every device allows this many.
 IMAGE_WIDTH = 256
+HALF_ARITHMETIC = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable"
 _TEXELS = f"""
 __constant sampler_t EXACT_TEXEL = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
 static inline int2 texel_of(uint index) {{ return (int2)(index / 4 % {IMAGE_WIDTH}, index / {4 * IMAGE_WIDTH}); }}
@@ -49,6 +50,10 @@ def _place(kernel: Kernel, tensor: DeviceTensor, index: str, shift: int | None) 
     return f"(__global const {'half' if tensor.half else c_type(tensor.stored_dtype)} *)({shifted})"
 
 
+def _words(halves: int) -> str:
+    return f"uint{halves // 2}" if halves > 2 else "uint"
+
+
 def load(kernel: Kernel, tensor: DeviceTensor, index: str, width: int = 1, shift: int | None = None) -> str:
     """A variable that holds `width` elements, from `shift` past the index. Loads of one index share its address."""
     kernel.read.add(tensor)
@@ -64,16 +69,17 @@ def load(kernel: Kernel, tensor: DeviceTensor, index: str, width: int = 1, shift
         return kernel.let(ctype, f"as_{ctype}(convert_uint{count}({bits}) << 16)")
     if not tensor.half:
         return kernel.let(ctype, f"*(__global const {ctype} *)({place})")
-    if width == 4 and kernel.target.tensor_cores:
+    if width > 1 and kernel.target.tensor_cores:
         kernel.need(ptx.HALVES)
-        bits = kernel.let("uint2", f"*(__global const uint2 *)({place})")
-        return kernel.let(ctype, f"(float4)(widen_halves({bits}.x), widen_halves({bits}.y))")
+        bits = kernel.let(_words(width), f"*(__global const {_words(width)} *)({place})")
+        pairs = [f"widen_halves({word})" for word in lanes(bits, width // 2)]
+        return kernel.let(ctype, f"({ctype})({', '.join(pairs)})")
     return kernel.let(ctype, f"{'vload_half' if width == 1 else f'vloada_half{width}'}(0, {place})")
 
 
 def load_halves(kernel: Kernel, tensor: DeviceTensor, index: str, width: int = 4, shift: int | None = None) -> str:
     """As `load`, but four or eight halves as they are stored, on a device with half arithmetic."""
-    kernel.need("#pragma OPENCL EXTENSION cl_khr_fp16 : enable")
+    kernel.need(HALF_ARITHMETIC)
     kernel.read.add(tensor)
     if tensor.value in kernel.step.storage.images:
         image = _image(kernel, tensor, "__read_only")
@@ -88,6 +94,12 @@ def load_bits(kernel: Kernel, tensor: DeviceTensor, index: str, width: int) -> s
     kernel.need_buffers.add(tensor)
     ctype = f"uint{width // 2}"
     return kernel.let(ctype, f"*(__global const {ctype} *)({_pointer(kernel, tensor)} + ({index}))")
+
+
+def address(kernel: Kernel, tensor: DeviceTensor, index: str) -> str:
+    """A pointer to an element, for an instruction that copies from there."""
+    kernel.need_buffers.add(tensor)
+    return f"{_pointer(kernel, tensor)} + ({index})"
 
 
 def load_words(kernel: Kernel, tensor: DeviceTensor, index: str, count: int) -> list[str]:
@@ -113,10 +125,10 @@ def load_if(
 
 
 def narrowed(kernel: Kernel, elements: list[str]) -> str:
-    """Four or eight floats as the bits of halves, on a device with tensor cores."""
+    """Two, four or eight floats as the bits of halves, on a device with tensor cores."""
     kernel.need(ptx.HALVES)
     pairs = [f"narrow_floats({low}, {high})" for low, high in zip(elements[::2], elements[1::2])]
-    return f"(uint{len(pairs)})({', '.join(pairs)})"
+    return f"({_words(len(elements))})({', '.join(pairs)})"
 
 
 def store(kernel: Kernel, tensor: DeviceTensor, index: str, elements: list[str]) -> None:
@@ -131,8 +143,8 @@ def store(kernel: Kernel, tensor: DeviceTensor, index: str, elements: list[str])
     place = f"{_pointer(kernel, tensor)} + ({index})"
     if not tensor.half:
         kernel.line(f"*(__global {c_type(dtype, width)} *)({place}) = {vector_of(elements, dtype)};")
-    elif width == 4 and kernel.target.tensor_cores:
-        kernel.line(f"*(__global uint2 *)({place}) = {narrowed(kernel, elements)};")
+    elif width > 1 and kernel.target.tensor_cores:
+        kernel.line(f"*(__global {_words(width)} *)({place}) = {narrowed(kernel, elements)};")
     else:
         function = "vstore_half" if width == 1 else f"vstorea_half{width}"
         kernel.line(f"{function}_rte({vector_of(elements, dtype)}, 0, {place});")

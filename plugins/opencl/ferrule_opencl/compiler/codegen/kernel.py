@@ -49,6 +49,7 @@ class DeviceTensor:
 #: An int is a size, which may be free.
 Argument = DeviceTensor | np.generic | int
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
+AWAIT_INPUTS = "/* inputs */"
 #: A quotient that is 2.5 ulp off may be quantised to the wrong integer.
 EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
 
@@ -92,6 +93,10 @@ class Kernel:
         self.local_arrays: list[LocalArray] = []
         #: Whether it may be a stage of a chain, which has few registers to give and only buffers as arguments.
         self.can_chain = True
+        #: With fewer it would not build, since `wgmma` cannot spill.
+        self.least_registers = 0
+        #: See `await_inputs`.
+        self.awaiting_items = 0
         #: What each work-item may use, where the vendor's compiler takes such a grant. None leaves it to choose.
         self.registers: int | None = 128
         self.written: set[DeviceTensor] = set()
@@ -152,6 +157,14 @@ class Kernel:
     def barrier(self) -> None:
         self.line(BARRIER)
 
+    def await_inputs(self, items: int) -> None:
+        """Mark where its first `items` work-items first need what other kernels wrote. The others must follow them.
+
+        As a stage of a chain, it does what comes before this while the stages before are still at work.
+        """
+        self.line(AWAIT_INPUTS)
+        self.awaiting_items = items
+
     def fresh(self, prefix: str = "t") -> str:
         self._variables += 1
         return f"{prefix}{self._variables}"
@@ -207,9 +220,9 @@ class Kernel:
         # The remainder changes nothing, but tells the compiler that the index is small and not negative.
         return "group", self.let("int", f"(uint)get_local_id(0) % {size}")
 
-    def launch_items(self, count: int) -> str:
-        """Launch independent work-items. Gives the work-item's index."""
-        size = self.target.group
+    def launch_items(self, count: int, most: int | None = None) -> str:
+        """Launch independent work-items, at `most` so many to a group. Gives the work-item's index."""
+        size = min(self.target.group, most or self.target.group)
         group, item = self.launch_groups(ceil_div(count, size), size)
         item = self.let("int", f"{group} * {size} + {item}")
         if not divides(self.group_size, count):

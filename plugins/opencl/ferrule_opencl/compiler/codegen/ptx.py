@@ -63,6 +63,54 @@ static inline float shuffled(float own, int flip) {
 }
 """
 
+#: The bits of two halves, or zeros with no access to memory.
+LOAD_IF = r"""
+static inline uint load_if(__global const half *place, int exists) {
+  uint bits = 0;
+  __asm__("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.b32 %0, [%1]; }" : "+r"(bits) : "l"(place), "r"(exists));
+  return bits;
+}
+"""
+
+#: For results that are then rounded to halves. Each is within a millionth, at a fraction of the instructions.
+#: The polynomial is the logarithm of the normal distribution's tail.
+QUICK = r"""
+static inline float quick_exp2(float x) {
+  float power;
+  __asm__("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+static inline float quick_reciprocal(float x) {
+  float reciprocal;
+  __asm__("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+  return reciprocal;
+}
+static inline float quick_sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(x * -M_LOG2E_F)); }
+static inline float quick_gelu(float x) {
+  const float a = fmin(fabs(x), 16.0f);
+  const float inner = fma(fma(fma(-4.8763524e-4f, a, 7.1944282e-3f), a, -5.2131778e-2f), a, -0.45961995f);
+  return fma(-a, quick_exp2(fma(fma(inner, a, -1.1509823f), a, -1.0000051f)), x < 0 ? 0.0f : x);
+}
+"""
+
+#: After this, loads see what was released to the counter. The fence saves a trip to memory.
+ACQUIRING_LOAD = r"""
+static inline void acquire(__global uint *counter) {
+  int count;
+  __asm__ volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+}
+"""
+ACQUIRING_FENCE = r"""
+static inline void acquire(__global uint *counter) { __asm__ volatile("fence.acquire.gpu;" ::: "memory"); }
+"""
+
+#: Starts to bring a multiple of 16 bytes into the second-level cache. From compute capability 9.0.
+PREFETCH = r"""
+static inline void prefetch_bytes(__global const char *start, int bytes) {
+  __asm__ volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(start), "r"(bytes));
+}
+"""
+
 #: The counters of a chain: see `chains.py`. Each wraps to 0 when it reaches `groups`.
 TICKETS = r"""
 static inline int draw_ticket(__global uint *counters, int groups) {
@@ -74,7 +122,7 @@ static inline void wait_until_finished(__global uint *counters, int groups) {
   int finished;
   do __asm__ volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(finished) : "l"(counters + 64));
   while (finished < groups);
-  __asm__ volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(finished) : "l"(counters + 64) : "memory");
+  acquire(counters + 64);
 }
 static inline void report_finished(__global uint *counters, int groups) {
   __asm__ volatile("red.release.gpu.global.inc.u32 [%0], %1;" :: "l"(counters + 64), "r"(groups - 1) : "memory");
@@ -82,6 +130,6 @@ static inline void report_finished(__global uint *counters, int groups) {
 """
 
 
-def barrier_among(items: int) -> str:
+def barrier_among(items: int, number: int = 1) -> str:
     """A barrier for the first work-items of a group alone, which must be whole warps."""
-    return f'__asm__ volatile("bar.sync 1, {items};" ::: "memory");'
+    return f'__asm__ volatile("bar.sync {number}, {items};" ::: "memory");'

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ferrule_opencl.compiler.codegen import trigonometry
+from ferrule_opencl.compiler.codegen import ptx, trigonometry
 from ferrule_opencl.compiler.codegen.kernel import Kernel
-from ferrule_opencl.compiler.codegen.numbers import c_type, is_c_float, literal
+from ferrule_opencl.compiler.codegen.numbers import FLOAT32, c_type, is_c_float, literal
 
 # In these tables {a}, {b} and {c} are the operands, {T} is their type and {U} an unsigned type to compute in.
 # Other fields are the op's attributes, or CONSTANTS.
@@ -49,6 +49,13 @@ FLOAT = {
     "gelu_tanh": "{half} * {a} * (1 + tanh({gelu_scale} * ({a} + {gelu_cubic} * {a} * {a} * {a})))",
     "elu": "{a} < 0 ? {alpha} * expm1({a}) : {a}",
     "softplus": "fmax({a}, ({T})0) + log1p(exp(-fabs({a})))",
+}
+#: See `ptx.QUICK`.
+QUICK = {
+    "sigmoid": "quick_sigmoid({a})",
+    "silu": "{a} * quick_sigmoid({a})",
+    "gelu": "quick_gelu({a})",
+    "gelu_tanh": "{a} * quick_sigmoid(2 * {gelu_scale} * ({a} + {gelu_cubic} * {a} * {a} * {a}))",
 }
 CONSTANTS = {
     "half": 0.5,
@@ -135,6 +142,10 @@ def _table(dtype: np.dtype) -> Mapping[str, str]:
     return {"i": SIGNED, "u": UNSIGNED, "b": BOOL}.get(dtype.kind, {"where": ANY_TYPE["where"]})
 
 
+def _ends_in_halves(kernel: Kernel) -> bool:
+    return kernel.step.result in kernel.step.storage.halves
+
+
 def knows(op: str, dtype: np.dtype) -> bool:
     return op in ("cast", "bitcast") or op in _table(dtype)
 
@@ -145,6 +156,9 @@ def apply(kernel: Kernel, op: str, dtype: np.dtype, *operands: str, attrs: Mappi
         kernel.need(trigonometry.SOURCE)
         return f"{op}_of({operands[0]})"
     template = _table(dtype)[op]
+    if op in QUICK and dtype == FLOAT32 and kernel.target.tensor_cores and _ends_in_halves(kernel):
+        kernel.need(ptx.QUICK)
+        template = QUICK[op]
     if "integer_power" in template:
         kernel.need(INTEGER_POWER)
     numbers = {**CONSTANTS, **(attrs or {})}

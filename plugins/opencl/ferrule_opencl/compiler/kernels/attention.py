@@ -17,7 +17,7 @@ from ferrule_opencl.compiler.codegen.indexing import coordinates, element_at, ha
 from ferrule_opencl.compiler.codegen.kernel import Kernel
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32, c_type, lanes, literal
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides, floor_power_of_two
-from ferrule_opencl.compiler.kernels import tensor_attention
+from ferrule_opencl.compiler.kernels import tensor_attention, warpgroup_attention
 from ferrule_opencl.compiler.kernels.scores import masked, raise_peak
 from ferrule_opencl.compiler.steps import Step, StridedTensor
 from ferrule_opencl.compiler.target import Target
@@ -53,6 +53,8 @@ def choose_blocks(node: Node, target: Target) -> Blocks | None:
 
 
 def attention(step: Step, target: Target) -> list[Kernel]:
+    if warpgroup_attention.suits(step, target):
+        return [warpgroup_attention.WarpgroupAttention(Kernel("attention_warpgroup", step, target)).kernel]
     if tensor_attention.suits(step, target):
         return [tensor_attention.TensorAttention(Kernel("attention_tensor", step, target)).kernel]
     blocks = choose_blocks(step.node, target)

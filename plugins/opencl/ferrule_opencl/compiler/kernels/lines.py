@@ -9,19 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule.plugin import ArgreduceAttrs, NormAttrs, ReduceAttrs, SoftmaxAttrs, Strided, same
-from ferrule_opencl.compiler.codegen import exact, scalar
+from ferrule_opencl.compiler.codegen import exact, ptx, scalar
 from ferrule_opencl.compiler.codegen.expression import fetch, fetch_broadcast, write
 from ferrule_opencl.compiler.codegen.indexing import has_vectors, place_of
 from ferrule_opencl.compiler.codegen.kernel import Kernel
-from ferrule_opencl.compiler.codegen.numbers import INT32, c_type, extreme, is_c_float, literal
-from ferrule_opencl.compiler.codegen.sizes import ceil_div, fixed_or, floor_power_of_two, is_number
+from ferrule_opencl.compiler.codegen.numbers import FLOAT32, INT32, c_type, extreme, is_c_float, literal
+from ferrule_opencl.compiler.codegen.sizes import ceil_div, ceil_power_of_two, fixed_or, floor_power_of_two, is_number
+from ferrule_opencl.compiler.kernels.product.tiles import WARP
 from ferrule_opencl.compiler.steps import Step
 from ferrule_opencl.compiler.target import Target
 
 #: One running sum of more floats than this loses too many digits.
 LONGEST_SERIAL_SUM = 1024
-#: The most loads that a work-item holds in registers.
-MOST_HELD = 4
+#: The most loads that a work-item holds in registers, and that it has under way while it sums.
+MOST_HELD, MOST_IN_FLIGHT = 4, 16
 
 
 class Piece(NamedTuple):
@@ -47,7 +48,12 @@ class Lines:
         across = whole.take(axis for axis in range(len(whole.shape)) if axis not in axes).merged()
         self.length = math.prod(self._along.shape)
         self._contiguous = bool(self._along.shape) and same(self._along.strides[-1], 1)
-        self.width = 4 if vectors and has_vectors(self._along if self._contiguous else across, 4) else 1
+        self._in_warps = self._contiguous and kernel.target.tensor_cores and kernel.target.max_group >= 4 * WARP
+        storage = kernel.step.storage
+        is_halves = storage.wants_half and (self.x in storage.halves or self.x in storage.inlined)
+        widths = (8, 4) if self._in_warps and rereads and is_halves else (4,)
+        vectored = self._along if self._contiguous else across
+        self.width = next((width for width in widths if vectors and has_vectors(vectored, width)), 1)
         self.totals, self._step = (1, self.width) if self._contiguous else (self.width, 1)
         self._launch(math.prod(across.shape) // self.totals)
         self._start = kernel.index(place_of(across, self.line))
@@ -60,7 +66,7 @@ class Lines:
         kernel = self.kernel
         self._team = self._team_size(teams)
         # A long contiguous line gets a small group, so that a few lines still spread over the device.
-        size = min(kernel.target.group, max(self._team, 64 if self._contiguous else 256))
+        size = min(kernel.target.group, max(self._team, 256 if self._fills(teams) or not self._contiguous else 64))
         per_group = size // self._team
         group, self._item = kernel.launch_groups(ceil_div(teams, per_group), size)
         # Neighbouring work-items load neighbouring elements, be those of one line or of several.
@@ -74,15 +80,24 @@ class Lines:
         self.exists = kernel.let("bool", f"{team} < {teams}")
         self.line = kernel.index(f"min({team}, {teams - 1}) * {self.totals}")
 
+    def _fills(self, teams: int) -> bool:
+        """Whether a warp for each line keeps the device busy."""
+        return self._in_warps and fixed_or(teams, 128) * WARP >= self.kernel.target.busy_items // 2
+
     def _team_size(self, teams: int) -> int:
         target = self.kernel.target
         loads = fixed_or(self.length // self._step, 256)
         if not target.vendor.parallel_groups:
             return 1 if is_number(self.length) and self.length <= LONGEST_SERIAL_SUM else target.group
+        if self._in_warps and loads <= MOST_HELD * WARP:
+            # Within a warp the members need no barrier.
+            return min(ceil_power_of_two(ceil_div(loads, MOST_HELD) if self._fills(teams) else loads), WARP)
         to_fill = ceil_div(target.busy_items, fixed_or(teams, 128))
         at_least = max(32 if self._contiguous else 1, loads // 256)
         # Lines that lie side by side are read together, so some must share each group.
-        at_most = target.group if self._contiguous else target.group // min(fixed_or(teams, 8), 8)
+        is_sparse = target.tensor_cores and loads > target.group and fixed_or(teams, 8) <= 4 * target.compute_units
+        side_by_side = min(fixed_or(teams, 8), 2 if is_sparse else 8)
+        at_most = target.group if self._contiguous else target.group // side_by_side
         size = floor_power_of_two(min(max(to_fill, at_least), at_most, loads))
         # Half the team, if only then do all members have equal shares.
         return size // 2 if size > 32 and loads == 3 * size // 2 else size
@@ -104,12 +119,25 @@ class Lines:
         stride = self._team * self._step
         own_start = f"{self._member} * {self._step}"
         if not self.held:
-            with kernel.loop(self.length, own_start, stride) as position:
-                yield self._piece(position)
+            yield from self._pieces_in_a_loop(own_start, stride)
         for number, piece in enumerate(self.held):
             left = self.length - number * stride
             with kernel.block(f"if ({own_start} < {left})" if left < stride else ""):
                 yield piece
+
+    def _pieces_in_a_loop(self, start: str, stride: int) -> Iterator[Piece]:
+        kernel = self.kernel
+        if not (kernel.target.tensor_cores and kernel.step.node.kind == "reduce" and is_number(self.length)):
+            with kernel.loop(self.length, start, stride) as position:
+                yield self._piece(position)
+            return
+        # NVIDIA's compiler has many loads under way only if it can count the trips.
+        trips, rest = divmod(self.length, stride)
+        with kernel.loop(trips, unroll=max(min(trips, MOST_IN_FLIGHT), 1)) as trip:
+            yield self._piece(kernel.index(f"{trip} * {stride} + {start}"))
+        if rest:
+            with kernel.block(f"if ({start} < {rest})"):
+                yield self._piece(kernel.index(f"{trips * stride} + {start}"))
 
     def spread(self, totals: list[str]) -> list[str]:
         """The total that belongs to each loaded element."""
@@ -136,9 +164,9 @@ class Lines:
         kernel = self.kernel
         if self._team == 1:
             return
-        arrays = [self._array(dtype, number) for number, dtype in enumerate(dtypes)]
+        span = self._agree_in_warps(own, fold) if self._in_warps and set(dtypes) == {FLOAT32} else 1
+        arrays = [self._array(dtype, number) for number, dtype in enumerate(dtypes) if span < self._team]
         # Each round folds up to eight members, which takes fewer barriers than pairs would.
-        span = 1
         while span < self._team:
             fan = min(8, self._team // span)
             kernel.barrier()
@@ -153,6 +181,14 @@ class Lines:
                 place = f"{first} + {other} * {stride}"
                 fold(own, [kernel.let(c_type(dtype), f"{array}[{place}]") for array, dtype in zip(arrays, dtypes)])
             span *= fan
+
+    def _agree_in_warps(self, own: list[str], fold: Callable[[list[str], list[str]], None]) -> int:
+        """Gives how many neighbouring members agree by then."""
+        self.kernel.need(ptx.SHUFFLE)
+        span = min(self._team, WARP)
+        for bit in range(span.bit_length() - 1):
+            fold(own, [self.kernel.let("float", f"shuffled({variable}, {1 << bit})") for variable in own])
+        return span
 
     def _array(self, dtype: np.dtype, number: int) -> str:
         key = (c_type(dtype), number)

@@ -20,6 +20,7 @@ from ferrule_opencl.compiler.codegen.indexing import (
 from ferrule_opencl.compiler.codegen.kernel import Kernel
 from ferrule_opencl.compiler.codegen.numbers import c_type, extreme, lanes, vector_of
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides, fixed_or, is_number, may_be_nonzero
+from ferrule_opencl.compiler.kernels import patches
 from ferrule_opencl.compiler.steps import Step, StridedTensor
 from ferrule_opencl.compiler.target import Target
 
@@ -111,6 +112,8 @@ def depthwise_share(step: Step, target: Target) -> tuple[int, int]:
 
 
 def depthwise(step: Step, target: Target) -> list[Kernel]:
+    if patches.suits(step, target):
+        return patches.depthwise(step, target)
     return write_depthwise(Kernel("depthwise", step, target), depthwise_sums, *depthwise_share(step, target))
 
 

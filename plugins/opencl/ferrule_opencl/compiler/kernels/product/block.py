@@ -26,10 +26,17 @@ class Block:
         self.width = vector_width(kernel.step)
         self.has_whole_columns = divides(tile.block_columns, self.columns)
 
-        # Groups that share rows come one after another, so that the rows are still in the cache.
-        grid = (self.batches, ceil_div(self.rows, tile.block_rows), ceil_div(self.columns, tile.block_columns))
-        group, self.item = kernel.launch_groups(math.prod(grid), tile.group_size)
-        self.batch, down, across = map(kernel.index, coordinates(group, grid))
+        # Blocks that share rows come one after another, so that the rows are still in the cache.
+        self.grid = (self.batches, ceil_div(self.rows, tile.block_rows), ceil_div(self.columns, tile.block_columns))
+        self._launch()
+
+    def _launch(self) -> None:
+        group, self.item = self.kernel.launch_groups(math.prod(self.grid), self.tile.group_size)
+        self.move_to(group)
+
+    def move_to(self, number: str) -> None:
+        kernel, tile = self.kernel, self.tile
+        self.batch, down, across = map(kernel.index, coordinates(number, self.grid))
         self.first_row = kernel.index(f"{down} * {tile.block_rows}")
         self.first_column = kernel.index(f"{across} * {tile.block_columns}")
         self.left: left.Left

@@ -13,6 +13,7 @@ from ferrule_opencl.compiler.kernels.product.integer_steps import as_floats, for
 from ferrule_opencl.compiler.kernels.product.problem import Problem
 from ferrule_opencl.compiler.kernels.product.streamed_tiles import streamed_tiles
 from ferrule_opencl.compiler.kernels.product.tiles import PANEL, WARP, Tile
+from ferrule_opencl.compiler.kernels.product.warpgroup_tiles import estimated_warpgroup_tiles
 from ferrule_opencl.compiler.target import Target, Vendor
 
 
@@ -35,7 +36,8 @@ def estimated_tiles(problem: Problem, target: Target) -> list[tuple[Tile, float]
         tiles = [*_direct_tiles(problem, target), *(_shared_tiles() if target.vendor.fast_local_memory else ())]
     if problem.feeder_taps and target.vendor.fast_local_memory:
         tiles += [replace(tile, fused=True) for tile in tiles if _can_fuse(problem, tile)]
-    return _fitting(((tile, microseconds(problem, tile, target)) for tile in tiles), problem, target)
+    estimates = _fitting(((tile, microseconds(problem, tile, target)) for tile in tiles), problem, target)
+    return sorted([*estimates, *estimated_warpgroup_tiles(problem, target)], key=lambda pair: pair[1])
 
 
 def _fitting(estimates: Iterable[tuple[Tile, float]], problem: Problem, target: Target) -> list[tuple[Tile, float]]:

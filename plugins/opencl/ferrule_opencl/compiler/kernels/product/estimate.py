@@ -39,6 +39,8 @@ COSTS = {
 }
 #: A depthwise convolution as a kernel of its own: for its launch, and for a thousand taps.
 FEEDER_LAUNCH, FEEDER_TAP = 3900, 57
+#: The same for the kernel of `patches.py`.
+PATCH_LAUNCH, PATCH_TAP = 2000, 17
 
 
 def microseconds(problem: Problem, tile: Tile, target: Target) -> float:
@@ -56,14 +58,23 @@ def microseconds(problem: Problem, tile: Tile, target: Target) -> float:
     feeder = 0.0
     if tile.fused:
         waits += costs.feeder_wait * ceil_div(tile.block_rows * problem.depth // 4, tile.group_size)
-    elif problem.feeder_taps:
-        taps = problem.rows * problem.depth * problem.feeder_taps
-        feeder = FEEDER_LAUNCH + FEEDER_TAP * taps / 1000 / target.compute_units
+    else:
+        feeder = feeder_nanoseconds(problem, target)
     resident = _resident_groups(problem, tile, target)
     rounds = ceil_div(per_unit, resident)
     # A last round that is not full has fewer groups to hide its waits behind.
     empty_places = rounds * resident - per_unit if rounds > 1 else 0
     return (math.hypot((per_unit + empty_places / 4) * busy, rounds * waits) + feeder) / 1000
+
+
+def feeder_nanoseconds(problem: Problem, target: Target) -> float:
+    """For a tile that leaves the depthwise convolution before it, if there is one, to a kernel of its own."""
+    taps = problem.rows * problem.depth * problem.feeder_taps
+    if not taps:
+        return 0
+    if target.tensor_cores and problem.half_input:
+        return PATCH_LAUNCH + PATCH_TAP * taps / 1000 / target.compute_units
+    return FEEDER_LAUNCH + FEEDER_TAP * taps / 1000 / target.compute_units
 
 
 def _busy(problem: Problem, tile: Tile, costs: Costs, depth: int) -> float:

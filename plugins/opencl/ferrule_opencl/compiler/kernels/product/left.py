@@ -10,14 +10,14 @@ from functools import partial
 
 from ferrule.plugin import ConvAttrs, Node, Strided
 from ferrule_opencl.compiler.codegen import access
-from ferrule_opencl.compiler.codegen.expression import finish
+from ferrule_opencl.compiler.codegen.expression import fetch, finish
 from ferrule_opencl.compiler.codegen.indexing import coordinates, in_range, offset_of, place_of
 from ferrule_opencl.compiler.codegen.kernel import DeviceTensor, Kernel
-from ferrule_opencl.compiler.codegen.numbers import FLOAT32, c_type, vector_of
+from ferrule_opencl.compiler.codegen.numbers import FLOAT32, c_type, lanes, vector_of
 from ferrule_opencl.compiler.codegen.sizes import ceil_div, divides, may_be_nonzero
 from ferrule_opencl.compiler.kernels.product.tiles import fused_row_bytes
 from ferrule_opencl.compiler.kernels.windows import depthwise_sums
-from ferrule_opencl.compiler.steps import StridedTensor, is_pointwise_conv
+from ferrule_opencl.compiler.steps import GatedConv, StridedTensor, is_pointwise_conv
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,35 @@ class Matrix(InMemory):
         return Place(offset_of([depth], self.x.layout.strides[-1:]))
 
 
+class Gated(Matrix):
+    """The input of a `GatedConv`. The `spatial` parts of a row and a position add up to their place in the gate."""
+
+    def row(self, row: str) -> Place:
+        images, *pixels, _ = self.node.output.shape
+        image, _ = coordinates(row, (images, math.prod(pixels)))
+        return replace(super().row(row), spatial=[self.kernel.index(f"{image} * {self.x.layout.shape[-1]}")])
+
+    def position(self, depth: str) -> Place:
+        return replace(super().position(depth), spatial=[depth])
+
+    def _gated(self, row: Place, position: Place, width: int) -> list[str]:
+        kernel, (index, conditions) = self.kernel, self.address(row, position)
+        elements = lanes(access.load(kernel, self.x.tensor, index, width), width)
+        gates = fetch(kernel, self.node.inputs[3], f"{row.spatial[0]} + {position.spatial[0]}", width)
+        exists = kernel.let("bool", " & ".join(conditions) or "true")
+        return [kernel.let("float", f"{exists} ? {element} * {gate} : 0") for element, gate in zip(elements, gates)]
+
+    def load(self, row: Place, position: Place, width: int) -> str:
+        return self.kernel.let(c_type(FLOAT32, width), vector_of(self._gated(row, position, width), FLOAT32))
+
+    def load_bits(self, row: Place, position: Place) -> str:
+        return self.kernel.let("uint4", access.narrowed(self.kernel, self._gated(row, position, 8)))
+
+    def load_half4(self, row: Place, position: Place) -> str:
+        self.kernel.need(access.HALF_ARITHMETIC)
+        return self.kernel.let("half4", f"convert_half4({self.load(row, position, 4)})")
+
+
 class Windows(InMemory):
     """A row for each output pixel, holding the channels under each tap of its window."""
 
@@ -154,6 +183,8 @@ class TransposedWindows(Windows):
 
 def in_memory(kernel: Kernel, batch: str) -> Left:
     node = kernel.step.node
+    if isinstance(node, GatedConv):
+        return Gated(kernel, batch)
     if node.kind == "matmul" or is_pointwise_conv(node):
         return Matrix(kernel, batch)
     return Windows(kernel, batch) if node.kind == "conv" else TransposedWindows(kernel, batch)

@@ -10,7 +10,8 @@ from ferrule_opencl.compiler.codegen.indexing import has_vectors
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32
 from ferrule_opencl.compiler.codegen.sizes import divides, fixed_or, is_number
 from ferrule_opencl.compiler.integer_nodes import IntegerLayer
-from ferrule_opencl.compiler.steps import Step, is_pointwise_conv
+from ferrule_opencl.compiler.rewrites import BlockMatrix
+from ferrule_opencl.compiler.steps import GatedConv, Step, is_pointwise_conv
 
 TYPICAL_ROWS = 128
 
@@ -42,6 +43,8 @@ class Problem:
     packed_floats: bool = field(default=False, repr=False)
     half_input: bool = field(default=False, repr=False)
     even_rows: bool = field(default=False, repr=False)
+    #: Whether the `warpgroup` core can take it.
+    in_slabs: bool = field(default=False, repr=False)
 
 
 def sizes_of(step: Step) -> tuple[int, int, int, int]:
@@ -108,10 +111,16 @@ def problem_of(step: Step, typical_rows: int = TYPICAL_ROWS) -> Problem:
         feeder_taps=_fusible_taps(step.feeder) if step.feeder and floats and is_number(depth) else 0,
         integers=integers,
         packed_bytes=integers and has_packed_weights(step),
-        packed_floats=floats and not integers and has_packed_weights(step),
+        packed_floats=floats and not isinstance(node, IntegerLayer | GatedConv) and has_packed_weights(step),
         half_input=has_half_input(step),
         even_rows=row_pitch(step) is not None,
+        in_slabs=floats and _fits_slabs(step),
     )
+
+
+def _fits_slabs(step: Step) -> bool:
+    is_plain = has_half_weights(step) and not isinstance(step.node.inputs[1], BlockMatrix)
+    return is_plain and not isinstance(step.node, IntegerLayer | GatedConv) and divides(8, sizes_of(step)[2])
 
 
 def _fusible_taps(feeder: Step) -> int:

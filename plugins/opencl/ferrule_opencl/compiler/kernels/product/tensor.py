@@ -116,13 +116,13 @@ def multiply(block: Block) -> None:
                 rights = [warp.unpack(right, panel, depth) for panel in range(warp.panels)]
             else:
                 rights = [fragments(start, depth) for start in starts]
-            loaded.append((_load_left(block, rows, f"{depth} + {warp.lane} % 4 * 8", stride), rights))
+            loaded.append((load_left(block, rows, f"{depth} + {warp.lane} % 4 * 8", stride), rights))
         for lefts, rights in loaded:
             warp.accumulate(sums, lefts, rights)
     sums.store()
 
 
-def _load_left(block: Block, rows: list[Place], start: str, stride: int) -> list[str]:
+def load_left(block: Block, rows: list[Place], start: str, stride: int) -> list[str]:
     """Eight halves of each row. An input that is not stored that way is gathered and narrowed here."""
     kernel, left = block.kernel, block.left
     if block.tile.fused or (block.width == 8 and has_half_input(kernel.step)):

@@ -11,6 +11,8 @@ from ferrule_opencl.compiler.kernels.product.problem import Problem
 WARP = 32
 #: For tensor cores, weights are packed in squares of this many columns and this much depth.
 PANEL = 32
+#: The most sums that a work-item of a chain's stage holds, which leaves it registers for its loads.
+CHAIN_SUMS = 32
 
 
 def fused_row_bytes(depth: int, halves: bool) -> int:
@@ -59,6 +61,10 @@ class Tile:
     def sums(self) -> int:
         """How many a work-item holds."""
         return self.rows * self.columns // (WARP if self.on_tensor_cores else 1)
+
+    def fits_a_chain(self, resident: int) -> bool:
+        """Whether it suits a chain that has this many groups on each compute unit."""
+        return self.sums <= CHAIN_SUMS
 
     def groups(self, problem: Problem) -> int:
         down = ceil_div(problem.rows, self.block_rows)
