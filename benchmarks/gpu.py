@@ -21,10 +21,11 @@ import numpy as np
 
 import ferrule
 from benchmarks import agreement, gpu_models, page, peers, zoo
+from benchmarks.gpu_compiled import cold, compiled
 from benchmarks.gpu_language import language
+from benchmarks.gpu_timing import alternate, check, on_the_device, spread
 
 PRECISIONS = ("fp32", "fp16")
-ROUNDS, SECONDS_PER_ROUND = 7, 0.04
 STARTS = 3
 LEAST_COSINE = 0.999
 #: How far an int8 result may lie from the floats', over how far onnxruntime's does.
@@ -41,53 +42,8 @@ print(json.dumps([imported - started, time.perf_counter() - imported, session.st
 """
 
 
-def alternate(runs: Mapping[str, Callable[[], Any]]) -> dict[str, list[float]]:
-    """Milliseconds for each: the median of each of its turns."""
-    medians: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(ROUNDS):
-        for name, run in runs.items():
-            run()
-            times: list[float] = []
-            while len(times) < 3 or sum(times) < SECONDS_PER_ROUND:
-                started = time.perf_counter()
-                run()
-                times.append(time.perf_counter() - started)
-            medians[name].append(1000 * statistics.median(times))
-    return medians
-
-
 def off_by(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> float:
     return max(float(np.abs(actual[name] - array).max() / np.abs(array).max()) for name, array in expected.items())
-
-
-def check(result: np.ndarray, expected: np.ndarray, precision: str, who: str) -> None:
-    if problem := agreement.disagreement({"output": result}, {"output": expected}, precision):
-        raise click.ClickException(f"{who}: {problem}")
-
-
-def _on_the_device(
-    file: bytes, inputs: gpu_models.Arrays, like: np.ndarray, **settings: Any
-) -> tuple[Callable[[], None], np.ndarray, int]:
-    """A run whose arrays stay on the device, its one result, and the memory that its session holds."""
-    import pyopencl
-    import pyopencl.array
-
-    gpus = [d for p in pyopencl.get_platforms() for d in p.get_devices() if d.type & pyopencl.device_type.GPU]
-    if not gpus:
-        raise click.ClickException("pyopencl sees no GPU. Set OCL_ICD_VENDORS to a folder with NVIDIA's .icd file.")
-    queue = pyopencl.CommandQueue(pyopencl.Context(gpus[:1]))
-    config = {"opencl": {"context": queue.context, "queue": queue}}
-    session = ferrule.load(file, backend="opencl", fallback=False, memory="low", config=config, **settings)
-    arrays = {name: pyopencl.array.to_device(queue, array) for name, array in inputs.items()}
-    result = pyopencl.array.empty(queue, like.shape, like.dtype)
-    out = {session.outputs[0].name: result}
-
-    def run() -> None:
-        session.run(arrays, out=out)
-        queue.finish()
-
-    run()
-    return run, result.get(), session.stats()["memory_bytes"]
 
 
 def speed(models: list[gpu_models.Model]) -> Iterator[str]:
@@ -105,7 +61,7 @@ def speed(models: list[gpu_models.Model]) -> Iterator[str]:
             check(session.run(inputs)["output"], expected, precision, "Ferrule")
             runs: dict[str, Callable[[], Any]] = {"host": lambda: session.run(inputs)}  # noqa: B023
             if batch > 1:
-                runs["device"], result, _ = _on_the_device(file, inputs, expected, precision=precision)
+                runs["device"], result, _ = on_the_device(file, inputs, expected, precision=precision)
                 check(result, expected, precision, "Ferrule")
             places = list(runs)
             for channels_last in (False,) if model.name == "minilm" else (False, True):
@@ -117,7 +73,7 @@ def speed(models: list[gpu_models.Model]) -> Iterator[str]:
             for place in places:
                 theirs = min((times[name] for name in times if name.startswith(f"{place} peer")), key=statistics.median)
                 ratio = statistics.median(theirs) / statistics.median(times[place])
-                cells = (model.name, batch, place, precision, _spread(times[place]), _spread(theirs), f"{ratio:.2f}")
+                cells = (model.name, batch, place, precision, spread(times[place]), spread(theirs), f"{ratio:.2f}")
                 yield f"| {' | '.join(map(str, cells))} |"
             session.close()
 
@@ -132,9 +88,9 @@ def integers(models: list[gpu_models.Model]) -> Iterator[str]:
         file, inputs, name = gpu_models.quantized(model, batch), model.inputs(batch), f"{model.name}, ONNX"
         (exact,), (theirs,) = (onnxruntime.InferenceSession(f).run(None, inputs) for f in (model.file(batch), file))
         runs, memory = {}, {}
-        runs["fp16"], result, memory["fp16"] = _on_the_device(model.file(batch), inputs, exact, precision="fp16")
+        runs["fp16"], result, memory["fp16"] = on_the_device(model.file(batch), inputs, exact, precision="fp16")
         check(result, exact, "fp16", "Ferrule")
-        runs[name], result, memory[name] = _on_the_device(file, inputs, exact)
+        runs[name], result, memory[name] = on_the_device(file, inputs, exact)
         # One step of difference grows through the layers, so two right engines end as far apart as either is off.
         if np.linalg.norm(result - exact) > MOST_INTEGER_ERROR * np.linalg.norm(theirs - exact):
             raise click.ClickException(f"{name} in int8 is further from the floats than onnxruntime's is")
@@ -144,7 +100,7 @@ def integers(models: list[gpu_models.Model]) -> Iterator[str]:
         for name in list(runs)[1:]:
             ratio = statistics.median(times["fp16"]) / statistics.median(times[name])
             sizes = (f"{memory[name] / 1e6:.1f}", f"{memory['fp16'] / 1e6:.1f}", f"{memory[name] / memory['fp16']:.2f}")
-            cells = (name, batch, _spread(times[name]), _spread(times["fp16"]), f"{ratio:.2f}", *sizes)
+            cells = (name, batch, spread(times[name]), spread(times["fp16"]), f"{ratio:.2f}", *sizes)
             yield f"| {' | '.join(map(str, cells))} |"
 
 
@@ -153,13 +109,9 @@ def _tflite_mobilenet() -> tuple[Callable[[], None], int]:
     file, inputs = zoo.path("mobilenet_v2_int8.tflite").read_bytes(), zoo.inputs("mobilenet_v2_int8.tflite")
     with ferrule.load(file, backend="reference") as oracle:
         (expected,) = oracle.run(inputs).values()
-    run, result, memory = _on_the_device(file, inputs, expected)
+    run, result, memory = on_the_device(file, inputs, expected)
     check(result, expected, "integer tflite", "Ferrule")
     return run, memory
-
-
-def _spread(times: list[float], digits: int = 3) -> str:
-    return f"{statistics.median(times):.{digits}f} ({min(times):.{digits}f} to {max(times):.{digits}f})"
 
 
 def accuracy(models: list[gpu_models.Model]) -> Iterator[str]:
@@ -205,7 +157,7 @@ def start(models: list[gpu_models.Model]) -> Iterator[str]:
                 found.append(json.loads(subprocess.check_output(command, env=variables)))
     for caches, found in results.items():
         importing, rest, built = np.transpose(found)
-        cells = (_spread(list(seconds), digits=2) for seconds in (importing, rest, importing + rest))
+        cells = (spread(list(seconds), digits=2) for seconds in (importing, rest, importing + rest))
         yield f"| {caches} | {' | '.join(cells)} | {built.max():.0f} |"
 
 
@@ -222,7 +174,7 @@ def lengths(models: list[gpu_models.Model]) -> Iterator[str]:
                 first.append(_milliseconds(session, inputs))
                 again.append(_milliseconds(session, inputs))
             new = sum(session.stats()[name] - before[name] for name in ("programs_built", "programs_from_cache"))
-            yield f"| {precision} | {_spread(first, digits=2)} | {_spread(again, digits=2)} | {new} |"
+            yield f"| {precision} | {spread(first, digits=2)} | {spread(again, digits=2)} | {new} |"
 
 
 def _milliseconds(session: ferrule.Session, inputs: gpu_models.Arrays) -> float:
@@ -233,6 +185,8 @@ def _milliseconds(session: ferrule.Session, inputs: gpu_models.Arrays) -> float:
 
 TABLES = {
     "speed": speed,
+    "compiled": compiled,
+    "cold": cold,
     "integers": integers,
     "start": start,
     "lengths": lengths,
@@ -253,7 +207,7 @@ def main(tables: tuple[str, ...], record: bool) -> None:
         raise click.ClickException(f"PyTorch has {torch.cuda.get_device_name()}, but Ferrule found {device}")
     versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
     print(f"{device[0].name}, {device[0].version}; {versions}")
-    needs_models = not tables or not set(tables) <= {"start", "language"}
+    needs_models = not tables or not set(tables) <= {"start", "language", "compiled", "cold"}
     models = [gpu_models.build(name) for name in ("mobilenet_v2", "resnet50", "minilm") if needs_models]
     for name in tables or TABLES:
         print()

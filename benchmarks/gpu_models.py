@@ -5,6 +5,7 @@ Time does not depend on what the weights are, and this way the benchmark needs n
 
 from __future__ import annotations
 
+import copy
 import io
 import tempfile
 from collections.abc import Mapping
@@ -18,6 +19,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 Arrays = dict[str, np.ndarray]
 MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
+BERT_BASE = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
+WHISPER_BASE = {"d_model": 512, "encoder_layers": 6, "encoder_attention_heads": 8, "encoder_ffn_dim": 2048}
+BERTS = {"minilm": MINILM, "bert_base": BERT_BASE}
+PICTURE, SPECTROGRAM = (3, 224, 224), (80, 3000)
 VOCABULARY = 30522
 
 
@@ -25,29 +30,36 @@ VOCABULARY = 30522
 class Model:
     name: str
     module: Any
-    proto: onnx.ModelProto
 
     def file(self, batch: int) -> bytes:
-        """A picture model gets a fixed batch, as the peer's graph has. MiniLM keeps its free dimensions."""
-        if self.name != "minilm":
-            for tensor in (*self.proto.graph.input, *self.proto.graph.output):
-                tensor.type.tensor_type.shape.dim[0].dim_value = batch
-        return self.proto.SerializeToString()
+        """It gets a fixed batch, as the peer's graph has. A BERT keeps its free dimensions."""
+        import torch
+
+        if self.name in BERTS:
+            weights = {name: tensor.numpy() for name, tensor in self.module.bert.state_dict().items()}
+            return bert_graph(weights, BERTS[self.name]).SerializeToString()
+        # An export runs the model.
+        place, file = "cuda" if torch.cuda.is_available() else "cpu", io.BytesIO()
+        module, example = copy.deepcopy(self.module).to(place), torch.tensor(self.inputs(batch)["input"], device=place)
+        torch.onnx.export(module, (example,), file, input_names=["input"], output_names=["output"], dynamo=False)
+        return file.getvalue()
 
     def inputs(self, batch: int, length: int = 128) -> Arrays:
         random = np.random.default_rng(0)
-        if self.name != "minilm":
-            return {"input": random.standard_normal((batch, 3, 224, 224), np.float32)}
+        if self.name not in BERTS:
+            shape = SPECTROGRAM if self.name == "whisper_base" else PICTURE
+            return {"input": random.standard_normal((batch, *shape), np.float32)}
         ids = random.integers(0, VOCABULARY, (batch, length))
         return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
 def build(name: str) -> Model:
-    """`name` is "minilm" or one of torchvision's classifiers."""
+    """`name` is one of `BERTS`, "whisper_base" or one of torchvision's classifiers."""
     import torch
 
     torch.manual_seed(0)
-    return _minilm() if name == "minilm" else _classifier(name)
+    module = _bert(BERTS[name]) if name in BERTS else _whisper() if name == "whisper_base" else _classifier(name)
+    return Model(name, module)
 
 
 def quantized(model: Model, batch: int) -> bytes:
@@ -67,48 +79,66 @@ def quantized(model: Model, batch: int) -> bytes:
         return integers.read_bytes()
 
 
-def _classifier(name: str) -> Model:
+def _classifier(name: str) -> Any:
     import torch
     import torchvision
     from torch.fx.experimental.optimization import fuse
 
     module = torchvision.models.get_model(name)
+    for label, parameter in module.named_parameters():
+        # These start at zero or near it, which would hide a wrong result.
+        if label.endswith(("layer_scale", "heads.head.weight")):
+            torch.nn.init.uniform_(parameter, -0.2, 0.2)
+    norms = [layer for layer in module.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+    if not norms:
+        return module.eval()
     # Give batch norm the statistics of real activations, or they would fade to zero or leave the range of a half.
-    for layer in module.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = None
-            torch.nn.init.uniform_(layer.weight, 0.3, 0.6)
-            torch.nn.init.uniform_(layer.bias, 0.0, 0.5)
+    for layer in norms:
+        layer.momentum = None
+        torch.nn.init.uniform_(layer.weight, 0.3, 0.6)
+        torch.nn.init.uniform_(layer.bias, 0.0, 0.5)
     with torch.no_grad():
-        module.train()(torch.randn(4, 3, 224, 224))
-    module, file = fuse(module.eval()), io.BytesIO()
-    example = (torch.randn(1, 3, 224, 224),)
-    torch.onnx.export(module, example, file, input_names=["input"], output_names=["output"], dynamo=False)
-    return Model(name, module, onnx.load_from_string(file.getvalue()))
+        module.train()(torch.randn(4, *PICTURE))
+    return fuse(module.eval())
 
 
-def _minilm() -> Model:
+def _whisper() -> Any:
+    import torch
+    from transformers import WhisperConfig
+    from transformers.models.whisper.modeling_whisper import WhisperEncoder
+
+    class Encoder(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.whisper = WhisperEncoder(WhisperConfig(attn_implementation="sdpa", **WHISPER_BASE))
+
+        def forward(self, spectrogram: Any) -> Any:
+            return self.whisper(spectrogram).last_hidden_state
+
+    return Encoder().eval()
+
+
+def _bert(sizes: Mapping[str, int]) -> Any:
     import torch
     from transformers import BertConfig, BertModel
 
     class Encoder(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            config = BertConfig(vocab_size=VOCABULARY, attn_implementation="sdpa", **MINILM)
+            config = BertConfig(vocab_size=VOCABULARY, attn_implementation="sdpa", **sizes)
             self.bert = BertModel(config, add_pooling_layer=False)
 
         def forward(self, ids: Any, mask: Any, types: Any) -> Any:
             # Given a mask of two dimensions, transformers reads it on the host, which a CUDA graph cannot hold.
             return self.bert(ids, mask[:, None, None, :].bool(), types).last_hidden_state
 
-    module = Encoder().eval()
-    return Model("minilm", module, bert_graph({k: v.numpy() for k, v in module.bert.state_dict().items()}))
+    return Encoder().eval()
 
 
-def bert_graph(weights: Mapping[str, np.ndarray]) -> onnx.ModelProto:
+def bert_graph(weights: Mapping[str, np.ndarray], sizes: Mapping[str, int] = MINILM) -> onnx.ModelProto:
     """BERT with its attention and GELU spelled out, as exporters write them."""
     nodes, constants = [], []
-    hidden, heads = MINILM["hidden_size"], MINILM["num_attention_heads"]
+    hidden, heads = sizes["hidden_size"], sizes["num_attention_heads"]
 
     def op(kind: str, *inputs: Any, **attributes: Any) -> str:
         names = []
@@ -135,7 +165,7 @@ def bert_graph(weights: Mapping[str, np.ndarray]) -> onnx.ModelProto:
     x = norm(op("Add", x, op("Slice", positions, [0], op("Shape", "input_ids", start=1))), "embeddings")
     mask = op("Cast", op("Unsqueeze", "attention_mask", [1, 2]), to=TensorProto.FLOAT)
     mask = op("Mul", op("Sub", 1.0, mask), float(np.finfo(np.float32).min))
-    for layer in (f"encoder.layer.{number}" for number in range(MINILM["num_hidden_layers"])):
+    for layer in (f"encoder.layer.{number}" for number in range(sizes["num_hidden_layers"])):
         q, v = (by_head(x, f"{layer}.attention.self.{name}", [0, 2, 1, 3]) for name in ("query", "value"))
         scores = op("MatMul", q, by_head(x, f"{layer}.attention.self.key", [0, 2, 3, 1]))
         attended = op("MatMul", op("Softmax", op("Add", op("Div", scores, (hidden // heads) ** 0.5), mask)), v)

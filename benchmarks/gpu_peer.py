@@ -16,7 +16,9 @@ torch.backends.cuda.matmul.allow_tf32 = False
 class Replay:
     """Inputs and outputs are float32 and NCHW in both precisions, as Ferrule's are."""
 
-    def __init__(self, module: Any, inputs: dict[str, np.ndarray], precision: str, channels_last: bool) -> None:
+    def __init__(
+        self, module: Any, inputs: dict[str, np.ndarray], precision: str, channels_last: bool, compiled: bool = False
+    ) -> None:
         dtype = torch.float16 if precision == "fp16" else torch.float32
         layout = torch.channels_last if channels_last else torch.contiguous_format
         self._module = copy.deepcopy(module).to("cuda", dtype).to(memory_format=layout)
@@ -25,18 +27,19 @@ class Replay:
         self._staged = [tensor.numpy() for tensor in self._pinned]
         self._inputs = [tensor.cuda() for tensor in self._pinned]
 
-        @torch.no_grad()
-        def forward() -> Any:
-            converted = (x.to(dtype, memory_format=layout) if x.is_floating_point() else x for x in self._inputs)
+        def in_floats(*given: Any) -> Any:
+            converted = [x.to(dtype, memory_format=layout) if x.is_floating_point() else x for x in given]
             return self._module(*converted).float()
 
-        with torch.cuda.stream(torch.cuda.Stream()):
+        forward = torch.compile(in_floats) if compiled else in_floats
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()), torch.no_grad():
             for _ in range(3):
-                forward()
+                forward(*self._inputs)
         torch.cuda.synchronize()
         self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph):
-            self._output = forward()
+        with torch.cuda.graph(self._graph), torch.no_grad():
+            self._output = forward(*self._inputs)
         self._result = self._output.cpu().pin_memory()
         self._stream = torch.cuda.current_stream()
 
