@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import io
 import os
+import stat
 import sys
 import warnings
 from typing import Any
@@ -38,7 +39,8 @@ class _Commands(click.Group):
             ctx.exit(INTERRUPTED)  # click's own status would say that a check failed.
         except OSError as error:
             if _is_closed_pipe_on_windows(error):
-                raise BrokenPipeError(errno.EPIPE, error.strerror) from None
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the last flush would fail as well
+                ctx.exit(1)
             _complain("Error", f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
             ctx.exit(BAD_INPUT)
         except MemoryError as error:
@@ -60,14 +62,10 @@ def _prepare_streams() -> None:
 
 
 def _is_closed_pipe_on_windows(error: OSError) -> bool:
-    """Writing to one is only an "invalid argument" there. What could not be written fails again."""
-    if sys.platform != "win32" or error.errno != errno.EINVAL or error.filename:
+    """Writing to one is only an "invalid argument" there."""
+    if sys.platform != "win32" or error.errno != errno.EINVAL or error.filename or error.winerror:
         return False
-    try:
-        sys.stdout.flush()
-    except OSError:
-        return True
-    return False
+    return stat.S_ISFIFO(os.fstat(1).st_mode)
 
 
 def _complain(label: str, message: object) -> None:
