@@ -47,7 +47,7 @@ def test_an_entry_that_everyone_may_write_is_absent(store, folder):
     assert store.write("key", b"contents")
     assert store.read("key") == b"contents"
     (file,) = folder.iterdir()
-    descriptor, only_the_rules = api.Pointer(), 4
+    descriptor, only_the_rules = api.VoidPointer(), 4
     convert = "ConvertStringSecurityDescriptorToSecurityDescriptorW"
     api.call(convert, "D:P(A;;FA;;;WD)", 1, ctypes.byref(descriptor), None, library="advapi32")
     api.call("SetFileSecurityW", str(file), only_the_rules, descriptor, library="advapi32")

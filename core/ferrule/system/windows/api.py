@@ -1,4 +1,4 @@
-"""Calls into Windows. Pass a handle or an address as a `Pointer`, since a plain int is cut to 32 bits."""
+"""Calls into Windows. Pass a handle or an address as a `VoidPointer`: a plain int is cut to 32 bits."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import importlib
 from functools import cache
 from typing import Any
 
-Pointer = ctypes.c_void_p
+VoidPointer = ctypes.c_void_p
 Word = ctypes.c_uint32
 
-THIS_PROCESS = Pointer(-1)
+THIS_PROCESS = VoidPointer(-1)
 
 # Type checkers see only the names that their own system has.
 _ctypes: Any = ctypes
@@ -39,8 +39,8 @@ def failure(code: int | None = None) -> OSError:
     return _ctypes.WinError(_ctypes.get_last_error() if code is None else code)
 
 
-def handle_of(descriptor: int) -> Pointer:
-    return Pointer(importlib.import_module("msvcrt").get_osfhandle(descriptor))
+def handle_of(descriptor: int) -> VoidPointer:
+    return VoidPointer(importlib.import_module("msvcrt").get_osfhandle(descriptor))
 
 
 def descriptor_of(handle: int, flags: int) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ferrule.system.windows import api, security
-from ferrule.system.windows.api import Pointer, Word
+from ferrule.system.windows.api import VoidPointer, Word
 
 _READ, _WRITE = 0x80000000, 0x40000000
 _SHARE_ALL = 1 | 2 | 4
@@ -20,9 +20,9 @@ _SET_SPARSE, _END_OF_FILE = 0x900C4, 6
 
 def _open(path: str, access: int, attributes: Any, creation: int, flags: int) -> int:
     handle = api.attempt(
-        "CreateFileW", path, Word(access), _SHARE_ALL, attributes, creation, flags, None, result=Pointer
+        "CreateFileW", path, Word(access), _SHARE_ALL, attributes, creation, flags, None, result=VoidPointer
     )
-    if handle == Pointer(-1).value:
+    if handle == VoidPointer(-1).value:
         raise api.failure()
     return api.descriptor_of(handle, os.O_RDWR if access & _WRITE else os.O_RDONLY)
 

@@ -7,7 +7,7 @@ import weakref
 from ctypes import byref, c_size_t, sizeof
 
 from ferrule.system.windows import api
-from ferrule.system.windows.api import Pointer, Word
+from ferrule.system.windows.api import VoidPointer, Word
 
 _EXTENDED_LIMITS, _END_ON_CLOSE = 9, 0x2000
 _TERMINATE_AND_SET_QUOTA = 0x1 | 0x100
@@ -29,11 +29,11 @@ class ProcessFamily:
     """A process and all that it starts, as a job object. They also end when this process does, however it does."""
 
     def __init__(self, process_id: int) -> None:
-        job = Pointer(api.call("CreateJobObjectW", None, None, result=Pointer))
+        job = VoidPointer(api.call("CreateJobObjectW", None, None, result=VoidPointer))
         self.end = weakref.finalize(self, api.attempt, "CloseHandle", job)
         limits = _JobLimits(flags=_END_ON_CLOSE)
         api.call("SetInformationJobObject", job, _EXTENDED_LIMITS, byref(limits), sizeof(limits))
-        process = Pointer(api.call("OpenProcess", _TERMINATE_AND_SET_QUOTA, False, process_id, result=Pointer))
+        process = VoidPointer(api.call("OpenProcess", _TERMINATE_AND_SET_QUOTA, False, process_id, result=VoidPointer))
         try:
             api.call("AssignProcessToJobObject", job, process)
         finally:
@@ -48,8 +48,8 @@ def peak_working_set() -> int:
 
 
 def loaded_dlls() -> set[str]:
-    modules, needed = (Pointer * _MOST_LIBRARIES)(), Word()
+    modules, needed = (VoidPointer * _MOST_LIBRARIES)(), Word()
     api.attempt("K32EnumProcessModules", api.THIS_PROCESS, modules, sizeof(modules), byref(needed))
     path = ctypes.create_unicode_buffer(_LONGEST_PATH)
-    found = modules[: needed.value // sizeof(Pointer)]
-    return {path.value for module in found if api.attempt("GetModuleFileNameW", Pointer(module), path, len(path))}
+    found = modules[: needed.value // sizeof(VoidPointer)]
+    return {path.value for module in found if api.attempt("GetModuleFileNameW", VoidPointer(module), path, len(path))}

@@ -10,7 +10,7 @@ from ctypes import byref
 from functools import cache, partial
 
 from ferrule.system.windows import api
-from ferrule.system.windows.api import Pointer, Word
+from ferrule.system.windows.api import VoidPointer, Word
 
 _call = partial(api.call, library="advapi32")
 
@@ -24,12 +24,12 @@ _WRITING = 0x2 | 0x4 | 0x40000 | 0x80000 | 0x40000000 | 0x10000000
 
 
 class _Attributes(ctypes.Structure):
-    _fields_ = (("length", Word), ("descriptor", Pointer), ("is_inherited", ctypes.c_int))
+    _fields_ = (("length", Word), ("descriptor", VoidPointer), ("is_inherited", ctypes.c_int))
 
 
 def _name_of(identifier: int | None) -> str:
     text = ctypes.c_wchar_p()
-    _call("ConvertSidToStringSidW", Pointer(identifier), byref(text))
+    _call("ConvertSidToStringSidW", VoidPointer(identifier), byref(text))
     name = text.value or ""
     api.attempt("LocalFree", text)
     return name
@@ -38,7 +38,7 @@ def _name_of(identifier: int | None) -> str:
 @cache
 def _identity(kind: int) -> str:
     """This process's user, or the owner that its new files get, which is a group for an administrator."""
-    token, answer = Pointer(), (Pointer * 32)()
+    token, answer = VoidPointer(), (VoidPointer * 32)()
     _call("OpenProcessToken", api.THIS_PROCESS, _TOKEN_QUERY, byref(token))
     try:
         _call("GetTokenInformation", token, kind, answer, ctypes.sizeof(answer), byref(Word()))
@@ -55,14 +55,14 @@ def _trusted() -> set[str]:
 def for_this_user_alone() -> _Attributes:
     """As mode 0o600. Without it a new file takes its folder's rules, and on most drives those let all users write."""
     rules = "D:P" + "".join(f"(A;;FA;;;{name})" for name in (_identity(_TOKEN_USER), _SYSTEM, _ADMINISTRATORS))
-    descriptor = Pointer()
+    descriptor = VoidPointer()
     _call("ConvertStringSecurityDescriptorToSecurityDescriptorW", rules, 1, byref(descriptor), None)
     return _Attributes(ctypes.sizeof(_Attributes), descriptor, False)
 
 
 @contextlib.contextmanager
-def _owner_and_rules(function: str, subject: Pointer | str) -> Iterator[tuple[str | None, Pointer]]:
-    owner, rules, whole = Pointer(), Pointer(), Pointer()
+def _owner_and_rules(function: str, subject: VoidPointer | str) -> Iterator[tuple[str | None, VoidPointer]]:
+    owner, rules, whole = VoidPointer(), VoidPointer(), VoidPointer()
     wanted = (byref(owner), None, byref(rules), None, byref(whole))
     if code := api.attempt(function, subject, _FILE_OBJECT, _OWNER_AND_RULES, *wanted, library="advapi32"):
         raise api.failure(code)
@@ -72,10 +72,10 @@ def _owner_and_rules(function: str, subject: Pointer | str) -> Iterator[tuple[st
         api.attempt("LocalFree", whole)
 
 
-def _writers(rules: Pointer) -> Iterator[str]:
+def _writers(rules: VoidPointer) -> Iterator[str]:
     (count,) = struct.unpack("<4xH", ctypes.string_at(rules, 6))
     for index in range(count):
-        rule = Pointer()
+        rule = VoidPointer()
         _call("GetAce", rules, index, byref(rule))
         kind, rights = struct.unpack("<B3xI", ctypes.string_at(rule, 8))
         if kind in _ALLOWING and rights & _WRITING:
