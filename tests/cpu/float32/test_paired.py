@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from ferrule_cpu.float32 import paired
+from ferrule_cpu.float32 import convolution, paired
 from tests.cpu.float32.nets import RELU, Net
 
 
@@ -54,7 +54,8 @@ def test_blocks_of_rows_and_depth(device, packed, sizes):
     assert packed == [True]
 
 
-def test_windows_and_chains(device, packed):
+def test_windows_and_chains(device, packed, monkeypatch):
+    monkeypatch.setattr(convolution, "best_piece", lambda draft, node: None)
     net = Net()
     y = net.conv(net.conv(net.tensor([2, 75, 61, 16]), 48, 3, stride=2), 96)
     y = net.conv(net.depthwise(net.add("map", y, **RELU)), 32)
