@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+from ferrule_cpu.float32 import strip_products
 from tests.cpu.float32.nets import RELU, RELU6, Net
 
 
@@ -71,3 +72,15 @@ def test_only_the_sums_may_flush_subnormals(device):
     if device.kernels.isa != "neon":  # 32-bit NEON has no subnormals
         for result in results:
             np.testing.assert_allclose(result, np.exp(-95), rtol=1e-2)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("last, kernel", [(2.0**-24, "half_matmul"), (1 + 2.0**-11, "matmul"), (7e4, "matmul")])
+def test_a_large_matrix_is_held_in_halves_only_if_that_loses_nothing(device, monkeypatch, order, last, kernel):
+    monkeypatch.setattr(strip_products, "_FEWEST_WIDENED", 1)
+    net = Net()
+    b = net.random.standard_normal((300, 301)).astype(np.float16).astype(np.float32, order=order)
+    b[-1, -1] = last
+    y = net.add("matmul", net.given(np.eye(300)[-2:]), net.given(b, constant=True))
+    assert net.check(device, y) == [kernel]
+    np.testing.assert_array_equal(net.run(device, [y])[0][0], b[-2:])

@@ -17,6 +17,7 @@ _SHORT_BLOCK = CHUNK // 2
 _HALF_BITS = 16
 _STORED_BITS = {1: 2, 7: 8}
 _SMALLEST_SHARED = 1024  # bytes
+_CHECKED_TOGETHER = 2**16
 
 
 class Strips(NamedTuple):
@@ -132,3 +133,26 @@ def _pack_halves(draft: Draft, matrix: np.ndarray) -> Strips:
 def half_strips(draft: Draft, weights: Value) -> Strips:
     """From a `[K, N]` constant whose data is float16 or bfloat16."""
     return draft.packed(weights, "strips", lambda: _pack_halves(draft, np.asarray(weights.data)))
+
+
+def _as_halves(matrix: np.ndarray) -> np.ndarray | None:
+    """None if that would change a bit. It goes a few rows at a time, so most matrices are refused at once."""
+    is_turned = matrix.strides[0] < matrix.strides[1]
+    rows = matrix.T if is_turned else matrix
+    halves, step = np.empty(rows.shape, np.float16), divide_up(_CHECKED_TOGETHER, rows.shape[1])
+    with np.errstate(all="ignore"):
+        for top in range(0, len(rows), step):
+            halves[top : top + step] = rows[top : top + step]
+            if not np.array_equal(halves[top : top + step], rows[top : top + step]):
+                return None
+    return halves.T if is_turned else halves
+
+
+def lossless_half_strips(draft: Draft, weights: Value) -> Strips | None:
+    """From a float32 `[K, N]` constant, if it holds only halves."""
+
+    def pack() -> Strips | None:
+        halves = _as_halves(np.asarray(weights.data))
+        return None if halves is None else _pack_halves(draft, halves)
+
+    return draft.packed(weights, "lossless strips", pack)

@@ -26,8 +26,8 @@ from ferrule_cpu.float32.convolution import is_spread, lower_transposed, lower_w
 from ferrule_cpu.float32.matmul import lower_product
 from ferrule_cpu.float32.pointwise import Instruction, can_follow, is_pointwise, lower_maps, run_instructions
 from ferrule_cpu.float32.strip_products import (
+    halves_of,
     is_block_product,
-    is_half_product,
     lower_block_product,
     lower_half_product,
 )
@@ -56,8 +56,8 @@ class FusedUnits:
         draft.subject = (first.node.kind, first.names)
         if first.node.kind == "block_matmul":
             lower_block_product(draft, first, final)
-        elif is_half_product(first.node):
-            lower_half_product(draft, first, final)
+        elif halves := halves_of(draft, first.node):
+            lower_half_product(draft, first, halves, final)
         elif is_thin_product(first):
             lower_thin_product(draft, first, final)
         elif first.node.kind == "matmul":

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ferrule.plugin import BlockWeights, Node, Value, is_symbolic, smaller
-from ferrule_cpu.blocks.strips import CHUNK, Strips, block_strips, fits_strips, half_strips
+from ferrule_cpu.blocks.strips import CHUNK, Strips, block_strips, fits_strips, half_strips, lossless_half_strips
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.epilogue import Epilogue
 from ferrule_cpu.float32.units import FLOAT32, Destination, Unit
@@ -17,6 +17,8 @@ from ferrule_cpu.sizes import divide_up
 
 #: Smaller matrices stay in the cache as floats, and with more rows the arithmetic takes all the time.
 _FEWEST_HALVES, _MOST_ROWS_OF_HALVES = 2**16, 64
+#: A float32 matrix of this many weights leaves every cache, so it is worth asking whether they were halves before.
+_FEWEST_WIDENED = 2**23
 
 
 def is_block_product(node: Node) -> bool:
@@ -29,9 +31,24 @@ def is_block_product(node: Node) -> bool:
 def is_half_product(node: Node) -> bool:
     if node.kind != "matmul" or (data := node.inputs[1].data) is None or data.itemsize != 2:
         return False
+    return data.ndim == 2 and data.size >= _FEWEST_HALVES and _has_few_rows(node)
+
+
+def _has_few_rows(node: Node) -> bool:
     rows = node.output.shape[:-1]
-    has_few_rows = is_symbolic(rows) or math.prod(rows) <= _MOST_ROWS_OF_HALVES
-    return data.ndim == 2 and data.size >= _FEWEST_HALVES and has_few_rows
+    return is_symbolic(rows) or math.prod(rows) <= _MOST_ROWS_OF_HALVES
+
+
+def halves_of(draft: Draft, node: Node) -> Strips | None:
+    """A product's weights in two bytes, if they are so in the file, or were so until it was exported."""
+    if node.kind != "matmul" or (data := node.inputs[1].data) is None:
+        return None
+    if is_half_product(node):
+        return half_strips(draft, node.inputs[1])
+    is_large = data.ndim == 2 and data.dtype == FLOAT32 and data.size >= _FEWEST_WIDENED
+    if is_large and _has_few_rows(node) and draft.precision == "fp32":
+        return lossless_half_strips(draft, node.inputs[1])
+    return None
 
 
 def usable_block_kernels(kernels: Kernels) -> list[str]:
@@ -68,9 +85,8 @@ def lower_block_product(draft: Draft, unit: Unit, final: Destination) -> None:
     _multiply(draft, kernel, x, strips, epilogue, final, rounded=rounded, digits=digits, levels=levels)
 
 
-def lower_half_product(draft: Draft, unit: Unit, final: Destination) -> None:
-    x, weights, *_ = unit.node.inputs
-    _multiply(draft, "half_matmul", x, half_strips(draft, weights), Epilogue(unit), final)
+def lower_half_product(draft: Draft, unit: Unit, strips: Strips, final: Destination) -> None:
+    _multiply(draft, "half_matmul", unit.node.inputs[0], strips, Epilogue(unit), final)
 
 
 def _multiply(
