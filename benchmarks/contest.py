@@ -25,6 +25,8 @@ from benchmarks.streams import Stream
 from benchmarks.worker import TURN_LIMIT_SECONDS, Bench, Cost, EngineFailed, Worker
 
 ROUNDS = 8
+#: Ferrule saves a model for warm starts soon after its first run. The memory of that is not a second caller's.
+_SETTLING_SECONDS = 3.5
 
 
 class FreshRun(NamedTuple):
@@ -138,7 +140,7 @@ class Contest:
         for engine in list(self.engines):
             with self._entered(engine) as worker:
                 worker.call("load", self._setup(engine, requests[0]))
-                worker.call("together", requests[:1], 0)
+                worker.call("together", requests[:1], _SETTLING_SECONDS if engine == FERRULE and seconds else 0)
                 alone[engine] = worker.call("together", requests[:1], seconds)[0]
                 worker.call("together", requests, 0)  # The second thread's first run allocates.
         for _, engine in self._turns(self.arena.rounds(ROUNDS)):
