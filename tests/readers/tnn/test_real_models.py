@@ -8,9 +8,8 @@ import ferrule
 from benchmarks import sources
 from tests.models.support import fetched, require_backend
 from tests.readers.tnn.recording import REAL_MODELS, THINNING, feeds_for, real_model, recorded
-from tests.support import slow
 
-pytestmark = [pytest.mark.parametrize("backend", ["cpu", slow("opencl")]), pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.parametrize("backend", ["cpu", "opencl"]), pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 def run(path, backend):
