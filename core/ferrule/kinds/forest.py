@@ -25,6 +25,11 @@ def ordered_keys(values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), lowest, np.where(bits < 0, lowest - bits, bits))
 
 
+def _take(array: np.ndarray, places: np.ndarray, axis: int = 0) -> np.ndarray:
+    """On a 32-bit processor, numpy refuses places of 64 bits."""
+    return array.take(places.astype(np.intp, copy=False), axis)
+
+
 def _walk(places: np.ndarray, starts: np.ndarray, keys: np.ndarray, steps: np.ndarray, leaves: int) -> np.ndarray:
     """`starts` has the position in `keys` of each walker's row."""
     while True:
@@ -36,8 +41,8 @@ def _walk(places: np.ndarray, starts: np.ndarray, keys: np.ndarray, steps: np.nd
             chosen = np.flatnonzero(is_walking)
             places[chosen] = _walk(places[chosen], starts[chosen], keys, steps, leaves)
             return places
-        columns, limits, below, above = steps.take(places, 0).T
-        places = np.asarray(np.where(keys.take(starts + columns) > limits, above, below))
+        columns, limits, below, above = _take(steps, places).T
+        places = np.asarray(np.where(_take(keys, starts + columns) > limits, above, below))
 
 
 def reached_leaves(
@@ -48,7 +53,7 @@ def reached_leaves(
     width = max(len(roots) * (votes // max(leaves, 1) // 16 + 1), len(columns) // 16)
     count, signs = _BLOCK_ELEMENTS // max(width, 1) + 1, np.where(columns % 2, -1, 1).astype(x.dtype)
     for rows in (x[start : start + count] for start in range(0, len(x), count)):
-        keys = ordered_keys(rows.take(columns // 2, 1) * signs)
+        keys = ordered_keys(_take(rows, columns // 2, 1) * signs)
         starts = np.tile(np.arange(len(rows)) * len(columns), len(roots))
         yield _walk(roots.repeat(len(rows)), starts, keys.ravel(), steps, leaves).reshape(len(roots), len(rows))
 
@@ -56,19 +61,19 @@ def reached_leaves(
 def votes_at(reached: np.ndarray, starts: np.ndarray, voted: np.ndarray, targets: int) -> tuple[np.ndarray, np.ndarray]:
     """The votes at these leaves: each one's flat position among the scores, and its number."""
     trees, rows = reached.shape
-    votes = starts.take(reached).ravel()
-    counts = starts.take(reached + 1).ravel() - votes
+    votes = _take(starts, reached).ravel()
+    counts = (_take(starts, reached + 1).ravel() - votes).astype(np.intp, copy=False)
     row_starts = np.tile(np.arange(rows) * targets, trees)
     if not (counts == 1).all():
         votes = (votes - (counts.cumsum() - counts)).repeat(counts) + np.arange(counts.sum())
         row_starts = row_starts.repeat(counts)
-    return row_starts + voted.take(votes), votes
+    return row_starts + _take(voted, votes), votes
 
 
 def _scores(reached: np.ndarray, attrs: ForestAttrs, weights: np.ndarray, *lists: np.ndarray) -> np.ndarray:
     fold, blank = FOLDS[attrs.op]
     if not lists and len(reached):
-        taken = weights.take(reached, 0)
+        taken = _take(weights, reached)
         # numpy would add a lone column in pairs.
         return fold.reduce(taken) if taken[0].size > 1 else fold.accumulate(taken)[-1]
     scores = np.full((reached.shape[1], attrs.targets), blank, weights.dtype)

@@ -65,8 +65,9 @@ INLINE vfloat vacos(vfloat x) {
     }
 
 QUICK(log, vlog(x), (x > 1e-37f) & (x < 1e38f))
+// On 32-bit NEON a subnormal equals zero too, and is its own result.
 QUICK(sin, choose(x == 0, x, turned_sine(x, 0)), vabs(x) < 1e5f)
 QUICK(cos, turned_sine(x, 1), vabs(x) < 1e5f)
-QUICK(atan, with_sign(angle_of(vabs(x), splat(1)), x), vabs(x) < 1e30f)
-QUICK(asin, with_sign(angle_of(vabs(x), other_side(x)), x), vabs(x) <= 1)
+QUICK(atan, choose(x == 0, x, with_sign(angle_of(vabs(x), splat(1)), x)), vabs(x) < 1e30f)
+QUICK(asin, choose(x == 0, x, with_sign(angle_of(vabs(x), other_side(x)), x)), vabs(x) <= 1)
 QUICK(acos, vacos(x), vabs(x) <= 1)
