@@ -43,7 +43,14 @@ INLINE vfloat angle_of(vfloat y, vfloat x) {
     return base + multiply_add(ratio * square, series, ratio);
 }
 
-INLINE vfloat other_side(vfloat x) { return vsqrt((1 - x) * (1 + x)); }
+// With FMA the square is not rounded. GCC would turn the product into that on 32-bit Arm, but with the rounding.
+INLINE vfloat other_side(vfloat x) {
+#if defined(__ARM_NEON) && defined(__ARM_FEATURE_FMA)
+    return vsqrt(multiply_add(-x, x, splat(1)));
+#else
+    return vsqrt((1 - x) * (1 + x));
+#endif
+}
 
 INLINE vfloat vacos(vfloat x) {
     const vfloat angle = angle_of(other_side(x), vabs(x));
@@ -64,10 +71,12 @@ INLINE vfloat vacos(vfloat x) {
             store_upto((float *)results + i, name##_of(load_upto(x + i, count - i)), count - i); \
     }
 
+// Such a number is its own angle. Arithmetic on 32-bit NEON would lose it if it is subnormal.
+INLINE vint is_tiny(vfloat x) { return vabs(x) < 1e-20f; }
+
 QUICK(log, vlog(x), (x > 1e-37f) & (x < 1e38f))
-// On 32-bit NEON a subnormal equals zero too, and is its own result.
 QUICK(sin, choose(x == 0, x, turned_sine(x, 0)), vabs(x) < 1e5f)
 QUICK(cos, turned_sine(x, 1), vabs(x) < 1e5f)
-QUICK(atan, choose(x == 0, x, with_sign(angle_of(vabs(x), splat(1)), x)), vabs(x) < 1e30f)
-QUICK(asin, choose(x == 0, x, with_sign(angle_of(vabs(x), other_side(x)), x)), vabs(x) <= 1)
+QUICK(atan, choose(is_tiny(x), x, with_sign(angle_of(vabs(x), splat(1)), x)), vabs(x) < 1e30f)
+QUICK(asin, choose(is_tiny(x), x, with_sign(angle_of(vabs(x), other_side(x)), x)), vabs(x) <= 1)
 QUICK(acos, vacos(x), vabs(x) <= 1)
