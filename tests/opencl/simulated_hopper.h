@@ -6,7 +6,7 @@ typedef unsigned long ulong;
   typedef T T##2 __attribute__((ext_vector_type(2))); \
   typedef T T##4 __attribute__((ext_vector_type(4))); \
   typedef T T##8 __attribute__((ext_vector_type(8)));
-VECTORS(float) VECTORS(uint)
+VECTORS(float) VECTORS(uint) VECTORS(uchar)
 
 #define INFINITY __builtin_inff()
 #define M_LOG2E_F 1.44269504f
