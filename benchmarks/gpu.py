@@ -20,7 +20,7 @@ import click
 import numpy as np
 
 import ferrule
-from benchmarks import agreement, gpu_models, page, peers, zoo
+from benchmarks import agreement, page, peers, seeded, zoo
 from benchmarks.gpu_compiled import cold, compiled
 from benchmarks.gpu_language import language
 from benchmarks.gpu_timing import alternate, check, on_the_device, spread
@@ -46,7 +46,7 @@ def off_by(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray])
     return max(float(np.abs(actual[name] - array).max() / np.abs(array).max()) for name, array in expected.items())
 
 
-def speed(models: list[gpu_models.Model]) -> Iterator[str]:
+def speed(models: list[seeded.Model]) -> Iterator[str]:
     import onnxruntime
 
     from benchmarks.gpu_peer import Replay
@@ -78,14 +78,14 @@ def speed(models: list[gpu_models.Model]) -> Iterator[str]:
             session.close()
 
 
-def integers(models: list[gpu_models.Model]) -> Iterator[str]:
+def integers(models: list[seeded.Model]) -> Iterator[str]:
     """Each int8 model beside its float twin in fp16, with arrays on the device."""
     import onnxruntime
 
     yield "| Model | Batch | int8, ms | fp16, ms | int8's speed over fp16's | int8, MB | fp16, MB | int8's share |"
     yield "|---|---|---|---|---|---|---|---|"
     for model, batch in ((model, batch) for model in models if model.name != "minilm" for batch in (1, 32)):
-        file, inputs, name = gpu_models.quantized(model, batch), model.inputs(batch), f"{model.name}, ONNX"
+        file, inputs, name = seeded.quantized(model, batch), model.inputs(batch), f"{model.name}, ONNX"
         (exact,), (theirs,) = (onnxruntime.InferenceSession(f).run(None, inputs) for f in (model.file(batch), file))
         runs, memory = {}, {}
         runs["fp16"], result, memory["fp16"] = on_the_device(model.file(batch), inputs, exact, precision="fp16")
@@ -114,20 +114,20 @@ def _tflite_mobilenet() -> tuple[Callable[[], None], int]:
     return run, memory
 
 
-def accuracy(models: list[gpu_models.Model]) -> Iterator[str]:
+def accuracy(models: list[seeded.Model]) -> Iterator[str]:
     yield "| Model | Input | fp32: off onnxruntime by, of the range | fp16: cosine with fp32 | Class in fp32, fp16 |"
     yield "|---|---|---|---|---|"
     photos = [(photo, zoo.inputs("mobilenet_v2.onnx", photo=photo)) for photo in zoo.PHOTO_CLASSES]
     yield from _compare("mobilenet_v2, trained", zoo.path("mobilenet_v2.onnx").read_bytes(), photos)
     faces = [("face.jpg", zoo.inputs("ultraface_rfb.onnx"))]
     yield from _compare("ultraface, trained", zoo.path("ultraface_rfb.onnx").read_bytes(), faces)
-    for model in (gpu_models.build("resnet18"), *models):
+    for model in (seeded.build("resnet18"), *models):
         sizes = [(1, 128), (1, 37), (4, 128), (4, 37)] if model.name == "minilm" else [(1, 224)]
         cases = [(f"{batch} x {size}", model.inputs(batch, size)) for batch, size in sizes]
         yield from _compare(f"{model.name}, seeded", model.file(1), cases)
 
 
-def _compare(name: str, file: bytes, cases: list[tuple[str, gpu_models.Arrays]]) -> Iterator[str]:
+def _compare(name: str, file: bytes, cases: list[tuple[str, seeded.Arrays]]) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         path.write_bytes(file)
@@ -144,7 +144,7 @@ def _compare(name: str, file: bytes, cases: list[tuple[str, gpu_models.Arrays]])
             raise click.ClickException(f"{name} is wrong on {label}")
 
 
-def start(models: list[gpu_models.Model]) -> Iterator[str]:
+def start(models: list[seeded.Model]) -> Iterator[str]:
     yield "| Caches | Importing numpy and Ferrule, s | `load` and the first `run`, s | Both, s | `programs_built` |"
     yield "|---|---|---|---|---|"
     command = [sys.executable, "-c", FIRST_RESULT, str(zoo.path("mobilenet_v2.onnx"))]
@@ -161,7 +161,7 @@ def start(models: list[gpu_models.Model]) -> Iterator[str]:
         yield f"| {caches} | {' | '.join(cells)} | {built.max():.0f} |"
 
 
-def lengths(models: list[gpu_models.Model]) -> Iterator[str]:
+def lengths(models: list[seeded.Model]) -> Iterator[str]:
     yield "| Precision | First run at a new length, ms | A length run again, ms | New programs |"
     yield "|---|---|---|---|"
     (model,) = (model for model in models if model.name == "minilm")
@@ -177,7 +177,7 @@ def lengths(models: list[gpu_models.Model]) -> Iterator[str]:
             yield f"| {precision} | {spread(first, digits=2)} | {spread(again, digits=2)} | {new} |"
 
 
-def _milliseconds(session: ferrule.Session, inputs: gpu_models.Arrays) -> float:
+def _milliseconds(session: ferrule.Session, inputs: seeded.Arrays) -> float:
     started = time.perf_counter()
     session.run(inputs)
     return 1000 * (time.perf_counter() - started)
@@ -208,7 +208,7 @@ def main(tables: tuple[str, ...], record: bool) -> None:
     versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
     print(f"{device[0].name}, {device[0].version}; {versions}")
     needs_models = not tables or not set(tables) <= {"start", "language", "compiled", "cold"}
-    models = [gpu_models.build(name) for name in ("mobilenet_v2", "resnet50", "minilm") if needs_models]
+    models = [seeded.build(name) for name in ("mobilenet_v2", "resnet50", "minilm") if needs_models]
     for name in tables or TABLES:
         print()
         lines = []

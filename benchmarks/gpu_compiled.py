@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import gpu_models
+from benchmarks import seeded
 from benchmarks.gpu_timing import alternate, check, on_the_device, spread
 
 MODELS = (
@@ -59,7 +59,7 @@ def _prepared(name: str, batch: int) -> dict[str, Callable[[], Any]]:
 
     from benchmarks.gpu_peer import Replay
 
-    model = gpu_models.build(name)
+    model = seeded.build(name)
     inputs = model.inputs(batch)
     with torch.no_grad():
         expected = (
@@ -107,7 +107,7 @@ def compiled(_: object) -> Iterator[str]:
 
 
 def _save(name: str, folder: Path) -> list[str]:
-    model, files = gpu_models.build(name), (folder / f"{name}.onnx", folder / f"{name}.npz")
+    model, files = seeded.build(name), (folder / f"{name}.onnx", folder / f"{name}.npz")
     files[0].write_bytes(model.file(1))
     np.savez(files[1], allow_pickle=False, **model.inputs(1))
     return list(map(str, files))

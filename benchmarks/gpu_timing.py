@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 import ferrule
-from benchmarks import agreement, gpu_models
+from benchmarks import agreement, seeded
 
 ROUNDS, SECONDS_PER_ROUND = 7, 0.04
 
@@ -37,7 +37,7 @@ def check(result: np.ndarray, expected: np.ndarray, precision: str, who: str) ->
 
 
 def on_the_device(
-    file: bytes, inputs: gpu_models.Arrays, like: np.ndarray, **settings: Any
+    file: bytes, inputs: seeded.Arrays, like: np.ndarray, **settings: Any
 ) -> tuple[Callable[[], None], np.ndarray, int]:
     """A run whose arrays stay on the device, its one result, and the memory that its session holds."""
     import pyopencl

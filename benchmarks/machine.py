@@ -16,7 +16,13 @@ from benchmarks.sources import Unavailable, cached
 
 DISTRIBUTIONS = {"ferrule", "onnxruntime", "openvino", "mnn", "ai-edge-litert"}
 #: By family and model, since virtual machines often hide the marketing name.
-GENERATIONS = {("25", "1"): "Zen 3", ("25", "17"): "Zen 4", ("26", "2"): "Zen 5", ("6", "207"): "Emerald Rapids"}
+GENERATIONS = {
+    ("25", "1"): "Zen 3",
+    ("25", "17"): "Zen 4",
+    ("26", "2"): "Zen 5",
+    ("6", "106"): "Ice Lake",
+    ("6", "207"): "Emerald Rapids",
+}
 
 
 @dataclass(frozen=True)

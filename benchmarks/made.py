@@ -77,6 +77,22 @@ def dense_1gb(target: Path) -> None:
     draft.save(x, target)
 
 
+def upscaler(target: Path) -> None:
+    """The shape of Real-ESRGAN's compact network, which makes a picture four times as wide and high."""
+    draft = Draft()
+    picture = x = draft.input("x", [1, 3, 128, 128])
+
+    def convolve(x: str, inputs: int, outputs: int) -> str:
+        weights = draft.weights(outputs, inputs, 3, 3, deviation=(2 / 9 / inputs) ** 0.5)
+        return draft.add("Conv", x, weights, draft.weights(outputs, deviation=0.01), pads=[1] * 4)
+
+    for inputs in (3, *[64] * 16):
+        x = draft.add("PRelu", convolve(x, inputs, 64), draft.weights(64, 1, 1, deviation=0.2))
+    detail = draft.add("DepthToSpace", convolve(x, 64, 48), blocksize=4, mode="CRD")
+    blocky = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
+    draft.save(draft.add("Add", detail, draft.add("Resize", picture, "", np.float32([1, 1, 4, 4]), **blocky)), target)
+
+
 def nonzero_after_backbone(target: Path) -> None:
     draft = Draft()
     picture = draft.input("x", [1, 3, "height", "width"])

@@ -96,6 +96,13 @@ def speech_chunk(index: int = 0, rate: int = 16000, batch: int = 1) -> Inputs:
     return {"input": np.tile(chunk, (batch, 1)), "state": state, "sr": np.array(rate, np.int64)}
 
 
+def spectrogram() -> Inputs:
+    """30 seconds of that vowel for Whisper, in its scaling, with the lowest 80 frequencies for mel bands."""
+    frames = np.lib.stride_tricks.sliding_window_view(voice(160 * 2999 + 400), 400)[::160]
+    power = np.abs(np.fft.rfft(frames * np.hanning(400))[:, :80].T) ** 2
+    return {"input_features": np.ascontiguousarray((np.log10(power + 1e-6)[None] + 4) / 4, np.float32)}
+
+
 def digit(value: int = 7) -> np.ndarray:
     """A white digit on black, as 28x28 bytes."""
     from PIL import Image, ImageDraw, ImageFont

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -94,6 +95,19 @@ def _made(name: str, *sources: str) -> Path:
     return cached(name, build)
 
 
+def _exported(name: str) -> Path:
+    """One of torchvision's classifiers with seeded weights, as PyTorch exports it."""
+
+    def build(target: Path) -> None:
+        from benchmarks import seeded
+
+        if not importlib.util.find_spec("torchvision"):
+            raise Unavailable(f"making {name} needs torch and torchvision, once")
+        target.write_bytes(seeded.build(Path(name).stem).file(batch=1))
+
+    return cached(name, build)
+
+
 def _minilm(file: str) -> Callable[[], Path]:
     return partial(from_hub, "Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
 
@@ -168,6 +182,14 @@ _GENERATED: dict[str, Callable[..., Inputs]] = {
     "length_mask.onnx": lambda: {**samples.noise(1, 100), "length": np.int64([60])},
 }
 
+_CLASSIFIERS = (
+    "vit_b_16.onnx",
+    "convnext_tiny.onnx",
+    "efficientnet_b0.onnx",
+    "densenet121.onnx",
+    "regnet_y_800mf.onnx",
+)
+
 #: Models that one suite needs. The tests that go through `MODELS` leave them out.
 WORKLOADS: dict[str, Model] = {
     **{name: Model(partial(_made, name), make) for name, make in _GENERATED.items()},
@@ -178,5 +200,16 @@ WORKLOADS: dict[str, Model] = {
             ("ultraface_free_size.onnx", "ultraface_rfb.onnx"),
         ]
     },
+    **{
+        name: Model(partial(_exported, name), _picture("input", (224, 224), "NCHW", **IMAGENET))
+        for name in _CLASSIFIERS
+    },
+    "yolov8n.onnx": Model(
+        partial(from_wheel, "nudenet==3.4.2", "nudenet/320n.onnx"), _picture("images", (640, 640), "NCHW", **UNIT)
+    ),
+    "upscaler.onnx": Model(partial(_made, "upscaler.onnx"), _picture("x", (128, 128), "NCHW", **UNIT)),
+    "whisper_tiny_encoder.onnx": Model(
+        partial(from_hub, "Xenova/whisper-tiny", "onnx/encoder_model.onnx"), samples.spectrogram, "small weights"
+    ),
     "piper.onnx": Model(partial(from_hub, samples.PIPER_VOICES, samples.PIPER_VOICE), samples.phonemes, "waveform"),
 }

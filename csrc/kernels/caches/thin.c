@@ -38,7 +38,8 @@ INLINE vfloat sum_each(vfloat vectors[LANES]) {
 #else
     const vint even = lane_numbers() * 2, odd = even + 1;
     UNROLL for (int round = 1; round <= __builtin_ctz(LANES); round++) {
-        UNROLL for (int i = 0; i < LANES >> round; i++) {
+        const int pairs = LANES >> round;
+        UNROLL for (int i = 0; i < pairs; i++) {
             const vfloat a = vectors[2 * i], b = vectors[2 * i + 1];
             vectors[i] = __builtin_shuffle(a, b, even) + __builtin_shuffle(a, b, odd);
         }

@@ -1,4 +1,4 @@
-"""The GPU benchmark's models, each as a PyTorch module and as an ONNX file with the same seeded weights.
+"""Well-known architectures, each as a PyTorch module and as an ONNX file with the same seeded weights.
 
 Time does not depend on what the weights are, and this way the benchmark needs no network.
 """
