@@ -18,7 +18,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import click
 
 import ferrule
-from benchmarks.operators import onnx_cases, tflite_cases
+from benchmarks.operators import onnx_cases, onnx_flow_cases, tflite_cases  # noqa: F401
 
 TIME_RATIO, MEMORY_RATIO = 2, 1.25
 #: Differences under these are a call's overhead and the allocator's noise.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from benchmarks.operators.operands import Operand, boxes, fixed, flags, reals, shares, weights, whole
+from benchmarks.operators.operands import Operand, boxes, fixed, flags, reals, shares, weights, whole, word, words
 from tests.onnx_builder import OnnxBuilder, onnxruntime
 
 CASES: dict[str, Callable[[], tuple[bytes, dict[str, np.ndarray]]]] = {}
@@ -27,6 +27,13 @@ def at_home(model: bytes) -> Callable[[dict[str, Any]], Any]:
     return lambda feeds: session.run(None, feeds)
 
 
+def serialized(m: OnnxBuilder, results: str | list[str], opset: int = 21) -> bytes:
+    versions = {"": opset, "com.microsoft": 1, "ai.onnx.ml": 3}
+    opsets = [helper.make_opsetid(*pair) for pair in versions.items()]
+    graph = m.graph(*([results] if isinstance(results, str) else results))
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+
+
 def case(name: str, *operands: Any, opset: int = 21, **attributes: Any) -> None:
     def build() -> tuple[bytes, dict[str, np.ndarray]]:
         m, feeds, inputs = OnnxBuilder(), {}, []
@@ -37,11 +44,7 @@ def case(name: str, *operands: Any, opset: int = 21, **attributes: Any) -> None:
                 array = m.input(f"x{place}", array.shape, array.dtype)
             inputs.append(array)
         made = {key: item.make().tolist() if isinstance(item, Operand) else item for key, item in attributes.items()}
-        results = getattr(m, name.split()[0])(*inputs, **made)
-        versions = {"": opset, "com.microsoft": 1, "ai.onnx.ml": 3}
-        opsets = [helper.make_opsetid(*pair) for pair in versions.items()]
-        graph = m.graph(*([results] if isinstance(results, str) else results))
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString(), feeds
+        return serialized(m, getattr(m, name.split()[0])(*inputs, **made), opset), feeds
 
     CASES[name] = build
 
@@ -119,6 +122,10 @@ case("Conv 3-D depthwise", reals(1, 48, 8, 28, 28), weights(48, 1, 3, 3, 3), pad
 UP: dict[str, Any] = {"strides": [2, 2], "pads": [1] * 4}
 case("ConvTranspose", reals(1, 64, 40, 40), weights(64, 32, 4, 4), **UP)
 case("ConvTranspose to a picture", X, weights(64, 3, 3, 3), **UP)
+for inputs, outputs, taps, stride in ((64, 1, 2, 2), (32, 2, 3, 2), (64, 3, 4, 2), (32, 4, 4, 4), (56, 1, 9, 3)):
+    FEW: dict[str, Any] = {"strides": [stride] * 2, "pads": [(taps - stride + 1) // 2] * 4}
+    LAYER = reals(1, inputs, 128, 128), weights(inputs, outputs, taps, taps), weights(outputs)
+    case(f"ConvTranspose {taps}x{taps} by {stride} to {outputs}", *LAYER, **FEW)
 case("ConvTranspose depthwise", reals(1, 64, 40, 40), weights(64, 1, 4, 4), group=64, **UP)
 case("ConvTranspose of a signal", reals(1, 128, 400), weights(128, 64, 16), strides=[8], pads=[4, 4])
 case("ConvTranspose with computed weights", reals(1, 64, 40, 40), reals(64, 64, 3, 3), **UP)
@@ -156,6 +163,8 @@ case("QuantizeLinear", X, *GRID)
 case("DequantizeLinear", BYTES, *GRID)
 case("DynamicQuantizeLinear", X, outputs=3)
 case("MatMulInteger", ROWS, MATRIX, U8(128))
+DEEP = whole(128, 3072, high=255, dtype=U8), fixed(whole(3072, 768, low=-127, high=127, dtype=I8))
+case("MatMulInteger deep", *DEEP, whole(high=255, dtype=U8))
 case("ConvInteger", BYTES, fixed(whole(64, 64, 3, 3, high=255, dtype=U8)), U8(128), U8(128))
 case("QLinearMatMul", ROWS, *GRID, MATRIX, 0.01, I8(0), *GRID)
 case("QLinearConv", BYTES, *GRID, FILTERS, 0.01, I8(0), *GRID)
@@ -238,10 +247,33 @@ each("RandomNormalLike RandomUniformLike Bernoulli", POSITIVE)
 case("Multinomial", reals(8, 32_000))
 case("Det", reals(10_000, 3, 3))
 
+# Strings, as scikit-learn's pipelines have them
+VOCABULARY, TEXTS, WORDS = [*map(word, range(5000))], words(200, kinds=6000, length=100), words(20_000, kinds=6000)
+TOKENIZING: dict[str, Any] = {"mark": 0, "mincharnum": 1, "pad_value": "#", **MS}
+case("StringNormalizer", TEXTS, case_change_action="LOWER", locale="C")
+case("StringNormalizer with stop words", WORDS, stopwords=VOCABULARY[:300], locale="C")
+case("Tokenizer", TEXTS, tokenexp="[a-zA-Z0-9_]+", **TOKENIZING)
+case("Tokenizer by separators", TEXTS, separators=[" ", r"\.", r"\?", ",", ";", ":", "!"], **TOKENIZING)
+case("StringSplit", TEXTS, outputs=2)
+case("StringConcat", WORDS, WORDS)
+case("RegexFullMatch", WORDS, pattern="[A-Z][a-z]+[0-9]{3}")
+case("Equal of strings", WORDS, WORDS)
+case("MurmurHash3", WORDS, **MS)
+GRAMS: dict[str, Any] = {"mode": "TF", "min_gram_length": 1, "max_skip_count": 0, "ngram_counts": [0, 5000]}
+for length in (1, 2):
+    POOL = {"pool_strings": VOCABULARY * 2, "ngram_indexes": list(range(7500)), "max_gram_length": length}
+    case(f"TfIdfVectorizer of {length}-grams", words(200, 100, kinds=6000), **GRAMS, **POOL)
+case("LabelEncoder of strings", WORDS, keys_strings=VOCABULARY, values_int64s=list(range(5000)), **ML)
+case("CategoryMapper", whole(20_000, high=5000), cats_strings=VOCABULARY, cats_int64s=list(range(5000)), **ML)
+case("OneHotEncoder of strings", words(5000, 1, kinds=20), cats_strings=VOCABULARY[:20], **ML)
+
 # Classical models
 FEATURES, CLASSES = reals(5000, 30), {"classlabels_ints": list(range(10))}
 case("Scaler", FEATURES, offset=reals(30), scale=reals(30), **ML)
-each("Normalizer Binarizer", FEATURES, **ML)
+for norm in ("MAX", "L1", "L2"):
+    case(f"Normalizer {norm}", FEATURES, norm=norm, **ML)
+case("Normalizer of chances", shares(5000, 3), norm="L1", **ML)
+case("Binarizer", FEATURES, **ML)
 case("Imputer", FEATURES, imputed_value_floats=reals(30), replaced_value_float=np.nan, **ML)
 case("ArrayFeatureExtractor", FEATURES, [1, 5, 7], **ML)
 case("OneHotEncoder", whole(5000, 1, high=20), cats_int64s=list(range(20)), **ML)

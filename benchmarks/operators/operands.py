@@ -42,6 +42,20 @@ def boxes(*shape: int, side: float) -> Operand:
     return Operand(make)
 
 
+def word(number: int) -> str:
+    return f"Word{number}"
+
+
+def words(*shape: int, kinds: int, length: int = 1) -> Operand:
+    """Texts of `length` words each."""
+
+    def make() -> np.ndarray:
+        rows = _random.integers(0, kinds, (math.prod(shape), length)).tolist()
+        return np.array([" ".join(map(word, row)) for row in rows], object).reshape(shape)
+
+    return Operand(make)
+
+
 def fixed(operand: Operand) -> Operand:
     return operand._replace(is_fed=False)
 

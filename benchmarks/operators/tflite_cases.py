@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import OpResolverType
 
 from benchmarks.operators.operands import Operand, flags, reals, shares, weights, whole
-from tests.readers.tflite.building import fed, ints, litert, options, single
+from tests.readers.tflite.building import TANH, T, fed, ints, litert, options, single, variable
 
 CASES: dict[str, Callable[[], tuple[bytes, dict[str, np.ndarray]]]] = {}
 FIRST = "CONV_2D"
@@ -79,3 +80,32 @@ case("GATHER_ND", reals(256, 256, 8), whole(50_000, 2, high=256, dtype=I32))
 case("WHERE", flags(*MAP, share=0.1), gives=[np.int64])
 case("RFFT2D", reals(500, 1, 512), ints(1, 512), gives=[np.complex64])
 case("COMPLEX_ABS", reals(500, 257, dtype=np.complex64))
+
+
+def _lstm(is_integer: bool, is_normalised: bool, steps: int = 200, inputs: int = 128, cells: int = 256) -> Any:
+    def tensor(*shape: int, dtype: Any, scale: float, reach: int = 127, is_fed: bool = False) -> T:
+        numbers = whole(*shape, low=-reach, high=reach, dtype=dtype).make()
+        return T(numbers, fed=is_fed, scale=scale) if is_integer else T(np.float32(numbers * scale), fed=is_fed)
+
+    def gates(*shape: int, scale: float, **more: Any) -> list[T]:
+        return [tensor(*shape, scale=scale * (1 - gate / 8), **more) for gate in range(4)]
+
+    def held_in(dtype: Any, scale: float) -> dict[str, Any]:
+        return {"dtype": dtype, "scale": scale} if is_integer else {}
+
+    state = held_in(np.int8, 2**-7)
+    tensors: list[Any] = [tensor(1, steps, inputs, dtype=np.int8, scale=2**-7, is_fed=True)]
+    tensors += [matrix for depth in (inputs, cells) for matrix in gates(cells, depth, dtype=np.int8, scale=2**-10)]
+    tensors += [None] * 3 + gates(cells, dtype=I32, scale=2 ** (-24 if is_normalised else -17), reach=9000) + [None] * 2
+    tensors += [variable((1, cells), **state), variable((1, cells), **held_in(np.int16, 2**-11))]
+    tensors += gates(cells, dtype=np.int16, scale=2**-14, reach=30_000) if is_normalised else []
+    kept = [*[T(shape=(0,), **held_in(np.int16, 2**-12))] * 4, T(shape=(0,), **state)] if is_integer else []
+    given = options("UnidirectionalSequenceLSTM", fusedActivationFunction=TANH)
+    model = single("UNIDIRECTIONAL_SEQUENCE_LSTM", tensors, [T(**state)], given, intermediates=kept)
+    return model.bytes(), model.main.feeds
+
+
+CASES["UNIDIRECTIONAL_SEQUENCE_LSTM"] = partial(_lstm, is_integer=False, is_normalised=False)
+CASES["UNIDIRECTIONAL_SEQUENCE_LSTM normalised"] = partial(_lstm, is_integer=False, is_normalised=True)
+CASES["UNIDIRECTIONAL_SEQUENCE_LSTM int8"] = partial(_lstm, is_integer=True, is_normalised=False)
+CASES["UNIDIRECTIONAL_SEQUENCE_LSTM int8 normalised"] = partial(_lstm, is_integer=True, is_normalised=True)
