@@ -184,6 +184,11 @@ struct gate_function {
     word kind, alpha, beta;
 };
 
+// The multiples of `step` from `low` to `high` times it, as float words. With a step of 0, nothing is rounded.
+struct rnn_grid {
+    word step, low, high;
+};
+
 enum { RNN_PANEL_VECTORS = 8 };
 
 // For `rnn` and `custom_rnn`. Weights are in panels. `size` is that of a state, which is `hidden` with no projection.
@@ -191,14 +196,15 @@ struct rnn {
     const float *gates, *weights, *first_state;
     const float *later_weights;  // Of a step's second product: a plain GRU's candidate, or an LSTM's projection.
     const float *extra;          // An LSTM's first memory, or a GRU's recurrent bias.
-    const float *peepholes, *projection_bias;
+    const float *peepholes, *projection_bias, *norm_scales, *norm_biases;
     const int64_t *lengths;
     float *states, *state, *memory;  // Every state, the latest, and an LSTM's latest memory.
     word steps, batch, hidden, size, width, cell, is_reversed;
     word tasks;     // Scheduled.
     word is_usual;  // If so, the rest is not read.
     struct gate_function functions[3];
-    word is_coupled, gate_bound, memory_bound, projection_bound;
+    word is_coupled, gate_bound, memory_bound, projection_bound, norm_epsilon;
+    struct rnn_grid gate_grids[4], hidden_grid, state_grid;
 };
 
 // From [signals, samples, parts] to the transforms of `frames` frames of each.
@@ -223,6 +229,14 @@ struct forest {
 struct pool_axis {
     word size, new_size, taps, stride, dilation, before;
     word counted_before, counted_after;
+};
+
+// Weights are [inputs, down.taps, across.taps, outputs]. The source has channels last, or else a plane for each.
+struct overlap_add {
+    const float *source, *weights, *bias;
+    float *target;
+    word pictures, inputs, outputs, picture_step, row_step, channel_step;
+    struct pool_axis down, across;  // With no dilation.
 };
 
 enum { MOST_POOLED_AXES = 3 };

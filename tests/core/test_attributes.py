@@ -74,8 +74,9 @@ GOOD = [
         "custom_rnn",
         {"cell": "tanh", "functions": (("elu", 1.0, 0.0),)}
         | dict.fromkeys(["reverse", "linear_before_reset", "coupled"], False)
-        | dict.fromkeys(["gate_bound", "memory_bound", "projection_bound"], 3.0)
-        | dict.fromkeys(["peepholes", "projects", "lengths"], False),
+        | dict.fromkeys(["gate_bound", "memory_bound", "projection_bound", "norm_epsilon"], 3.0)
+        | {"gate_grids": (None,) * 4, "hidden_grid": None, "state_grid": None}
+        | dict.fromkeys(["peepholes", "projects", "normalizes", "lengths"], False),
     ),
     ("indexed_pool", {**WINDOW, "window": (2, 2), "column_major": False}),
     ("fourier", {"length": 8, "hop": 2, "inverse": False, "onesided": True}),

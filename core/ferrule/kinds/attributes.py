@@ -335,9 +335,13 @@ GateFunction = Literal[
 ]
 # fmt: on
 
+#: A step, and the lowest and the highest number of steps.
+RnnGrid = tuple[float, int, int]
+_MOST_GRID_STEPS = 2**22
+
 
 class CustomRnnAttrs(TypedAttrs):
-    """Each of the `functions` has an alpha and a beta. The last three flags say which inputs it has."""
+    """Each of the `functions` has an alpha and a beta. The last four flags say which inputs it has."""
 
     cell: Cell
     functions: tuple[tuple[GateFunction, float, float], ...]
@@ -347,15 +351,25 @@ class CustomRnnAttrs(TypedAttrs):
     gate_bound: float = math.inf
     memory_bound: float = math.inf
     projection_bound: float = math.inf
+    norm_epsilon: float = 0.0
+    gate_grids: tuple[RnnGrid | None, RnnGrid | None, RnnGrid | None, RnnGrid | None] = (None, None, None, None)
+    hidden_grid: RnnGrid | None = None
+    state_grid: RnnGrid | None = None
     peepholes: bool = False
     projects: bool = False
+    normalizes: bool = False
     lengths: bool = False
 
     def _validate(self) -> None:
         if len(self.functions) != {"lstm": 3, "gru": 2, "tanh": 1}[self.cell]:
             raise ModelError(f"{len(self.functions)} functions do not fit the cell {self.cell!r}")
-        if self.cell != "lstm" and (self.peepholes or self.projects or self.coupled):
-            raise ModelError("only an LSTM has peepholes, a projection or coupled gates")
+        if self.cell != "lstm" and any([self.peepholes, self.projects, self.coupled, self.normalizes, self.state_grid]):
+            raise ModelError("only an LSTM has peepholes, a projection, coupled or normalised gates, or a grid")
+        if (any(self.gate_grids) and not self.normalizes) or (self.hidden_grid and not self.projects):
+            raise ModelError("gates have grids only before a normalisation, and h only before a projection")
+        for step, low, high in filter(None, [*self.gate_grids, self.hidden_grid, self.state_grid]):
+            if not (0 < step < math.inf and -_MOST_GRID_STEPS <= low <= high <= _MOST_GRID_STEPS):
+                raise ModelError(f"a recurrent layer cannot round to between {low} and {high} steps of {step}")
         if not all(bound >= 0 for bound in (self.gate_bound, self.memory_bound, self.projection_bound)):
             raise ModelError("a recurrent layer cannot clip at a bound that is negative or NaN")
 

@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ferrule.graph.dtypes import INT64
-from ferrule.kinds.attributes import CustomRnnAttrs, GateFunction
+from ferrule.kinds.attributes import CustomRnnAttrs, GateFunction, RnnGrid
 from ferrule.kinds.base import Result, Values, check, check_sizes
 from ferrule.ops import activations
 from ferrule.ops.arithmetic import tanh, where
 from ferrule.ops.builder import current
-from ferrule.ops.composites import GATES, Composite
+from ferrule.ops.composites import GATES, Composite, norm
 from ferrule.ops.layers import matmul
 from ferrule.ops.movement import split, stack
-from ferrule.ops.tensor import Tensor
+from ferrule.ops.tensor import Tensor, elementwise
 
 #: Each takes x, alpha and beta.
 _FUNCTIONS: dict[GateFunction, Callable[[Tensor, float, float], Tensor]] = {
@@ -42,11 +42,19 @@ class RnnOperands(NamedTuple):
     peepholes: Any = None
     projection: Any = None
     projection_bias: Any = None
+    norm_scales: Any = None
+    norm_biases: Any = None
     lengths: Any = None
 
     @classmethod
     def of(cls, inputs: Sequence[Any], attrs: CustomRnnAttrs) -> RnnOperands:
-        optional = [attrs.cell != "tanh", attrs.peepholes, attrs.projects, attrs.projects, attrs.lengths]
+        optional = [
+            attrs.cell != "tanh",
+            attrs.peepholes,
+            *[attrs.projects] * 2,
+            *[attrs.normalizes] * 2,
+            attrs.lengths,
+        ]
         check(len(inputs) == 3 + sum(optional), "{} inputs do not fit the attributes {}", len(inputs), attrs)
         rest = iter(inputs[3:])
         return cls._make([*inputs[:3], *(next(rest) if is_present else None for is_present in optional)])
@@ -54,6 +62,13 @@ class RnnOperands(NamedTuple):
 
 def _bounded(x: Tensor, bound: float) -> Tensor:
     return x if bound == float("inf") else activations.clip(x, -bound, bound)
+
+
+def _rounded(x: Tensor, grid: RnnGrid | None) -> Tensor:
+    if grid is None:
+        return x
+    step, low, high = grid
+    return activations.clip(elementwise("round", x / step), low, high) * step
 
 
 class _Cell(NamedTuple):
@@ -74,19 +89,29 @@ class _Cell(NamedTuple):
     def _gate(self, which: int, x: Tensor) -> Tensor:
         return self._apply(which, _bounded(x, self.attrs.gate_bound))
 
-    def _peeping(self, x: Tensor, row: int, c: Tensor) -> Tensor:
-        return self._gate(0, x + c * self.given.peepholes[row] if self.attrs.peepholes else x)
+    def _normalized(self, x: Tensor, gate: int) -> Tensor:
+        attrs, given = self
+        if not attrs.normalizes:
+            return x
+        x = _rounded(x, attrs.gate_grids[gate])
+        return norm(x, [1], given.norm_scales[gate], given.norm_biases[gate], epsilon=attrs.norm_epsilon)
+
+    def _peeping(self, x: Tensor, gate: int, c: Tensor) -> Tensor:
+        if self.attrs.peepholes:
+            x = x + c * self.given.peepholes[min(gate, 2)]  # the candidate has no row
+        return self._gate(0, self._normalized(x, gate))
 
     def _lstm(self, gates: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
         attrs, given = self
         i, f, g, o = split(gates + matmul(h, given.r), 4, 1)
         i = self._peeping(i, 0, c)
         f = 1 - i if attrs.coupled else self._peeping(f, 1, c)
-        c = _bounded(f * c + i * self._gate(1, g), attrs.memory_bound)
-        h = self._peeping(o, 2, c) * self._apply(2, c)
+        c = _bounded(f * c + i * self._gate(1, self._normalized(g, 2)), attrs.memory_bound)
+        h = self._peeping(o, 3, c) * self._apply(2, c)
         if attrs.projects:
-            h = _bounded(matmul(h, given.projection, given.projection_bias), attrs.projection_bound)
-        return [h, c]
+            h = matmul(_rounded(h, attrs.hidden_grid), given.projection, given.projection_bias)
+            h = _bounded(h, attrs.projection_bound)
+        return [_rounded(h, attrs.state_grid), c]
 
     def _gru(self, gates: Tensor, h: Tensor) -> Tensor:
         at, r, bias = 2 * h.shape[1], self.given.r, self.given.extra
@@ -117,6 +142,8 @@ class CustomRnn(Composite[CustomRnnAttrs]):
             peepholes=(3, hidden),
             projection=(hidden, size),
             projection_bias=(size,),
+            norm_scales=(4, hidden),
+            norm_biases=(4, hidden),
             lengths=(batch,),
         )
         for name, shape, wanted in zip(given._fields, given, expected):
@@ -148,6 +175,7 @@ def custom_rnn(operands: RnnOperands, **options: Any) -> list[Tensor]:
     attrs = CustomRnnAttrs(
         peepholes=operands.peepholes is not None,
         projects=operands.projection is not None,
+        normalizes=operands.norm_scales is not None,
         lengths=operands.lengths is not None,
         **options,
     )

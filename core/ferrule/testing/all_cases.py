@@ -11,6 +11,7 @@ from ferrule.testing import (  # noqa: F401
     movement_cases,
     narrow_cases,
     quantized_cases,
+    special_cases,
 )
 from ferrule.testing.case import CASES
 

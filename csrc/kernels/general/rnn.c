@@ -76,7 +76,8 @@ static vfloat apply_any(const struct gate_function *function, vfloat x) {
 // One sequence at one step. The usual cell is compiled on its own, with no look at the options.
 struct moment {
     const struct rnn *args;
-    const float *gates, *sums;
+    const float *gates;
+    float *sums;
     bool is_usual;
 };
 
@@ -102,11 +103,15 @@ INLINE vfloat total(struct moment m, int gate, word i) {
     return load_upto(m.gates + at, hidden - i) + load_upto(m.sums + at, hidden - i);
 }
 
-INLINE vfloat lstm_gate(struct moment m, int gate, word i, vfloat memory) {
+INLINE vfloat peeping_total(struct moment m, int gate, word i, vfloat memory) {
     const word hidden = m.args->hidden, row = gate == OUTPUT ? 2 : gate;
     vfloat x = total(m, gate, i);
     if (!m.is_usual && m.args->peepholes) x += memory * load_upto(m.args->peepholes + row * hidden + i, hidden - i);
-    return activate(m, 0, GATE_SIGMOID, x);
+    return x;
+}
+
+INLINE vfloat lstm_gate(struct moment m, int gate, word i, vfloat memory) {
+    return activate(m, 0, GATE_SIGMOID, peeping_total(m, gate, i, memory));
 }
 
 INLINE void advance_lstm(struct moment m, float *memory, float *state) {
@@ -119,6 +124,68 @@ INLINE void advance_lstm(struct moment m, float *memory, float *state) {
         store_upto(memory + i, value, left);
         store_upto(state + i, lstm_gate(m, OUTPUT, i, value) * apply(m, 2, GATE_TANH, value), left);
     }
+}
+
+static void round_to_grid(const struct rnn_grid *grid, float *values, word count) {
+    const float step = word_float(grid->step);
+    if (step == 0) return;
+    const vfloat low = splat(word_float(grid->low)), high = splat(word_float(grid->high));
+    for (word i = 0, left = count; left > 0; i += LANES, left -= LANES) {
+        const vfloat steps = clamp(load_upto(values + i, left) / step, low, high);
+        store_upto(values + i, unround(steps + ROUNDER) * step, left);
+    }
+}
+
+// Replaces a gate's recurrent sums with its whole sums, normalised.
+static void normalize_gate(struct moment m, int gate, const float *memory) {
+    const word hidden = m.args->hidden;
+    const float *scales = m.args->norm_scales + gate * hidden, *biases = m.args->norm_biases + gate * hidden;
+    float *sums = m.sums + gate * hidden;
+    for (word i = 0, left = hidden; left > 0; i += LANES, left -= LANES) {
+        const vfloat x = gate == CANDIDATE ? total(m, gate, i) : peeping_total(m, gate, i, load_upto(memory + i, left));
+        store_upto(sums + i, x, left);
+    }
+    round_to_grid(&m.args->gate_grids[gate], sums, hidden);
+    vfloat totals = splat(0), squares = splat(0);
+    for (word i = 0; i < hidden; i += LANES) totals += load_upto(sums + i, hidden - i);
+    const float mean = sum_lanes(totals) / (float)hidden;
+    for (word i = 0, left = hidden; left > 0; i += LANES, left -= LANES) {
+        const vfloat centred = choose(lane_numbers() < (int32_t)left, load_upto(sums + i, left) - mean, splat(0));
+        squares = multiply_add(centred, centred, squares);
+    }
+    const float factor = 1 / __builtin_sqrtf(sum_lanes(squares) / (float)hidden + word_float(m.args->norm_epsilon));
+    for (word i = 0, left = hidden; left > 0; i += LANES, left -= LANES) {
+        const vfloat x = (load_upto(sums + i, left) - mean) * factor;
+        store_upto(sums + i, multiply_add(x, load_upto(scales + i, left), load_upto(biases + i, left)), left);
+    }
+}
+
+INLINE vfloat normalized_gate(struct moment m, int gate, word i) {
+    const vfloat x = load_upto(m.sums + gate * m.args->hidden + i, m.args->hidden - i);
+    return gate == CANDIDATE ? activate(m, 1, GATE_TANH, x) : activate(m, 0, GATE_SIGMOID, x);
+}
+
+// The output gate peeps at the new memory, so it can be normalised only when all of that is known.
+static void advance_normalized_lstm(struct moment m, float *memory, float *state) {
+    for (int gate = INPUT; gate < OUTPUT; gate++) normalize_gate(m, gate, memory);
+    for (word i = 0, left = m.args->hidden; left > 0; i += LANES, left -= LANES) {
+        const vfloat input = normalized_gate(m, INPUT, i);
+        const vfloat forget = m.args->is_coupled ? 1 - input : normalized_gate(m, FORGET, i);
+        const vfloat value = forget * load_upto(memory + i, left) + input * normalized_gate(m, CANDIDATE, i);
+        store_upto(memory + i, bounded(m, value, m.args->memory_bound), left);
+    }
+    normalize_gate(m, OUTPUT, memory);
+    for (word i = 0, left = m.args->hidden; left > 0; i += LANES, left -= LANES) {
+        const vfloat shown = apply(m, 2, GATE_TANH, load_upto(memory + i, left));
+        store_upto(state + i, normalized_gate(m, OUTPUT, i) * shown, left);
+    }
+}
+
+INLINE void advance_any_lstm(struct moment m, float *memory, float *state) {
+    if (!m.is_usual && m.args->norm_scales) advance_normalized_lstm(m, memory, state);
+    else advance_lstm(m, memory, state);
+    if (m.is_usual) return;
+    round_to_grid(m.args->projection_bias ? &m.args->hidden_grid : &m.args->state_grid, state, m.args->hidden);
 }
 
 INLINE void reset_gru(struct moment m, const float *state, float *reset) {
@@ -147,6 +214,7 @@ INLINE void finish_projection(struct moment m, float *state) {
         const vfloat sum = load_upto(m.sums + i, left) + load_upto(m.args->projection_bias + i, left);
         store_upto(state + i, bounded(m, sum, m.args->projection_bound), left);
     }
+    round_to_grid(&m.args->state_grid, state, m.args->size);
 }
 
 INLINE bool is_active(const struct rnn *args, word sequence, word time) {
@@ -170,7 +238,7 @@ INLINE void advance(const struct rnn *args, word first, word rows, word time, fl
     for (word r = 0; r < rows; r++) {
         float *state = projects ? between + r * hidden : states + r * size;
         if (!is_active(args, first + r, time)) memset(between + r * hidden, 0, (size_t)hidden * sizeof(float));
-        else if (args->cell == CELL_LSTM) advance_lstm(MOMENT(r), args->memory + (first + r) * hidden, state);
+        else if (args->cell == CELL_LSTM) advance_any_lstm(MOMENT(r), args->memory + (first + r) * hidden, state);
         else if (args->cell == CELL_TANH) advance_plain(MOMENT(r), state);
         else advance_gru(MOMENT(r), state);
     }

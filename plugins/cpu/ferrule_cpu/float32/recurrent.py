@@ -22,6 +22,11 @@ def _columns(draft: Draft, matrix: Value, start: Length, count: Length) -> Value
     return viewed(draft, matrix, Strided(start, (rows, count), (width, 1)))
 
 
+def _grid(grid: tuple[float, int, int] | None) -> Members:
+    """C's `struct rnn_grid`."""
+    return dict(zip(("step", "low", "high"), map(float_word, grid or ())))
+
+
 def _shared_members(draft: Draft, node: Node, given: RnnOperands, attrs: RnnAttrs | CustomRnnAttrs) -> Members:
     (steps, batch, width), size = given.gates.shape, given.h.shape[1]
     cell, weights, later = attrs.cell.upper(), given.r, given.projection
@@ -63,6 +68,8 @@ def lower_custom_rnn(draft: Draft, node: Node) -> None:
         state=node.outputs[1],
         peepholes=given.peepholes,
         projection_bias=given.projection_bias,
+        norm_scales=given.norm_scales,
+        norm_biases=given.norm_biases,
         lengths=given.lengths,
         functions=[
             {"kind": enum(f"GATE_{name.upper()}"), "alpha": float_word(alpha), "beta": float_word(beta)}
@@ -72,5 +79,9 @@ def lower_custom_rnn(draft: Draft, node: Node) -> None:
         gate_bound=float_word(attrs.gate_bound),
         memory_bound=float_word(attrs.memory_bound),
         projection_bound=float_word(attrs.projection_bound),
+        norm_epsilon=float_word(attrs.norm_epsilon),
+        gate_grids=[*map(_grid, attrs.gate_grids)],
+        hidden_grid=_grid(attrs.hidden_grid),
+        state_grid=_grid(attrs.state_grid),
         **_shared_members(draft, node, given, attrs),
     )

@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from ferrule import ops
+from ferrule.graph.dtypes import bounds
+from ferrule.kinds.attributes import RnnGrid
 from ferrule.ops import Tensor, check
-from ferrule.readers.tflite.call import TANH, Call, activate, gate_function, operator, to_real, to_stored
+from ferrule.readers.tflite.call import TANH, Call, gate_function, operator, to_real, to_stored
 from ferrule.readers.tflite.tensors import TensorSpec
 
 _LAYER_NORM_EPSILON = 1e-8
@@ -42,111 +46,95 @@ def _matrix(call: Call, indices: Sequence[int]) -> Tensor:
     return ops.concat([call.real(index, (1, 0)) for index in indices if call.has(index)], 1)
 
 
-def _rounded(x: Tensor, spec: TensorSpec) -> Tensor:
-    return to_real(to_stored(x, spec), spec)
+def _grid(spec: TensorSpec) -> RnnGrid | None:
+    """The values that a tensor can hold, if it is quantised."""
+    if spec.quantization is None:
+        return None
+    scales, zero_points = spec.quantization.scale, spec.quantization.zero_point
+    check(len(scales) == 1, "tensor {!r} has a scale for each channel", spec.name)
+    low, high = (int(bound) - int(zero_points[0]) for bound in bounds(spec.dtype))
+    return scales[0].item(), low, high
 
 
-def _before_projection(h: Tensor, spec: TensorSpec) -> Tensor:
+def _opposite(grid: RnnGrid | None) -> RnnGrid | None:
+    return grid and (grid[0], -grid[2], -grid[1])
+
+
+def _hidden_grid(spec: TensorSpec) -> RnnGrid | None:
     """LiteRT uses this zero point with the opposite sign, which moves the values at which the state saturates."""
     if spec.quantization is None:
-        return h
-    scale, zero = spec.quantization.scale[0].item(), spec.quantization.zero_point[0].item()
-    return ops.clip(ops.elementwise("round", h / scale), zero - 128, zero + 127) * scale
+        return None
+    zero = int(spec.quantization.zero_point[0])
+    return spec.quantization.scale[0].item(), zero - 128, zero + 127
 
 
-def _scan(step: Callable[[Tensor], Tensor], sequence: Tensor, reverse: bool) -> Tensor:
-    direction = -1 if reverse else 1
-    return ops.stack([step(sequence[time]) for time in range(sequence.shape[0])[::direction]][::direction])
+def _grids(call: Call, at: LstmInputs, operands: ops.RnnOperands) -> dict[str, Any]:
+    """An integer layer has steps for its state, for that before its projection, and for gates before their norm."""
+    grids: dict[str, Any] = {"state_grid": _grid(call.spec(at.state))}
+    kept = call.operation.intermediates if call.spec(0).quantization else []
+    check(len(kept) == 0 or len(kept) >= 5, "it has {} intermediate tensors, and needs 5", len(kept))
+    if kept and operands.norm_scales is not None:
+        first = _grid(kept[0]) if call.has(at.weights[0]) else _opposite(_grid(kept[1]))
+        grids["gate_grids"] = [first, *map(_grid, kept[1:4])]
+    if kept and operands.projection is not None:
+        grids["hidden_grid"] = _hidden_grid(kept[4])
+    return grids
+
+
+def _lstm_operands(call: Call, at: LstmInputs, x: Tensor, auxiliary: Tensor | None) -> ops.RnnOperands:
+    """Without an input gate of its own, that gate is one minus the forget gate: the one whose sums are opposite."""
+    is_coupled, is_normalised = not call.has(at.weights[0]), bool(at.norms) and call.has(at.norms[1])
+    batch = ops.with_rank(x, 3).shape[1]
+    h, c = (call.real(index).reshape([batch, -1]) for index in (at.state, at.state + 1))
+
+    def row(index: int, size: Any = c.shape[1], otherwise: float = 0) -> Tensor:
+        return call.real(index) if call.has(index) else ops.full([size], otherwise, h.dtype)
+
+    def rows(indices: range, read: Callable[[int], Tensor], sign: int = -1) -> Tensor:
+        given = [*map(read, indices[is_coupled:])]
+        return ops.stack([given[0] * sign, *given] if is_coupled else given)
+
+    bias = None if is_normalised else ops.concat([*map(call.real, at.biases[is_coupled:])], 0)
+    gates, r = ops.matmul(x, _matrix(call, at.weights), bias), _matrix(call, at.recurrent)
+    if auxiliary is not None:
+        gates += ops.matmul(auxiliary, _matrix(call, at.auxiliary))
+    if is_coupled:
+        gates, r = (ops.concat([-sums[..., : c.shape[1]], sums], -1) for sums in (gates, r))
+    operands = ops.RnnOperands(gates, r, h, c)
+    if any(map(call.has, at.peepholes)):
+        operands = operands._replace(peepholes=rows(at.peepholes, row))
+    if call.has(at.projection):
+        projection = call.real(at.projection, (1, 0))
+        shift = row(at.projection + 1, projection.shape[1])
+        operands = operands._replace(projection=projection, projection_bias=shift)
+    if is_normalised:
+        scales = rows(at.norms, partial(row, otherwise=1), sign=1)
+        operands = operands._replace(norm_scales=scales, norm_biases=rows(at.biases, call.real))
+    return operands
 
 
 def _lstm(call: Call, at: LstmInputs, x: Tensor, auxiliary: Tensor | None = None, reverse: bool = False) -> Tensor:
     """One direction, on a sequence that has time first."""
-    options = call.options
-
-    def optional(index: int) -> Tensor | None:
-        return call.real(index) if call.has(index) else None
-
-    # Without an input gate of its own, that gate is one minus the forget gate.
-    gates = "ifgo" if call.has(at.weights[0]) else "fgo"
-    peepholes = {gate: optional(index) for gate, index in zip("ifo", at.peepholes)}
-    norms = {gate: optional(index) for gate, index in zip("ifgo", at.norms)}
-    biases = {gate: call.real(index) for gate, index in zip("ifgo", at.biases) if gate in gates}
-    normalised = norms.get("f") is not None
-    # An integer layer has steps for each gate before its normalisation, and for the state before its projection.
-    kept = call.operation.intermediates if call.spec(0).quantization else []
-    check(len(kept) == 0 or len(kept) >= 5, "it has {} intermediate tensors, and needs 5", len(kept))
-    ops.with_rank(x, 3)
-    recurrent = _matrix(call, at.recurrent)
-    bias = None if normalised else ops.concat([*biases.values()], 0)
-    projected = ops.matmul(x, _matrix(call, at.weights), bias)
-    if auxiliary is not None:
-        projected += ops.matmul(auxiliary, _matrix(call, at.auxiliary))
-    h, c = (call.real(index).reshape([x.shape[1], -1]) for index in (at.state, at.state + 1))
-
-    def gate(name: str, sums: dict[str, Tensor]) -> Tensor:
-        y, peephole = sums[name], peepholes.get(name)
-        if peephole is not None:
-            y += peephole * c
-        if normalised:
-            y = _rounded(y, kept["ifgo".index(name)]) if kept else y
-            y = ops.norm(y, [1], norms[name], biases[name], epsilon=_LAYER_NORM_EPSILON)
-        return activate(y, options.activation) if name == "g" else ops.sigmoid(y)
-
-    def step(inputs: Tensor) -> Tensor:
-        nonlocal h, c
-        sums = dict(zip(gates, ops.split(inputs + ops.matmul(h, recurrent), len(gates), 1)))
-        forget = gate("f", sums)
-        c = forget * c + (gate("i", sums) if "i" in gates else 1 - forget) * gate("g", sums)
-        c = _bounded(c, options.cell_clip)
-        h = gate("o", sums) * activate(c, options.activation)
-        if projection is not None:
-            h = _before_projection(h, kept[4]) if kept else h
-            h = _bounded(ops.matmul(h, projection, optional(at.projection + 1)), options.projection_clip)
-        h = _rounded(h, call.spec(at.state))
-        return h
-
-    projection = call.real(at.projection, (1, 0)) if call.has(at.projection) else None
-    plain = gates == "ifgo" and projection is None and peepholes["f"] is None and not options.cell_clip
-    if normalised or call.spec(at.state).quantization is not None:
-        sequence = _scan(step, projected, reverse)
-    elif plain and options.activation == TANH:
-        sequence, c = ops.rnn("lstm", projected, recurrent, h, c, reverse=reverse)
-        h = sequence[0 if reverse else -1]
+    options, operands = call.options, _lstm_operands(call, at, x, auxiliary)
+    grids = _grids(call, at, operands)
+    has_more = any(operand is not None for operand in operands[4:]) or any(grids.values())
+    if has_more or options.cell_clip > 0 or options.activation != TANH:
+        sequence, h, c = ops.custom_rnn(
+            operands,
+            cell="lstm",
+            functions=[("sigmoid", 0, 0), *[gate_function(options.activation)] * 2],
+            memory_bound=options.cell_clip if options.cell_clip > 0 else math.inf,
+            projection_bound=options.projection_clip if options.projection_clip > 0 else math.inf,
+            norm_epsilon=_LAYER_NORM_EPSILON,
+            reverse=reverse,
+            **grids,
+        )
     else:
-        operands = ops.RnnOperands(projected, recurrent, h, c)
-        if projection is not None:
-            shift = optional(at.projection + 1)
-            shift = ops.full([projection.shape[1]], 0, h.dtype) if shift is None else shift
-            operands = operands._replace(projection=projection, projection_bias=shift)
-        sequence, h, c = _with_options(call, operands, peepholes, has_input_gate="i" in gates, reverse=reverse)
+        sequence, c = ops.rnn("lstm", *operands[:4], reverse=reverse)
+        h = sequence[0 if reverse else -1]
     call.update(at.state, h)
     call.update(at.state + 1, c)
     return sequence
-
-
-def _with_options(
-    call: Call, operands: ops.RnnOperands, peepholes: dict[str, Tensor | None], *, has_input_gate: bool, reverse: bool
-) -> list[Tensor]:
-    """Every h, the last h and the last c. One minus the forget gate is the gate whose sums are the opposite."""
-    options, hidden = call.options, operands.extra.shape[1]
-    if not has_input_gate:
-        gates, r = (ops.concat([-x[..., :hidden], x], -1) for x in (operands.gates, operands.r))
-        operands = operands._replace(gates=gates, r=r)
-    if any(row is not None for row in peepholes.values()):
-        i, f, o = (ops.full([hidden], 0, operands.h.dtype) if row is None else row for row in peepholes.values())
-        operands = operands._replace(peepholes=ops.stack([i if has_input_gate else -f, f, o]))
-    return ops.custom_rnn(
-        operands,
-        cell="lstm",
-        functions=[("sigmoid", 0, 0), *[gate_function(options.activation)] * 2],
-        memory_bound=options.cell_clip if options.cell_clip > 0 else math.inf,
-        projection_bound=options.projection_clip if options.projection_clip > 0 else math.inf,
-        reverse=reverse,
-    )
-
-
-def _bounded(x: Tensor, bound: float) -> Tensor:
-    return ops.clip(x, -bound, bound) if bound > 0 else x
 
 
 def _time_first(call: Call, x: Tensor) -> Tensor:
@@ -233,7 +221,7 @@ def _svdf(call: Call) -> Tensor:
     newest = ops.matmul(x, call.real(1, (1, 0)))
     history = ops.concat([call.real(4).reshape([batch, filters, memory])[..., 1:], newest[..., None]], 2)
     call.update(4, history)
-    history = _rounded(history, call.spec(4))
+    history = to_real(to_stored(history, call.spec(4)), call.spec(4))
     by_unit = (history * in_time).reshape([batch, -1, call.options.rank * memory])
     y = ops.reduce("sum", by_unit, [2], keepdims=False)
     bias = call.bias(3, 4, 2)
