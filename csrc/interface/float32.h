@@ -41,7 +41,7 @@ struct activation {
     word kind, low, high, slope, offset, shift;
 };
 
-// What follows a heavy kernel's sums, in this order. It sees the result as rows of `pitch` channels.
+// What follows a heavy kernel's sums, in this order. The residual's rows are `pitch` apart.
 struct epilogue {
     const float *bias, *residual;
     word pitch;
@@ -69,7 +69,7 @@ struct matmul {
     const float *a, *b;
     float *c;
     const word *pairs;  // For each matrix of the result, which of `a` and which of `b`. NULL means its own.
-    word matrices, m, n, k, c_pitch, panel, paired_depth, arithmetic;
+    word matrices, m, n, k, a_pitch, c_pitch, panel, paired_depth, arithmetic;
     word column_parts;  // Scheduled: the tasks are a grid of this width.
     struct epilogue epilogue;
 };
@@ -87,7 +87,7 @@ struct window {
     word size, stride, dilation, before;
 };
 
-enum layer_kind { DENSE, DEPTHWISE, MAX_POOL, AVERAGE_POOL, SPREAD, NARROW };
+enum layer_kind { DENSE, DEPTHWISE, MAX_POOL, AVERAGE_POOL, SPREAD, NARROW, SCALING };
 enum { MOST_NARROW_OUTPUTS = 4 };
 
 struct layer {
@@ -98,6 +98,7 @@ struct layer {
     word paired_depth;   // For DENSE, as in `struct product`.
     word arithmetic;     // For DENSE.
     word counted[2][2];  // For AVERAGE_POOL: the padding, before and after each axis, that counts as taps.
+    word image_step;     // For SCALING, whose weights are a factor for each channel: from one image's to the next's.
     struct epilogue epilogue;
 };
 
@@ -129,13 +130,16 @@ struct kernel_taps {
 struct winograd {
     const float *x, *zeros;
     // Transformed, as [panel][point][input][panel's columns]. For the lean kernel, [output vector][input][tap][lane].
+    // With groups, [set][point][panel of the set][input][panel's columns].
     const float *weights;
     struct kernel_taps taps;  // Read only to repair a result that is not finite.
     float *y;
-    word batch, height, width, inputs;
+    word batch, height, width, inputs, x_pitch;
     word y_height, y_width, outputs, y_pitch;
     word top, left;  // Padding.
     word tile, panel;
+    // With several groups, a panel is a bundle of sets. A set is `set` channels, of whole groups, that are one product.
+    word groups, set, set_panel;
     word block;  // Scheduled: the most tiles to transform at a time.
     word column_parts;
     struct epilogue epilogue;
@@ -157,7 +161,7 @@ struct winograd_line {
     const float *weights;     // Transformed, as [point][panel][piece and input][panel's columns].
     struct kernel_taps taps;  // The window is a row. Read only to repair a result that is not finite.
     float *y;
-    word lines, length, inputs;
+    word lines, length, inputs, x_pitch;
     word y_length, outputs, y_pitch;
     word size, step, before;
     word piece;  // The window is cut into pieces of this many taps. A tile has LINE_POINTS + 1 - piece outputs.

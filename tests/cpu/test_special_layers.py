@@ -1,5 +1,8 @@
 """The operators behind the special kinds, with free sizes, held to onnxruntime."""
 
+import re
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -39,6 +42,22 @@ def upscale(m, x):
     return [m.LeakyRelu(y)]
 
 
+def mask(m, x):
+    """Windows that tile their output, between two other layers."""
+    y = m.ConvTranspose(m.Relu(m.Conv(x, random_floats(6, 3, 1, 1))), random_floats(6, 1, 2, 2), strides=[2, 2])
+    return [m.Conv(m.Sigmoid(y), random_floats(9, 1, 3, 3))]
+
+
+def two_upscalers(m, x):
+    y = m.ConvTranspose(x, random_floats(7, 4, 2, 2), random_floats(4), strides=[2, 2])
+    return [m.Conv(m.Relu(y), random_floats(9, 4, 3, 3)), *upscale(m, m.Slice(x, [0], [3], [1]))]
+
+
+def integer_layer(m, x, op, shape, **options):
+    q, _, zero = m.DynamicQuantizeLinear(x, outputs=3)
+    return [getattr(m, op)(q, np.uint8(np.abs(random_floats(*shape)).clip(0, 2) * 127), zero, np.uint8(9), **options)]
+
+
 #: The kernel, a shape with a free size, two of its sizes, and the layer.
 LAYERS = {
     "lstm": ("rnn", ["n", 2, 3], (5, 6), lstm),
@@ -56,6 +75,21 @@ LAYERS = {
     "doubling": ("pick", [2, 3, "n", 9], (5, 8), lambda m, x: [m.Resize(x, "", np.float32([1, 1, 2, 2]))]),
     "blur": ("filter", [2, 3, "n", 9], (5, 8), lambda m, x: [m.Conv(x, random_floats(3, 1, 3, 3), group=3)]),
     "upscaler": ("strided_copy", [1, 3, "n", 5], (3, 8), upscale),
+    "wide upscaler": ("overlap_add", [2, 3, 5, "n"], (70, 3), upscale),
+    "two upscalers": ("overlap_add", [1, 7, "n", 9], (4, 7), two_upscalers),
+    "mask": ("layers", [1, 3, "n", 9], (4, 7), mask),
+    "integer product": (
+        "integer_dense",
+        [2, "n", 900],
+        (5, 8),
+        partial(integer_layer, op="MatMulInteger", shape=(900, 7)),
+    ),
+    "integer convolution": (
+        "integer_dense",
+        [1, 4, "n", 9],
+        (5, 8),
+        partial(integer_layer, op="ConvInteger", shape=(6, 2, 3, 3), group=2, pads=[1, 0, 1, 2]),
+    ),
 }
 
 
@@ -74,4 +108,5 @@ def test_free_sizes_give_what_onnxruntime_does(name, backend, monkeypatch):
             lowered.append(len(listings))
     if backend == "cpu":
         assert len(listings) == lowered[0], "a new size was lowered again"
-        assert kernel in [label.kernel for listing in listings for label in listing.labels]
+        kernels = [label.kernel for listing in listings for label in listing.labels]
+        assert kernel in [re.sub("(?<=integer_dense)_.*", "", name) for name in kernels]

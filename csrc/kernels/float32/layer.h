@@ -9,6 +9,7 @@ enum { MOST_LAYERS = 16 };
 // One request. The rows do not wrap around the output's ring.
 struct band {
     struct image x, y;  // Of one image of the batch.
+    word image;
     struct span rows;
     word part, parts;  // Which share of the channels.
     word first_pixel,
@@ -82,4 +83,5 @@ void narrow_band(const struct layer *layer, const struct band *band);
 void dense_band(const struct layer *layer, const struct band *band);
 void spread_band(const struct layer *layer, const struct band *band);
 void depthwise_band(const struct layer *layer, const struct band *band);
+void scaling_band(const struct layer *layer, const struct band *band);
 void pool_band(const struct layer *layer, const struct band *band);

@@ -43,6 +43,7 @@ static void produce(struct cursor *cursors, word index, struct span rows) {
         else if (layer->kind == DEPTHWISE) depthwise_band(layer, band);
         else if (layer->kind == SPREAD) spread_band(layer, band);
         else if (layer->kind == NARROW) narrow_band(layer, band);
+        else if (layer->kind == SCALING) scaling_band(layer, band);
         else pool_band(layer, band);
     }
 }
@@ -54,6 +55,7 @@ static void run_image(const struct stage *args, const struct task *task, word im
         struct band band = {
             .x = i ? cursors[i - 1].band.y : image_at(&args->input, image, phase, args->phases, task->scratch),
             .y = image_at(&stage->output, image, phase, args->phases, task->scratch),
+            .image = image,
             .part = task->index % args->column_parts,
             .parts = args->column_parts,
             .first_pixel = (image * stage->output.height + phase) * stage->output.width,
@@ -71,7 +73,8 @@ KERNEL(layers, struct stage, schedule_layers) {
     const struct stage *last = args;
     for (word i = 1; i < args->count; i++) last = next_stage(last);
     const word height = last->output.height;
-    const float_mode mode = flush_subnormals(args->count > 1 || (kind != MAX_POOL && kind != AVERAGE_POOL));
+    const bool has_long_sums = kind != MAX_POOL && kind != AVERAGE_POOL && kind != SCALING;
+    const float_mode mode = flush_subnormals(args->count > 1 || has_long_sums);
     word down = task->count / args->column_parts;
     struct span rows = part_of(args->batch * height, task->index / args->column_parts, down);
     for (word image = rows.begin / height; image * height < rows.end; image++) {

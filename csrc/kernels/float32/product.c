@@ -105,8 +105,8 @@ KERNEL(matmul, struct matmul, schedule_matmul) {
         word left = args->pairs ? args->pairs[2 * matrix] : matrix,
              right = args->pairs ? args->pairs[2 * matrix + 1] : matrix;
         struct product product = {
-            .a = args->a + (left * args->m + top) * args->k,
-            .a_pitch = args->k,
+            .a = args->a + (left * args->m + top) * args->a_pitch,
+            .a_pitch = args->a_pitch,
             .b = args->b + right * packed_floats(args->k, args->n),
             .c = args->c + row * args->c_pitch,
             .c_pitch = args->c_pitch,

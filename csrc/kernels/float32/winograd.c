@@ -5,10 +5,11 @@
 enum { SMALL_BLOCK = 12, LARGE_BLOCK = 16 };
 
 static float sum_directly(const struct winograd *args, struct place at, word channel) {
+    const word inputs = args->inputs / args->groups, first = channel / (args->outputs / args->groups) * inputs;
     float sum = 0;
     for (word tap = 0; tap < 9; tap++) {
-        const float *x = pixel_at(args, at.image, at.row + tap / 3, at.column + tap % 3);
-        for (word k = 0; k < args->inputs && sum == sum; k++) sum += x[k] * *tap_at(&args->taps, tap, k, channel);
+        const float *x = pixel_at(args, at.image, at.row + tap / 3, at.column + tap % 3) + first;
+        for (word k = 0; k < inputs && sum == sum; k++) sum += x[k] * *tap_at(&args->taps, tap, k, channel);
     }
     return sum;
 }
@@ -24,19 +25,21 @@ INLINE void fetch(const float *base, word first, word floats) {
         __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)(first + i) * sizeof(float)), 0, 2);
 }
 
+INLINE void fetch_pixels(const float *base, word first, word count, word pitch, word channels) {
+    if (pitch == channels) return fetch(base, first * pitch, count * pitch);
+    for (word pixel = first; pixel < first + count; pixel++) fetch(base, pixel * pitch, channels);
+}
+
 // The transforms wait for memory and the products do not, so between products this fetches one row of pixels of what a
 // tile will add and write, and of what the tile `ahead` will read.
 INLINE void fetch_row(int tile, const struct winograd *args, struct place at, struct place ahead, word row) {
     const word pixel = (at.image * args->y_height + at.row + row) * args->y_width + at.column;
-    fetch(args->y, pixel * args->y_pitch, tile * args->y_pitch);
-    if (args->epilogue.residual) fetch(args->epilogue.residual, pixel * args->outputs, tile * args->outputs);
+    fetch_pixels(args->y, pixel, tile, args->y_pitch, args->outputs);
+    if (args->epilogue.residual) fetch_pixels(args->epilogue.residual, pixel, tile, args->epilogue.pitch, args->outputs);
     const word source =
         (ahead.image * args->height + ahead.row + row + 2 - args->top) * args->width + ahead.column + 2 - args->left;
-    fetch(args->x, source * args->inputs, tile * args->inputs);
+    fetch_pixels(args->x, source, tile, args->x_pitch, args->inputs);
 }
-
-// An odd number of cache lines between points keeps them out of each other's cache sets.
-INLINE word point_stride(word floats) { return round_up(floats, 32) + 16; }
 
 INLINE void convolve_block(int tile, const struct winograd *args, struct span tiles, struct span panels,
                            float *scratch) {

@@ -57,7 +57,7 @@ INLINE struct place place_of(const struct winograd *args, word index) {
 INLINE const float *pixel_at(const struct winograd *args, word image, word row, word column) {
     row -= args->top, column -= args->left;
     bool inside = row >= 0 && row < args->height && column >= 0 && column < args->width;
-    return inside ? args->x + ((image * args->height + row) * args->width + column) * args->inputs : args->zeros;
+    return inside ? args->x + ((image * args->height + row) * args->width + column) * args->x_pitch : args->zeros;
 }
 
 INLINE const loose_float *tap_at(const struct kernel_taps *taps, word tap, word input, word output) {
@@ -69,6 +69,9 @@ INLINE const loose_float *tap_at(const struct kernel_taps *taps, word tap, word 
 // The transforms spread a NaN or an infinity over a tile, and can overflow. This sums such results again directly:
 // `count` channels from `channel` on, of `width` pixels from `at` on.
 void repair_line(const struct winograd *args, struct place at, word width, word channel, word count, vfloat *line);
+
+// An odd number of cache lines between points keeps them out of each other's cache sets.
+INLINE word point_stride(word floats) { return round_up(floats, 32) + 16; }
 
 // Transforms every channel of one patch. Its points go `stride` floats apart, and its vectors `spread` vectors apart.
 INLINE void scatter_patch(int tile, const struct winograd *args, struct place at, float *to, word stride, word spread) {

@@ -59,7 +59,7 @@ static void find_tiles(const struct winograd_line *args, struct span tiles, stru
 // The channels at a place that counts the padding.
 INLINE const float *channels_at(const struct winograd_line *args, word line, word place) {
     place -= args->before;
-    return place >= 0 && place < args->length ? args->x + (line * args->length + place) * args->inputs : args->zeros;
+    return place >= 0 && place < args->length ? args->x + (line * args->length + place) * args->x_pitch : args->zeros;
 }
 
 // Transforms every channel of each piece. A tile's points go `stride` floats apart.

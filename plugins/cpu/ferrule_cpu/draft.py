@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ferrule.plugin import Graph, Node, Value, same
+from ferrule_cpu.destination import Destination
 from ferrule_cpu.listing import Label
 from ferrule_cpu.memory import PackedWeights, aligned
 from ferrule_cpu.processor import Processor
@@ -42,6 +43,8 @@ class Draft:
         self.arrays = {value: place for place, value in enumerate([*graph.inputs, *graph.outputs])}
         #: The values that are part of another, with their offsets.
         self.homes: dict[Value, tuple[Value, Length]] = {}
+        #: The float32 values whose rows lie within those of another.
+        self.spaced: dict[Value, Destination] = {}
         self.tables: set[Value] = set()
         #: From `may_overwrite`: the operand of each result.
         self.overwritten: dict[Value, Value] = {}
@@ -94,8 +97,13 @@ class Draft:
             value, offset = home[0], offset + home[1]
         return value, offset
 
+    def rows_of(self, value: Value) -> Destination:
+        """Where a float32 value lies, be it spaced or not."""
+        return self.spaced.get(value) or Destination.of(value)
+
     def alias(self, value: Value, source: Value, offset: Length = 0) -> None:
         """Say that `value` is the bytes of `source` from `offset` on. It copies only if the caller needs both."""
+        assert source not in self.spaced
         if value not in self.arrays and value not in self.homes:
             self.homes[value] = (source, offset)
             return

@@ -41,6 +41,7 @@ class _Bases:
         if isinstance(target, str):
             return _FUNCTION, self.functions.setdefault(target, len(self.functions))
         if isinstance(target, Value):
+            assert target not in self._draft.spaced, "a step takes a spaced value for one with a buffer"
             if target in self._draft.arrays:
                 return _ARRAY, self._draft.arrays[target]
             if target.data is None:

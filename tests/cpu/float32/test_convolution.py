@@ -97,6 +97,31 @@ def test_winograd_keeps_nan_and_infinity_to_their_windows(device, method, order,
     net.check(device, net.add("map", y, net.tensor(y.shape), op="add"), tolerance=WINOGRAD)
 
 
+@pytest.mark.parametrize("width", [2, 3, 4, 8, 16, 24, 56, 80])
+def test_winograd_in_groups_at_every_edge(device, width, monkeypatch):
+    monkeypatch.setattr(convolution, "gains_in_groups", lambda draft, node: True)
+    for seed, size in enumerate([(1, 1), (2, 5), (4, 4), (7, 9), (3, 6), (5, 3), (21, 18)]):
+        net = Net(seed)
+        groups = max(2, -(-device.kernels.lanes // width)) + seed * (1 + 19 // width) % (1 + 150 // width)
+        pads = ((1, 1), (1, 1)) if seed % 2 else ((2, 0), (0, 3))
+        x = net.tensor([1 + seed % 2, *size, groups * width])
+        y = net.conv(x, groups * width, 3, pads=pads, groups=groups, bias=seed % 3 > 0)
+        y = net.add("map", net.add("map", y, net.tensor(y.shape), op="add"), **RELU)
+        y = net.add("map", y, net.tensor(y.shape), op="mul") if seed % 3 == 0 else y
+        assert net.check(device, y, tolerance=WINOGRAD) == ["winograd_groups"]
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf, 3e38])
+def test_winograd_keeps_nan_and_infinity_to_their_groups(device, odd):
+    net = Net()
+    x = net.random.standard_normal((2, 16, 16, 72))
+    x[0, 4, 5, 3] = x[1, 8, 0, 71] = odd
+    weights = net.random.uniform(-0.1, 0.1, (3, 3, 8, 72))
+    attrs = {"strides": (1, 1), "dilations": (1, 1), "pads": ((1, 1), (1, 1)), "groups": 9}
+    y = net.add("conv", net.given(x), net.given(weights, constant=True), **attrs)
+    assert net.check(device, y, tolerance=WINOGRAD) == ["winograd_groups"]
+
+
 @pytest.mark.parametrize("piece", range(3, 8))
 def test_winograd_along_one_axis_at_every_edge(device, piece, monkeypatch):
     monkeypatch.setattr(convolution, "best_piece", lambda draft, node: piece)
@@ -167,7 +192,7 @@ def test_random_transposed_convolutions(device):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 2), (3, 1), (2, 4)])
-@pytest.mark.parametrize("outputs", [1, 24, 50])
+@pytest.mark.parametrize("outputs", [5, 24, 50])
 def test_a_transposed_convolution_whose_windows_tile_is_one_step(device, size, outputs):
     net = Net()
     y = net.conv(net.tensor([2, 9, 30, 7]), outputs, size, size, pads=UNPADDED, kind="conv_transpose")

@@ -35,6 +35,7 @@ def check_rnn(device, rng, cell, batch, hidden, size=None, constants=(1,), **att
     shapes = [(3, batch, width), (state, width), (batch, state)]
     shapes += {"lstm": [(batch, hidden)], "gru": [(hidden,)], "tanh": []}[cell]
     shapes += [(3, hidden)] * attrs.get("peepholes", 0) + [(hidden, size), (size,)] * bool(size)
+    shapes += [(4, hidden)] * 2 * attrs.get("normalizes", 0)
     arrays = [draw(rng, shape, "float32") / 4 for shape in shapes]
     arrays += [rng.integers(0, 4, batch)] * attrs.get("lengths", 0)
     check(device, "custom_rnn", arrays, 1e-5, constants, cell=cell, projects=bool(size), **attrs)
@@ -50,6 +51,21 @@ def test_recurrent_options(device, rng, batch, hidden):
     for linear in (False, True):
         options = {"functions": FUNCTIONS[6:8], "linear_before_reset": linear, "lengths": linear, "gate_bound": 0.3}
         check_rnn(device, rng, "gru", *sizes, **options)
+
+
+@pytest.mark.parametrize(("batch", "hidden"), [(1, 1), (2, 7), (19, 35)])
+def test_normalised_gates(device, rng, batch, hidden):
+    options = {"functions": [SIGMOID, TANH, TANH], "normalizes": True, "norm_epsilon": 1e-3}
+    check_rnn(device, rng, "lstm", batch, hidden, peepholes=True, lengths=True, gate_bound=0.3, **options)
+    check_rnn(device, rng, "lstm", batch, hidden, 3, coupled=True, memory_bound=0.1, **options)
+
+
+def test_recurrent_grids(device, rng):
+    """They are coarse, so that hardly a value is near a tie, and narrow, so that many are past an end."""
+    options = {"functions": [SIGMOID, TANH, TANH], "state_grid": (0.05, -3, 4)}
+    check_rnn(device, rng, "lstm", 2, 17, lengths=True, **options)
+    options |= {"normalizes": True, "norm_epsilon": 1e-3, "hidden_grid": (0.04, -1, 2)}
+    check_rnn(device, rng, "lstm", 2, 17, 5, gate_grids=((0.1, -2, 3), None, (0.2, -2, 1), (0.3, 0, 1)), **options)
 
 
 def test_recurrent_functions(device, rng):
@@ -112,6 +128,17 @@ def test_transposed_convolution_to_few_channels(device, rng, window, strides):
         arrays = [draw(rng, shape, "float32") / 3 for shape in [(2, 4, 7, 17), (*window, 17, outputs), (outputs,)]]
         arrays[0][0, 1, 3, 2] = np.nan
         check(device, "conv_transpose", arrays, 1e-4, (1, 2), strides=strides, dilations=(1, 1), pads=pads, groups=1)
+
+
+@pytest.mark.parametrize(("width", "inputs"), [(8, 1), (17, 5), (64, 16), (83, 19)])
+def test_overlapping_windows_along_wide_rows(device, rng, width, inputs):
+    for trial in range(8):
+        window, strides, outputs = rng.integers(1, 6, 2).tolist(), rng.integers(1, 5, 2).tolist(), 1 + trial % 4
+        shapes = [(2, 5, width, inputs), (*window, inputs, outputs), (outputs,)][: 3 - trial % 2]
+        arrays = [draw(rng, shape, "float32") / 3 for shape in shapes]
+        arrays[0][0, 1, -1, 0] = np.nan
+        geometry = {"strides": strides, "dilations": (1, 1), "pads": rng.integers(-5, 3, (2, 2)).tolist()}
+        check(device, "conv_transpose", arrays, 1e-5, (1, 2) if trial % 3 else (), groups=1, **geometry)
 
 
 def test_depthwise_layers_and_pools_of_few_channels(device, rng):

@@ -10,13 +10,16 @@ from functools import partial
 import numpy as np
 
 from ferrule.plugin import ConvAttrs, Node, PoolAttrs, Strided, Value, WindowAttrs
+from ferrule_cpu.destination import Destination
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.epilogue import Epilogue
 from ferrule_cpu.float32.layers import FeatureMap, WindowAxis, WindowLayer, run_layer
 from ferrule_cpu.float32.matmul import ProductShape, dense_weights, run_product
 from ferrule_cpu.float32.packing import Panels, groups_first, pack_constant, packed_weights, panel_width
-from ferrule_cpu.float32.units import Destination, Unit
+from ferrule_cpu.float32.scaling import scaling_layer, scaling_of
+from ferrule_cpu.float32.units import Unit
 from ferrule_cpu.float32.winograd import best_method, lower_winograd
+from ferrule_cpu.float32.winograd_groups import gains_in_groups, lower_winograd_groups
 from ferrule_cpu.float32.winograd_line import best_piece, lower_winograd_line
 from ferrule_cpu.memory import aligned
 from ferrule_cpu.native import enum
@@ -56,7 +59,7 @@ def _spread_layer(draft: Draft, unit: Unit) -> WindowLayer:
         return pack_constant(draft, weights.data.swapaxes(1, 2).reshape(height, inputs, -1), panel)
 
     matrix = Panels(draft.packed(weights, ("spread", panel), pack), panel)
-    epilogue = Epilogue(unit, in_sums=False)
+    epilogue = Epilogue(draft, unit, in_sums=False)
     if biases:
         epilogue.bias = draft.packed(biases[0], ("tiled", width), lambda: np.tile(draft.constant(biases[0]), width))
     return WindowLayer("SPREAD", WindowAxis(height), WindowAxis(width), epilogue, matrix)
@@ -96,25 +99,33 @@ def _axes(attrs: WindowAttrs, window: Sequence[Length]) -> list[WindowAxis]:
 
 def _layer(draft: Draft, unit: Unit) -> WindowLayer:
     node = unit.node
+    if node.kind == "map":
+        return scaling_layer(draft, unit)
     if node.kind == "conv_transpose":
         return _spread_layer(draft, unit)
     if node.kind == "pool":
         pool = PoolAttrs.of(node)
         down, across = _axes(pool, pool.window)
-        return WindowLayer(_POOL_KINDS[pool.op], down, across, Epilogue(unit, in_sums=False), counted=pool.counted)
+        return WindowLayer(
+            _POOL_KINDS[pool.op], down, across, Epilogue(draft, unit, in_sums=False), counted=pool.counted
+        )
     attrs, weights = ConvAttrs.of(node), node.inputs[1]
     down, across = _axes(attrs, weights.shape)
     if _is_depthwise(node):
         matrix = Panels(packed_weights(draft, weights, round_up(attrs.groups, draft.lanes)))
-        return WindowLayer("DEPTHWISE", down, across, Epilogue(unit, in_sums=False), matrix)
+        return WindowLayer("DEPTHWISE", down, across, Epilogue(draft, unit, in_sums=False), matrix)
     if _is_narrow(unit):
-        return WindowLayer("NARROW", down, across, Epilogue(unit, in_sums=False), _narrow_weights(draft, weights))
-    return WindowLayer("DENSE", down, across, Epilogue(unit), dense_weights(draft, node, attrs.groups), attrs.groups)
+        return WindowLayer(
+            "NARROW", down, across, Epilogue(draft, unit, in_sums=False), _narrow_weights(draft, weights)
+        )
+    return WindowLayer(
+        "DENSE", down, across, Epilogue(draft, unit), dense_weights(draft, node, attrs.groups), attrs.groups
+    )
 
 
-def _source(unit: Unit) -> FeatureMap:
+def _source(draft: Draft, unit: Unit) -> FeatureMap:
     if unit.view is None:
-        return FeatureMap.of(unit.node.inputs[0])
+        return FeatureMap.of(draft, (scaling_of(unit.node) or unit.node.inputs)[0])
     layout = Strided.of(unit.view)
     return FeatureMap((unit.view.inputs[0], 4 * layout.offset), layout.shape, layout.strides)
 
@@ -130,7 +141,7 @@ def _lower_run(draft: Draft, run: Sequence[tuple[Unit, WindowLayer]], final: Des
             return
         feeds_next = place < len(run)
         goal = Destination.of(unit.output) if feeds_next else final
-        run_layer(draft, layer, _source(unit), FeatureMap.at(epilogue.destination(goal), shape), feeds_next)
+        run_layer(draft, layer, _source(draft, unit), FeatureMap.at(epilogue.destination(goal), shape), feeds_next)
         epilogue.finish(draft, goal)
 
 
@@ -140,13 +151,15 @@ def _by_winograd(draft: Draft, unit: Unit) -> Callable[[Destination], None] | No
         return None
     if method := best_method(draft, unit.node):
         return partial(lower_winograd, draft, unit, method)
+    if gains_in_groups(draft, unit.node):
+        return partial(lower_winograd_groups, draft, unit)
     if piece := best_piece(draft, unit.node):
         return partial(lower_winograd_line, draft, unit, piece)
     return None
 
 
 def lower_windows(draft: Draft, units: Sequence[Unit], final: Destination) -> None:
-    """Convolutions and pools, of which each is the only reader of the one before."""
+    """Convolutions and pools, of which each is the only reader of the one before. The first may be a scaling."""
     waiting: list[tuple[Unit, WindowLayer]] = []
     for unit in units:
         node = unit.node
@@ -195,7 +208,7 @@ def lower_transposed(draft: Draft, unit: Unit, final: Destination) -> None:
     """A transposed convolution with constant weights, as an ordinary one for each phase of its strides."""
     node, attrs = unit.node, ConvAttrs.of(unit.node)
     (x, weights, *_), (batch, height, width, channels) = node.inputs, node.output.shape
-    epilogue = Epilogue(unit, by_row=False)
+    epilogue = Epilogue(draft, unit, by_row=False)
     destination = epilogue.destination(final)
     panel = panel_width(draft, channels // attrs.groups)
     vertical, horizontal = _axes(attrs, weights.shape)
@@ -208,5 +221,7 @@ def lower_transposed(draft: Draft, unit: Unit, final: Destination) -> None:
         shape = (batch, divide_up(height - top, step_down), divide_up(width - left, step_across), channels)
         matrix = Panels(_phase_weights(draft, node, rows, columns, panel), panel)
         layer = WindowLayer("DENSE", down, across, epilogue, matrix, attrs.groups)
-        run_layer(draft, layer, FeatureMap.of(x), FeatureMap(destination.at(top * row + left * pitch), shape, strides))
+        run_layer(
+            draft, layer, FeatureMap.of(draft, x), FeatureMap(destination.at(top * row + left * pitch), shape, strides)
+        )
     epilogue.finish(draft, final)

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from ferrule.plugin import Node, Value, hint, same
+from ferrule_cpu.destination import Destination
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.pointwise import Instruction, instruction_for, lower_maps
-from ferrule_cpu.float32.units import Destination, Unit
+from ferrule_cpu.float32.units import Unit
 from ferrule_cpu.native import enum
 from ferrule_cpu.sizes import Length, Shape, are_ones, covers, is_broadcast
 from ferrule_cpu.structs import Members, Pointer, float_word
@@ -22,7 +23,7 @@ def _happen_to_be(sizes: Shape, others: Shape) -> bool:
     return [*map(hint, sizes)] == [*map(hint, others)] and tuple(sizes) == tuple(others)
 
 
-def _strides(operand: Value | None, shape: Shape, by_row: bool) -> tuple[Length, int] | None:
+def _strides(draft: Draft, operand: Value | None, shape: Shape, by_row: bool) -> tuple[Length, int] | None:
     """An operand's strides by row and by channel, if two strides can describe it."""
     if operand is None or are_ones(operand.shape):
         return 0, 0
@@ -31,7 +32,7 @@ def _strides(operand: Value | None, shape: Shape, by_row: bool) -> tuple[Length,
     if are_ones(rows):
         return 0, by_channel
     if by_row and (covers(rows, shape[:-1]) or _happen_to_be(rows, shape[:-1])):
-        return channels, by_channel
+        return draft.rows_of(operand).pitch, by_channel
     return (0, by_channel) if _happen_to_be(rows, [1] * len(rows)) else None
 
 
@@ -70,9 +71,9 @@ class Epilogue:
     `in_sums` says that the kernel adds a residual in registers, and `by_row` that it knows which row it is writing.
     """
 
-    __slots__ = ("_activation", "_instructions", "_residual", "_strides", "bias", "output", "rest")
+    __slots__ = ("_activation", "_instructions", "_residual", "_residual_rows", "_strides", "bias", "output", "rest")
 
-    def __init__(self, unit: Unit, in_sums: bool = True, by_row: bool = True) -> None:
+    def __init__(self, draft: Draft, unit: Unit, in_sums: bool = True, by_row: bool = True) -> None:
         node = unit.node
         self.bias: Pointer = node.inputs[2] if len(node.inputs) > 2 else None
         self._residual: Value | None = None
@@ -83,7 +84,7 @@ class Epilogue:
         for following in unit.maps:
             instruction = instruction_for(following, self.output)
             if not covers(shape, following.output.shape) or not (
-                strides := _strides(instruction.operand, shape, by_row)
+                strides := _strides(draft, instruction.operand, shape, by_row)
             ):
                 break
             self._strides[instruction.operand] = strides
@@ -94,6 +95,7 @@ class Epilogue:
             operand = instructions[0].operand
             if operand and covers(operand.shape, shape):
                 self._residual = instructions.pop(0).operand
+        self._residual_rows = self._residual and draft.rows_of(self._residual)
         self._activation = _take_activation(instructions, exact=any(following.exact for following in unit.maps))
         self._instructions = instructions
 
@@ -103,10 +105,10 @@ class Epilogue:
 
     @property
     def members(self) -> Members:
+        rows = self._residual_rows
         return {
             "bias": self.bias,
-            "residual": self._residual,
-            "pitch": self.output.shape[-1],
+            **({"residual": rows.at(0), "pitch": rows.pitch} if rows else {}),
             "activation": self._activation,
             "count": len(self._instructions),
         }
@@ -114,7 +116,8 @@ class Epilogue:
     def add_instructions(self, draft: Draft) -> None:
         """Call this after each step that has the `members`."""
         for instruction in self._instructions:
-            draft.extend("struct instruction", instruction.members((0, 0, *self._strides[instruction.operand])))
+            strides = (0, 0, *self._strides[instruction.operand])
+            draft.extend("struct instruction", instruction.members(draft, strides))
 
     def finish(self, draft: Draft, final: Destination) -> None:
         """Call this once the unit's steps are complete."""

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ferrule.plugin import (
-    ConcatAttrs,
     ConvAttrs,
     Graph,
     Node,
@@ -24,7 +23,9 @@ from ferrule.plugin import (
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.convolution import is_spread, lower_transposed, lower_windows
 from ferrule_cpu.float32.matmul import lower_product
-from ferrule_cpu.float32.pointwise import Instruction, can_follow, is_pointwise, lower_maps, run_instructions
+from ferrule_cpu.float32.pointwise import can_follow, is_pointwise, lower_maps
+from ferrule_cpu.float32.scaling import scaling_of
+from ferrule_cpu.float32.spacing import SpacedConcat, SpacedSlice, Spacing, is_wide, joins_channels
 from ferrule_cpu.float32.strip_products import (
     halves_of,
     is_block_product,
@@ -32,13 +33,12 @@ from ferrule_cpu.float32.strip_products import (
     lower_half_product,
 )
 from ferrule_cpu.float32.thin_products import is_thin_product, lower_thin_product
-from ferrule_cpu.float32.units import Destination, Unit, all_float32
+from ferrule_cpu.float32.units import Unit, all_float32
+from ferrule_cpu.general.overlaps import has_few_outputs, lower_by_overlaps
 from ferrule_cpu.general.products import is_filter, is_multiplying
-from ferrule_cpu.general.resizing import pick_into_concat
 from ferrule_cpu.general.subpixels import has_subpixels, lower_by_subpixels
 from ferrule_cpu.rules import lowers
 
-_FEW_CHANNELS = 8
 _MOST_PICTURE_CHANNELS = 4
 
 
@@ -47,14 +47,13 @@ class FusedUnits:
     """Units of which each is the only reader of the one before."""
 
     units: Sequence[Unit]
-    #: A concat along the last axis that the result is written straight into.
-    concat: Node | None = None
 
     def lower(self, draft: Draft) -> None:
-        first, result = self.units[0], self.units[-1].output
-        final = _place_in(self.concat, self.concat.inputs.index(result)) if self.concat else Destination.of(result)
+        first, final = self.units[0], draft.rows_of(self.units[-1].output)
         draft.subject = (first.node.kind, first.names)
-        if first.node.kind == "block_matmul":
+        if len(self.units) > 1:
+            lower_windows(draft, self.units, final)
+        elif first.node.kind == "block_matmul":
             lower_block_product(draft, first, final)
         elif halves := halves_of(draft, first.node):
             lower_half_product(draft, first, halves, final)
@@ -64,38 +63,22 @@ class FusedUnits:
             lower_product(draft, first, final)
         elif first.node.kind == "map":
             lower_maps(draft, [first.node, *first.maps], first.node.inputs[0], final)
+        elif has_few_outputs(first.node):
+            lower_by_overlaps(draft, first.node, first.view)
+            if first.maps:
+                lower_maps(draft, first.maps, first.node.output, final)
         elif _is_layer(first.node):
             lower_windows(draft, self.units, final)
-        elif first.node.output.shape[-1] < 2 * draft.lanes and has_subpixels(first.node):
+        elif _is_by_subpixels(draft, first.node):
             lower_by_subpixels(draft, first.node)
-            if first.maps or self.concat:
+            if first.maps:
                 lower_maps(draft, first.maps, first.node.output, final)
         else:
             lower_transposed(draft, first, final)
 
 
-@dataclass(eq=False, repr=False)
-class FusedConcat:
-    """A concat along the last axis, some of whose inputs need no copy."""
-
-    node: Node
-    #: The positions of the inputs that are in place already.
-    placed: list[int]
-    #: The nearest resizes that it does itself, by the input that each makes.
-    resizes: dict[int, Node]
-
-    def lower(self, draft: Draft) -> None:
-        node = self.node
-        draft.subject = (node.kind, (*(resize.name for resize in self.resizes.values()), node.name))
-        placed = [*self.placed, *pick_into_concat(draft, node, self.resizes)]
-        for position, value in enumerate(node.inputs):
-            if position not in placed:
-                run_instructions(draft, [Instruction("load", value)], value.shape, _place_in(node, position))
-
-
-def _place_in(concat: Node, position: int) -> Destination:
-    offset = sum(value.shape[-1] for value in concat.inputs[:position])
-    return Destination(concat.output, offset, concat.output.shape[-1])
+def _is_by_subpixels(draft: Draft, node: Node) -> bool:
+    return node.kind == "conv_transpose" and node.output.shape[-1] < 2 * draft.lanes and has_subpixels(node)
 
 
 def _leads_unit(node: Node) -> bool:
@@ -131,9 +114,10 @@ def _lower_alone(draft: Draft, node: Node) -> None:
 
 def _readable_view(graph: Graph, node: Node) -> Node | None:
     """The transpose before a node, if the node's kernel can read through it."""
+    is_dense = (node.kind == "conv" and ConvAttrs.of(node).groups == 1) or has_few_outputs(node)
     if node.kind == "matmul" and node.inputs[0] is not node.inputs[1]:
         value = node.inputs[1]
-    elif node.kind == "conv" and ConvAttrs.of(node).groups == 1 and node.inputs.count(node.inputs[0]) == 1:
+    elif is_dense and node.inputs.count(node.inputs[0]) == 1:
         value = node.inputs[0]
     else:
         return None
@@ -146,12 +130,15 @@ def _readable_view(graph: Graph, node: Node) -> Node | None:
     if node.kind == "matmul":
         return view
     # A convolution gathers each channel from its own plane, which is slower than a transpose when there are many.
-    return view if attrs.perm == (0, 2, 3, 1) and value.shape[-1] <= _MOST_PICTURE_CHANNELS else None
+    is_few = node.kind == "conv_transpose" or value.shape[-1] <= _MOST_PICTURE_CHANNELS
+    return view if attrs.perm == (0, 2, 3, 1) and is_few else None
 
 
 def _unit_from(graph: Graph, node: Node, fusions: Fusions) -> Unit:
     maps, running = [], node.output
     while (reader := graph.sole_consumer(running)) and reader not in fusions and can_follow(reader, running):
+        if (scaling := scaling_of(reader)) and scaling.factors is running:
+            break  # it belongs to the layers that read it
         maps.append(reader)
         running = reader.output
     unit = Unit(node, maps, _readable_view(graph, node))
@@ -168,39 +155,50 @@ def _next_window(graph: Graph, value: Value) -> Node | None:
 
 def _concat_of(graph: Graph, value: Value) -> Node | None:
     reader = graph.sole_consumer(value)
-    if not reader or reader.kind != "concat" or reader.inputs.count(value) != 1:
-        return None
-    # Elementwise work on a few channels is faster as one long row, which it is not inside a concat.
-    is_wide = isinstance(value.shape[-1], Sym) or value.shape[-1] >= _FEW_CHANNELS
-    return reader if ConcatAttrs.of(reader).axis == len(value.shape) - 1 and is_wide else None
+    return reader if reader and joins_channels(reader) and reader.inputs.count(value) == 1 and is_wide(value) else None
 
 
 def _is_nearest_resize(node: Node) -> bool:
     return node.kind == "resize" and ResizeAttrs.of(node).mode == "nearest" and all_float32(node)
 
 
+def _leads_chain(node: Node) -> bool:
+    return (_is_layer(node) and not has_few_outputs(node)) or scaling_of(node) is not None
+
+
+def _reads_spaced(node: Node, value: Value) -> bool:
+    if node.kind == "map":
+        return is_pointwise(node)
+    return node.kind in ("conv", "pool") and value not in node.inputs[1:] and _leads_unit(node)
+
+
+def _writes_spaced(draft: Draft, unit: Unit) -> bool:
+    if is_spread(unit.node):
+        return False
+    return bool(unit.maps) or not (has_few_outputs(unit.node) or _is_by_subpixels(draft, unit.node))
+
+
 #: A fusion is listed under its last node, which is where it can run. Its other nodes have None.
-Fusions = dict[Node, FusedUnits | FusedConcat | None]
+Fusions = dict[Node, FusedUnits | SpacedConcat | SpacedSlice | None]
 
 
-def find_fusions(graph: Graph) -> Fusions:
-    fusions: Fusions = {}
-    placed: dict[Node, list[int]] = defaultdict(list)
+def find_fusions(draft: Draft) -> Fusions:
+    """It also plans `draft.spaced`."""
+    graph, fusions, movable = draft.graph, Fusions(), set()
     resizes: dict[Node, dict[int, Node]] = defaultdict(dict)
     for node in graph.nodes:
         if node in fusions:
             continue
         if _leads_unit(node):
             units = [_unit_from(graph, node, fusions)]
-            while _is_layer(node) and (following := _next_window(graph, units[-1].output)):
+            while _leads_chain(node) and (following := _next_window(graph, units[-1].output)):
                 units.append(_unit_from(graph, following, fusions))
-            result = units[-1].output
-            if concat := None if is_spread(units[-1].node) else _concat_of(graph, result):
-                placed[concat].append(concat.inputs.index(result))
-            fusions[graph.producers[result]] = FusedUnits(units, concat)
+            fusions[graph.producers[units[-1].output]] = FusedUnits(units)
+            if _writes_spaced(draft, units[-1]):
+                movable.add(units[-1].output)
         elif _is_nearest_resize(node) and (concat := _concat_of(graph, node.output)):
             resizes[concat][concat.inputs.index(node.output)] = node
             fusions[node] = None
-        elif node in placed or node in resizes:
-            fusions[node] = FusedConcat(node, placed[node], resizes[node])
-    return fusions
+        elif joins_channels(node):
+            movable.add(node.output)
+    return fusions | Spacing(draft, movable, _reads_spaced).plan(resizes)

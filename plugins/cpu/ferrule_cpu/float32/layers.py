@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ferrule.plugin import Value
+from ferrule_cpu.destination import Destination
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.epilogue import Epilogue
 from ferrule_cpu.float32.packing import Panels
-from ferrule_cpu.float32.units import Destination
 from ferrule_cpu.native import enum
 from ferrule_cpu.sizes import Length, Shape
 from ferrule_cpu.structs import Members, Pointer
@@ -37,8 +37,8 @@ class FeatureMap(NamedTuple):
         return cls(destination.at(0), shape, (shape[1] * row, row, destination.pitch, 1))
 
     @classmethod
-    def of(cls, value: Value) -> FeatureMap:
-        return cls.at(Destination.of(value), value.shape)
+    def of(cls, draft: Draft, value: Value) -> FeatureMap:
+        return cls.at(draft.rows_of(value), value.shape)
 
     @property
     def members(self) -> Members:
@@ -66,6 +66,7 @@ class WindowLayer(NamedTuple):
     weights: Panels = Panels(None)
     groups: int = 1
     counted: Sequence[tuple[Length, Length]] = ()
+    image_step: Length = 0
 
 
 def run_layer(draft: Draft, layer: WindowLayer, x: FeatureMap, y: FeatureMap, feeds_next: bool = False) -> None:
@@ -80,6 +81,7 @@ def run_layer(draft: Draft, layer: WindowLayer, x: FeatureMap, y: FeatureMap, fe
         "paired_depth": layer.weights.paired_depth,
         "arithmetic": layer.weights.arithmetic,
         "counted": layer.counted,
+        "image_step": layer.image_step,
         "epilogue": layer.epilogue.members,
     }
     draft.step("layers", input=x.members, output=y.members, batch=y.shape[0], feeds_next=feeds_next, layer=members)

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule.plugin import Node, Strided, Value, is_symbolic
+from ferrule_cpu.destination import Destination
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.epilogue import Epilogue
 from ferrule_cpu.float32.narrowed import narrowed_weights
 from ferrule_cpu.float32.packing import Panels, pack_computed, pack_constant, packed_weights, panel_width
 from ferrule_cpu.float32.paired import paired_weights
-from ferrule_cpu.float32.units import Destination, Unit
+from ferrule_cpu.float32.units import Unit
 from ferrule_cpu.sizes import Length, Shape, are_ones, covers
 from ferrule_cpu.structs import Pointer
 
@@ -79,7 +80,7 @@ def lower_product(draft: Draft, unit: Unit, final: Destination) -> None:
     else:
         shape = ProductShape(math.prod(result[:-2]), result[-2], columns, depth)
         pairs = _pairs(draft, a.shape[:-2], b.shape[:-2], result[:-2])
-    run_product(draft, a, matrix, shape, Epilogue(unit), final, pairs)
+    run_product(draft, a, matrix, shape, Epilogue(draft, unit), final, pairs)
 
 
 def run_product(
@@ -91,10 +92,10 @@ def run_product(
     final: Destination,
     pairs: Pointer = None,
 ) -> None:
-    destination = epilogue.destination(final)
+    source, destination = draft.rows_of(a), epilogue.destination(final)
     draft.step(
         "matmul",
-        a=a,
+        a=source.at(0),
         b=b.pointer,
         c=destination.at(0),
         pairs=pairs,
@@ -102,6 +103,7 @@ def run_product(
         m=shape.rows,
         n=shape.columns,
         k=shape.depth,
+        a_pitch=source.pitch,
         c_pitch=destination.pitch,
         panel=b.panel,
         paired_depth=b.paired_depth,

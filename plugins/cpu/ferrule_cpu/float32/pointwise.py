@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ferrule.plugin import AlphaAttrs, ClipAttrs, HardSigmoidAttrs, MapAttrs, Node, Strided, Value, same
+from ferrule_cpu.destination import Destination
 from ferrule_cpu.draft import Draft
-from ferrule_cpu.float32.units import Destination, all_float32
+from ferrule_cpu.float32.units import all_float32
 from ferrule_cpu.native import enum, ffi
 from ferrule_cpu.sizes import Length, Shape, covers, is_broadcast
 from ferrule_cpu.structs import Members, float_word
@@ -26,13 +27,13 @@ class Instruction(NamedTuple):
     operand: Value | None = None
     parameters: tuple[int, ...] = ()
 
-    def members(self, strides: Sequence[Length], offset: Length = 0) -> Members:
+    def members(self, draft: Draft, strides: Sequence[Length], offset: Length = 0) -> Members:
         """Of its `struct instruction`. The strides and the offset are the operand's, in floats."""
         if self.operand is None:
             return {"operation": OPERATIONS[self.operation], "parameters": self.parameters}
         return {
             "operation": OPERATIONS[self.operation],
-            "operand": (self.operand, 4 * offset),
+            "operand": draft.rows_of(self.operand).at(offset),
             "outer_strides": strides[:-2],
             "row_stride": strides[-2],
             "column_stride": strides[-1],
@@ -98,12 +99,17 @@ def _merge_axes(shape: Shape, operands: Sequence[Value], keep_last: bool) -> tup
     return padding + sizes, [padding + one for one in own]
 
 
+def _layout(draft: Draft, operand: Value, sizes: Shape) -> Strided:
+    held = (*sizes[:-1], draft.spaced[operand].pitch) if operand in draft.spaced else sizes
+    return Strided(0, tuple(sizes), Strided.contiguous(held).strides)
+
+
 def run_instructions(draft: Draft, instructions: Sequence[Instruction], shape: Shape, final: Destination) -> None:
     operands = list(dict.fromkeys(one.operand for one in instructions if one.operand))
-    spaced = bool(shape) and not same(final.pitch, shape[-1])
+    spaced = bool(shape) and (not same(final.pitch, shape[-1]) or any(one in draft.spaced for one in operands))
     sizes, own_sizes = _merge_axes(shape, operands, spaced)
     strides = {
-        operand: Strided.contiguous(own).broadcast_to(sizes).strides for operand, own in zip(operands, own_sizes)
+        operand: _layout(draft, operand, own).broadcast_to(sizes).strides for operand, own in zip(operands, own_sizes)
     }
     *outer, rows, columns = sizes[-_AXES:]
     pitch = final.pitch if spaced else columns
@@ -113,7 +119,7 @@ def run_instructions(draft: Draft, instructions: Sequence[Instruction], shape: S
         members = []
         for instruction in instructions:
             steps = strides[instruction.operand] if instruction.operand else ()
-            members.append(instruction.members(steps[-_AXES:], sum(i * step for i, step in zip(index, steps))))
+            members.append(instruction.members(draft, steps[-_AXES:], sum(i * step for i, step in zip(index, steps))))
         draft.step(
             "pointwise",
             y=start,

@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 
 from ferrule.plugin import AttentionAttrs, Node, NormAttrs, ReduceAttrs, SoftmaxAttrs, Strided, Value
+from ferrule_cpu.destination import Destination
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.pointwise import Instruction, run_instructions
-from ferrule_cpu.float32.units import FLOAT32, Destination, all_float32
+from ferrule_cpu.float32.units import FLOAT32, all_float32
 from ferrule_cpu.rules import lowers
 from ferrule_cpu.sizes import are_ones, around, covers
 from ferrule_cpu.structs import float_word

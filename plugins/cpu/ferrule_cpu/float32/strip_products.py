@@ -8,9 +8,10 @@ import numpy as np
 
 from ferrule.plugin import BlockWeights, Node, Value, is_symbolic, smaller
 from ferrule_cpu.blocks.strips import CHUNK, Strips, block_strips, fits_strips, half_strips, lossless_half_strips
+from ferrule_cpu.destination import Destination
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.epilogue import Epilogue
-from ferrule_cpu.float32.units import FLOAT32, Destination, Unit
+from ferrule_cpu.float32.units import FLOAT32, Unit
 from ferrule_cpu.integer.weights import QUAD_FEATURES
 from ferrule_cpu.native import Kernels, enum, ffi, supports
 from ferrule_cpu.sizes import divide_up
@@ -79,14 +80,14 @@ def lower_block_product(draft: Draft, unit: Unit, final: Destination) -> None:
     if weights.attrs.levels:  # which are no integers
         digits, levels = 0, np.array(weights.attrs.levels, FLOAT32)
     rounded = _rounded(draft, x, strips.members["form"]["block"], digits) if digits else None
-    epilogue = Epilogue(unit)
+    epilogue = Epilogue(draft, unit)
     epilogue.bias = None  # the third input is the scales
     kernel = usable_block_kernels(draft.kernels)[0]
     _multiply(draft, kernel, x, strips, epilogue, final, rounded=rounded, digits=digits, levels=levels)
 
 
 def lower_half_product(draft: Draft, unit: Unit, strips: Strips, final: Destination) -> None:
-    _multiply(draft, "half_matmul", unit.node.inputs[0], strips, Epilogue(unit), final)
+    _multiply(draft, "half_matmul", unit.node.inputs[0], strips, Epilogue(draft, unit), final)
 
 
 def _multiply(

@@ -8,9 +8,10 @@ from __future__ import annotations
 import math
 
 from ferrule.plugin import TransposeAttrs, hint, same
+from ferrule_cpu.destination import Destination
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.pointwise import lower_maps
-from ferrule_cpu.float32.units import Destination, Unit
+from ferrule_cpu.float32.units import Unit
 from ferrule_cpu.sizes import are_ones
 
 _MOST_ROWS = 4

@@ -8,29 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule.plugin import Node, Value
-from ferrule_cpu.sizes import Length
 
 FLOAT32 = np.dtype(np.float32)
 
 
 def all_float32(node: Node) -> bool:
     return all(value.dtype == FLOAT32 for value in (*node.inputs, *node.outputs))
-
-
-class Destination(NamedTuple):
-    """Where a result goes: rows of its last axis, `pitch` floats apart, from `offset` floats into `buffer`."""
-
-    buffer: Value
-    offset: Length
-    pitch: Length
-
-    @classmethod
-    def of(cls, value: Value) -> Destination:
-        return cls(value, 0, value.shape[-1] if value.shape else 1)
-
-    def at(self, floats: Length) -> tuple[Value, Length]:
-        """A pointer this far into the result."""
-        return self.buffer, 4 * (self.offset + floats)
 
 
 class Unit(NamedTuple):

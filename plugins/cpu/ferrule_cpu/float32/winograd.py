@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule.plugin import ConvAttrs, Node, Sym, Value, hint, is_symbolic, larger
+from ferrule_cpu.destination import Destination
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.epilogue import Epilogue
 from ferrule_cpu.float32.narrowed import gains_by_narrowing
 from ferrule_cpu.float32.packing import pack_constant, panel_width
-from ferrule_cpu.float32.units import Destination, Unit
+from ferrule_cpu.float32.units import Unit
 from ferrule_cpu.memory import aligned_zeros
 from ferrule_cpu.native import enum
 from ferrule_cpu.sizes import Length, Shape, divide_up, round_up
@@ -37,7 +38,7 @@ TRANSFORM_COST = 70
 #: To fetch one float of weights from memory, and what that costs the arithmetic that it overlaps.
 FETCH_COST, STREAM_COST = 9, 3
 #: Tiles are counted in parts this small.
-_TILE_PARTS = 64
+TILE_PARTS = 64
 _LEAN_GROUP = enum("LEAN_GROUP")
 #: With up to this many bytes of weights, a free height or width is taken to be this large.
 _SMALL_WEIGHTS, _LARGE_SIDE = 128 * 1024, 64
@@ -50,14 +51,14 @@ class Method(NamedTuple):
     lean: bool = False
 
 
-def _tile_parts(shape: Shape, tile: int, group: int = 1) -> Length:
+def tile_parts(shape: Shape, tile: int, group: int = 1) -> Length:
     """The tiles that cover a result, in whole groups."""
     batch, height, width, _ = shape
     if not is_symbolic((height, width)):
-        return _TILE_PARTS * round_up(batch * divide_up(height, tile) * divide_up(width, tile), group)
+        return TILE_PARTS * round_up(batch * divide_up(height, tile) * divide_up(width, tile), group)
     # On average, so that the choice changes at a few sizes and does not come and go with each remainder.
     quarter_pixels = batch * (2 * height + tile - 1) * (2 * width + tile - 1)
-    return quarter_pixels * (_TILE_PARTS // (4 * tile**2)) + _TILE_PARTS * (group - 1) // 2
+    return quarter_pixels * (TILE_PARTS // (4 * tile**2)) + TILE_PARTS * (group - 1) // 2
 
 
 def _stay_cached(draft: Draft, weights: Value, tile: int) -> bool:
@@ -66,41 +67,52 @@ def _stay_cached(draft: Draft, weights: Value, tile: int) -> bool:
     return bool(4 * (tile + 2) ** 2 * inputs * outputs <= draft.kernels.winograd_room)
 
 
+def suits_winograd(draft: Draft, node: Node) -> bool:
+    (x, weights, *_), attrs = node.inputs, ConvAttrs.of(node)
+    if node.exact or weights.data is None or weights.shape[:2] != (3, 3):
+        return False
+    return (*attrs.strides, *attrs.dilations) == (1, 1, 1, 1) and x.shape[3] >= draft.lanes
+
+
+def deciding_shape(node: Node) -> Shape:
+    """With small weights, a small picture takes little time by any method, so one choice serves every size."""
+    shape = node.output.shape
+    if is_symbolic(shape[1:3]) and node.inputs[1].nbytes <= _SMALL_WEIGHTS:
+        return (1, *(_LARGE_SIDE if isinstance(size, Sym) else size for size in shape[1:]))
+    return shape
+
+
 def best_method(draft: Draft, node: Node) -> Method | None:
     """The fastest of Winograd's methods, or None if the direct way is faster or the node must be exact.
 
     They round differently, so the choice depends on the sizes alone and never on which sizes came first.
     """
-    weights, attrs, shape = node.inputs[1], ConvAttrs.of(node), node.output.shape
-    if node.exact or weights.data is None or weights.shape[:2] != (3, 3) or weights.shape[2] < draft.lanes:
+    weights = node.inputs[1]
+    if not suits_winograd(draft, node) or ConvAttrs.of(node).groups != 1:
         return None
-    if attrs.groups != 1 or (*attrs.strides, *attrs.dilations) != (1, 1, 1, 1):
-        return None
-    if is_symbolic(shape[1:3]) and weights.nbytes <= _SMALL_WEIGHTS:
-        # Such a layer takes little time on a small picture by any method, so one choice serves every size.
-        shape = (1, *(_LARGE_SIDE if isinstance(size, Sym) else size for size in shape[1:]))
+    shape = deciding_shape(node)
     inputs, outputs = weights.shape[2:]
     vectors = divide_up(outputs, draft.lanes)
-    fetched = _TILE_PARTS * inputs * outputs
+    fetched = TILE_PARTS * inputs * outputs
     transforming = (divide_up(inputs, draft.lanes) + vectors) * TRANSFORM_COST
 
     def multiplying(products: Length, each: int, stored: int) -> Length:
         return larger(products * (each * inputs * vectors), stored * fetched * FETCH_COST)
 
-    costs: dict[Method | None, Length] = {None: multiplying(9 * _tile_parts(shape, 1), PRODUCT_COST, 9)}
+    costs: dict[Method | None, Length] = {None: multiplying(9 * tile_parts(shape, 1), PRODUCT_COST, 9)}
     if draft.precision != "fp32" and gains_by_narrowing(node, draft.lanes):
         # Winograd's transforms would magnify the rounding of 16 bits, so only the direct way takes them.
         costs[None] = multiplying(
-            9 * _tile_parts(shape, 1), _TILE_COST if draft.processor.has_bfloat_tiles else _NARROWED_COST, 5
+            9 * tile_parts(shape, 1), _TILE_COST if draft.processor.has_bfloat_tiles else _NARROWED_COST, 5
         )
     if draft.memory != "low":
         for tile in _WEIGHT_TRANSFORMS:
             points = (tile + 2) ** 2
-            products = points * _tile_parts(shape, tile)
+            products = points * tile_parts(shape, tile)
             streaming = points * fetched * STREAM_COST
             costs[Method(tile)] = multiplying(products, PRODUCT_COST, points) + products * transforming + streaming
     if inputs % draft.lanes == 0 and draft.kernels.has("winograd_lean"):
-        products = 36 * _tile_parts(shape, 4, _LEAN_GROUP)
+        products = 36 * tile_parts(shape, 4, _LEAN_GROUP)
         costs[Method(4, lean=True)] = multiplying(products, _LEAN_COST, 9) + products * transforming
     return _cheapest(costs)
 
@@ -117,7 +129,7 @@ def _cheapest(costs: dict[Method | None, Length]) -> Method | None:
 
 
 @cache
-def _transform(tile: int) -> np.ndarray:
+def weight_transform(tile: int) -> np.ndarray:
     """[point, tap]"""
     factors, divisor = _WEIGHT_TRANSFORMS[tile]
     one_axis = np.array(factors) / divisor
@@ -143,7 +155,7 @@ def _lean_weights(draft: Draft, weights: Value) -> np.ndarray:
 
 def _transformed(draft: Draft, weights: Value, taps: Members, tile: int, panel: int) -> np.ndarray:
     def pack() -> np.ndarray:
-        (inputs, outputs), transform = weights.shape[2:], _transform(tile)
+        (inputs, outputs), transform = weights.shape[2:], weight_transform(tile)
         packed = draft.weights.zeros(len(transform) * inputs * round_up(outputs, draft.lanes))
         sizes = {"inputs": inputs, "outputs": outputs, "points": len(transform), "panel": panel}
         draft.processor.call("winograd_weights", taps=taps, transform=transform, weights=packed, **sizes)
@@ -153,9 +165,8 @@ def _transformed(draft: Draft, weights: Value, taps: Members, tile: int, panel: 
 
 
 def lower_winograd(draft: Draft, unit: Unit, method: Method, final: Destination) -> None:
-    (x, weights, *_), shape = unit.node.inputs, unit.node.output.shape
-    inputs, outputs = weights.shape[2:]
-    taps = kernel_taps(draft, weights)
+    weights = unit.node.inputs[1]
+    outputs, taps = weights.shape[3], kernel_taps(draft, weights)
     if method.lean:
         kernel, panel, packed = "winograd_lean", draft.lanes, _lean_weights(draft, weights)
     else:
@@ -163,29 +174,34 @@ def lower_winograd(draft: Draft, unit: Unit, method: Method, final: Destination)
         threads = 1 if _stay_cached(draft, weights, method.tile) else draft.threads
         panel = min(panel_width(draft, outputs), round_up(divide_up(outputs, threads), draft.lanes))
         kernel, packed = "winograd", _transformed(draft, weights, taps, method.tile, panel)
-    epilogue = Epilogue(unit)
-    destination = epilogue.destination(final)
+    add_winograd_step(draft, kernel, unit, final, taps=taps, weights=packed, tile=method.tile, panel=panel)
+
+
+def add_winograd_step(draft: Draft, kernel: str, unit: Unit, final: Destination, **members: object) -> None:
+    """`members` are those of `struct winograd` that differ from kernel to kernel."""
+    (x, weights, *_), shape = unit.node.inputs, unit.node.output.shape
+    inputs, epilogue = x.shape[3], Epilogue(draft, unit)
+    source, destination = draft.rows_of(x), epilogue.destination(final)
     (top, _), (left, _) = ConvAttrs.of(unit.node).pads
     draft.step(
         kernel,
-        x=x,
-        zeros=draft.packed(weights, "zeros", lambda: aligned_zeros([inputs])),
-        taps=taps,
-        weights=packed,
+        x=source.at(0),
+        zeros=draft.packed(weights, ("zeros", inputs), lambda: aligned_zeros([inputs])),
         y=destination.at(0),
         batch=shape[0],
         height=x.shape[1],
         width=x.shape[2],
         inputs=inputs,
+        x_pitch=source.pitch,
         y_height=shape[1],
         y_width=shape[2],
-        outputs=outputs,
+        outputs=shape[3],
+        groups=ConvAttrs.of(unit.node).groups,
         y_pitch=destination.pitch,
         top=top,
         left=left,
-        tile=method.tile,
-        panel=panel,
         epilogue=epilogue.members,
+        **members,
     )
     epilogue.add_instructions(draft)
     epilogue.finish(draft, final)

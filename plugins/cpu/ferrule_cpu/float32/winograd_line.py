@@ -8,11 +8,12 @@ from functools import cache
 import numpy as np
 
 from ferrule.plugin import ConvAttrs, Node, Sym, Value, is_symbolic
+from ferrule_cpu.destination import Destination
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.epilogue import Epilogue
 from ferrule_cpu.float32.narrowed import gains_by_narrowing
 from ferrule_cpu.float32.packing import panel_width
-from ferrule_cpu.float32.units import Destination, Unit
+from ferrule_cpu.float32.units import Unit
 from ferrule_cpu.float32.winograd import FETCH_COST, PRODUCT_COST, STREAM_COST, TRANSFORM_COST, kernel_taps
 from ferrule_cpu.memory import aligned_zeros
 from ferrule_cpu.native import enum
@@ -101,11 +102,11 @@ def lower_winograd_line(draft: Draft, unit: Unit, piece: int, final: Destination
     lines, places = (shape[0] * shape[1], 1) if axis else (shape[0], shape[2])
     taps, panel = kernel_taps(draft, weights), panel_width(draft, outputs)
     taps = {**taps, "strides": [0, taps["strides"][axis], *taps["strides"][2:]]}
-    epilogue = Epilogue(unit)
-    destination = epilogue.destination(final)
+    epilogue = Epilogue(draft, unit)
+    source, destination = draft.rows_of(x), epilogue.destination(final)
     draft.step(
         "winograd_line",
-        x=x,
+        x=source.at(0),
         zeros=draft.packed(weights, "zeros", lambda: aligned_zeros([inputs])),
         weights=_transformed(draft, weights, taps, piece, panel),
         taps=taps,
@@ -113,6 +114,7 @@ def lower_winograd_line(draft: Draft, unit: Unit, piece: int, final: Destination
         lines=lines,
         length=x.shape[1 + axis] * places,
         inputs=inputs,
+        x_pitch=source.pitch,
         y_length=shape[1 + axis] * places,
         outputs=outputs,
         y_pitch=destination.pitch,

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ferrule.plugin import ConvAttrs, MapAttrs, Node, Strided, Value, ViewAttrs, is_symbolic, larger, smaller
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.general.copies import copy_strided, copy_view, fill, pad_with
+from ferrule_cpu.general.overlaps import has_few_outputs, lower_by_overlaps
 from ferrule_cpu.general.parts import emit, permuted, reshaped, viewed
 from ferrule_cpu.general.subpixels import has_subpixels, lower_by_subpixels
 from ferrule_cpu.general.types import FLOAT32, WRAPPING, on
@@ -178,6 +179,9 @@ def _spread(draft: Draft, x: Value, window: Sequence[int], y: Value, attrs: Conv
 
 @lowers("conv_transpose", when=on(WRAPPING))
 def lower_conv_transpose(draft: Draft, node: Node) -> None:
+    if has_few_outputs(node):
+        lower_by_overlaps(draft, node)
+        return
     if has_subpixels(node):
         lower_by_subpixels(draft, node)
         return

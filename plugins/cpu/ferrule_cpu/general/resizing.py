@@ -148,7 +148,8 @@ def pick_into_concat(draft: Draft, concat: Node, resizes: Mapping[int, Node]) ->
         else:
             _pick(draft, x, node.output, changes)
     if sweeps:
-        _add_pick(draft, concat.output, concat.output.shape[-1], sweeps)
+        whole = draft.rows_of(concat.output)
+        _add_pick(draft, whole.buffer, whole.pitch, [(whole.offset + offset, sweep) for offset, sweep in sweeps])
     return placed
 
 
