@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from ferrule.compiler.passes import activations, affine, attention, norms, uniform
+from ferrule.compiler.passes import activations, affine, attention, fewer_pixels, norms
 from ferrule.compiler.passes.exactness import mark_exact
+from ferrule.compiler.passes.fewer_rows import keep_fewer_rows
 from ferrule.compiler.passes.halves import widen_all_but_weights, widen_halves
 from ferrule.compiler.passes.rewriter import Rules, rewrite
 from ferrule.graph.ir import Graph, needed_nodes
@@ -14,8 +15,7 @@ _PASSES: tuple[Rules, ...] = (
     {**activations.RULES, **affine.EXACT_RULES},
     {**norms.RULES, **attention.RULES},
     {**affine.RULES, **attention.SCALE_RULES},
-    {**uniform.RULES, **attention.HEAD_RULES},
-    attention.CACHE_RULES,
+    {**fewer_pixels.RULES, **attention.HEAD_RULES},
 )
 
 
@@ -36,4 +36,4 @@ def optimise(graph: Graph, is_body: bool = False) -> Graph:
     mark_exact(graph, is_body)
     for rules in _PASSES:
         graph = rewrite(graph, rules)
-    return graph
+    return rewrite(keep_fewer_rows(graph), attention.CACHE_RULES)
