@@ -60,7 +60,7 @@ LAYERS = {
     "winograd": ("winograd", IMAGE, lambda m, x: m.Conv(x, random_floats(48, 32, 3, 3), pads=[1] * 4)),
     "line": ("winograd_line", IMAGE, lambda m, x: m.Conv(x, random_floats(48, 32, 1, 5), pads=[0, 2, 0, 2])),
     "attention": ("attention", (1, 5, 170, 16), lambda m, x: attention(m, m.Tanh(x))),
-    "cached attention": ("cached_attention", (1, 5, 170, 16), attention),
+    "cached attention": ("cached_attention", (1, 5, 330, 16), attention),
     "slide": ("slide", (1, 4, 20, 21, 22), lambda m, x: m.MaxPool(x, kernel_shape=[3, 3, 3])),
     "int32": ("product", (301, 40), lambda m, x: m.MatMul(m.Cast(x, to=6), integers(40, 30, dtype=np.int32))),
     "int8 dense": ("integer_dense", IMAGE, lambda m, x: integer_conv(m, x, integers(40, 32, 3, 3))),
