@@ -14,10 +14,11 @@ from ferrule.ops import Tensor
 from ferrule.readers.onnx.operators.ml.common import check_choice, check_numbers, working_type
 from ferrule.readers.onnx.table import operator
 
+# numpy's own reductions are slow along short rows.
 _NORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "MAX": lambda rows: np.fmax.reduce(rows, -1, keepdims=True),
-    "L1": lambda rows: abs(rows).sum(-1, keepdims=True),
-    "L2": lambda rows: np.linalg.norm(rows, axis=-1, keepdims=True),
+    "MAX": lambda rows: np.fmax.reduce(np.moveaxis(rows, -1, 0).copy()),
+    "L1": lambda rows: np.einsum("...i->...", abs(rows)),
+    "L2": lambda rows: np.sqrt(np.einsum("...i,...i->...", rows, rows)),
 }
 
 
@@ -51,7 +52,7 @@ def normalizer(x: Tensor, *, norm: str = "MAX") -> Tensor:
     def normalise(array: np.ndarray) -> np.ndarray:
         rows = array.astype(np.float64)
         norms = _NORMS[norm](rows)
-        return rows / np.where(norms == 0, 1, norms)
+        return np.divide(rows, np.where(norms == 0, 1, norms)[..., None], out=rows)
 
     return _same_shape(normalise, x, FLOAT32)
 

@@ -20,9 +20,8 @@ from ferrule_opencl.compiler.kernels.integer.sums import IntegerSums, weight_zer
 from ferrule_opencl.compiler.kernels.product.block import Block
 from ferrule_opencl.compiler.kernels.product.integer_steps import tensor_words
 from ferrule_opencl.compiler.kernels.product.tiles import PANEL, WARP
+from ferrule_opencl.compiler.kernels.product.warp import BAND, Warp
 
-#: A warp takes rows in bands of this many.
-BAND = 8
 _FRAGMENT_BYTES = 16 * WARP
 
 
@@ -37,18 +36,11 @@ def in_fragments(weights: np.ndarray, groups: int, words: int) -> np.ndarray:
     return split.transpose(0, 6, 1, 3, 8, 7, 2, 4, 9, 5)
 
 
-class _Warp:
-    """A warp's part of a block: `bands` of rows by `panels` of columns."""
-
+class _ByteWarp(Warp):
     def __init__(self, block: Block) -> None:
-        self._block, kernel, tile = block, block.kernel, block.tile
+        super().__init__(block)
+        kernel, tile = block.kernel, block.tile
         kernel.need(ptx.INTEGER_MMA)
-        self.lane = kernel.index(f"{block.item} % {WARP}")
-        number = kernel.index(f"{block.item} / {WARP}")
-        self.first_row = kernel.index(f"{number} / {tile.across} % {tile.down} * {tile.rows}")
-        self.first_column = kernel.index(f"{number} % {tile.across} * {tile.columns}")
-        self.slice = kernel.index(f"{number} / {tile.across * tile.down}")
-        self.bands, self.panels = tile.rows // BAND, tile.columns // PANEL
         self.words = tensor_words(block.width, block.depth)
         self.step = 16 * self.words
         self.stride = tile.unroll * tile.slices * self.step
@@ -112,7 +104,7 @@ class _Warp:
 
 
 def multiply(block: Block) -> None:
-    kernel, tile, warp = block.kernel, block.tile, _Warp(block)
+    kernel, tile, warp = block.kernel, block.tile, _ByteWarp(block)
     rows = [block.left_row(f"{warp.first_row} + {BAND * band} + {warp.lane} / 4") for band in range(warp.bands)]
     with kernel.loop(block.depth, step=warp.stride, unroll=1) as first:
         # All of the loads come first, so that they are under way together.

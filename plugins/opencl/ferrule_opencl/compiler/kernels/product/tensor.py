@@ -23,10 +23,11 @@ from ferrule_opencl.compiler.kernels.product.left import Place
 from ferrule_opencl.compiler.kernels.product.problem import has_half_input
 from ferrule_opencl.compiler.kernels.product.results import Sums
 from ferrule_opencl.compiler.kernels.product.tiles import PANEL, WARP
+from ferrule_opencl.compiler.kernels.product.warp import BAND, Warp
 from ferrule_opencl.compiler.rewrites import BlockMatrix
 
-#: A warp takes rows in bands of this many, and a panel of weights in this many fragments.
-BAND, FRAGMENTS = 8, 4
+#: A warp takes a panel of weights in this many fragments.
+FRAGMENTS = 4
 
 
 def in_fragments(weights: np.ndarray, groups: int) -> np.ndarray:
@@ -39,18 +40,10 @@ def in_fragments(weights: np.ndarray, groups: int) -> np.ndarray:
     return split.transpose(0, 6, 1, 8, 3, 7, 2, 4, 9, 5)
 
 
-class _Warp:
-    """A warp's part of a block: `bands` of rows by `panels` of columns."""
-
+class _HalfWarp(Warp):
     def __init__(self, block: Block) -> None:
-        self._block, kernel, tile = block, block.kernel, block.tile
-        kernel.need(ptx.MMA)
-        self.lane = kernel.index(f"{block.item} % {WARP}")
-        number = kernel.index(f"{block.item} / {WARP}")
-        self.first_row = kernel.index(f"{number} / {tile.across} % {tile.down} * {tile.rows}")
-        self.first_column = kernel.index(f"{number} % {tile.across} * {tile.columns}")
-        self.slice = kernel.index(f"{number} / {tile.across * tile.down}")
-        self.bands, self.panels = tile.rows // BAND, tile.columns // PANEL
+        super().__init__(block)
+        block.kernel.need(ptx.MMA)
         self.weights = DeviceTensor(block.node.inputs[1], True, (in_fragments, (block.batches,)))
         self.padded_depth = ceil_div(block.depth, PANEL) * PANEL
 
@@ -94,7 +87,7 @@ class _Warp:
 
 
 def multiply(block: Block) -> None:
-    kernel, tile, warp = block.kernel, block.tile, _Warp(block)
+    kernel, tile, warp = block.kernel, block.tile, _HalfWarp(block)
     panels = (f"({block.first_column} + {warp.first_column}) / {PANEL} + {number}" for number in range(warp.panels))
     starts = [kernel.index(f"{warp.start_of_panel(panel)} + {warp.lane} * 8") for panel in panels]
     rows = [block.left_row(f"{warp.first_row} + {BAND * band} + {warp.lane} / 4") for band in range(warp.bands)]
