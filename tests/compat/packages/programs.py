@@ -127,12 +127,22 @@ def markitdown():
     return MarkItDown().convert("table").markdown
 
 
-def piper():
+def piper(session=None):
     from piper import PiperVoice, SynthesisConfig
 
     without_chance = SynthesisConfig(noise_scale=0, noise_w_scale=0)
-    chunks = PiperVoice.load("voice.onnx").synthesize("Hello there. The engine reads this aloud.", without_chance)
+    voice = PiperVoice.load("voice.onnx")
+    voice.session = session or voice.session
+    chunks = voice.synthesize("Hello there. The engine reads this aloud.", without_chance)
     return [chunk.audio_float_array for chunk in chunks]
+
+
+def piper_unoptimised():
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return piper(onnxruntime.InferenceSession("voice.onnx", options))
 
 
 def kokoro_onnx():

@@ -58,7 +58,9 @@ class Files:
         (self / "table").write_text(f"{head}<table><tr><th>Name</th><th>Count</th></tr>\n{rows}</table></body></html>")
 
     def result(self, program, engine):
-        home = shutil.copytree(self.folder, self.folder.with_name(engine), symlinks=True, copy_function=os.link)
+        home = shutil.copytree(
+            self.folder, self.folder.with_name(f"{program}-{engine}"), symlinks=True, copy_function=os.link
+        )
         real = [os.environ["REAL_ONNXRUNTIME"]] if engine == "onnxruntime" else []
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "HF_"))}
         environment["NUMBA_DISABLE_JIT"] = "1"  # importing rembg would spend a minute on code that it does not call
@@ -103,10 +105,11 @@ def files(tmp_path):
 
 @pytest.fixture(scope="module")
 def spoken(tmp_path_factory):
+    """Ours, theirs, and theirs with no optimisations."""
     files = Files(tmp_path_factory.mktemp("piper"))
     for suffix in ("", ".json"):
         files.from_hub(f"voice.onnx{suffix}", samples.PIPER_VOICES, samples.PIPER_VOICE + suffix)
-    return files.results("piper")
+    return [*files.results("piper"), files.result("piper_unoptimised", "onnxruntime")]
 
 
 @pytest.fixture
@@ -210,7 +213,11 @@ def test_markitdown(files):
 
 
 def test_piper(spoken):
-    assert_alike(*spoken, 1e-4, "piper")
+    """The voice magnifies rounding: onnxruntime itself is up to 1e-4 from a run in float64, and further from itself."""
+    ours, theirs, unoptimised = spoken
+    own_spread = max(np.abs(one - other).max() for one, other in zip(theirs, unoptimised, strict=True))
+    assert own_spread < 1e-3
+    assert_alike(ours, theirs, 1e-4 + own_spread, "piper")
     assert [len(sentence) > 10000 for sentence in spoken[0]] == [True, True]
 
 
