@@ -99,7 +99,7 @@ def _cut(weights: np.ndarray, reach: int) -> list[_Piece]:
 
 
 @dataclass(eq=False, repr=False)
-class IntegerSums:
+class UnscaledLayer:
     node: Node
     source: _Bytes
     pieces: Sequence[_Piece]
@@ -128,7 +128,7 @@ class IntegerSums:
         return emit(draft, "quantized", inputs, Value(FLOAT32, node.output.shape), attrs)
 
 
-def _as_sums(draft: Draft, node: Node) -> IntegerSums | None:
+def _as_sums(draft: Draft, node: Node) -> UnscaledLayer | None:
     if node.kind not in ("matmul", "conv") or node.output.dtype != INT32 or len(node.inputs) != 2:
         return None
     x, weights = node.inputs
@@ -137,13 +137,13 @@ def _as_sums(draft: Draft, node: Node) -> IntegerSums | None:
     if (source := _bytes_behind(draft.graph, x)) is None:
         return None
     pieces = draft.packed(weights, ("sums", source.reach), lambda: _cut(data_of(weights), source.reach))
-    return IntegerSums(node, source, pieces) if pieces else None
+    return UnscaledLayer(node, source, pieces) if pieces else None
 
 
-def find_integer_sums(draft: Draft) -> dict[Node, IntegerSums | None]:
+def find_integer_sums(draft: Draft) -> dict[Node, UnscaledLayer | None]:
     """The layers, and None for the nodes that only widened their inputs."""
     graph, layers = draft.graph, [sums for node in draft.graph.nodes if (sums := _as_sums(draft, node))]
-    found: dict[Node, IntegerSums | None] = {sums.node: sums for sums in layers}
+    found: dict[Node, UnscaledLayer | None] = {sums.node: sums for sums in layers}
     for sums in layers:
         for node in reversed(sums.source.nodes):
             if node.output not in graph.outputs and all(reader in found for reader in graph.consumers[node.output]):
