@@ -118,6 +118,13 @@ class Draft:
         """Say that the latest step reads each element of `operand` once, before it writes that element of `result`."""
         self.overwritten[result] = operand
 
+    def work_in_place(self, node: Node) -> None:
+        """Have a node's first input made in its result's memory, unless something else needs that input."""
+        x = node.inputs[0]
+        has_own_buffer = x in self.graph.producers and x not in self.arrays and x not in self.homes
+        if has_own_buffer and self.graph.sole_consumer(x) is node:
+            self.homes[x] = (node.output, 0)
+
     def lower(self, node: Node) -> None:
         """Add the steps of a node, which a lowering may have made up."""
         rule = rule_for(node)

@@ -66,3 +66,15 @@ def test_a_mean_is_finite_where_its_sum_is_not(device):
     x = net.given(np.full((2, 40), 2e38))
     (mean,), _ = net.run(device, [net.add("reduce", x, op="mean", axes=(1,))])
     np.testing.assert_array_equal(mean, np.float32(2e38))
+
+
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize(("shape", "axis"), [((5, 83), 1), ((37, 3), 1), ((3, 7, 19), 1)])
+def test_a_softmax_overwrites_only_what_nothing_else_reads(device, shape, axis, log):
+    net = Net()
+    x = net.tensor(shape)
+    alone, shared, wanted = (net.add("map", x, op=op) for op in ("neg", "abs", "tanh"))
+    reshaped = net.add("view", shared, op="reshape", shape=shape)
+    results = [net.add("softmax", one, axis=axis, log=log) for one in (x, alone, shared, reshaped, wanted)]
+    twice = net.add("softmax", net.add("softmax", results.pop(1), axis=0, log=False), axis=axis, log=log)
+    net.check(device, *results, twice, wanted, net.add("map", shared, x, op="add"))

@@ -64,6 +64,8 @@ def lower_norm(draft: Draft, node: Node) -> None:
 def lower_softmax(draft: Draft, node: Node) -> None:
     attrs = SoftmaxAttrs.of(node)
     outer, size, inner = around(node.output.shape, attrs.axis, attrs.axis + 1)
+    if not attrs.log:  # which reads a row again after it has written it
+        draft.work_in_place(node)
     draft.step("softmax", x=node.inputs[0], y=node.output, outer=outer, size=size, inner=inner, log=attrs.log)
 
 
