@@ -22,7 +22,7 @@ test: tools
 	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: tools
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -m "slow and not exhaustive" $(ARGS)
 
 test-all: tools
 	$(PYTEST) $(ARGS)

@@ -19,6 +19,14 @@ def slow(*values, **options):
     return pytest.param(*values, marks=pytest.mark.slow, **options)
 
 
-def sample_of(cases, every):
-    """The values of one parameter, of which `make test` runs one in `every`."""
-    return [slow(case) if place % every else case for place, case in enumerate(cases)]
+def exhaustive(*values, **options):
+    """Parameters that `make test-slow` leaves out too."""
+    return pytest.param(*values, marks=[pytest.mark.slow, pytest.mark.exhaustive], **options)
+
+
+def sample_of(cases, every, slow_every=1):
+    """The values of one parameter, of which `make test` runs one in `every`, and CI one in `slow_every`."""
+    return [
+        case if place % every == 0 else slow(case) if place % slow_every == 0 else exhaustive(case)
+        for place, case in enumerate(cases)
+    ]

@@ -148,7 +148,9 @@ def test_the_command_times_every_engine_that_reads_a_format(tmp_path):
     zoo_path(models[0])
     options = ["fp32", "-m", models[0], "-m", models[1], "-t", "1", "-s", "0", "--json", "-o", tmp_path]
     output = subprocess.check_output([sys.executable, "-m", "benchmarks", *options], cwd=Path(__file__).parents[2])
-    first, second = json.loads(output)["rows"]
+    rows = {row["model"]: row for row in json.loads(output)["rows"]}
+    assert len(rows) == 2
+    first, second = (rows[model] for model in models)
     assert list(first["figures"]) == ["ferrule", "onnxruntime", "openvino", "mnn"]
     assert list(second["figures"]) == ["ferrule", "openvino", "mnn", "litert"]
     # 5x5 filters: 8 on 28x28x1 and 16 on 14x14x8. Then 256 by 10.

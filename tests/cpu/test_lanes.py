@@ -154,7 +154,7 @@ def test_workers_stand_aside_for_callers(callers):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("forks", [30, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("forks", [30, pytest.param(1000, marks=[pytest.mark.slow, pytest.mark.exhaustive])])
 def test_a_child_forked_during_a_run_has_a_working_pool(forks):
     device, graph = finely_shared(4), network(40)
     program = device.compile(graph)

@@ -34,8 +34,8 @@ def test_a_local_cluster_embeds_every_line_with_one_load_for_each_worker(tmp_pat
     def count_loads(dask_worker):
         from ferrule import readers
 
-        dask_worker.loads, read = [], readers._format_of
-        readers._format_of = lambda data: dask_worker.loads.append(1) or read(data)
+        dask_worker.loads, read = [], readers.format_of
+        readers.format_of = lambda data: dask_worker.loads.append(1) or read(data)
 
     before = set(psutil.Process().children(recursive=True))
     with example["local_cluster"](workers=2) as cluster, Client(cluster) as client:

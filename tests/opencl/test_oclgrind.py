@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import require
+from tests.support import exhaustive, require
 
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
 SUITE = ["--pyargs", "ferrule.testing", "--backend", "opencl"]
@@ -27,6 +27,7 @@ HEAVY = [
     "in_lanes or in_any_order or in_a_new_process",  # these replay a sample of all the cases
 ]
 LIGHT = " and ".join(f"not ({words})" for words in HEAVY)
+DESKTOP = {"OCLGRIND_COMPUTE_UNITS": "8"}
 #: Less than any phone has.
 SMALL_DEVICE = {"OCLGRIND_MAX_WGSIZE": "32", "OCLGRIND_LOCAL_MEM_SIZE": "8192", "OCLGRIND_COMPUTE_UNITS": "1"}
 STRAY_STORE = """
@@ -50,8 +51,17 @@ def run_pytest(arguments, **variables):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("limits", [{"OCLGRIND_COMPUTE_UNITS": "8"}, SMALL_DEVICE], ids=["desktop", "small"])
-@pytest.mark.parametrize("tests", [KERNELS, SIZES, [*SUITE, "-k", LIGHT]], ids=["kernels", "sizes", "suite"])
+@pytest.mark.parametrize(
+    ("tests", "limits"),
+    [
+        pytest.param(KERNELS, DESKTOP, id="kernels-desktop"),
+        exhaustive(KERNELS, SMALL_DEVICE, id="kernels-small"),
+        pytest.param(SIZES, DESKTOP, id="sizes-desktop"),
+        pytest.param(SIZES, SMALL_DEVICE, id="sizes-small"),
+        exhaustive([*SUITE, "-k", LIGHT], DESKTOP, id="suite-desktop"),
+        pytest.param([*SUITE, "-k", LIGHT], SMALL_DEVICE, id="suite-small"),
+    ],
+)
 def test_oclgrind_finds_nothing(tests, limits, tmp_path):
     require(OCLGRIND.exists(), "it needs Debian's oclgrind")
     variables = {"FERRULE_OPENCL_LIBRARY_PATH": str(OCLGRIND), "FERRULE_CACHE_DIR": str(tmp_path), **limits}

@@ -15,7 +15,7 @@ def test_cpu_and_reference_agree_with_onnxruntime(seed):
     check_graph(seed, ["reference", "cpu"])
 
 
-@pytest.mark.parametrize("seed", sample_of(range(500, 560), every=31))
+@pytest.mark.parametrize("seed", sample_of(range(500, 560), every=31, slow_every=3))
 def test_opencl_agrees_with_onnxruntime(seed, opencl):
     check_graph(seed, [opencl])
 
@@ -25,7 +25,7 @@ def test_cpu_from_a_warm_cache_and_four_threads(seed, tmp_path):
     check_shared(seed, "cpu", tmp_path)
 
 
-@pytest.mark.parametrize("seed", sample_of(range(2001, 2017), every=16))
+@pytest.mark.parametrize("seed", sample_of(range(2001, 2017), every=16, slow_every=3))
 def test_opencl_from_a_warm_cache_and_four_threads(seed, opencl, tmp_path):
     check_shared(seed, opencl, tmp_path)
 

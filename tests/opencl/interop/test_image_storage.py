@@ -50,6 +50,7 @@ def test_auto_goes_by_the_device():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.timeout(2400)
 def test_the_conformance_suite_passes_with_images():
     command = [sys.executable, "-m", "pytest", "-q", "--pyargs", "ferrule.testing", "--backend", "opencl"]

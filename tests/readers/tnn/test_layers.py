@@ -49,7 +49,7 @@ def _one_of_each_type():
     return [ALWAYS_ON_OPENCL, *(name for name in names if name != ALWAYS_ON_OPENCL)]
 
 
-@pytest.mark.parametrize("name", sample_of(_one_of_each_type(), 40))
+@pytest.mark.parametrize("name", sample_of(_one_of_each_type(), 40, slow_every=4))
 def test_a_layer_on_opencl(name, tmp_path):
     require_backend("opencl")
     check(name, "opencl", tmp_path)
