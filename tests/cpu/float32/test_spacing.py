@@ -113,7 +113,8 @@ def test_squeeze_and_excite_leads_the_layers_after_it(device, images, size):
 
 def test_a_scaling_keeps_the_sign_of_zero_and_small_numbers(device):
     net = Net()
-    x = net.given(np.tile([-0.0, 1e-40, -1e-40, 0.0], (1, 2, 2, 2)))
+    small = 1e-30 if device.kernels.isa == "neon" else 1e-40  # 32-bit NEON has no subnormals
+    x = net.given(np.tile([-0.0, small, -small, 0.0], (1, 2, 2, 2)))
     y = net.pool(net.add("map", x, net.given(np.full((1, 1, 1, 8), 2), constant=True), op="mul"), "max", 2)
     (result,), _ = net.run(device, [y])
     assert result.tobytes() == (2 * net.arrays[x][:, :1, :1]).tobytes()
