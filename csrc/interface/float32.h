@@ -97,6 +97,7 @@ struct layer {
     word groups, panel;  // For DENSE and SPREAD.
     word paired_depth;   // For DENSE, as in `struct product`.
     word arithmetic;     // For DENSE.
+    word folds;          // For bfloat16 on x86: whether a run of terms is a row of the window, and not one tap.
     word counted[2][2];  // For AVERAGE_POOL: the padding, before and after each axis, that counts as taps.
     word image_step;     // For SCALING, whose weights are a factor for each channel: from one image's to the next's.
     struct epilogue epilogue;

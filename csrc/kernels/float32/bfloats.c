@@ -1,22 +1,12 @@
-// Products of float32 tensors in bfloat16 arithmetic on x86, with sums in float32: on AMX, or with AVX-512 BF16.
-//
-// Weights are strips of 16 columns, each [depth / 2][column][2]. A block of rows is narrowed for each part of the depth,
-// as [rows / 16][depth / 32][16][32]. So each tile of AMX is one run of memory. Depths are padded with zeros to 32.
-#include "product.h"
+// The products that bfloats.h describes, and their weights.
+#include "bfloats.h"
 
 #if defined(HAS_X86_BFLOATS)
-#include "../integer/amx_unit.h"
 
-enum { STRIP = BFLOAT_STRIP, CHUNK = BFLOAT_CHUNK, TILE_TERMS = AMX_ROWS * CHUNK, STRIP_VECTORS = STRIP / LANES };
-enum { MOST_DEPTH = 1536, BLOCK_ROWS = 128, GROUP = 4, TILE_ROW_BYTES = 64 };
+enum { STRIP_VECTORS = STRIP / LANES, MOST_DEPTH = 1536, BLOCK_ROWS = 128, GROUP = 4, TILE_ROW_BYTES = 64 };
 
 #if !defined(AMX_STAND_IN)
 #define AMX_DOT_BFLOATS(to, rows, weights) __asm__ volatile("tdpbf16ps %tmm" #weights ", %tmm" #rows ", %tmm" #to)
-
-INLINE void store_bfloats(uint16_t *to, vfloat first, vfloat second) {
-    __asm__("vcvtne2ps2bf16 %1, %2, %0" : "=v"(first) : "v"(first), "v"(second));
-    store((float *)to, first);
-}
 
 // Adds the two products of each lane's pair.
 INLINE vfloat add_pairs(vfloat sum, vfloat a, vfloat b) {
@@ -24,10 +14,6 @@ INLINE vfloat add_pairs(vfloat sum, vfloat a, vfloat b) {
     return sum;
 }
 #else
-INLINE void store_bfloats(uint16_t *to, vfloat first, vfloat second) {
-    for (int i = 0; i < LANES; i++) to[i] = nearest_bfloat(first[i]), to[LANES + i] = nearest_bfloat(second[i]);
-}
-
 INLINE vfloat add_pairs(vfloat sum, vfloat a, vfloat b) {
     typedef uint32_t pairs __attribute__((vector_size(sizeof(vfloat))));
     sum += (vfloat)((pairs)a & 0xFFFF0000) * (vfloat)((pairs)b & 0xFFFF0000);
@@ -35,55 +21,37 @@ INLINE vfloat add_pairs(vfloat sum, vfloat a, vfloat b) {
 }
 #endif
 
-word narrowed_scratch(word rows) {
-    return round_up(min_word(rows, BLOCK_ROWS), AMX_ROWS) * MOST_DEPTH * (word)sizeof(uint16_t);
+// Memory that is read next, in runs that are `gap` bytes apart. A little of each is fetched at each step.
+struct fetching {
+    uintptr_t address, end;
+    word runs, gap, step;
+};
+
+INLINE void fetch_a_little(struct fetching *fetching) {
+    const uintptr_t begin = fetching->address, further = begin + (uintptr_t)fetching->step;
+    const uintptr_t end = fetching->address = further < fetching->end ? further : fetching->end;
+    for (word run = 0, offset = 0; run < fetching->runs; run++, offset += fetching->gap)
+        for (uintptr_t at = begin; at < end; at += CACHE_LINE) __builtin_prefetch((const char *)at + offset, 0, 2);
 }
 
-INLINE uint16_t *narrowed_row(const struct product *p, word row, word chunks) {
-    return (uint16_t *)p->scratch + row / AMX_ROWS * chunks * TILE_TERMS + row % AMX_ROWS * CHUNK;
-}
-
-// A vector of a row's terms from `k` on. A window's channels are whole vectors, so these lie side by side.
-INLINE vfloat terms_at(const struct product *p, const float *row, word k, word end) {
-    if (k >= end) return splat(0);
-    return load_upto(row + (p->offsets ? p->offsets[k] : k), end - k);
-}
-
-static void narrow_rows(const struct product *p, struct span rows, struct span depth) {
-    const word chunks = divide_up(depth.end - depth.begin, CHUNK);
-    const int32_t *const offsets = p->offsets;
-    for (word i = rows.begin; i < rows.end; i++) {
-        const float *row = offsets ? p->rows[i] : p->a + i * p->a_pitch;
-        uint16_t *to = narrowed_row(p, i - rows.begin, chunks);
-        word k = depth.begin;
-        for (; k + CHUNK <= depth.end; k += CHUNK, to += TILE_TERMS)
-            UNROLL for (word at = 0; at < CHUNK; at += 2 * LANES)
-                store_bfloats(to + at, load(row + (offsets ? offsets[k + at] : k + at)),
-                              load(row + (offsets ? offsets[k + at + LANES] : k + at + LANES)));
-        for (word at = 0; k < depth.end && at < CHUNK; at += 2 * LANES)
-            store_bfloats(to + at, terms_at(p, row, k + at, depth.end), terms_at(p, row, k + at + LANES, depth.end));
-    }
+INLINE void spread_over(struct fetching *fetching, word steps) {
+    fetching->step = round_up(divide_up((word)(fetching->end - fetching->address), steps), CACHE_LINE);
 }
 
 // Some columns of the weights, for a part of the depth.
 struct bfloat_panel {
     const uint16_t *weights;
     word strip_terms;  // From one strip to the next.
-    word chunks;
-    // What the next panel will read, in two runs. A little is fetched at each step.
-    uintptr_t upcoming;
-    word fetched, fetch_step;
+    struct fetching upcoming;
+    struct strip following;  // The results after these, of which only the places count.
 };
 
-INLINE void fetch_upcoming(struct bfloat_panel *panel, int strips) {
-    const word end = min_word(panel->fetched + panel->fetch_step, panel->chunks * TILE_TERMS * (word)sizeof(uint16_t));
-    for (; panel->fetched < end; panel->fetched += CACHE_LINE)
-        UNROLL for (int i = 0; i < strips; i++)
-            __builtin_prefetch((const char *)panel->upcoming + i * 2 * panel->strip_terms + panel->fetched, 0, 2);
+INLINE const uint16_t *row_at(const struct narrowed_rows *rows, word row) {
+    return rows->data + row / AMX_ROWS * rows->tile_step + row % AMX_ROWS * CHUNK;
 }
 
-INLINE void dot_tile(int height, int vectors, const struct strip *strip, word top, const uint16_t *terms,
-                     struct bfloat_panel *panel) {
+INLINE void dot_tile(int height, int vectors, const struct strip *strip, word top, const struct narrowed_rows *rows,
+                     const uint16_t *first_row, struct bfloat_panel *panel) {
     vfloat sums[GROUP * GROUP];
     const float *b[GROUP];
     UNROLL for (int j = 0; j < vectors; j++) {
@@ -91,12 +59,12 @@ INLINE void dot_tile(int height, int vectors, const struct strip *strip, word to
         UNROLL for (int i = 0; i < height; i++) sums[i * vectors + j] = bias_of(strip, j, vectors);
     }
     fetch_results(strip, top, height, vectors);
-    const word pairs = divide_up(strip->depth, 2);
-    for (word first = 0; first < pairs; first += CHUNK / 2, terms += TILE_TERMS) {
-        fetch_upcoming(panel, GROUP / STRIP_VECTORS);
-        for (word pair = 0, count = min_word(CHUNK / 2, pairs - first); pair < count; pair++) {
+    for (word chunk = 0, left = rows->run; chunk < rows->chunks; chunk++) {
+        const uint16_t *terms = first_row + rows->starts[chunk];
+        fetch_a_little(&panel->upcoming);
+        for (word pair = 0, count = divide_up(min_word(left, CHUNK), 2); pair < count; pair++) {
             vfloat weights[GROUP];
-            UNROLL for (int j = 0; j < vectors; j++) weights[j] = load(b[j] + (first + pair) * STRIP);
+            UNROLL for (int j = 0; j < vectors; j++) weights[j] = load(b[j] + (chunk * (CHUNK / 2) + pair) * STRIP);
             UNROLL for (int i = 0; i < height; i++) {
                 float both;
                 memcpy(&both, terms + i * CHUNK + 2 * pair, sizeof both);
@@ -105,95 +73,107 @@ INLINE void dot_tile(int height, int vectors, const struct strip *strip, word to
                     sums[i * vectors + j] = add_pairs(sums[i * vectors + j], value, weights[j]);
             }
         }
+        left = left > CHUNK ? left - CHUNK : rows->run;
     }
     store_results(strip, top, height, vectors, sums);
 }
 
-INLINE void dot_rows(int vectors, const struct product *p, const struct strip *strip, word rows,
+INLINE void dot_rows(int vectors, const struct strip *strip, const struct narrowed_rows *rows,
                      struct bfloat_panel *panel) {
-    word top = 0;
-    for (; top + GROUP <= rows; top += GROUP)
-        dot_tile(GROUP, vectors, strip, top, narrowed_row(p, top, panel->chunks), panel);
-    for (; top < rows; top++) dot_tile(1, vectors, strip, top, narrowed_row(p, top, panel->chunks), panel);
+    for (word line = 0; line < rows->lines; line++) {
+        const word top = line * rows->width, first = line * rows->pitch;
+        word i = 0;
+        for (; i + GROUP <= rows->width; i += GROUP)
+            dot_tile(GROUP, vectors, strip, top + i, rows, row_at(rows, first + i), panel);
+        if (rows->width - i == 3) dot_tile(3, vectors, strip, top + i, rows, row_at(rows, first + i), panel);
+        else if (rows->width - i == 2) dot_tile(2, vectors, strip, top + i, rows, row_at(rows, first + i), panel);
+        else if (rows->width - i == 1) dot_tile(1, vectors, strip, top + i, rows, row_at(rows, first + i), panel);
+    }
 }
 
-static void multiply_by_dots(const struct product *p, const struct strip *strip, word rows,
-                             struct bfloat_panel *panel) {
-    panel->fetch_step = round_up(divide_up(TILE_TERMS * (word)sizeof(uint16_t), divide_up(rows, GROUP)), CACHE_LINE);
+static void multiply_by_dots(const struct strip *strip, const struct narrowed_rows *rows, struct bfloat_panel *panel) {
+    spread_over(&panel->upcoming, rows->lines * divide_up(rows->width, GROUP) * rows->chunks);
     switch (divide_up(strip->columns, LANES)) {
-    case 1: dot_rows(1, p, strip, rows, panel); break;
-    case 2: dot_rows(2, p, strip, rows, panel); break;
-    case 3: dot_rows(3, p, strip, rows, panel); break;
-    default: dot_rows(GROUP, p, strip, rows, panel);
+    case 1: dot_rows(1, strip, rows, panel); break;
+    case 2: dot_rows(2, strip, rows, panel); break;
+    case 3: dot_rows(3, strip, rows, panel); break;
+    default: dot_rows(GROUP, strip, rows, panel);
     }
 }
 
 // Sums that the matrix unit has stored. The vector units finish them while it works on the next.
 struct stored_sums {
     _Alignas(64) float values[2 * AMX_ROWS][2 * STRIP];
-    word top, done, rows;
+    word done, rows;
+    word top, place;  // Of the next: which row of the product it is, and how far into its line.
 };
 
-INLINE void finish_rows(int height, int vectors, const struct strip *strip, struct stored_sums *stored) {
+INLINE void finish_rows(int height, int vectors, const struct strip *strip, struct stored_sums *stored,
+                        const struct bfloat_panel *panel) {
     vfloat sums[GROUP * 2 * STRIP_VECTORS];
+    fetch_results(&panel->following, stored->top, height, vectors);
     UNROLL for (int j = 0; j < vectors; j++) {
         const vfloat bias = bias_of(strip, j, vectors);
         UNROLL for (int i = 0; i < height; i++)
             sums[i * vectors + j] = load(stored->values[stored->done + i] + j * LANES) + bias;
     }
-    store_results(strip, stored->top + stored->done, height, vectors, sums);
-    stored->done += height;
+    store_results(strip, stored->top, height, vectors, sums);
+    stored->done += height, stored->top += height, stored->place += height;
 }
 
-INLINE void finish_some(int vectors, const struct strip *strip, struct stored_sums *stored, word groups) {
-    for (; groups > 0 && stored->done < stored->rows; groups--) {
-        if (stored->done + GROUP <= stored->rows) finish_rows(GROUP, vectors, strip, stored);
-        else
-            while (stored->done < stored->rows) finish_rows(1, vectors, strip, stored);
+INLINE void finish_until(word end, int vectors, const struct strip *strip, struct stored_sums *stored,
+                         const struct narrowed_rows *rows, const struct bfloat_panel *panel) {
+    while (stored->done < min_word(end, stored->rows)) {
+        const word count = min_word(stored->rows - stored->done, rows->width - stored->place);
+        if (count >= GROUP) finish_rows(GROUP, vectors, strip, stored, panel);
+        else if (count > 0) finish_rows(1, vectors, strip, stored, panel);
+        else stored->done++, stored->place++;
+        if (stored->place == rows->pitch) stored->place = 0;
     }
 }
 
 // Of the unit's registers, 0 to 3 are sums, 4 and 5 rows, and 6 and 7 weights.
-INLINE void tile_rows(int vectors, const struct product *p, const struct strip *strip, word rows,
+INLINE void tile_rows(int vectors, const struct strip *strip, const struct narrowed_rows *rows, word count,
                       struct bfloat_panel *panel) {
     const bool wide = vectors > STRIP_VECTORS;
-    const word chunks = panel->chunks, all_groups = 2 * AMX_ROWS / GROUP, groups = divide_up(all_groups, chunks);
+    const word chunks = rows->chunks, finished = divide_up(2 * AMX_ROWS, chunks), tile_step = rows->tile_step;
+    const int32_t *const starts = rows->starts;
     struct stored_sums stored;
-    stored.top = stored.done = stored.rows = 0;
-    for (word top = 0; top < rows; top += 2 * AMX_ROWS) {
-        const bool tall = rows - top > AMX_ROWS;
-        const uint16_t *a = narrowed_row(p, top, chunks), *b = panel->weights;
+    stored.done = stored.rows = stored.top = stored.place = 0;
+    for (word top = 0; top < count; top += 2 * AMX_ROWS) {
+        const bool tall = count - top > AMX_ROWS;
+        const uint16_t *first_row = row_at(rows, top), *b = panel->weights;
         AMX_ZERO(0);
         if (wide) AMX_ZERO(1);
         if (tall) AMX_ZERO(2);
         if (tall && wide) AMX_ZERO(3);
-        for (word chunk = 0; chunk < chunks; chunk++, a += TILE_TERMS, b += TILE_TERMS) {
+        for (word chunk = 0; chunk < chunks; chunk++, b += TILE_TERMS) {
+            const uint16_t *a = first_row + starts[chunk];
             AMX_STREAM(4, a, TILE_ROW_BYTES);
             AMX_LOAD(6, b, TILE_ROW_BYTES);
             AMX_DOT_BFLOATS(0, 4, 6);
             if (wide) AMX_LOAD(7, b + panel->strip_terms, TILE_ROW_BYTES);
             if (wide) AMX_DOT_BFLOATS(1, 4, 7);
-            if (tall) AMX_STREAM(5, a + chunks * TILE_TERMS, TILE_ROW_BYTES);
+            if (tall) AMX_STREAM(5, a + tile_step, TILE_ROW_BYTES);
             if (tall) AMX_DOT_BFLOATS(2, 5, 6);
             if (tall && wide) AMX_DOT_BFLOATS(3, 5, 7);
-            fetch_upcoming(panel, 2);
-            finish_some(vectors, strip, &stored, groups);
+            fetch_a_little(&panel->upcoming);
+            finish_until((chunk + 1) * finished, vectors, strip, &stored, rows, panel);
         }
-        stored.top = top, stored.done = 0, stored.rows = min_word(2 * AMX_ROWS, rows - top);
+        stored.done = 0, stored.rows = min_word(2 * AMX_ROWS, count - top);
         AMX_STORE(stored.values[0], sizeof stored.values[0], 0);
         if (wide) AMX_STORE(stored.values[0] + STRIP, sizeof stored.values[0], 1);
         if (tall) AMX_STORE(stored.values[AMX_ROWS], sizeof stored.values[0], 2);
         if (tall && wide) AMX_STORE(stored.values[AMX_ROWS] + STRIP, sizeof stored.values[0], 3);
     }
-    finish_some(vectors, strip, &stored, all_groups);
+    finish_until(stored.rows, vectors, strip, &stored, rows, panel);
 }
 
-static void multiply_by_tiles(const struct product *p, const struct strip *strip, word rows,
-                              struct bfloat_panel *panel) {
-    panel->fetch_step = round_up(TILE_TERMS * (word)sizeof(uint16_t) / divide_up(rows, 2 * AMX_ROWS), CACHE_LINE);
-    const word vectors = divide_up(strip->columns, LANES);
+static void multiply_by_tiles(const struct strip *strip, const struct narrowed_rows *rows, struct bfloat_panel *panel) {
+    const word vectors = divide_up(strip->columns, LANES), count = (rows->lines - 1) * rows->pitch + rows->width;
+    spread_over(&panel->upcoming, divide_up(count, 2 * AMX_ROWS) * rows->chunks);
     UNROLL for (int each = 1; each <= 2 * STRIP_VECTORS; each++)
-        if (vectors == each) tile_rows(each, p, strip, rows, panel);
+        if (vectors == each) tile_rows(each, strip, rows, count, panel);
 }
 
 static void shape_tiles(void) {
@@ -202,51 +182,83 @@ static void shape_tiles(void) {
     AMX_CONFIGURE(shapes);
 }
 
-void multiply_narrowed(const struct product *p, struct span panels) {
+void multiply_rows(const struct product *p, const struct narrowed_rows *rows, word top, struct span depth,
+                   struct span panels, struct upcoming_rows upcoming) {
     const bool in_tiles = p->arithmetic == IN_BFLOAT_TILES;
     const word begin = panels.begin * p->panel, end = min_word(panels.end * p->panel, p->n);
-    const word step = round_up(divide_up(p->k, divide_up(p->k, MOST_DEPTH)), CHUNK), all = round_up(p->k, CHUNK);
-    const word block = round_up(divide_up(p->m, divide_up(p->m, BLOCK_ROWS)), 2 * AMX_ROWS);
+    const word count = rows->lines * rows->width, strip_terms = p->k * STRIP;
     const uint16_t *weights = (const uint16_t *)p->b;
+    const bool weights_stay_cached = p->k * (end - begin) * (word)sizeof *weights <= cache_bytes / 16;
     if (in_tiles) shape_tiles();
-    for (word top = 0; top < p->m; top += block) {
-        const word rows = min_word(block, p->m - top);
-        for (word k = 0; k < p->k; k += step) {
-            const struct span depth = {k, min_word(k + step, p->k)};
-            narrow_rows(p, (struct span){top, top + rows}, depth);
-            for (word left = begin; left < end; left += p->panel) {
-                const struct strip strip = strip_of(p, top, left, min_word(p->panel, end - left), depth);
-                const word next = left + p->panel < end ? (left + p->panel) * all + k * STRIP
-                                                        : begin * all + (depth.end < p->k ? depth.end : 0) * STRIP;
-                struct bfloat_panel panel = {
-                    .weights = weights + left * all + k * STRIP,
-                    .strip_terms = all * STRIP,
-                    .chunks = divide_up(strip.depth, CHUNK),
-                    .upcoming = (uintptr_t)(weights + next),
-                };
-                if (in_tiles) multiply_by_tiles(p, &strip, rows, &panel);
-                else multiply_by_dots(p, &strip, rows, &panel);
-                if (depth.end == p->k)
-                    finish_block(p->epilogue, strip.c, p->c_pitch, rows, strip.columns, p->row + top, p->column + left);
-            }
+    for (word left = begin; left < end; left += p->panel) {
+        const bool wraps = left + p->panel >= end;
+        const word next_left = wraps ? begin : left + p->panel;
+        const struct strip strip = strip_of(p, top, left, min_word(p->panel, end - left), depth);
+        struct bfloat_panel panel = {
+            .weights = weights + left * p->k + depth.begin * STRIP,
+            .strip_terms = strip_terms,
+            .following = strip_of(p, wraps ? top + count : top, next_left, 0, depth),
+        };
+        if (weights_stay_cached) {
+            const word bytes = upcoming.floats * (word)sizeof(float);
+            const struct span part = part_of(bytes, left / p->panel - panels.begin, panels.end - panels.begin);
+            const uintptr_t address = (uintptr_t)upcoming.data;
+            panel.upcoming = (struct fetching){address + (uintptr_t)part.begin, address + (uintptr_t)part.end, 1, 0, 0};
+        } else {
+            const word next_k = !wraps ? depth.begin : depth.end < p->k ? depth.end : 0;
+            const uintptr_t address = (uintptr_t)(weights + next_left * p->k + next_k * STRIP);
+            const uintptr_t bytes = (uintptr_t)rows->chunks * TILE_TERMS * sizeof *weights;
+            panel.upcoming = (struct fetching){address, address + bytes, p->panel / STRIP, 2 * strip_terms, 0};
         }
+        if (in_tiles) multiply_by_tiles(&strip, rows, &panel);
+        else multiply_by_dots(&strip, rows, &panel);
+        if (depth.end == p->k)
+            finish_block(p->epilogue, strip.c, p->c_pitch, count, strip.columns, p->row + top, p->column + left);
     }
     if (in_tiles) AMX_RELEASE();
+}
+
+word narrowed_scratch(word rows) {
+    return round_up(min_word(rows, BLOCK_ROWS), AMX_ROWS) * MOST_DEPTH * (word)sizeof(uint16_t);
+}
+
+// A block of rows is narrowed for each part of the depth, as [rows / 16][chunk][16][32].
+void multiply_narrowed(const struct product *given, struct span panels) {
+    struct product p = *given;
+    p.k = round_up(given->k, CHUNK);
+    const word step = round_up(divide_up(p.k, divide_up(p.k, MOST_DEPTH)), CHUNK);
+    const word block = round_up(divide_up(p.m, divide_up(p.m, BLOCK_ROWS)), 2 * AMX_ROWS);
+    int32_t starts[MOST_DEPTH / CHUNK];
+    for (word chunk = 0; chunk < step / CHUNK; chunk++) starts[chunk] = (int32_t)chunk * TILE_TERMS;
+    for (word top = 0; top < p.m; top += block) {
+        const word count = min_word(block, p.m - top);
+        // In a chain, the rows after the last are the next band's.
+        const word next_floats = p.a_pitch == given->k ? count * p.a_pitch : 0;
+        const struct upcoming_rows upcoming = {p.a + (top + count) * p.a_pitch, next_floats};
+        for (word k = 0; k < p.k; k += step) {
+            const word run = min_word(step, given->k - k), chunks = divide_up(run, CHUNK);
+            const struct narrowed_rows rows = {p.scratch, starts, chunks * TILE_TERMS, chunks, run, 1, count, count};
+            for (word i = 0; i < count; i++)
+                narrow_run((uint16_t *)row_at(&rows, i), TILE_TERMS, p.a + (top + i) * p.a_pitch + k, run);
+            multiply_rows(&p, &rows, top, (struct span){k, k + chunks * CHUNK}, panels, upcoming);
+        }
+    }
 }
 
 static struct schedule schedule_pack_bfloats(struct pack *args, const struct sharing *sharing) {
     return in_tasks(sharing, divide_up(args->n, STRIP), args->k * STRIP);
 }
 
-// One matrix, into zeros.
+// One matrix, into zeros. Its `panel` is the terms of a run.
 KERNEL(pack_bfloats, struct pack, schedule_pack_bfloats) {
     const struct span strips = share(task, divide_up(args->n, STRIP));
     const word taps = max_word(1, args->taps), channels = args->k / taps;
+    const word run = args->panel, padded_run = round_up(run, CHUNK);
     for (word left = strips.begin * STRIP; left < strips.end * STRIP; left += STRIP) {
-        uint16_t *strip = (uint16_t *)args->packed + left * round_up(args->k, CHUNK);
+        uint16_t *strip = (uint16_t *)args->packed + left * (args->k / run * padded_run);
         for (word source = 0; source < args->k; source++) {
             const loose_float *from = (const loose_float *)args->b + source * args->k_stride + left * args->n_stride;
-            const word k = source % taps * channels + source / taps;
+            const word term = source % taps * channels + source / taps, k = term / run * padded_run + term % run;
             _Alignas(64) float values[2 * STRIP] = {0};
             _Alignas(64) uint16_t rounded[2 * STRIP];
             for (word i = 0, count = min_word(STRIP, args->n - left); i < count; i++) values[i] = from[i * args->n_stride];

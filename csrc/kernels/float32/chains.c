@@ -6,7 +6,7 @@ enum { HEADER_FLOATS = 2 * MOST_LAYERS };
 // The most neighbouring layers that are cut into chains together.
 enum { LONGEST_RUN = 256 };
 // A band of a chain has at least this many pixels, which is enough for its tiles to be full.
-enum { BAND_PIXELS = 32 };
+enum { BAND_PIXELS = 32, MATRIX_BAND_PIXELS = 96, NARROWED_BAND_ROWS = 3 };
 // With fewer pixels than this for each thread, threads share out channels instead.
 enum { THREAD_PIXELS = 20 };
 enum { LONG_ROW = 256 };
@@ -27,12 +27,24 @@ static word depth_of(const struct stage *stage) {
     return layer->down.size * layer->across.size * (sums_channels(stage) ? stage->input.channels / layer->groups : 1);
 }
 
-static int64_t weight_bytes(const struct stage *stage) { return (int64_t)4 * depth_of(stage) * stage->output.channels; }
+static int64_t weight_bytes(const struct stage *stage) {
+    return (int64_t)(stage->layer.arithmetic == IN_FLOATS ? 4 : 2) * depth_of(stage) * stage->output.channels;
+}
 
 static word row_bytes(const struct stage *stage) { return 4 * stage->output.width * stage->output.channels; }
 
 static word chained_band(const struct stage *stage) {
-    return min_word(stage->output.height, divide_up(BAND_PIXELS, stage->output.width));
+    const word pixels = stage->layer.arithmetic == IN_BFLOAT_TILES ? MATRIX_BAND_PIXELS : BAND_PIXELS;
+    return min_word(stage->output.height, divide_up(pixels, stage->output.width));
+}
+
+// A band of windows in bfloat16 narrows again the rows that it shares with the band before, so it is made taller.
+static void set_bands(struct stage *const *stages, word count) {
+    word least = 1;
+    for (word i = 0; i < count; i++)
+        if (stages[i]->layer.arithmetic == IN_BFLOAT_TILES && stages[i]->layer.down.size > 1) least = NARROWED_BAND_ROWS;
+    for (word i = 0; i < count; i++)
+        stages[i]->band = min_word(stages[i]->output.height, max_word(least, chained_band(stages[i])));
 }
 
 static word scratch_bytes(const struct stage *stage) {
@@ -57,7 +69,7 @@ static word rows_read(const struct stage *stage, word phases, word rows) {
 
 // The rows of its input that a layer needs at once, in a chain.
 static word ring_rows(const struct stage *stage, word phases) {
-    return min_word(stage->input.height, rows_read(stage, phases, chained_band(stage)));
+    return min_word(stage->input.height, rows_read(stage, phases, stage->band));
 }
 
 // A vertical dilation that all of a chain's windows share, or 1.
@@ -88,6 +100,7 @@ static bool pays_to_chain(const struct sharing *sharing, struct stage *const *st
     if (count > MOST_LAYERS) return false;
     if (sharing->chains_freely) return true;
     const word phases = count_phases(stages, count), threads = sharing->threads;
+    set_bands(stages, count);
     if (!fits_cache(stages, count, phases)) return false;
 
     const struct stage *last = stages[count - 1];
@@ -103,7 +116,9 @@ static bool pays_to_chain(const struct sharing *sharing, struct stage *const *st
         const double own_rows = (double)(batch * stages[i]->output.height) / (double)threads;
         const double bytes = (double)row_bytes(stages[i]);
         if (rows > own_rows) repeated += ((double)rows - own_rows) * bytes * (double)depth_of(stages[i]) * borders;
-        if (own_rows * bytes > (double)cache_bytes * SPILLED_SHARE) saved += own_rows * bytes * TRAFFIC_COST;
+        // Between threads a small tensor is dear too: its memory was last another's.
+        const bool leaves_cache = threads > 1 || own_rows * bytes > (double)cache_bytes * SPILLED_SHARE;
+        if (leaves_cache) saved += own_rows * bytes * TRAFFIC_COST;
     }
     return saved > repeated + waited;
 }
@@ -141,6 +156,7 @@ static word make_ring(struct stage *stage, struct stage *reader, word phases, wo
 static struct schedule schedule_chain(const struct sharing *sharing, struct stage *const *stages, word count) {
     struct stage *first = stages[0], *last = stages[count - 1];
     const word phases = first->phases = count_phases(stages, count);
+    set_bands(stages, count);
     for (word i = 1; i < count; i++)
         first->work_offset = make_ring(stages[i - 1], stages[i], phases, first->work_offset);
     word scratch = 0;
@@ -148,7 +164,6 @@ static struct schedule schedule_chain(const struct sharing *sharing, struct stag
     for (word i = 0; i < count; i++) {
         struct stage *stage = stages[i];
         stage->layer.down = window_in_phase(stage, phases);
-        stage->band = chained_band(stage);
         scratch = max_word(scratch, scratch_bytes(stage));
         work += (int64_t)stage->batch * stage->output.height * (row_bytes(stage) / 4) * depth_of(stage);
     }
@@ -189,7 +204,7 @@ static bool turn_for_sharing(struct stage *stage) {
     }
     const struct window down = layer->down;
     const bool is_flat = down.size == 1 && down.stride == 1 && down.dilation == 1 && !down.before;
-    if (is_flat && x->height == 1 && y->height == 1 && y->width > LONG_ROW) {
+    if (is_flat && x->height == 1 && y->height == 1 && y->width > LONG_ROW && !layer->folds) {
         stand_upright(x, x->width);
         stand_upright(y, y->width);
         layer->down = layer->across;
@@ -228,7 +243,8 @@ static struct task_grid grid_for_channels(const struct sharing *sharing, const s
     const word rows = stage->batch * stage->output.height, width = stage->output.width;
     const word vectors = max_word(1, stage->output.channels / LANES);
     const int64_t row_work = (int64_t)width * depth_of(stage);
-    const word tasks = min_word(sharing->threads, tasks_for(sharing, rows * vectors, 2 * row_work));
+    const int64_t cost = 2 * row_work + width * (LANES / 4);
+    const word tasks = min_word(sharing->threads, tasks_for(sharing, rows * vectors, cost));
     // On a small image the products on either side share out channels, and a thread should read what it wrote.
     const bool is_small = rows * width < THREAD_PIXELS * tasks || rows < tasks;
     struct task_grid grid = {tasks, 1, 1};

@@ -1,7 +1,6 @@
 // Convolution as a matrix product whose left-hand matrix is never built: a pointer for each output pixel and an offset
 // for each tap and channel say where its elements are. Rows that need padding are first copied with it.
-#include "layer.h"
-#include "product.h"
+#include "bfloats.h"
 
 // Copies the window's reach with zeros around it. Channels stay first or last, as they are in the source.
 static struct image padded_copy(const struct image *x, struct span rows, struct span columns, float *to) {
@@ -45,6 +44,9 @@ struct image windows_of(const struct layer *layer, const struct band *band, bool
 word dense_scratch(const struct layer *layer, const struct image *x, const struct image *y, word rows) {
     const word pixels = rows * y->width, product = product_scratch(pixels, layer->paired_depth, layer->arithmetic);
     if (is_pointwise(layer, x, y)) return product;
+#if defined(HAS_X86_BFLOATS)
+    if (layer->arithmetic != IN_FLOATS) return bfloat_window_scratch(layer, x, y, rows);
+#endif
     const word terms = layer->down.size * layer->across.size * (x->channels / layer->groups);
     return round_up(pixels, 16) * (word)sizeof(float *) + round_up(terms, 16) * (word)sizeof(int32_t) +
            copy_floats(layer, x, y, rows) * (word)sizeof(float) + product;
@@ -82,6 +84,9 @@ void dense_band(const struct layer *layer, const struct band *band) {
         }
         return;
     }
+#if defined(HAS_X86_BFLOATS)
+    if (layer->arithmetic != IN_FLOATS) return multiply_bfloat_windows(layer, band, product, panels, has_gaps);
+#endif
 
     const word height = band->rows.end - band->rows.begin;
     const float **pixels = band->scratch;

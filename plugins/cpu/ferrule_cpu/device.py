@@ -47,7 +47,7 @@ class CpuDevice(Device):
             return "fp32"
         from ferrule_cpu.float32.narrowed import gains_by_narrowing
 
-        return self.processor.precision if gains_by_narrowing(node, self.kernels.lanes) else "fp32"
+        return self.processor.precision if gains_by_narrowing(node, self.kernels) else "fp32"
 
     def compile(self, graph: Graph) -> CpuProgram:
         return _only_program(self.compile_range(graph, Symbols()))

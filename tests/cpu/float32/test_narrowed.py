@@ -104,3 +104,37 @@ def test_bfloats_are_rounded_to_nearest_and_summed_in_floats(device):
     a, b = random.standard_normal((37, 300), np.float32), random.standard_normal((300, 70), np.float32)
     expected = in_8_bits(a) @ in_8_bits(b)
     np.testing.assert_allclose(product(device, a, b), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_planar", [False, True])
+def test_windows_of_every_shape_sum_the_rounded_terms(device, is_planar):
+    if device.processor.precision != "bf16":
+        pytest.skip("halves are scaled first")
+    random = np.random.default_rng(1)
+    for _ in range(12 if is_planar else 60):
+        size, stride, dilation = (tuple(map(int, random.integers(1, most + 1, 2))) for most in (5, 3, 4))
+        inputs, outputs = int(random.choice([7, 16, 24, 32, 40, 64])), int(random.integers(24, 70))
+        if is_planar:
+            size, dilation, inputs = (size[0] + 1, size[1] + 5), (1, 1), 3
+        pads = tuple(tuple(map(int, random.integers(0, 4, 2))) for _ in range(2))
+        height, width = (int((k - 1) * d + random.integers(1, 30)) for k, d in zip(size, dilation))
+        net = Net()
+        x = in_8_bits(random.standard_normal((2, height, width, inputs)))
+        x = net.transpose(net.given(x.transpose(0, 3, 1, 2).copy()), 0, 2, 3, 1) if is_planar else net.given(x)
+        weights = net.given(in_8_bits(random.standard_normal((*size, inputs, outputs))), constant=True)
+        net.check(device, net.add("conv", x, weights, strides=stride, dilations=dilation, pads=pads, groups=1))
+
+
+@pytest.mark.parametrize(("size", "inputs"), [(7, 3), (3, 20), (3, 32)])
+def test_what_is_not_finite_stays_in_its_windows(device, size, inputs):
+    net, x = Net(), np.ones((1, 12, 20, inputs))
+    x[0, 5, 0, 0] = x[0, 9, 11, -1] = np.nan
+    check(net, device, net.conv(net.given(x), 32, size, stride=2))
+
+
+def test_long_signals_and_chains_of_large_pictures(device):
+    net = Net()
+    signal = net.conv(net.tensor((1, 1, 700, 40)), 32, (1, 5), (1, 2))
+    picture = net.conv(net.conv(net.conv(net.tensor((1, 70, 90, 24)), 64, 3), 32, 3, 2), 48)
+    dilated = net.conv(net.conv(net.tensor((1, 60, 70, 32)), 96, 3, dilation=2), 32, 3, dilation=2)
+    check(net, device, signal, picture, dilated)

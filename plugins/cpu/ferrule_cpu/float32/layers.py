@@ -80,6 +80,7 @@ def run_layer(draft: Draft, layer: WindowLayer, x: FeatureMap, y: FeatureMap, fe
         "panel": layer.weights.panel,
         "paired_depth": layer.weights.paired_depth,
         "arithmetic": layer.weights.arithmetic,
+        "folds": layer.weights.folds,
         "counted": layer.counted,
         "image_step": layer.image_step,
         "epilogue": layer.epilogue.members,

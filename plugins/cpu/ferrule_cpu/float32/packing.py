@@ -21,12 +21,13 @@ _MANY_VECTORS = 24
 
 
 class Panels(NamedTuple):
-    """A packed right-hand matrix. `paired_depth` and `arithmetic` are as in `struct product`."""
+    """A packed right-hand matrix. The last three fields are as in `struct layer`."""
 
     pointer: Pointer
     panel: int = 0
     paired_depth: int = 0
     arithmetic: int = 0
+    folds: bool = False
 
 
 def panel_width(draft: Draft, columns: Length) -> int:

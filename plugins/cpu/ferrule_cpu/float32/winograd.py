@@ -96,11 +96,13 @@ def best_method(draft: Draft, node: Node) -> Method | None:
     fetched = TILE_PARTS * inputs * outputs
     transforming = (divide_up(inputs, draft.lanes) + vectors) * TRANSFORM_COST
 
-    def multiplying(products: Length, each: int, stored: int) -> Length:
-        return larger(products * (each * inputs * vectors), stored * fetched * FETCH_COST)
+    def multiplying(products: Length, each: int, stored: int, panel: int = panel_width(draft, outputs)) -> Length:
+        # Threads that share a panel each fetch all of it.
+        readers = max(1, draft.threads // divide_up(outputs, panel))
+        return larger(products * (each * inputs * vectors), stored * fetched * FETCH_COST * readers)
 
     costs: dict[Method | None, Length] = {None: multiplying(9 * tile_parts(shape, 1), PRODUCT_COST, 9)}
-    if draft.precision != "fp32" and gains_by_narrowing(node, draft.lanes):
+    if draft.precision != "fp32" and gains_by_narrowing(node, draft.kernels):
         # Winograd's transforms would magnify the rounding of 16 bits, so only the direct way takes them.
         costs[None] = multiplying(
             9 * tile_parts(shape, 1), _TILE_COST if draft.processor.has_bfloat_tiles else _NARROWED_COST, 5
@@ -113,7 +115,7 @@ def best_method(draft: Draft, node: Node) -> Method | None:
             costs[Method(tile)] = multiplying(products, PRODUCT_COST, points) + products * transforming + streaming
     if inputs % draft.lanes == 0 and draft.kernels.has("winograd_lean"):
         products = 36 * tile_parts(shape, 4, _LEAN_GROUP)
-        costs[Method(4, lean=True)] = multiplying(products, _LEAN_COST, 9) + products * transforming
+        costs[Method(4, lean=True)] = multiplying(products, _LEAN_COST, 9, draft.lanes) + products * transforming
     return _cheapest(costs)
 
 

@@ -47,7 +47,7 @@ def best_piece(draft: Draft, node: Node) -> int | None:
     axis, weights = _window_axis(node), node.inputs[1]
     if axis is None or draft.memory == "low" or weights.shape[2] < draft.lanes:
         return None
-    if draft.processor.has_bfloat_tiles and gains_by_narrowing(node, draft.lanes):
+    if draft.processor.has_bfloat_tiles and gains_by_narrowing(node, draft.kernels):
         return None
     size, (inputs, outputs), dilation = weights.shape[axis], weights.shape[2:], ConvAttrs.of(node).dilations[axis]
     batch, length, beside = (node.output.shape[place] for place in (0, 1 + axis, 2 - axis))
