@@ -31,7 +31,7 @@ struct task {
 // How finely work is cut up. Tests lower the last four, to reach with small tensors what large ones do.
 struct sharing {
     word threads;       // More than the pool has, if its cores are unequal: a fast one then does the work of several.
-    word task_work;     // Roughly how many simple element operations pay for handing work to another thread.
+    word task_work;     // Roughly how many simple element operations pay for a task, once every thread has one.
     word piece_work;    // The vector multiply-adds that are worth a task, once every thread has one.
     word round_work;    // The vector operations that a thread does in about a tenth of a second.
     word chains_freely;  // Whether layers are chained even where that does not pay.

@@ -123,20 +123,28 @@ static bool may_claim(struct pool *pool, struct board *board, int thread, int sp
     return has_place(pool, thread) && (thread == 0 || !speed || !would_hold_up(pool, board, speed));
 }
 
+// Whether another's share is worth a look, each of which is a miss in the cache. A worker does its own of a new job first.
+static bool may_find_more(struct pool *pool, struct board *board, int thread, unsigned epoch) {
+    if (thread == 0) return atomic_load_explicit(&board->unfinished, memory_order_relaxed) != 0;
+    return atomic_load_explicit(&pool->epoch, memory_order_relaxed) == epoch;
+}
+
 // The job is read only after a claim: it cannot change while a claimed task is unfinished.
 static void work(struct pool *pool, struct board *board, int thread) {
     struct share *shares = shares_of(pool, board);
     const int speed = own_speed(pool, &shares[thread]);
-    word done = 0, previous = -2;  // No index follows -2.
+    const unsigned epoch = atomic_load_explicit(&pool->epoch, memory_order_relaxed);
     for (int distance = 0; distance < pool->threads; distance++) {
+        if (distance && !may_find_more(pool, board, thread, epoch)) return;
         struct share *share = &shares[(thread + distance) % pool->threads];
+        word done = 0, previous = -2;  // No index follows -2.
         for (word index; may_claim(pool, board, thread, speed); previous = index) {
             if ((index = claim(share, distance == 0)) < 0) break;
             run_task(&board->job, index, thread, index == previous + 1);
             done++;
         }
+        if (done) atomic_fetch_sub(&board->unfinished, done);
     }
-    if (done) atomic_fetch_sub(&board->unfinished, done);
 }
 
 // Workers begin at different boards, so that runs get equal help.

@@ -58,6 +58,8 @@ LAYERS = {
     "pool": ("layers", IMAGE, lambda m, x: m.AveragePool(x, kernel_shape=[3, 3])),
     "chain": ("layers", (2, 32, 91, 47), chain),
     "winograd": ("winograd", IMAGE, lambda m, x: m.Conv(x, random_floats(48, 32, 3, 3), pads=[1] * 4)),
+    "groups": ("winograd_groups", IMAGE, lambda m, x: m.Conv(x, random_floats(32, 16, 3, 3), pads=[1] * 4, group=2)),
+    "scaling": ("layers", IMAGE, lambda m, x: m.MaxPool(m.Mul(x, random_floats(32, 1, 1)), kernel_shape=[2, 2])),
     "line": ("winograd_line", IMAGE, lambda m, x: m.Conv(x, random_floats(48, 32, 1, 5), pads=[0, 2, 0, 2])),
     "attention": ("attention", (1, 5, 170, 16), lambda m, x: attention(m, m.Tanh(x))),
     "cached attention": ("cached_attention", (1, 5, 330, 16), attention),

@@ -29,6 +29,17 @@ static struct span rows_read(const struct layer *layer, struct span rows) {
     return reach(&layer->down, rows);
 }
 
+static void compute_band(const struct layer *layer, const struct band *band) {
+    if (layer->kind == DENSE) return dense_band(layer, band);
+    if (layer->kind == DEPTHWISE) return depthwise_band(layer, band);
+    if (layer->kind == SPREAD) return spread_band(layer, band);
+    if (layer->kind == NARROW) return narrow_band(layer, band);
+    const float_mode mode = flush_subnormals(false);
+    if (layer->kind == SCALING) scaling_band(layer, band);
+    else pool_band(layer, band);
+    restore_mode(mode);
+}
+
 // Computes those of `rows` that are still missing, each band after the rows that it reads.
 static void produce(struct cursor *cursors, word index, struct span rows) {
     struct cursor *cursor = &cursors[index];
@@ -39,12 +50,7 @@ static void produce(struct cursor *cursors, word index, struct span rows) {
         band->rows = (struct span){top, min_word(top + cursor->stage->band, end)};
         if (ring) band->rows.end = min_word(band->rows.end, (top / ring + 1) * ring);
         if (index) produce(cursors, index - 1, rows_read(layer, band->rows));
-        if (layer->kind == DENSE) dense_band(layer, band);
-        else if (layer->kind == DEPTHWISE) depthwise_band(layer, band);
-        else if (layer->kind == SPREAD) spread_band(layer, band);
-        else if (layer->kind == NARROW) narrow_band(layer, band);
-        else if (layer->kind == SCALING) scaling_band(layer, band);
-        else pool_band(layer, band);
+        compute_band(layer, band);
     }
 }
 
@@ -69,12 +75,10 @@ static void run_image(const struct stage *args, const struct task *task, word im
 }
 
 KERNEL(layers, struct stage, schedule_layers) {
-    const enum layer_kind kind = args->layer.kind;
     const struct stage *last = args;
     for (word i = 1; i < args->count; i++) last = next_stage(last);
     const word height = last->output.height;
-    const bool has_long_sums = kind != MAX_POOL && kind != AVERAGE_POOL && kind != SCALING;
-    const float_mode mode = flush_subnormals(args->count > 1 || has_long_sums);
+    const float_mode mode = flush_subnormals(true);
     word down = task->count / args->column_parts;
     struct span rows = part_of(args->batch * height, task->index / args->column_parts, down);
     for (word image = rows.begin / height; image * height < rows.end; image++) {

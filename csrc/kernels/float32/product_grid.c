@@ -2,7 +2,7 @@
 #include "product.h"
 
 // Vector multiply-adds that pay for handing work to another thread.
-enum { THREAD_WORK = 8192 };
+enum { THREAD_WORK = 2048 };
 // The least rows in a piece, and the least columns in a piece of a product that prepares its rows again in each.
 enum { PIECE_ROWS = 96, PAIRED_PIECE_COLUMNS = 512, NARROWED_PIECE_COLUMNS = 192 };
 

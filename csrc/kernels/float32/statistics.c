@@ -87,7 +87,7 @@ static word sum_tasks(const struct sum *args, const struct sharing *sharing) {
 
 // With few results, each thread sums the rows that it is likely to have written, and then one adds up the sums.
 static word count_parts(const struct sum *args, const struct sharing *sharing) {
-    return args->outer < sum_tasks(args, sharing) && args->size >= 16 * sharing->threads ? sharing->threads : 1;
+    return args->outer < sum_tasks(args, sharing) && args->size >= 4 * sharing->threads ? sharing->threads : 1;
 }
 
 static struct schedule schedule_partial_sums(struct sum *args, const struct sharing *sharing) {
