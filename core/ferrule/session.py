@@ -16,6 +16,7 @@ from ferrule.readers import Source
 from ferrule.records import Placement, StepTime, TensorInfo
 from ferrule.registry.discovery import given_objects
 from ferrule.runtime import feeding, filling, sharing
+from ferrule.runtime.direct import DirectRun
 from ferrule.runtime.failures import explaining
 from ferrule.runtime.prepared import PreparedModel
 from ferrule.runtime.recipe import Recipe, check_digests, own_copy
@@ -161,6 +162,7 @@ class Session:
         self.outputs = face.outputs
         self._prepared, self._runner = prepared, prepared.runner
         self._latest_runner = prepared.runner
+        self._direct_run: DirectRun | None = None
         self._devices, self._workbench = prepared.devices, prepared.workbench
         self._output_names = [info.name for info in face.outputs]
         self._state = list(face.state.values())
@@ -182,6 +184,13 @@ class Session:
     def _run(self, inputs: Any, out: Any, times: list[StepTime] | None) -> dict[str, Any]:
         if not self._is_open or self._workbench.is_interrupted():
             self._check_is_free()
+        direct_run = None if out is None else self._direct_run
+        named = (direct_run and direct_run.attempt(inputs, out)) or self._check_and_run(inputs, out, times)
+        if self._workbench.changed_at is not None:
+            self._prepared.save_if_quiet(self)
+        return named
+
+    def _check_and_run(self, inputs: Any, out: Any, times: list[StepTime] | None) -> dict[str, Any]:
         prepared = self._prepared
         if self._face.defaults:
             prepared = prepared.taking(inputs if isinstance(inputs, Mapping) else {})
@@ -197,12 +206,11 @@ class Session:
         results = prepared.runner.run(arrays + self._state, direct, times)
         if targets is not None:
             filling.fill(targets, results, self.outputs)
+            self._direct_run = DirectRun.of(prepared.runner, face, arrays, targets)
         self._state = results[len(self._output_names) :]
         named = dict(zip(self._output_names, results))
         for name in face.boxed.intersection(named) if face.boxed else ():
             named[name] = own_copy(named[name].item())
-        if self._workbench.changed_at is not None:
-            self._prepared.save_if_quiet(self)
         return named
 
     def _profile(self, inputs: Any) -> list[StepTime]:
@@ -241,4 +249,4 @@ class Session:
         if self._closing.acquire(blocking=False):
             self._gate.wait_for_others()
             self._close()
-            del self._prepared, self._runner, self._latest_runner, self._workbench, self._state
+            del self._prepared, self._runner, self._latest_runner, self._direct_run, self._workbench, self._state

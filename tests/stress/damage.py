@@ -96,7 +96,7 @@ def inputs_for(session, nudge=0.0):
 
 def compare_with_reference(model, session, outputs):
     """Whether every output could be compared. Damage often leaves weights of 1e38, whose sums have no one value."""
-    graphs = session._runner._latest[0].trace.graphs()
+    graphs = session._runner.latest[0].trace.graphs()
     values = [value for graph in graphs for node in graph.nodes for value in (*node.inputs, *node.outputs)]
     constants = [value.data for value in values if value.data is not None and value.dtype.kind == "f"]
     is_random = any(node.attrs.get("varies") for graph in graphs for node in graph.nodes)

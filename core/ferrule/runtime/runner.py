@@ -58,6 +58,9 @@ class PreparedTrace:
         return [record for planner in self.planners for record in planner.records]
 
 
+Planned = tuple[PreparedTrace, dict[SegmentPlanner, Plan]]
+
+
 class LoopBody:
     """A loop's body, as its `host` node calls it. A stored one is given a runner when it is restored."""
 
@@ -111,7 +114,8 @@ class Runner:
         self._routing: tuple[list[int], dict[tuple[Any, ...], _Route]] = [], {}
         self._restored: list[PreparedTrace] = []
         self._plans = PlanCache(self.workbench)
-        self._latest: tuple[PreparedTrace, dict[SegmentPlanner, Plan]] | None = None
+        #: What the latest run went through.
+        self.latest: Planned | None = None
 
     def run(
         self,
@@ -171,7 +175,7 @@ class Runner:
                             is_safe = is_last and not trace.returns_an_input
                             step.run_fully(arrays, targets if is_safe else _sparing(inputs, targets), times, given_up)
                 if stage.barrier is None:
-                    self._latest = prepared, plans
+                    self.latest = prepared, plans
                     fresh = plan.fresh if len(planners) == 1 else set().union(*(plans[p].fresh for p in planners))
                     return _owned(trace.outputs, arrays, fresh, out)
                 known = _known_through(index, stage.barrier.values, known, arrays)
@@ -194,12 +198,12 @@ class Runner:
         for step in plan.steps:
             check_stop()
             step.run(arrays)
-        self._latest = prepared, {planner: plan}
+        self.latest = prepared, {planner: plan}
         if trace.has_distinct_outputs and plan.fresh.issuperset(trace.output_ids):
             return [*map(arrays.__getitem__, trace.output_ids)]
         return _owned(trace.outputs, arrays, plan.fresh, None)
 
-    def prepare(self, inputs: Sequence[Any]) -> tuple[PreparedTrace, dict[SegmentPlanner, Plan]]:
+    def prepare(self, inputs: Sequence[Any]) -> Planned:
         """Compile as much as can be compiled before a run."""
         route = self._route(inputs)
         planners = route.prepared.stages[0]
@@ -211,7 +215,7 @@ class Runner:
 
     def placement(self, inputs: Sequence[Any] | None = None) -> list[Placement] | None:
         """For the given inputs, else those of the latest run, if there was one."""
-        chosen = self._latest if inputs is None else self.prepare(inputs)
+        chosen = self.latest if inputs is None else self.prepare(inputs)
         if chosen is None:
             return None
         prepared, plans = chosen
@@ -371,7 +375,7 @@ class Runner:
             return
         self._traces = [prepared for prepared in self._traces if prepared not in traces]
         self._routing = self._routing[0], {}
-        self._latest = None if self._latest is None or self._latest[0] in traces else self._latest
+        self.latest = None if self.latest is None or self.latest[0] in traces else self.latest
         for prepared in traces:
             self._plans.forget(set(prepared.planners))
             for body in prepared.bodies:

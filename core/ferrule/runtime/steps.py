@@ -50,27 +50,30 @@ class ProgramStep:
         self._program = program
         self._sizes = sizes
         self._workbench = workbench
-        self._device = workbench.devices.opened[part.backend]
-        self._has_lanes = self._device.has_lanes
-        self._input_ids, self.output_ids = part.input_ids, part.output_ids
+        self.device = workbench.devices.opened[part.backend]
+        self._has_lanes = self.device.has_lanes
+        self.input_ids, self.output_ids = part.input_ids, part.output_ids
         self._output_types = [(sizes.of(value.shape), value.dtype) for value in part.graph.outputs]
 
     def run(self, arrays: Arrays) -> None:
-        inputs = [*map(arrays.__getitem__, self._input_ids)]
+        inputs = [*map(arrays.__getitem__, self.input_ids)]
         outputs = [*starmap(np.empty, self._output_types)]
+        self.call(inputs, outputs)
+        arrays.update(zip(self.output_ids, outputs))
+
+    def call(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         if self._has_lanes:
             self._program.run(inputs, outputs)
         else:
             with self._workbench.calling:
                 self._program.run(inputs, outputs)
-        arrays.update(zip(self.output_ids, outputs))
 
     def run_fully(
         self, arrays: Arrays, targets: Mapping[int, Any], times: list[StepTime] | None, given_up: Container[int]
     ) -> None:
         """As `run`, with arrays on devices, the caller's own arrays to fill, timing, and caches to overwrite."""
         caches = self._caches(arrays, given_up) if given_up else {}
-        inputs = [caches[i] if i in caches else self._for_device(arrays[i]) for i in self._input_ids]
+        inputs = [caches[i] if i in caches else self._for_device(arrays[i]) for i in self.input_ids]
         for value_id, (shape, dtype) in zip(self.output_ids, self._output_types):
             if value_id not in caches:
                 target = targets.get(value_id)
@@ -89,7 +92,7 @@ class ProgramStep:
     @cached_property
     def _in_place(self) -> list[tuple[int, int]]:
         """The ids of each cache and its result, where the device can take one object for both."""
-        if not self._device.keeps_state:
+        if not self.device.keeps_state:
             return []
         shapes = {value_id: shape for value_id, (shape, _) in zip(self.output_ids, self._output_types)}
         writes = [(node.inputs[0], node.output) for node in self._part.graph.nodes if node.kind == "cache_write"]
@@ -101,7 +104,7 @@ class ProgramStep:
         for old, new in self._in_place:
             if old in given_up:
                 cache = arrays[old]
-                if type(cache) is not Held or cache.device is not self._device:
+                if type(cache) is not Held or cache.device is not self.device:
                     with self._workbench.calling:
                         cache = self._held(on_host(cache))
                 arrays[new] = cache
@@ -109,14 +112,14 @@ class ProgramStep:
         return objects
 
     def _held(self, array: np.ndarray) -> Held:
-        return Held(array.dtype, array.shape, self._device.hold(array), self._device)
+        return Held(array.dtype, array.shape, self.device.hold(array), self.device)
 
-    def _is_own(self, array: Any) -> bool:
-        return type(array) is OnDevice and array.device is self._device
+    def is_own(self, array: Any) -> bool:
+        return type(array) is OnDevice and array.device is self.device
 
     def _for_device(self, array: Any) -> Any:
-        return array.handle if self._is_own(array) else on_host(array)
+        return array.handle if self.is_own(array) else on_host(array)
 
     def _can_write(self, target: Any, shape: Shape, dtype: np.dtype) -> bool:
-        is_in_reach = isinstance(target, np.ndarray) or self._is_own(target)
+        is_in_reach = isinstance(target, np.ndarray) or self.is_own(target)
         return is_in_reach and (target.shape, target.dtype) == (shape, dtype)

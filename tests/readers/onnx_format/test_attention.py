@@ -333,7 +333,7 @@ def test_no_square_is_held_beside_the_mask(name, backend):
     built, feeds = long_prompt(name, 600)
     with load(built, backend) as session:
         assert_agrees(session.run(feeds)["y"], oracle(built)(feeds)["y"])
-        _, plans = session._runner._latest
+        _, plans = session._runner.latest
     parts = [part for plan in plans.values() for part in plan.source.variant.parts]
     made = [node for part in parts for node in part.graph.nodes if node.attrs.get("op") != "reshape"]
     assert max(node.output.size for node in made) < 600 * 600
