@@ -149,3 +149,24 @@ def test_large_arrays_pass_through_pinned_memory_in_pieces(monkeypatch):
     s.relu(s.input(37, 101))
     with opened(vendor=VENDOR["amd"], tensor_cores=False, chains=False) as device:
         s.check(device)
+
+
+@pytest.mark.parametrize("failing", [0, 7 * 1024, 14 * 1024])
+def test_a_piece_that_cannot_be_sent_fails_the_run_on_whichever_thread(monkeypatch, failing):
+    monkeypatch.setattr(transfers, "PIECE_BYTES", 1024)
+    write = transfers.StagedPort._write_piece
+
+    def write_or_fail(port, start, nbytes):
+        if start == failing:
+            raise transfers.CallFailed("clEnqueueWriteBuffer", -5)
+        write(port, start, nbytes)
+
+    s = Sketch()
+    s.relu(s.input(37, 101))
+    with opened(vendor=VENDOR["amd"], tensor_cores=False, chains=False) as device:
+        program = s.check(device)
+        with monkeypatch.context() as patch:
+            patch.setattr(transfers.StagedPort, "_write_piece", write_or_fail)
+            with pytest.raises(transfers.CallFailed, match="clEnqueueWriteBuffer"):
+                s.run(program)
+        s.compare(program)

@@ -1,5 +1,6 @@
 """One set of kernels for every size: a new one generates nothing, builds nothing and uploads no weights."""
 
+import gc
 import pickle
 from dataclasses import replace
 
@@ -77,7 +78,7 @@ def test_on_nvidia_small_sizes_run_in_chains_and_large_ones_never_do(build, monk
         symbols, sketch = Symbols(), Sketch()
         count = build.__code__.co_argcount - 1
         build(sketch, *(symbols.fresh(size) for size in (1, 32, 32)[:count]))
-        gate, schedules = device._plan(sketch.graph(), symbols)
+        gate, schedules, _ = device._plan(sketch.graph(), symbols)
     assert 2 <= len(schedules) <= 4
     assert (schedules[0].is_chained, schedules[-1].is_chained) == (True, False)
     assert gate.evaluate([8, 1001, 999]) is not None
@@ -164,6 +165,7 @@ def test_programs_that_no_graph_uses_are_bounded_in_bytes(monkeypatch):
             s = Sketch()
             s.relu(s.input(length))
             s.check(device).close()
+            gc.collect()
             held.append(device.stats()["program_bytes"])
     assert 0 < max(held) < 1.5 * min(held)
 

@@ -20,6 +20,7 @@ from ferrule.plugin import (
     TensorInfo,
     decline_each,
 )
+from ferrule_opencl.compiler.batches import fixed_piece, free_batch
 from ferrule_opencl.compiler.codegen.numbers import FLOAT32
 from ferrule_opencl.compiler.features import IMAGES
 from ferrule_opencl.compiler.images import wants_images
@@ -67,12 +68,15 @@ class OpenCLDevice(Device):
         self._wants_images = IMAGES.name not in context.refusals and wants_images(section["storage"], target)
         if self._wants_images:
             try_images(context)
-        self.saved_format = f"{generator_stamp()} {self.target}"
 
         # In the caller's context, runs keep their order with the caller's own work, and so with one another.
         self.has_lanes = in_own_context
         most_lanes = MAX_LANES if has_room and target.vendor.overlaps_queues else 1
-        lanes = Lanes(queue, target, stages=target.vendor.pinned_staging and has_room, most=most_lanes)
+        stages = target.vendor.pinned_staging and has_room
+        lanes = Lanes(queue, target, stages, most_lanes)
+        # In the caller's context, a batch is likely to be on the device already.
+        self._cuts_batches = stages and in_own_context and target.vendor.overlaps_queues
+        self.saved_format = f"{generator_stamp()} {self.target} {self._cuts_batches}"
         may_replay = section["replay"] and bool(ways_to_record(context)) and not target.leaks_recordings
         weights = DeviceWeights(context, target)
         self._parts = DeviceParts(context, target, builder, weights, lanes, self._objects, may_replay, has_room)
@@ -125,11 +129,13 @@ class OpenCLDevice(Device):
 
     def compile(self, graph: Graph) -> OpenCLProgram:
         fork_guard.check()
-        return self._fixed_program(self._plan(graph, Symbols()))
+        graph, pieces = (self._cuts_batches and fixed_piece(graph)) or (graph, None)
+        return self._fixed_program(self._plan(graph, Symbols())._replace(batch=pieces))
 
     def compile_range(self, graph: Graph, symbols: Symbols) -> OpenCLRange:
         fork_guard.check()
-        return OpenCLRange(self._parts, self._plan(graph, symbols), has_free_sizes=True)
+        batch = free_batch(graph, symbols) if self._cuts_batches else None
+        return OpenCLRange(self._parts, self._plan(graph, symbols)._replace(batch=batch), has_free_sizes=True)
 
     def restore(self, saved: SavedSchedules) -> Program | ProgramRange:
         fork_guard.check()

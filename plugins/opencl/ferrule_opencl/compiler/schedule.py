@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule.plugin import Graph, Node, Symbols, Tape, Value, hint, larger
+from ferrule_opencl.compiler.batches import BatchPieces, FreeBatch
 from ferrule_opencl.compiler.chains import COUNTERS
 from ferrule_opencl.compiler.codegen.kernel import DeviceTensor, Kernel, KernelCode, Packing
 from ferrule_opencl.compiler.codegen.sizes import is_number
@@ -128,6 +129,8 @@ class ScheduleSet(NamedTuple):
 
     gate: Tape
     schedules: list[KernelSchedule]
+    #: How a batch from the host is cut. Fixed schedules are then those of one piece.
+    batch: BatchPieces | FreeBatch | None = None
 
 
 class LevelKernels(NamedTuple):

@@ -18,6 +18,8 @@ class Form(Enum):
     HALF_IMAGE = auto()
     #: A buffer for a cache that came from the host.
     CACHE = auto()
+    #: A buffer in which a piece of a batch arrives.
+    ARRIVAL = auto()
 
 
 @dataclass

@@ -11,11 +11,10 @@ from ferrule_opencl.compiler.slots import Form
 from ferrule_opencl.compiler.target import Target
 from ferrule_opencl.driver.context import MemoryObject, Purpose
 from ferrule_opencl.driver.queues import CommandQueue
-from ferrule_opencl.runtime.transfers import Pinned
+from ferrule_opencl.runtime.transfers import PINNED_MEMORY, Pinned
 
 #: With room to spare, no buffer is smaller than this. Replacing one takes longer than a small model's run.
 SMALLEST_ROOMY_BYTES = 64 << 10
-_PINNED = "pinned"
 
 
 @dataclass
@@ -44,12 +43,14 @@ class LaneArena:
         assert isinstance(memory, MemoryObject)
         return memory
 
-    def pinned(self, nbytes: int, program: int, roomy: bool) -> Pinned:
-        memory = self._kept(_PINNED, nbytes, program)
-        if memory is None:
-            memory = Pinned(self._queue, _rounded_up(nbytes) if roomy else max(nbytes, SMALLEST_ROOMY_BYTES))
-            self._held[_PINNED] = _Holding(memory, program)
-        assert isinstance(memory, Pinned)
+    def pinned(self, name: str, nbytes: int, program: int, roomy: bool) -> Pinned | None:
+        """None if the driver refuses."""
+        memory, refusals = self._kept(name, nbytes, program), self._queue.context.refusals
+        if memory is None and PINNED_MEMORY not in refusals:
+            with refusals.noting(PINNED_MEMORY):
+                memory = Pinned(self._queue, _rounded_up(nbytes) if roomy else max(nbytes, SMALLEST_ROOMY_BYTES))
+                self._held[name] = _Holding(memory, program)
+        assert not isinstance(memory, MemoryObject)
         return memory
 
     def keep_for(self, programs: Collection[int]) -> None:
@@ -74,7 +75,7 @@ class LaneArena:
         del self._held[name]
 
     def _allocate(self, form: Form, nbytes: int) -> MemoryObject:
-        if form in (Form.BUFFER, Form.CACHE):
+        if form in (Form.BUFFER, Form.CACHE, Form.ARRIVAL):
             return self._queue.context.buffer(nbytes, Purpose.SCRATCH)
         half = form is Form.HALF_IMAGE
         rows = ceil_div(nbytes, IMAGE_WIDTH * (8 if half else 16))

@@ -12,6 +12,7 @@ from ferrule_opencl.compiler.target import Target
 from ferrule_opencl.driver.context import MemoryObject
 from ferrule_opencl.driver.queues import CommandQueue
 from ferrule_opencl.runtime.arena import LaneArena
+from ferrule_opencl.runtime.conveyor import Conveyor
 from ferrule_opencl.runtime.launches import Launches
 from ferrule_opencl.runtime.loaded import SizedSchedule
 from ferrule_opencl.runtime.rig import Rig
@@ -31,6 +32,7 @@ class Lane:
     def __init__(self, queue: CommandQueue, target: Target, stages: bool) -> None:
         self.queue, self._stages = queue, stages
         self._arena = LaneArena(queue, target)
+        self.conveyor = Conveyor(queue, self._arena)
         self._shared_rigs: dict[KernelSchedule, Rig] = {}
         self._own_rigs: dict[int, Rig] = {}
         self.replays = 0

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ferrule.plugin import InputError, Program, ProgramRange, StepTime, Value
+from ferrule_opencl.compiler.batches import BatchPieces, FreeBatch
 from ferrule_opencl.compiler.schedule import BufferPlace, KernelCall, ScheduleSet
 from ferrule_opencl.compiler.target import Target
 from ferrule_opencl.driver.binding import Handle, fork_guard
 from ferrule_opencl.driver.context import Context
 from ferrule_opencl.interop.device_objects import DeviceObjects
 from ferrule_opencl.runtime.builder import ProgramBuilder
-from ferrule_opencl.runtime.lanes import Claim, Lanes
+from ferrule_opencl.runtime.lanes import Claim, Lane, Lanes
 from ferrule_opencl.runtime.launches import Launches
 from ferrule_opencl.runtime.loaded import LoadedSchedule, SizedSchedule
 from ferrule_opencl.runtime.rig import Rig
@@ -78,12 +79,21 @@ class OpenCLRange(ProgramRange):
 
     def bind(self, sizes: Sequence[int]) -> OpenCLProgram | None:
         fork_guard.check()
+        batch = self.schedules.batch
+        if not isinstance(batch, FreeBatch):
+            return self._bind(sizes, batch)
+        pieces, smaller = batch.pieces_at(sizes) or (None, sizes)
+        if pieces and self.schedules.gate.evaluate(sizes) and (program := self._bind(smaller, pieces)):
+            return program
+        return self._bind(sizes, None)
+
+    def _bind(self, sizes: Sequence[int], pieces: BatchPieces | None) -> OpenCLProgram | None:
         passed = self.schedules.gate.evaluate(sizes)
         if passed is None:
             return None
         (load,) = passed
         loaded = next((each for each in self._loaded if load <= each.schedule.most_load), self._loaded[-1])
-        return OpenCLProgram(self, SizedSchedule(loaded, sizes, self.parts.context, self.parts.target))
+        return OpenCLProgram(self, SizedSchedule(loaded, sizes, self.parts.context, self.parts.target), pieces)
 
     def save(self) -> SavedSchedules:
         return SavedSchedules(self.schedules, is_range=True)
@@ -95,8 +105,9 @@ class OpenCLRange(ProgramRange):
 
 
 class OpenCLProgram(Program):
-    def __init__(self, home: OpenCLRange, sized: SizedSchedule) -> None:
-        self._home, self._sized = home, sized
+    def __init__(self, home: OpenCLRange, sized: SizedSchedule, pieces: BatchPieces | None) -> None:
+        """With `pieces`, `sized` is for one of them."""
+        self._home, self._sized, self._pieces = home, sized, pieces
         self._lanes, self._objects, self._pace = home.parts.lanes, home.parts.objects, home.pace
         self._may_replay = home.parts.may_replay
         self.schedule = sized.loaded.schedule
@@ -119,7 +130,7 @@ class OpenCLProgram(Program):
             elif is_repeated and self._may_replay:
                 launch = partial(lane.replay, rig.launches)
             started = time.perf_counter()
-            self._run(rig, inputs, outputs, launch)
+            self._run(lane, rig, inputs, outputs, launch)
             self._pace.note(time.perf_counter() - started, sized.scratch_bytes)
         finally:
             self._lanes.give_back(claim)
@@ -140,7 +151,7 @@ class OpenCLProgram(Program):
         fork_guard.check()
         sized, calls, claim = self._sized, self.schedule.separate, Claim()
         programs = self._home.parts.builder.build(call.code for call in calls)
-        seconds: list[float] = []
+        passes: list[list[float]] = []
         try:
             lane = self._lanes.take(claim, sized.scratch_bytes)
             rig, launches = lane.rig_for(sized), Launches(lane.queue, calls, programs)
@@ -148,28 +159,32 @@ class OpenCLProgram(Program):
             rig.lend({})
             rig.set_like_own(launches, sized)
             inputs, outputs = rig.set_caches(launches, sized, inputs, outputs)
-            self._run(rig, inputs, outputs, lambda: seconds.extend(launches.timed()[0]))
+            self._run(lane, rig, inputs, outputs, lambda: passes.extend(launches.timed()))
         finally:
             self._lanes.give_back(claim)
-        return list(map(self._step_time, calls, seconds))
+        return list(map(self._step_time, calls, map(sum, zip(*passes))))
 
     def _step_time(self, call: KernelCall, seconds: float) -> StepTime:
         items = self._sized.numbers[call.groups] * call.group_size
         return StepTime(call.nodes, call.kind, "opencl", seconds, call.code.name, (items,), (call.group_size,))
 
-    def _run(self, rig: Rig, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]) -> None:
+    def _run(
+        self, lane: Lane, rig: Rig, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]
+    ) -> None:
         objects = [given for given in (*inputs, *outputs) if not isinstance(given, np.ndarray)]
         are_copied = len(objects) > rig.lent_count
         for given in outputs if are_copied else ():
             self._objects.note_as_output(given)
         if are_copied and any(map(self._objects.goes_by_host, objects)):
-            self._run_with_copied_textures(rig, inputs, outputs, launch)
+            self._run_with_copied_textures(lane, rig, inputs, outputs, launch)
             return
         rig.flags_may_be_set = True
         if objects:
             assert self._objects.exchange
             with self._objects.exchange.ordered(objects):
                 _run_on_device_objects(self._objects.exchange, rig, inputs, outputs, launch)
+        elif self._pieces:
+            lane.conveyor.run(rig, self._sized, self._pieces, inputs, outputs, launch)
         else:
             _run_on_arrays(rig, inputs, outputs, launch)
         if rig.flags.size and rig.flags.any():
@@ -180,19 +195,20 @@ class OpenCLProgram(Program):
         rig.flags_may_be_set = False
 
     def _run_with_copied_textures(
-        self, rig: Rig, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]
+        self, lane: Lane, rig: Rig, inputs: Sequence[Any], outputs: Sequence[Any], launch: Callable[[], None]
     ) -> None:
         """A host array stands in for each texture that the driver does not share."""
 
         def stand_in(port: Port, given: Any) -> Any:
-            return np.empty(port.edge.shape, port.edge.dtype) if self._objects.goes_by_host(given) else given
+            shape = self._pieces.whole_of(port.edge.shape) if self._pieces else port.edge.shape
+            return np.empty(shape, port.edge.dtype) if self._objects.goes_by_host(given) else given
 
         sources = list(map(stand_in, rig.inputs, inputs))
         targets = list(map(stand_in, rig.outputs, outputs))
         for given, source in zip(inputs, sources):
             if source is not given:
                 self._objects.copy_with_host(given, source, inward=True)
-        self._run(rig, sources, targets, launch)
+        self._run(lane, rig, sources, targets, launch)
         for given, target in zip(outputs, targets):
             if target is not given:
                 self._objects.copy_with_host(given, target, inward=False)

@@ -17,7 +17,7 @@ from ferrule_opencl.driver.queues import CommandQueue
 from ferrule_opencl.runtime.arena import LaneArena
 from ferrule_opencl.runtime.launches import Launches
 from ferrule_opencl.runtime.loaded import LoadedSchedule, SizedSchedule
-from ferrule_opencl.runtime.transfers import PINNED_MEMORY, Port, StagedPort
+from ferrule_opencl.runtime.transfers import Port, open_port
 
 
 class Rig:
@@ -80,7 +80,7 @@ class Rig:
             buffer = given = inputs[edge.position]
             if type(given) is not MemoryObject:
                 buffer = self._arena.buffer((Form.CACHE, rank), array.nbytes, sized.number, self._loaded.roomy)
-                ports.append(Port(self.queue, array, buffer))
+                ports.append(Port(self.queue, array, buffer.handle))
                 sources.append(given)
                 targets.append(outputs[output_position])
             if known.get(edge.buffer) != buffer.number:
@@ -137,15 +137,10 @@ class Rig:
         buffers = [slots[edge.slot] for edge in (*schedule.inputs, *schedule.outputs)]
         if self._flags:
             buffers.append(self._flags)
-        block, refusals = None, queue.context.refusals
-        if self._stages and PINNED_MEMORY not in refusals:
-            with refusals.noting(PINNED_MEMORY):
-                block = self._arena.pinned(sized.edge_bytes, sized.number, self._loaded.roomy)
-        ports: list[Port]
-        if block:
-            ports = [StagedPort(queue, edge, buffer, block) for edge, buffer in zip(sized.edges, buffers)]
-        else:
-            ports = [Port(queue, edge, buffer) for edge, buffer in zip(sized.edges, buffers)]
+        block = (
+            self._arena.pinned("edges", sized.edge_bytes, sized.number, self._loaded.roomy) if self._stages else None
+        )
+        ports = [open_port(queue, edge, buffer.handle, block) for edge, buffer in zip(sized.edges, buffers)]
         self.inputs = ports[: len(schedule.inputs)]
         self.outputs = ports[len(schedule.inputs) :]
         self._plain_ports = (self.inputs, self.outputs)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable
-from functools import cache
-from typing import TYPE_CHECKING
+from functools import cache, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,7 +21,7 @@ from ferrule_opencl.driver.context import MemoryObject, Purpose, pointer_to
 from ferrule_opencl.driver.queues import CommandQueue
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor, Future
+    from concurrent.futures import Executor
 
 #: A large input goes in pieces, so that the device fetches one while the host copies the others.
 PIECE_BYTES = 2 << 20
@@ -65,11 +67,16 @@ def lay_out(arrays: Iterable[tuple[np.dtype, tuple[int, ...]]]) -> tuple[list[Ed
     return edges, start
 
 
+class Sending(NamedTuple):
+    complete: Callable[[], None]
+    close: Callable[[], None]
+
+
 class Port:
     """The way between host arrays and the buffer of one input or output. Copies are enqueued, not waited for."""
 
-    def __init__(self, queue: CommandQueue, edge: EdgeArray, buffer: MemoryObject) -> None:
-        self.edge, self.memory, self._queue = edge, buffer.handle, queue.handle
+    def __init__(self, queue: CommandQueue, edge: EdgeArray, buffer: Handle) -> None:
+        self.edge, self.memory, self._queue = edge, buffer, queue.handle
         #: Whether kernels take the caller's own buffer instead.
         self.is_bypassed = False
         self._write = queue.context.library.function("clEnqueueWriteBuffer")
@@ -77,6 +84,10 @@ class Port:
 
     def send(self, source: np.ndarray) -> None:
         self._enqueue_write(0, self.edge.nbytes, pointer_to(source))
+
+    def begin_sending(self, source: np.ndarray) -> Sending:
+        """As `send`, of which other threads may do a part until the result is completed."""
+        return Sending(partial(self.send, source), close=lambda: None)
 
     def request(self, target: np.ndarray) -> None:
         self._enqueue_read(pointer_to(target))
@@ -96,7 +107,7 @@ class Port:
 class StagedPort(Port):
     """A port that goes by way of pinned memory, which the caller keeps alive."""
 
-    def __init__(self, queue: CommandQueue, edge: EdgeArray, buffer: MemoryObject, block: Pinned) -> None:
+    def __init__(self, queue: CommandQueue, edge: EdgeArray, buffer: Handle, block: Pinned) -> None:
         super().__init__(queue, edge, buffer)
         self._array: np.ndarray = np.ndarray(edge.shape, edge.dtype, block.bytes, edge.start)
         self._address = block.address + edge.start
@@ -106,7 +117,17 @@ class StagedPort(Port):
             self._array[...] = source
             self._enqueue_write(0, self.edge.nbytes, self._address)
             return
-        _copy_in_pieces(self._array, source, lambda at, nbytes: self._enqueue_write(at, nbytes, self._address + at))
+        with contextlib.closing(self.begin_sending(source)) as sending:
+            sending.complete()
+
+    def begin_sending(self, source: np.ndarray) -> Sending:
+        if self.edge.nbytes <= PIECE_BYTES:
+            return super().begin_sending(source)
+        copy = _SharedCopy(self._array, source, self._write_piece)
+        return Sending(copy.wait, copy.close)
+
+    def _write_piece(self, start: int, nbytes: int) -> None:
+        self._enqueue_write(start, nbytes, self._address + start)
 
     def request(self, target: np.ndarray) -> None:
         self._enqueue_read(self._address)
@@ -114,42 +135,75 @@ class StagedPort(Port):
     def collect(self, target: np.ndarray) -> None:
         if self.edge.nbytes <= PIECE_BYTES:
             target[...] = self._array
-        else:
-            _copy_in_pieces(target, self._array)
+            return
+        with contextlib.closing(_SharedCopy(target, self._array)) as copy:
+            copy.wait()
 
 
-def _copy_in_pieces(target: np.ndarray, source: np.ndarray, copied: Callable[[int, int], None] | None = None) -> None:
-    """One core copies far slower than the bus does, so several do. `copied` gets each piece's start and bytes."""
-    target, source, count = target.reshape(-1), source.reshape(-1), PIECE_BYTES // target.itemsize
-    pieces = {at: (target[at : at + count], source[at : at + count]) for at in range(0, target.size, count)}
-    copies: dict[int, Future[None]] = {}
+def open_port(queue: CommandQueue, edge: EdgeArray, buffer: Handle, block: Pinned | None) -> Port:
+    return StagedPort(queue, edge, buffer, block) if block else Port(queue, edge, buffer)
 
-    def copy_piece(first: int) -> None:
-        # A `submit` that fails has queued its work all the same, which must then find nothing to do.
-        if piece := pieces.get(first):
-            np.copyto(*piece)
 
-    try:
-        # Once the main thread has ended, or if no thread can start, the rest is copied here.
-        with contextlib.suppress(RuntimeError):
-            for first in pieces:
-                copies[first] = _copiers().submit(copy_piece, first)
-        for first, piece in pieces.items():
-            if first in copies:
-                copies[first].result()
-            else:
-                copy_piece(first)
-            if copied:
-                copied(first * target.itemsize, piece[0].nbytes)
-    finally:
-        # After an error or Ctrl-C the pinned memory may go.
-        pieces.clear()
-        for copy in copies.values():
-            copy.exception()
+class _SharedCopy:
+    """One core copies far slower than the bus does, so several do. Helpers begin at once, and the caller in `wait`.
+
+    Whoever has copied a piece gives its start and bytes to `copied`.
+    """
+
+    def __init__(
+        self, target: np.ndarray, source: np.ndarray, copied: Callable[[int, int], None] | None = None
+    ) -> None:
+        self._target, self._source, self._copied = target.reshape(-1), source.reshape(-1), copied
+        self._count = PIECE_BYTES // target.itemsize
+        self._left = deque(range(0, target.size, self._count))
+        self._changed, self._helping = threading.Condition(), 0
+        self._errors: list[BaseException] = []
+        try:
+            # Once the main thread has ended, or if no thread can start, there is less help.
+            with contextlib.suppress(RuntimeError):
+                for _ in range(min(len(self._left), MOST_COPIERS, os.cpu_count() or 1) - 1):
+                    _helpers().submit(self._help)
+        except BaseException:
+            self.close()
+            raise
+
+    def _copy_what_is_left(self) -> None:
+        while True:
+            try:
+                first = self._left.popleft()
+            except IndexError:
+                return
+            piece = self._target[first : first + self._count]
+            np.copyto(piece, self._source[first : first + self._count])
+            if self._copied:
+                self._copied(first * piece.itemsize, piece.nbytes)
+
+    def _help(self) -> None:
+        with self._changed:
+            self._helping += 1
+        try:
+            self._copy_what_is_left()
+        except BaseException as error:
+            self._errors.append(error)
+        with self._changed:
+            self._helping -= 1
+            self._changed.notify()
+
+    def wait(self) -> None:
+        self._copy_what_is_left()
+        self.close()
+        if self._errors:
+            raise self._errors.pop()
+
+    def close(self) -> None:
+        """After this nothing is read or written, so the pinned memory may go."""
+        self._left.clear()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._helping)
 
 
 @cache
-def _copiers() -> Executor:
+def _helpers() -> Executor:
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(min(MOST_COPIERS, os.cpu_count() or 1), "ferrule-copy")
+    return ThreadPoolExecutor(MOST_COPIERS - 1, "ferrule-copy")
