@@ -135,9 +135,6 @@ struct along {
     word is_reversed, is_exclusive;
 };
 
-// The least size for `struct extremes`: four of the widest vectors.
-enum { LONG_RUN = 64 };
-
 // From [rows, size] to [rows]. With several threads, the kernel whose name ends in `_parts` must come first.
 struct extremes {
     const float *source;

@@ -1,11 +1,22 @@
-// The largest or smallest of long runs of float32, and where they lie.
+// The largest or smallest of runs of float32, and where they lie.
 #include "../vector.h"
 #include "types.h"
 
-enum { STRIDE = 4 * LANES };
-_Static_assert(STRIDE <= (int)LONG_RUN, "each part has at least STRIDE values");
+enum { STRIDE = 4 * LANES, LEAST_PART = 64 };
+
+INLINE float extreme_of_few(const float *x, word size, bool is_max) {
+    vfloat best = splat(x[0]);
+    vint is_nan = {0};
+    for (word done = 0; done < size; done += LANES) {
+        const vfloat value = choose(lane_numbers() < (int32_t)(size - done), load_upto(x + done, size - done), best);
+        best = is_max ? at_least(value, best) : at_most(value, best);
+        is_nan |= value != value;
+    }
+    return any_lane(is_nan) ? __builtin_nanf("") : is_max ? largest_lane(best) : -largest_lane(-best);
+}
 
 INLINE float extreme_of(const float *x, word size, bool is_max) {
+    if (size < STRIDE) return extreme_of_few(x, size, is_max);
     vfloat best[4];
     vint nan_signs = {0};  // Infinity minus a magnitude, as integers, is negative only for NaN.
     UNROLL for (int v = 0; v < 4; v++) best[v] = load(x);
@@ -44,7 +55,7 @@ INLINE void finish_extremes(const struct extremes *args, const struct task *task
 
 // With few rows, each thread looks at the part that it is likely to have written.
 static struct schedule cut_rows(struct extremes *args, const struct sharing *sharing) {
-    const word parts = min_word(tasks_for(sharing, args->size / LONG_RUN, LONG_RUN / 2), sharing->threads);
+    const word parts = min_word(tasks_for(sharing, args->size / LEAST_PART, LEAST_PART / 2), sharing->threads);
     args->parts = args->rows < sharing->threads ? parts : 1;
     return in_tasks(sharing, args->rows * args->parts, args->size / args->parts / 2);
 }
@@ -66,15 +77,6 @@ KERNEL(long_min_parts, struct extremes, schedule_parts) { find_extremes(args, ta
 KERNEL(long_max, struct extremes, schedule_rows) { finish_extremes(args, task, true); }
 KERNEL(long_min, struct extremes, schedule_rows) { finish_extremes(args, task, false); }
 
-// For a size of at least LANES. The last vector overlaps the one before.
-INLINE float extreme_of_few(const float *x, word size, bool is_max) {
-    vfloat best = load(x + size - LANES);
-    for (word i = 0; i + LANES < size; i += LANES)
-        best = is_max ? maximum(best, load(x + i)) : minimum(best, load(x + i));
-    if (any_lane(best != best)) return __builtin_nanf("");
-    return is_max ? largest_lane(best) : -largest_lane(-best);
-}
-
 // The first place of a row's extreme, which is NaN if the row has one.
 INLINE word place_of_extreme(const float *x, word size, bool is_max) {
     if (size < LANES) {
@@ -86,7 +88,7 @@ INLINE word place_of_extreme(const float *x, word size, bool is_max) {
         }
         return place;
     }
-    const float best = size < STRIDE ? extreme_of_few(x, size, is_max) : extreme_of(x, size, is_max);
+    const float best = extreme_of(x, size, is_max);
     const vfloat lanes = __builtin_convertvector(lane_numbers(), vfloat);
     for (word place = 0;; place += LANES) {
         const word start = min_word(place, size - LANES);

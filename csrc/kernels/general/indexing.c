@@ -27,7 +27,19 @@ static struct schedule schedule_scatter(struct scatter *args, const struct shari
     return in_tasks(sharing, args->length / 64, (int64_t)16 * args->count);
 }
 
+INLINE void set_elements(struct scatter args, const struct task *task, word width) {
+    for (word position = 0; position < args.count; position++) {
+        word index = checked_index(task, args.indices, args.is_wide, position, args.size);
+        if (index < 0) return;
+        copy_element(args.target + index * width, args.updates + position * width, width);
+    }
+}
+
 KERNEL(scatter, struct scatter, schedule_scatter) {
+    if (args->length == 1 && !args->combine) {
+        WITH_CONSTANT_WIDTH(args->width, set_elements(*args, task, width))
+        return;
+    }
     struct span part = share(task, args->length);
     word columns = part.end - part.begin;
     for (word position = 0; columns && position < args->count; position++) {

@@ -267,3 +267,12 @@ def test_a_result_takes_the_place_of_its_residual_only_when_that_is_safe(device,
     y = net.add("map", y, residual, op="mul") if reread == "by an instruction" else y
     y = net.add("softmax", y, axis=3, log=True)
     net.check(device, net.add("map", y, residual if reread == "later" else other, op="add"), tolerance=WINOGRAD)
+
+
+@pytest.mark.parametrize("channels", [3, 20, 64])
+def test_depthwise_transposed_convolutions(device, channels):
+    for size, stride, dilation in [(4, 2, 1), (6, 2, 1), (2, 2, 1), (2, 3, 1), (8, 4, 1), (3, 2, 2), (5, 1, 1)]:
+        net = Net()
+        x = net.tensor((2, 7, 11, channels))
+        y = net.conv(x, channels, size, stride, dilation, ((1, 0), (0, 1)), channels, "conv_transpose")
+        net.check(device, net.add("map", net.add("map", y, net.tensor((1, 1, 1, channels)), op="mul"), **RELU))

@@ -42,8 +42,9 @@ def test_scan(device, rng, dtype):
 
 
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
-def test_an_extreme_is_found_anywhere_in_a_long_run(device, rng, special):
-    x = draw(rng, (203, 203), "float32")
+@pytest.mark.parametrize("size", [8, 13, 31, 63, 203])
+def test_an_extreme_is_found_anywhere_in_a_run(device, rng, special, size):
+    x = draw(rng, (size, size), "float32")
     np.fill_diagonal(x, special)
     for op in ("max", "min"):
         check(device, "reduce", [x], op=op, axes=(1,))

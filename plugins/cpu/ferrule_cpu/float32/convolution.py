@@ -190,9 +190,9 @@ def _phase(axis: WindowAxis, length: Length, first: int) -> tuple[list[int], Win
     return taps, WindowAxis(len(taps), 1, dilation // math.gcd(stride, dilation), padding)
 
 
-def _phase_weights(draft: Draft, node: Node, rows: list[int], columns: list[int], panel: int) -> np.ndarray:
-    weights, groups = node.inputs[1], ConvAttrs.of(node).groups
-
+def _phase_weights(
+    draft: Draft, weights: Value, rows: list[int], columns: list[int], groups: int, panel: int
+) -> np.ndarray:
     def pack() -> np.ndarray:
         assert weights.data is not None
         if rows and columns:
@@ -210,7 +210,9 @@ def lower_transposed(draft: Draft, unit: Unit, final: Destination) -> None:
     (x, weights, *_), (batch, height, width, channels) = node.inputs, node.output.shape
     epilogue = Epilogue(draft, unit, by_row=False)
     destination = epilogue.destination(final)
-    panel = panel_width(draft, channels // attrs.groups)
+    is_depthwise = _is_depthwise(node)
+    kind, groups = ("DEPTHWISE", 1) if is_depthwise else ("DENSE", attrs.groups)
+    panel = round_up(channels, draft.lanes) if is_depthwise else panel_width(draft, channels // groups)
     vertical, horizontal = _axes(attrs, weights.shape)
     step_down, step_across = attrs.strides
     pitch, row = destination.pitch, width * destination.pitch
@@ -219,8 +221,8 @@ def lower_transposed(draft: Draft, unit: Unit, final: Destination) -> None:
         rows, down = _phase(vertical, x.shape[1], top)
         columns, across = _phase(horizontal, x.shape[2], left)
         shape = (batch, divide_up(height - top, step_down), divide_up(width - left, step_across), channels)
-        matrix = Panels(_phase_weights(draft, node, rows, columns, panel), panel)
-        layer = WindowLayer("DENSE", down, across, epilogue, matrix, attrs.groups)
+        matrix = Panels(_phase_weights(draft, node.inputs[1], rows, columns, groups, panel), panel)
+        layer = WindowLayer(kind, down, across, epilogue, matrix, groups)
         run_layer(
             draft, layer, FeatureMap.of(draft, x), FeatureMap(destination.at(top * row + left * pitch), shape, strides)
         )

@@ -6,8 +6,9 @@ How much of a fusion really becomes one step is decided when it is lowered, and 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ferrule.plugin import (
     ConvAttrs,
@@ -63,22 +64,23 @@ class FusedUnits:
             lower_product(draft, first, final)
         elif first.node.kind == "map":
             lower_maps(draft, [first.node, *first.maps], first.node.inputs[0], final)
-        elif has_few_outputs(first.node):
-            lower_by_overlaps(draft, first.node, first.view)
+        elif lower_whole := _for_few_channels(draft, first):
+            lower_whole()
             if first.maps:
                 lower_maps(draft, first.maps, first.node.output, final)
         elif _is_layer(first.node):
             lower_windows(draft, self.units, final)
-        elif _is_by_subpixels(draft, first.node):
-            lower_by_subpixels(draft, first.node)
-            if first.maps:
-                lower_maps(draft, first.maps, first.node.output, final)
         else:
             lower_transposed(draft, first, final)
 
 
-def _is_by_subpixels(draft: Draft, node: Node) -> bool:
-    return node.kind == "conv_transpose" and node.output.shape[-1] < 2 * draft.lanes and has_subpixels(node)
+def _for_few_channels(draft: Draft, unit: Unit) -> Callable[[], None] | None:
+    """What lowers a transposed convolution whose channels would leave a vector mostly empty. It has no epilogue."""
+    node = unit.node
+    if has_few_outputs(node):
+        return partial(lower_by_overlaps, draft, node, unit.view)
+    is_narrow = node.kind == "conv_transpose" and not is_spread(node) and node.output.shape[-1] < 2 * draft.lanes
+    return partial(lower_by_subpixels, draft, node) if is_narrow and has_subpixels(node) else None
 
 
 def _leads_unit(node: Node) -> bool:
@@ -175,7 +177,7 @@ def _reads_spaced(node: Node, value: Value) -> bool:
 def _writes_spaced(draft: Draft, unit: Unit) -> bool:
     if is_spread(unit.node):
         return False
-    return bool(unit.maps) or not (has_few_outputs(unit.node) or _is_by_subpixels(draft, unit.node))
+    return bool(unit.maps) or not _for_few_channels(draft, unit)
 
 
 #: A fusion is listed under its last node, which is where it can run. Its other nodes have None.

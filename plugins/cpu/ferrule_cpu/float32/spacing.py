@@ -6,7 +6,6 @@ Such a value is spaced: it has no buffer, and its rows have the whole's pitch. O
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +14,7 @@ from ferrule_cpu.destination import Destination
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.float32.pointwise import Instruction, run_instructions
 from ferrule_cpu.float32.units import all_float32
+from ferrule_cpu.general.parts import channel_starts
 from ferrule_cpu.general.resizing import pick_into_concat
 from ferrule_cpu.sizes import Length
 
@@ -39,10 +39,6 @@ def _first_channel(node: Node | None) -> Length | None:
     return attrs.starts[-1] if all(map(same, attrs.shape[:-1], node.inputs[0].shape[:-1])) else None
 
 
-def _starts(parts: Sequence[Value]) -> list[Length]:
-    return [0, *itertools.accumulate(part.shape[-1] for part in parts[:-1])]
-
-
 @dataclass(eq=False, repr=False)
 class SpacedConcat:
     """It copies only the inputs that are not in place."""
@@ -55,7 +51,7 @@ class SpacedConcat:
         node, whole = self.node, draft.rows_of(self.node.output)
         draft.subject = (node.kind, (*(resize.name for resize in self.resizes.values()), node.name))
         picked = pick_into_concat(draft, node, self.resizes)
-        for position, (part, start) in enumerate(zip(node.inputs, _starts(node.inputs))):
+        for position, (part, start) in enumerate(zip(node.inputs, channel_starts(node.inputs))):
             if position not in picked:
                 _bring(draft, part, whole.moved(start))
 
@@ -120,13 +116,15 @@ class Spacing:
         if parts[0] not in spaced or not self._is_free(concat.output):
             return False
         whole = spaced[parts[0]]
-        if all(self._draft.rows_of(part).is_same(whole.moved(start)) for part, start in zip(parts, _starts(parts))):
+        if all(
+            self._draft.rows_of(part).is_same(whole.moved(start)) for part, start in zip(parts, channel_starts(parts))
+        ):
             spaced[concat.output] = whole
         return concat.output in spaced
 
     def _gather(self, concat: Node) -> None:
         whole, parts = self._draft.rows_of(concat.output), concat.inputs
-        for position, start in enumerate(_starts(parts)):
+        for position, start in enumerate(channel_starts(parts)):
             value = self._cut_into(parts[position:]) or parts[position]
             if value in self._movable and self._is_free(value):
                 self._draft.spaced[value] = whole.moved(start)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from ferrule.plugin import Node, Strided, Value, is_symbolic, same
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.general.copies import copy_view
 from ferrule_cpu.memory import aligned
+from ferrule_cpu.sizes import Length
 
 
 def emit(draft: Draft, kind: str, inputs: Sequence[Value], y: Value, attrs: Mapping[str, Any] | None = None) -> Value:
@@ -47,3 +49,8 @@ def reshaped(draft: Draft, x: Value, shape: Sequence[int]) -> Value:
 
 def permuted(shape: Sequence[int], order: Sequence[int]) -> Strided:
     return Strided.contiguous(shape).take(order)
+
+
+def channel_starts(parts: Sequence[Value]) -> list[Length]:
+    """Where each lies in their concat along the last axis."""
+    return [0, *itertools.accumulate(part.shape[-1] for part in parts[:-1])]

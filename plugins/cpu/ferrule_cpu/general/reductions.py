@@ -11,11 +11,11 @@ from ferrule.plugin import ArgreduceAttrs, Node, ReduceAttrs, ScanAttrs, SortAtt
 from ferrule_cpu.draft import Draft
 from ferrule_cpu.general.casts import divide
 from ferrule_cpu.general.types import BOOL, FLOAT32, INT64, NAMES, WRAPPING, on
-from ferrule_cpu.native import enum
 from ferrule_cpu.rules import lowers
 from ferrule_cpu.sizes import Length, Shape, are_ones, around
 
-LONG_RUN = enum("LONG_RUN")
+#: Fewer values are compared sooner than a vector's lanes.
+_LEAST_RUN = 8
 
 
 def _runs(axes: Sequence[int], shape: Shape) -> list[tuple[int, int]]:
@@ -50,7 +50,7 @@ def lower_reduce(draft: Draft, node: Node) -> None:
     for start, stop in _runs(attrs.axes, x.shape):
         outer, size, inner = around(x.shape, start, stop)
         y = Value(x.dtype, (*x.shape[:start], *[1] * (stop - start), *x.shape[stop:]))
-        if op in ("max", "min") and x.dtype == FLOAT32 and same(inner, 1) and size >= LONG_RUN:
+        if op in ("max", "min") and x.dtype == FLOAT32 and same(inner, 1) and size >= _LEAST_RUN:
             _find_long_extremes(draft, op, x, y, size)
         else:
             draft.step(_reduction(op, x.dtype), source=x, target=y, outer=outer, size=size, inner=inner)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ferrule.plugin import Node, PadAttrs, ResizeAttrs, Value, is_symbolic, larger, same
 from ferrule_cpu.draft import Draft
+from ferrule_cpu.general.parts import channel_starts
 from ferrule_cpu.general.types import FLOAT32, INT32, is_plain
 from ferrule_cpu.native import enum
 from ferrule_cpu.rules import lowers
@@ -142,7 +143,7 @@ def pick_into_concat(draft: Draft, concat: Node, resizes: Mapping[int, Node]) ->
     for position, node in resizes.items():
         (x,), changes = node.inputs, _resize_taps(draft, node)
         if len(x.shape) == 4 and [taps.axis for taps in changes] == [1, 2]:
-            offset = sum(value.shape[-1] for value in concat.inputs[:position])
+            offset = channel_starts(concat.inputs)[position]
             sweeps.append((offset, next(_sweeps(draft, x, node.output, changes))))
             placed.append(position)
         else:
