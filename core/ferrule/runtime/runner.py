@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from operator import attrgetter
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,7 +11,7 @@ import numpy as np
 from ferrule.compiler.arrays import OnDevice, for_kernels, on_host
 from ferrule.compiler.barriers import Results
 from ferrule.compiler.patterns import Declared, Pattern, Patterns
-from ferrule.compiler.trace import Arrays, Numbers, Trace, arrays_of
+from ferrule.compiler.trace import Arrays, Trace, arrays_of
 from ferrule.errors import ModelError
 from ferrule.garbage import collecting_rarely
 from ferrule.graph.ir import Graph, Value
@@ -22,6 +20,16 @@ from ferrule.records import Placement, StepTime
 from ferrule.registry.devices import Devices
 from ferrule.runtime.plan import Plan, SavedPlanner, SegmentPlanner
 from ferrule.runtime.plan_cache import PlanCache
+from ferrule.runtime.routes import (
+    PreparedTrace,
+    Route,
+    clock,
+    follow,
+    key_of,
+    known_through,
+    latest_first,
+    tight_and_latest,
+)
 from ferrule.runtime.workbench import Workbench
 
 if TYPE_CHECKING:
@@ -30,32 +38,6 @@ if TYPE_CHECKING:
 _MOST_TRACES = 16
 _MOST_WAYS = 8  # traces for one pattern of inputs that differ in what the data decide
 _MOST_ROUTES = 1024
-
-_clock = itertools.count()
-_shape_and_dtype = attrgetter("shape", "dtype")
-
-
-@dataclass(eq=False, repr=False)
-class PreparedTrace:
-    """A trace, a planner for each segment of each stage that is not early, and a runner for each loop's body."""
-
-    trace: Trace
-    stages: list[list[SegmentPlanner]]
-    bodies: list[LoopBody]
-    #: When a search last ended here.
-    found_at: int = field(default_factory=lambda: next(_clock))
-
-    def __post_init__(self) -> None:
-        #: Whether a run meets no barrier, and needs one plan.
-        self.is_straight = len(self.planners) == 1
-
-    @property
-    def planners(self) -> list[SegmentPlanner]:
-        return [planner for stage in self.stages for planner in stage]
-
-    @property
-    def records(self) -> list[Placement]:
-        return [record for planner in self.planners for record in planner.records]
 
 
 Planned = tuple[PreparedTrace, dict[SegmentPlanner, Plan]]
@@ -83,18 +65,6 @@ class SavedRunner(NamedTuple):
     traces: list[tuple[Trace, list[list[SavedPlanner]], list[tuple[LoopBody, SavedRunner]]]]
 
 
-@dataclass(eq=False, repr=False, slots=True)
-class _Route:
-    """Where inputs of some sizes lead: a trace, with its early stages done."""
-
-    prepared: PreparedTrace
-    numbers: Numbers
-    arrays: Arrays
-    known: list[Results]
-    #: What the tracer has just computed for these very inputs. No route that is kept has any.
-    computed: list[Results] = field(default_factory=list)
-
-
 class Runner:
     """`declared` gives each input's free dimensions. Without it, a dimension becomes free once it has changed.
 
@@ -111,7 +81,7 @@ class Runner:
         self._patterns = Patterns(declared)
         self._traces: list[PreparedTrace] = []
         #: The inputs that are keys by their value, and the routes under such keys.
-        self._routing: tuple[list[int], dict[tuple[Any, ...], _Route]] = [], {}
+        self._routing: tuple[list[int], dict[tuple[Any, ...], Route]] = [], {}
         self._restored: list[PreparedTrace] = []
         self._plans = PlanCache(self.workbench)
         #: What the latest run went through.
@@ -146,7 +116,7 @@ class Runner:
 
     def _run_stages(
         self,
-        route: _Route,
+        route: Route,
         inputs: Sequence[Any],
         out: Mapping[int, Any] | None,
         times: list[StepTime] | None,
@@ -178,7 +148,7 @@ class Runner:
                     self.latest = prepared, plans
                     fresh = plan.fresh if len(planners) == 1 else set().union(*(plans[p].fresh for p in planners))
                     return _owned(trace.outputs, arrays, fresh, out)
-                known = _known_through(index, stage.barrier.values, known, arrays)
+                known = known_through(index, stage.barrier.values, known, arrays)
                 admitted = trace.admit_results(index, numbers, known[index])
                 if admitted is None:
                     break
@@ -188,7 +158,7 @@ class Runner:
             # A guard failed at a barrier: start again on the trace that fits what is known by now.
             route = self._find_route(inputs, known, trace.pattern)
 
-    def _run_straight(self, route: _Route, inputs: Sequence[Any]) -> list[Any]:
+    def _run_straight(self, route: Route, inputs: Sequence[Any]) -> list[Any]:
         """The usual run, written out since a tiny model would feel the rest."""
         prepared = route.prepared
         trace, planner = prepared.trace, prepared.stages[0][0]
@@ -245,7 +215,7 @@ class Runner:
 
     def save(self) -> SavedRunner:
         """A run may have to start again after a restored loop, so none is kept if it would have left a mark by then."""
-        traces = _latest_first(self._traces)[::-1]
+        traces = latest_first(self._traces)[::-1]
         if self.workbench.series or any(prepared.trace.writes_caches for prepared in traces):
             traces = [prepared for prepared in traces if not prepared.bodies]
         saved = SavedRunner(self._patterns, [])
@@ -279,11 +249,11 @@ class Runner:
             for body in prepared.bodies:
                 yield from body.runner._family()
 
-    def _route(self, inputs: Sequence[Any]) -> _Route:
+    def _route(self, inputs: Sequence[Any]) -> Route:
         key_inputs, routes = self._routing
-        return routes.get(_key(inputs, key_inputs)) or self._find_route(inputs, [], None)
+        return routes.get(key_of(inputs, key_inputs)) or self._find_route(inputs, [], None)
 
-    def _find_route(self, inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern | None) -> _Route:
+    def _find_route(self, inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern | None) -> Route:
         """`known` comes from a trace with `pattern`. Other patterns fold other values, so their barriers differ."""
         searched, found = self._traces, None
         route = self._search(searched, inputs, known, pattern)
@@ -295,21 +265,21 @@ class Runner:
                     if sum(prepared.trace.pattern == pattern for prepared in self._traces) >= _MOST_WAYS:
                         self._patterns.defers_branches = True
                         self._routing = self._routing[0], {}
-        route.prepared.found_at = next(_clock)
+        route.prepared.found_at = next(clock)
         key_inputs, routes = self._routing
         if len(routes) >= _MOST_ROUTES:
             routes.clear()
         if self._is_current(route.prepared):
-            routes[_key(inputs, key_inputs)] = route
+            routes[key_of(inputs, key_inputs)] = route
         return route if found is None else replace(route, computed=[*route.known, found])
 
     def _search(
         self, traces: Sequence[PreparedTrace], inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern | None
-    ) -> _Route | None:
+    ) -> Route | None:
         """The latest that fits, but one made for a size of 1 or 0 before one that merely allows it."""
-        for prepared in sorted(traces, key=_tight_and_latest):
+        for prepared in sorted(traces, key=tight_and_latest):
             is_eligible = self._is_current(prepared) if pattern is None else prepared.trace.pattern == pattern
-            if is_eligible and (route := _follow(prepared, inputs, known, [])):
+            if is_eligible and (route := follow(prepared, inputs, known, [])):
                 return route
         return None
 
@@ -320,11 +290,11 @@ class Runner:
     @collecting_rarely()
     def _trace_route(
         self, inputs: Sequence[Any], known: Sequence[Results], pattern: Pattern
-    ) -> tuple[_Route, Results | None]:
+    ) -> tuple[Route, Results | None]:
         while True:
             early: list[Results] = []
             prepared, found = self._trace(inputs, known, pattern)
-            if route := _follow(prepared, inputs, known, early):
+            if route := follow(prepared, inputs, known, early):
                 return route, found
             if len(early) <= len(known):
                 raise ModelError("The model's shapes or branches differ from one evaluation of its inputs to the next")
@@ -359,7 +329,7 @@ class Runner:
         if not prepared.trace.key_inputs.issubset(self._routing[0]):
             self._routing = sorted({*self._routing[0], *prepared.trace.key_inputs}), {}
         self._traces = [*self._traces, prepared]
-        self._forget(_latest_first(self._traces)[_MOST_TRACES:])
+        self._forget(latest_first(self._traces)[_MOST_TRACES:])
 
     def _offer_restored_weights(self) -> None:
         while self._restored:
@@ -380,56 +350,6 @@ class Runner:
             self._plans.forget(set(prepared.planners))
             for body in prepared.bodies:
                 body.runner._forget(body.runner._traces)
-
-
-def _key(inputs: Sequence[Any], key_inputs: Sequence[int]) -> tuple[Any, ...]:
-    key = tuple(map(_shape_and_dtype, inputs))
-    return (key, *[on_host(inputs[index]).tobytes() for index in key_inputs]) if key_inputs else key
-
-
-def _latest_first(traces: Sequence[PreparedTrace]) -> list[PreparedTrace]:
-    return sorted(traces, key=lambda prepared: -prepared.found_at)
-
-
-def _tight_and_latest(prepared: PreparedTrace) -> tuple[bool, int]:
-    return prepared.trace.pattern.is_loose, -prepared.found_at
-
-
-def _follow(
-    prepared: PreparedTrace, inputs: Sequence[Any], known: Sequence[Results], early: list[Results]
-) -> _Route | None:
-    """The route through a trace, if it serves these inputs and what a run has found out about them.
-
-    What its early stages compute is added to `early`, even if it does not.
-    """
-    trace = prepared.trace
-    numbers = trace.admit_inputs(inputs)
-    if numbers is None:
-        return None
-    arrays = {trace.input_ids[index]: on_host(inputs[index]).copy() for index in trace.key_inputs}
-    route = _Route(prepared, numbers, arrays, early)
-    for index, stage in enumerate(trace.stages[: max(trace.early_stages, len(known))]):
-        if stage.barrier is None:
-            return None
-        if index < trace.early_stages:
-            trace.compute_early(index, numbers, arrays)
-            early.append(arrays_of(stage.barrier.values, arrays))
-        numbers = trace.admit_results(index, numbers, (early if index < trace.early_stages else known)[index])
-        if numbers is None:
-            return None
-        if index < trace.early_stages:
-            route.numbers = numbers
-            for value_id in stage.spent:
-                arrays.pop(value_id, None)
-    return route
-
-
-def _known_through(index: int, values: Sequence[Value], known: list[Results], arrays: Arrays) -> list[Results]:
-    """What the run has found at each barrier up to this one. Earlier attempts' values stand, so attempts end."""
-    if index >= len(known):
-        return [*known, [*map(on_host, arrays_of(values, arrays))]]
-    arrays.update((value.id, array) for value, array in zip(values, known[index]))
-    return known
 
 
 def _sparing(inputs: Sequence[Any], targets: Mapping[int, Any]) -> Mapping[int, Any]:
