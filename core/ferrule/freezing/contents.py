@@ -18,7 +18,7 @@ _ONLY_IF_IMPORTED = ("ferrule.cli", "ferrule.compat", "ferrule.freezing", "ferru
 #: The extras that are imported by a name in a string.
 _EXTRAS = ("jinja2", "tokenizers")
 #: The modules of those that some operators need. The ONNX reader tells by their metadata whether they are there.
-_FOR_OPERATORS = {"google-re2": "re2", "onnx": "onnx", "pillow": "PIL"}
+_FOR_OPERATORS = {"google-re2": "re2", "mmh3": "mmh3", "onnx": "onnx", "pillow": "PIL"}
 
 
 def _folders_of(module: str) -> list[str]:

@@ -6,6 +6,8 @@ from onnx import AttributeProto, TensorProto, helper
 from onnx.helper import make_node as node
 
 from ferrule import InputError, ModelError
+from ferrule.readers.onnx.operators import control
+from ferrule.runtime.runner import LoopBody
 from tests.readers.onnx_format.graphs import Draw, assert_model_agrees, graph, info, load, model
 
 INT, FLAG = np.array(0), np.array(True)
@@ -154,6 +156,39 @@ def test_a_scan_along_other_axes_and_backwards(length, backend):
     assert_model_agrees(
         built, *({"x": Draw(n).floats(3, n)} for n in ([4] if length == 4 else [4, 9])), backend=backend
     )
+
+
+@pytest.mark.parametrize("length", [640, 701])
+def test_a_long_scan_does_several_steps_in_a_trip(length, monkeypatch):
+    trips, trip = [], LoopBody.__call__
+    monkeypatch.setattr(LoopBody, "__call__", lambda *given: trips.append(1) or trip(*given))
+    body = graph(
+        [node("Add", ["total", "row"], ["sum"]), node("Mul", ["sum", "factor"], ["out"])],
+        [floats("total", 3), floats("row", 3), floats("factor", 1)],
+        [floats("sum", 3), floats("out", 3)],
+    )
+    scan = node("Scan", ["start", "x", "z"], ["end", "y"], body=body, num_scan_inputs=2, scan_input_directions=[1, 0])
+    inputs = [floats("x", length, 3), floats("z", length, 1)]
+    built = model([scan], inputs, ["end", "y"], {"start": np.ones(3, np.float32)})
+    assert_model_agrees(built, {"x": Draw(0).floats(length, 3), "z": Draw(1).floats(length, 1)})
+    assert 0 < len(trips) < length / 8
+
+
+@pytest.mark.parametrize("stop", [1, 2, 3, 37])
+def test_what_a_loop_collects_outgrows_its_first_room(stop, monkeypatch):
+    monkeypatch.setattr(control._Pile, "_FIRST_BYTES", 1024)
+    body = graph(
+        [
+            node("Less", ["trip", "last"], ["more"]),
+            node("Add", ["total", "total"], ["sum"]),
+            node("Neg", ["sum"], ["out"]),
+        ],
+        [info("trip", INT), info("goes_on", FLAG), floats("total", 3)],
+        [info("more", FLAG), floats("sum", 3), floats("out", 3)],
+    )
+    loop = node("Loop", ["", "yes", "x"], ["end", "y"], body=body)
+    built = model([loop], [floats("x", 3), info("last", INT)], ["end", "y"], {"yes": FLAG})
+    assert_model_agrees(built, {"x": Draw(0).floats(3), "last": np.array(stop - 1)})
 
 
 def function(name, nodes, **options):

@@ -1,13 +1,16 @@
 """Tokens, n-grams, hashes and encoded pictures."""
 
+import contextlib
 import io
 import itertools
+import re
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from ferrule import ModelError
+from ferrule.readers.onnx.operators import patterns
 from tests.readers.onnx_format.graphs import MICROSOFT, Draw, load
 from tests.readers.onnx_format.ml.nodes import Single, listed, sweep, texts
 
@@ -43,8 +46,9 @@ def some_texts(draw):
 
 
 def tokenizer(draw):
-    patterns = ("[a-z]+", r"\w\w+", "a|ab|aab", r"\b\S+\b", "[^ ]*")
-    rule = draw.choice({"tokenexp": draw.choice(*patterns)}, {"separators": [" ", ",|, ;", "é"][: draw.int(1, 3)]})
+    patterns = ("[a-z]+", r"\w\w+", "a|ab|aab", r"\b\S+\b", "[^ ]*", "(a)(b)?", r"a{2}[b\,]+", "[0-9a-c_ ]")
+    separators = draw.choice([" ", ",|, ;", "é"], [r"\;", "[ ,]+", "b"], ["ab", "aa", "(,) "])
+    rule = draw.choice({"tokenexp": draw.choice(*patterns)}, {"separators": separators[: draw.int(1, 3)]})
     rule = draw.choice(rule, rule, rule, {"tokenexp": "."}, {"separators": [""]})
     fewest = 1 if rule in ({"tokenexp": "."}, {"separators": [""]}) else draw.int(1, 3)
     attributes = {"mark": draw.flag(), "pad_value": "#", "mincharnum": fewest, **rule}
@@ -106,3 +110,38 @@ def test_a_picture_is_held_to_the_limit():
     single = decoder(np.zeros((300, 300), np.uint8))
     with pytest.raises(ModelError, match="tensor_bytes"):
         load(single.built(), config={"limits": {"tensor_bytes": 100_000}}).run(single.feeds)
+
+
+def test_patterns_that_go_to_pythons_engine_match_as_in_re2():
+    random = np.random.default_rng(0)
+    pieces = [
+        *"ab-_ ,.^$|]+*?#",
+        r"\.",
+        r"\-",
+        r"\]",
+        r"\\",
+        r"\w",
+        "{2}",
+        "[a-c]",
+        "[ab,]",
+        r"[\^a]",
+        "[^a]",
+        "[a-c0-9_]",
+    ]
+    some = ["".join(random.choice([*"aabbc-_ ,.^]\\é\n0"], random.integers(0, 7))) for _ in range(200)]
+    plain = 0
+    for pattern in ("".join(random.choice(pieces, random.integers(1, 5))) for _ in range(1500)):
+        with contextlib.suppress(ModelError):
+            whole, searching = patterns.for_whole_texts(pattern), patterns.for_searching(pattern)
+            oracle = patterns._in_re2(pattern, longest_match=True)
+            if isinstance(whole, re.Pattern):
+                assert [bool(whole.fullmatch(t)) for t in some] == [bool(oracle.fullmatch(t)) for t in some], pattern
+            if isinstance(searching, re.Pattern):
+                plain += 1
+                assert [*map(searching.findall, some)] == [*map(oracle.findall, some)], pattern
+    assert plain > 200
+
+
+@pytest.mark.parametrize("pattern", ["(a+)+b", "a+a+b", "a*a*a*b", "[ab]+[ac]+d"])
+def test_patterns_that_would_backtrack_stay_in_re2(pattern):
+    assert not any(isinstance(each(pattern), re.Pattern) for each in (patterns.for_whole_texts, patterns.for_searching))

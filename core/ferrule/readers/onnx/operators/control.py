@@ -24,6 +24,8 @@ from ferrule.readers.onnx.table import operator
 from ferrule.records import TensorInfo
 
 _MOST_UNROLLED_NODES = 1024
+#: A long scan does several steps in each trip on the host, which takes as long as some dozens of small nodes.
+_NODES_IN_A_TRIP, _LEAST_STEPS_IN_A_TRIP, _LEAST_TRIPS = 96, 8, 8
 
 
 @operator("If")
@@ -48,6 +50,13 @@ def _has_tensors_alone(body: Body) -> bool:
     return not boxes and not calls and all(isinstance(item, Tensor) for item in body.captured.values())
 
 
+def _most_copies(body: Body, most_nodes: int) -> int:
+    """None of a body with graphs inside it: unrolled loops inside each other would multiply."""
+    inner = [*body.graph.walk()]
+    nests = any(node.subgraphs() or node.operator in body.interpreter.functions for node in inner)
+    return 0 if nests else most_nodes // (len(inner) + 1)
+
+
 @frozen
 class _Loop:
     """`trip(body, number, condition, carried, fixed)` gives the next condition and items, then those to collect.
@@ -66,16 +75,14 @@ class _Loop:
 
     def build(self) -> list[Any]:
         """The last carried items, then what each trip gave, stacked."""
-        return self._unrolled() or self._on_host()
+        return self._unrolled() or self.on_host()
 
     def _unrolled(self) -> list[Any] | None:
         count = None if self.count is None else self.count.data
-        inner = [*self.body.graph.walk()]
-        if count is None or not 0 < count.item() * (len(inner) + 1) <= _MOST_UNROLLED_NODES:
+        if count is None or not 0 < count.item() <= _most_copies(self.body, _MOST_UNROLLED_NODES):
             return None
-        nests = any(node.subgraphs() or node.operator in self.body.interpreter.functions for node in inner)
-        if nests or count.item() > ops.limits().loop_trips:
-            return None  # unrolled loops inside each other would multiply
+        if count.item() > ops.limits().loop_trips:
+            return None
         condition, carried, trips = self.condition, self.initial, []
         for number in range(count.item()):
             if condition.data is None or not condition.data.item():
@@ -85,7 +92,7 @@ class _Loop:
             trips.append(results[len(carried) :])
         return [*carried, *map(ops.stack, zip(*trips))]
 
-    def _on_host(self) -> list[Any]:
+    def on_host(self) -> list[Any]:
         # Constants stay in the body, where they are packed once. Whatever else it reads is passed to every trip.
         body, trip, carried_count = self.body, self.trip, len(self.initial)
         constants = {name: x.data for name, x in body.captured.items() if isinstance(x, Tensor) and x.data is not None}
@@ -118,6 +125,29 @@ def _declared_nothing(declared: TensorInfo | None) -> np.ndarray:
     return np.empty([0, *(size if isinstance(size, int) else 0 for size in declared.shape or ())], declared.dtype)
 
 
+class _Pile:
+    """What each trip gives for one output, copied at once so that the next trip can use the same memory."""
+
+    #: Memory that is never written costs nothing, so up to this much is set aside for trips that may not come.
+    _FIRST_BYTES = 64 << 20
+
+    def __init__(self, first: np.ndarray, most: int) -> None:
+        room = 1 if first.dtype.hasobject else self._FIRST_BYTES // max(first.nbytes, 1024)
+        self._array, self._most, self._count = np.empty((min(most, room + 1), *first.shape), first.dtype), most, 0
+
+    def add(self, item: np.ndarray) -> None:
+        if item.shape != self._array.shape[1:]:
+            raise InputError("an output that it collects changes its shape from trip to trip")
+        if self._count == len(self._array):
+            full, self._array = self._array, np.empty((min(self._most, 2 * self._count), *item.shape), item.dtype)
+            self._array[: self._count] = full
+        self._array[self._count, ...] = item
+        self._count += 1
+
+    def stacked(self) -> np.ndarray:
+        return self._array if self._count == len(self._array) else self._array[: self._count].copy()
+
+
 @frozen
 class _HostLoop:
     trip: Callable[..., list[np.ndarray]]
@@ -127,15 +157,17 @@ class _HostLoop:
     most_trips: int
 
     def __call__(self, count: np.ndarray, condition: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
-        carried, fixed, trips = arrays[: self.carried_count], arrays[self.carried_count :], []
+        carried, fixed, piles = arrays[: self.carried_count], arrays[self.carried_count :], list[_Pile]()
         for number in range(count.item()):
             if not condition.item():
                 break
             check_trip(number, self.most_trips)
             condition, *results = self.trip(np.array(number, INT64), condition, *carried, *fixed)
             carried = tuple(results[: self.carried_count])
-            trips.append(results[self.carried_count :])
-        collected = map(_stacked, zip(*trips)) if trips else self._nothing(np.ones_like(condition), arrays)
+            piles = piles or [_Pile(array, count.item()) for array in results[self.carried_count :]]
+            for pile, array in zip(piles, results[self.carried_count :]):
+                pile.add(array)
+        collected = [pile.stacked() for pile in piles] or self._nothing(np.ones_like(condition), arrays)
         return [*map(np.copy, carried), *collected]
 
     def _nothing(self, condition: np.ndarray, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -148,12 +180,6 @@ class _HostLoop:
                 if is_interruption(error) or isinstance(error, Defect | DeviceError):
                     raise
         return [*map(_declared_nothing, self.declared)]
-
-
-def _stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    if len({array.shape for array in arrays}) > 1:
-        raise InputError("an output that it collects changes its shape from trip to trip")
-    return np.stack(arrays)
 
 
 @operator("Loop")
@@ -213,8 +239,29 @@ def _scan(body: Body, states: Sequence[Tensor], scanned: Sequence[Tensor]) -> li
         blanks = [ops.full(x.shape[1:], "" if x.dtype == OBJECT else 0, x.dtype) for x in scanned]
         tried = [*map(as_tensor, body(*states, *blanks))]
         return [*states, *(ops.full([0, *x.shape], 0, x.dtype) for x in tried[len(states) :])]
+    steps = _most_copies(body, _NODES_IN_A_TRIP)
+    is_long = type(length) is int and _most_copies(body, _MOST_UNROLLED_NODES) < length <= ops.limits().loop_trips
+    if is_long and steps >= _LEAST_STEPS_IN_A_TRIP and length >= _LEAST_TRIPS * steps:
+        return _scan_in_blocks(body, states, scanned, steps)
     collected = body.graph.outputs[len(states) :]
     return _Loop(trip, body, ops.tensor(length, INT64), ops.tensor(True), states, scanned, collected).build()
+
+
+def _scan_in_blocks(body: Body, states: Sequence[Tensor], scanned: Sequence[Tensor], steps: int) -> list[Tensor]:
+    def trip(
+        body: Body, number: Tensor, condition: Tensor, carried: Sequence[Item], fixed: Sequence[Tensor]
+    ) -> list[Item]:
+        return [condition, *_scan(body, [*map(as_tensor, carried)], [ops.take(x, number) for x in fixed])]
+
+    count, blocks = len(states), scanned[0].shape[0] // steps
+    whole = [x[: blocks * steps].reshape([blocks, steps, *x.shape[1:]]) for x in scanned]
+    loop = _Loop(trip, body, ops.tensor(blocks, INT64), ops.tensor(True), states, whole, body.graph.outputs[count:])
+    results = loop.on_host()
+    collected = [x.reshape([blocks * steps, *x.shape[2:]]) for x in results[count:]]
+    if blocks * steps == scanned[0].shape[0]:
+        return [*results[:count], *collected]
+    rest = _scan(body, results[:count], [x[blocks * steps :] for x in scanned])
+    return [*rest[:count], *(ops.concat(pair, 0) for pair in zip(collected, rest[count:]))]
 
 
 def _directed(tensors: Sequence[Tensor], directions: Sequence[int]) -> list[Tensor]:

@@ -49,6 +49,10 @@ def normalizer(x: Tensor, *, norm: str = "MAX") -> Tensor:
     check_numbers(x)
     ops.check_sizes(x.ndim > 0, "it takes rows of features, not a scalar")
 
+    if norm == "MAX" and x.dtype == FLOAT32:
+        largest = ops.reduce("max", ops.where(ops.elementwise("isnan", x), ops.tensor(-math.inf, FLOAT32), x), [-1])
+        return x / ops.where(ops.elementwise("eq", largest, ops.tensor(0, FLOAT32)), ops.tensor(1, FLOAT32), largest)
+
     def normalise(array: np.ndarray) -> np.ndarray:
         rows = array.astype(np.float64)
         norms = _NORMS[norm](rows)
