@@ -52,7 +52,7 @@ INLINE vfloat times_power_of_two(vfloat x, vfloat rounded) {
 #endif
 }
 
-// The same in fewer steps, for n from -126 to 127.
+// The same in fewer steps, for n from -126 to 127. With 128 it may be infinite.
 INLINE vfloat times_normal_power(vfloat x, vfloat rounded) {
 #if defined(__AVX512F__)
     return times_power_of_two(x, rounded);
@@ -84,7 +84,13 @@ INLINE vfloat vexp_bounded(vfloat x) {
 
 INLINE vfloat vexp(vfloat x) { return vexp_bounded(at_most(x, splat(89))); }
 
-INLINE vfloat vsigmoid(vfloat x) { return 1 / (1 + vexp(-x)); }
+// 1 + e^-x, to divide by. Beside the 1 no tiny power counts, and from 2^127.5 on it may be infinite.
+INLINE vfloat one_plus_decay(vfloat x) {
+    vfloat rounded, mantissa = exp_mantissa(-clamp(x, splat(-89), splat(20)), &rounded);
+    return 1 + times_normal_power(mantissa, rounded);
+}
+
+INLINE vfloat vsigmoid(vfloat x) { return 1 / one_plus_decay(x); }
 
 INLINE vfloat vtanh(vfloat x) {
     vfloat size = vabs(x), square = x * x;

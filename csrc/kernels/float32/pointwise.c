@@ -32,11 +32,11 @@ INLINE vfloat evaluate(enum operation operation, vfloat x, vfloat other, vfloat 
     case OP_CLIP: return clamp(x, first, second);
     case OP_LEAKY_RELU: return choose(x < 0, x * first, x);
     case OP_SIGMOID: return vsigmoid(x);
-    case OP_SILU: return x / (1 + vexp(-x));
+    case OP_SILU: return x / one_plus_decay(x);
     case OP_HARD_SIGMOID: return clamp(multiply_add(x, first, second), zero, one);
     case OP_HARD_SWISH: return x * clamp(multiply_add(x, splat(1.0f / 6), splat(0.5f)), zero, one);
     case OP_GELU: return vgelu(x);
-    case OP_GELU_TANH: return x / (1 + vexp(x * multiply_add(x * x, splat(-0.0713548163f), splat(-1.59576912f))));
+    case OP_GELU_TANH: return x / one_plus_decay(x * multiply_add(x * x, splat(0.0713548163f), splat(1.59576912f)));
     case OP_ELU: {
         // Near zero, e^x - 1 would lose its digits.
         vfloat series = x * POLYNOMIAL(x, 1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1);
@@ -47,41 +47,64 @@ INLINE vfloat evaluate(enum operation operation, vfloat x, vfloat other, vfloat 
     __builtin_unreachable();
 }
 
-INLINE void sweep(enum operation operation, const struct instruction *instruction, struct operand from,
-                  struct operand other, const struct block *block) {
-    const bool binary = operation <= OP_PRELU;
+// Long formulas wait for their own results, unless several are under way: along a row, and at its end down the rows.
+INLINE void sweep_alone(enum operation operation, const struct instruction *instruction, struct operand from,
+                        struct block block) {
     const vfloat first = splat(word_float(instruction->parameters[0])),
                  second = splat(word_float(instruction->parameters[1]));
-    word rows = block->rows, columns = block->columns, pitch = block->pitch;
-    // Rows that follow one another everywhere are one long row.
-    if (pitch == columns && from.row_stride == columns &&
-        (!binary || other.row_stride == columns * other.column_stride)) {
-        columns *= rows;
-        rows = 1;
+    const word whole = block.columns - block.columns % (TOGETHER * LANES);
+    vfloat values[TOGETHER];
+    for (word row = 0; row < block.rows && whole; row++) {
+        const float *x = from.data + row * from.row_stride;
+        float *y = block.data + row * block.pitch;
+        for (word i = 0; i < whole; i += TOGETHER * LANES) {
+            UNROLL for (int j = 0; j < TOGETHER; j++)
+                values[j] = evaluate(operation, load(x + i + j * LANES), first, first, second);
+            UNROLL for (int j = 0; j < TOGETHER; j++) store(y + i + j * LANES, values[j]);
+        }
     }
-    float *y = block->data;
-    for (word row = 0; row < rows; row++, y += pitch) {
-        const float *x = from.data + row * from.row_stride, *z = binary ? other.data + row * other.row_stride : x;
+    for (word top = 0; top < block.rows && whole < block.columns; top += TOGETHER) {
+        word rows[TOGETHER];  // The last stands in for those that are missing.
+        UNROLL for (int j = 0; j < TOGETHER; j++) rows[j] = min_word(top + j, block.rows - 1);
+        for (word i = whole, left; (left = block.columns - i) > 0; i += LANES) {
+            UNROLL for (int j = 0; j < TOGETHER; j++) values[j] = load_upto(from.data + rows[j] * from.row_stride + i, left);
+            UNROLL for (int j = 0; j < TOGETHER; j++) values[j] = evaluate(operation, values[j], first, first, second);
+            UNROLL for (int j = 0; j < TOGETHER; j++) store_upto(block.data + rows[j] * block.pitch + i, values[j], left);
+        }
+    }
+}
+
+INLINE void sweep_with(enum operation operation, struct operand from, struct operand other, struct block block) {
+    const vfloat none = splat(0);
+    for (word row = 0; row < block.rows; row++) {
+        const float *x = from.data + row * from.row_stride, *z = other.data + row * other.row_stride;
+        float *y = block.data + row * block.pitch;
         vfloat repeated = splat(*z);
         word i = 0;
-        if (binary && other.column_stride) {
-            for (; i + LANES <= columns; i += LANES)
-                store(y + i, evaluate(operation, load(x + i), load(z + i), first, second));
-            if (i < columns) repeated = load_part(z + i, columns - i);
+        if (other.column_stride) {
+            for (; i + LANES <= block.columns; i += LANES)
+                store(y + i, evaluate(operation, load(x + i), load(z + i), none, none));
+            if (i < block.columns) repeated = load_part(z + i, block.columns - i);
         } else {
-            // Long formulas wait for their own results, unless several are under way.
-            for (; i + TOGETHER * LANES <= columns; i += TOGETHER * LANES) {
-                vfloat values[TOGETHER];
-                UNROLL for (int j = 0; j < TOGETHER; j++)
-                    values[j] = evaluate(operation, load(x + i + j * LANES), repeated, first, second);
-                UNROLL for (int j = 0; j < TOGETHER; j++) store(y + i + j * LANES, values[j]);
-            }
-            for (; i + LANES <= columns; i += LANES)
-                store(y + i, evaluate(operation, load(x + i), repeated, first, second));
+            for (; i + LANES <= block.columns; i += LANES) store(y + i, evaluate(operation, load(x + i), repeated, none, none));
         }
-        if (i < columns)
-            store_part(y + i, evaluate(operation, load_part(x + i, columns - i), repeated, first, second), columns - i);
+        const word left = block.columns - i;
+        if (left) store_part(y + i, evaluate(operation, load_part(x + i, left), repeated, none, none), left);
     }
+}
+
+INLINE void sweep(enum operation operation, const struct instruction *instruction, struct operand from,
+                  struct operand other, const struct block *given) {
+    const bool binary = operation <= OP_PRELU;
+    struct block block = *given;
+    // Rows that follow one another everywhere are one long row.
+    if (block.pitch == block.columns && from.row_stride == block.columns &&
+        (!binary || other.row_stride == block.columns * other.column_stride)) {
+        block.columns *= block.rows;
+        block.rows = 1;
+    }
+    if (binary) sweep_with(operation, from, other, block);
+    else sweep_alone(operation, instruction, from, block);
 }
 
 static struct operand operand_at(const struct instruction *instruction, const struct block *block) {
