@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ import ferrule
 from benchmarks import agreement, page, peers, seeded, zoo
 from benchmarks.gpu_compiled import cold, compiled
 from benchmarks.gpu_language import language
-from benchmarks.gpu_timing import alternate, check, on_the_device, spread
+from benchmarks.gpu_timing import alternate, check, gpu_queue, on_the_device, spread
 
 PRECISIONS = ("fp32", "fp16")
 STARTS = 3
@@ -76,6 +77,22 @@ def speed(models: list[seeded.Model]) -> Iterator[str]:
                 cells = (model.name, batch, place, precision, spread(times[place]), spread(theirs), f"{ratio:.2f}")
                 yield f"| {' | '.join(map(str, cells))} |"
             session.close()
+
+
+def batches(models: list[seeded.Model]) -> Iterator[str]:
+    """A session in the caller's context never cuts a batch, so it shows what the pieces save."""
+    yield "| Model | Batch | In pieces, ms | Whole, ms | Speed of pieces over whole |"
+    yield "|---|---|---|---|---|"
+    for model, batch in ((model, batch) for model in models if model.name != "minilm" for batch in (128, 512)):
+        file, inputs = model.file(batch), model.inputs(batch)
+        with (
+            ferrule.load(file, backend="opencl", precision="fp16") as cutting,
+            ferrule.load(file, backend="opencl", precision="fp16", config={"opencl": {"queue": gpu_queue()}}) as whole,
+        ):
+            check(cutting.run(inputs)["output"], whole.run(inputs)["output"], "fp16", "Ferrule")
+            times = alternate({"pieces": partial(cutting.run, inputs), "whole": partial(whole.run, inputs)})
+        ratio = statistics.median(times["whole"]) / statistics.median(times["pieces"])
+        yield f"| {model.name} | {batch} | {spread(times['pieces'], 2)} | {spread(times['whole'], 2)} | {ratio:.2f} |"
 
 
 def integers(models: list[seeded.Model]) -> Iterator[str]:
@@ -185,6 +202,7 @@ def _milliseconds(session: ferrule.Session, inputs: seeded.Arrays) -> float:
 
 TABLES = {
     "speed": speed,
+    "batches": batches,
     "compiled": compiled,
     "cold": cold,
     "integers": integers,

@@ -36,17 +36,22 @@ def check(result: np.ndarray, expected: np.ndarray, precision: str, who: str) ->
         raise click.ClickException(f"{who}: {problem}")
 
 
-def on_the_device(
-    file: bytes, inputs: seeded.Arrays, like: np.ndarray, **settings: Any
-) -> tuple[Callable[[], None], np.ndarray, int]:
-    """A run whose arrays stay on the device, its one result, and the memory that its session holds."""
+def gpu_queue() -> Any:
     import pyopencl
-    import pyopencl.array
 
     gpus = [d for p in pyopencl.get_platforms() for d in p.get_devices() if d.type & pyopencl.device_type.GPU]
     if not gpus:
         raise click.ClickException("pyopencl sees no GPU. Set OCL_ICD_VENDORS to a folder with NVIDIA's .icd file.")
-    queue = pyopencl.CommandQueue(pyopencl.Context(gpus[:1]))
+    return pyopencl.CommandQueue(pyopencl.Context(gpus[:1]))
+
+
+def on_the_device(
+    file: bytes, inputs: seeded.Arrays, like: np.ndarray, **settings: Any
+) -> tuple[Callable[[], None], np.ndarray, int]:
+    """A run whose arrays stay on the device, its one result, and the memory that its session holds."""
+    import pyopencl.array
+
+    queue = gpu_queue()
     config = {"opencl": {"context": queue.context, "queue": queue}}
     session = ferrule.load(file, backend="opencl", fallback=False, config=config, **{"memory": "low"} | settings)
     arrays = {name: pyopencl.array.to_device(queue, array) for name, array in inputs.items()}

@@ -21,6 +21,7 @@ GENERATIONS = {
     ("25", "17"): "Zen 4",
     ("26", "2"): "Zen 5",
     ("6", "106"): "Ice Lake",
+    ("6", "143"): "Sapphire Rapids",
     ("6", "207"): "Emerald Rapids",
 }
 
