@@ -2,7 +2,7 @@
 #include "kernel.h"
 
 enum { MOST_PIECES = 8 };
-// A step's tensors lie in the caches of all the threads that worked before it, and one thread alone would wait far longer
+// A step's tensors lie in the caches of all the threads that worked before it, and one thread alone would wait longer
 // for them than it computes. So each thread gets a task at this fraction of the work that pays for further ones.
 enum { FIRST_TASK_FRACTION = 16 };
 

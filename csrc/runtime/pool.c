@@ -123,7 +123,7 @@ static bool may_claim(struct pool *pool, struct board *board, int thread, int sp
     return has_place(pool, thread) && (thread == 0 || !speed || !would_hold_up(pool, board, speed));
 }
 
-// Whether another's share is worth a look, each of which is a miss in the cache. A worker does its own of a new job first.
+// Each look at another's share is a miss in the cache. A worker does its own share of a new job first.
 static bool may_find_more(struct pool *pool, struct board *board, int thread, unsigned epoch) {
     if (thread == 0) return atomic_load_explicit(&board->unfinished, memory_order_relaxed) != 0;
     return atomic_load_explicit(&pool->epoch, memory_order_relaxed) == epoch;

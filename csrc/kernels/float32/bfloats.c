@@ -261,7 +261,8 @@ KERNEL(pack_bfloats, struct pack, schedule_pack_bfloats) {
             const word term = source % taps * channels + source / taps, k = term / run * padded_run + term % run;
             _Alignas(64) float values[2 * STRIP] = {0};
             _Alignas(64) uint16_t rounded[2 * STRIP];
-            for (word i = 0, count = min_word(STRIP, args->n - left); i < count; i++) values[i] = from[i * args->n_stride];
+            for (word i = 0, count = min_word(STRIP, args->n - left); i < count; i++)
+                values[i] = from[i * args->n_stride];
             store_bfloats(rounded, load(values), load(values + LANES));
             for (word i = 0; i < STRIP; i++) strip[k / 2 * 2 * STRIP + 2 * i + k % 2] = rounded[i];
         }

@@ -1,7 +1,7 @@
 // Products of float32 tensors in bfloat16 arithmetic on x86, with sums in float32: on AMX, or with AVX-512 BF16.
 //
-// A row's terms come in runs, and each run is padded with zeros to whole chunks of 32. Weights are strips of 16 columns,
-// each [padded depth / 2][column][2]. One chunk of 16 rows, or of a strip, is a tile of AMX and one piece of memory.
+// A row's terms come in runs, and each run is padded with zeros to whole chunks of 32. Weights are strips of 16
+// columns, each [padded depth / 2][column][2]. One chunk of 16 rows, or of a strip, is a tile of AMX and is contiguous.
 #pragma once
 
 #include "layer.h"

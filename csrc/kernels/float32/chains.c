@@ -42,7 +42,8 @@ static word chained_band(const struct stage *stage) {
 static void set_bands(struct stage *const *stages, word count) {
     word least = 1;
     for (word i = 0; i < count; i++)
-        if (stages[i]->layer.arithmetic == IN_BFLOAT_TILES && stages[i]->layer.down.size > 1) least = NARROWED_BAND_ROWS;
+        if (stages[i]->layer.arithmetic == IN_BFLOAT_TILES && stages[i]->layer.down.size > 1)
+            least = NARROWED_BAND_ROWS;
     for (word i = 0; i < count; i++)
         stages[i]->band = min_word(stages[i]->output.height, max_word(least, chained_band(stages[i])));
 }

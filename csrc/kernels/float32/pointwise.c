@@ -67,9 +67,11 @@ INLINE void sweep_alone(enum operation operation, const struct instruction *inst
         word rows[TOGETHER];  // The last stands in for those that are missing.
         UNROLL for (int j = 0; j < TOGETHER; j++) rows[j] = min_word(top + j, block.rows - 1);
         for (word i = whole, left; (left = block.columns - i) > 0; i += LANES) {
-            UNROLL for (int j = 0; j < TOGETHER; j++) values[j] = load_upto(from.data + rows[j] * from.row_stride + i, left);
+            UNROLL for (int j = 0; j < TOGETHER; j++)
+                values[j] = load_upto(from.data + rows[j] * from.row_stride + i, left);
             UNROLL for (int j = 0; j < TOGETHER; j++) values[j] = evaluate(operation, values[j], first, first, second);
-            UNROLL for (int j = 0; j < TOGETHER; j++) store_upto(block.data + rows[j] * block.pitch + i, values[j], left);
+            UNROLL for (int j = 0; j < TOGETHER; j++)
+                store_upto(block.data + rows[j] * block.pitch + i, values[j], left);
         }
     }
 }
@@ -86,7 +88,8 @@ INLINE void sweep_with(enum operation operation, struct operand from, struct ope
                 store(y + i, evaluate(operation, load(x + i), load(z + i), none, none));
             if (i < block.columns) repeated = load_part(z + i, block.columns - i);
         } else {
-            for (; i + LANES <= block.columns; i += LANES) store(y + i, evaluate(operation, load(x + i), repeated, none, none));
+            for (; i + LANES <= block.columns; i += LANES)
+                store(y + i, evaluate(operation, load(x + i), repeated, none, none));
         }
         const word left = block.columns - i;
         if (left) store_part(y + i, evaluate(operation, load_part(x + i, left), repeated, none, none), left);
