@@ -141,6 +141,8 @@ def test_draws_agree_with_onnxruntime(make, seeds):
         (Single("Scaler", [np.float32([2, 3])], {"offset": [2.0]}), np.float32([0, 1])),
         (Single("Scaler", [np.float64([1e9 + 1])], {"offset": [1e9], "scale": [1.0]}), np.float32([1])),
         (Single("Normalizer", [np.float32([3e30, 4e30])], {"norm": "L2"}), np.float32([0.6, 0.8])),
+        (Single("Normalizer", [np.float32([1e38, -3e38])], {"norm": "L1"}), np.float32([0.25, -0.75])),
+        (Single("Normalizer", [np.float32([2**-149, 3 * 2**-149])], {"norm": "L1"}), np.float32([0.25, 0.75])),
         (Single("Binarizer", [np.int32([0, 1, 2])], {"threshold": 0.5}), np.int32([0, 1, 1])),
         (Single("Binarizer", [np.float64([1, 1 + 1e-12])], {"threshold": 1.0}), np.float64([0, 1])),
         (Single("Imputer", [np.int32([0, 4])], {"imputed_value_int64s": [7]}), np.int32([7, 4])),

@@ -20,6 +20,7 @@ _NORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "L1": lambda rows: np.einsum("...i->...", abs(rows)),
     "L2": lambda rows: np.sqrt(np.einsum("...i,...i->...", rows, rows)),
 }
+_LEAST_NORMAL_HALF = 2.0**-14  # shrinks a row whose sum overflows, in either precision
 
 
 def _same_shape(function: Callable[[np.ndarray], np.ndarray], x: Tensor, dtype: np.dtype) -> Tensor:
@@ -43,6 +44,10 @@ def scaler(x: Tensor, *, offset: Sequence[float] = (), scale: Sequence[float] = 
     return _same_shape(lambda array: (array.astype(dtype, copy=False) - offsets) * scales, x, FLOAT32)
 
 
+def _divided(x: Tensor, norms: Tensor) -> Tensor:
+    return x / ops.where(ops.elementwise("eq", norms, ops.tensor(0, FLOAT32)), ops.tensor(1, FLOAT32), norms)
+
+
 @operator("ai.onnx.ml.Normalizer")
 def normalizer(x: Tensor, *, norm: str = "MAX") -> Tensor:
     check_choice("norm", norm, list(_NORMS))
@@ -50,8 +55,12 @@ def normalizer(x: Tensor, *, norm: str = "MAX") -> Tensor:
     ops.check_sizes(x.ndim > 0, "it takes rows of features, not a scalar")
 
     if norm == "MAX" and x.dtype == FLOAT32:
-        largest = ops.reduce("max", ops.where(ops.elementwise("isnan", x), ops.tensor(-math.inf, FLOAT32), x), [-1])
-        return x / ops.where(ops.elementwise("eq", largest, ops.tensor(0, FLOAT32)), ops.tensor(1, FLOAT32), largest)
+        numbers = ops.where(ops.elementwise("isnan", x), ops.tensor(-math.inf, FLOAT32), x)
+        return _divided(x, ops.reduce("max", numbers, [-1]))
+    if norm == "L1" and x.dtype == FLOAT32:
+        overflows = ops.elementwise("eq", ops.reduce("sum", abs(x), [-1]), ops.tensor(math.inf, FLOAT32))
+        x = x * ops.where(overflows, ops.tensor(_LEAST_NORMAL_HALF, FLOAT32), ops.tensor(1, FLOAT32))
+        return _divided(x, ops.reduce("sum", abs(x), [-1]))
 
     def normalise(array: np.ndarray) -> np.ndarray:
         rows = array.astype(np.float64)
