@@ -94,7 +94,7 @@ GOOD = [
     ("dequantize", {}),
     ("dynamic_quantize", {}),
     ("quantized", {"kind": "conv", "attrs": CONV, "clip": (0.0, 6.0)}),
-    ("host", {"function": len, "varies": False, "results": ((FLOAT, (2,)),)}),
+    ("host", {"function": len, "varies": False, "gives_new_arrays": False, "results": ((FLOAT, (2,)),)}),
 ]
 each_kind = pytest.mark.parametrize(("kind", "given"), GOOD, ids=[given.get("op", kind) for kind, given in GOOD])
 

@@ -18,6 +18,7 @@ from ferrule.graph.ir import Graph, Node, Value, upstream
 from ferrule.graph.limits import check_tensor_bytes
 from ferrule.graph.symbolic import Sizes, Sym, Symbols, is_symbolic
 from ferrule.graph.tape import Tape
+from ferrule.kinds.attributes import HostAttrs
 
 if TYPE_CHECKING:
     from ferrule.compiler.tracer import Tracer
@@ -91,6 +92,8 @@ class Trace:
         self.output_ids = [value.id for value in self.outputs]
         self.has_distinct_outputs = len(set(self.output_ids)) == len(self.outputs)
         self.returns_an_input = not set(self.inputs).isdisjoint(self.outputs)
+        #: The ids of the outputs that loops and branches make anew in each run.
+        self.new_from_host = {value.id for value in self.outputs if _gives_new_arrays(graph.producers.get(value))}
         remaining = [node for node in graph.nodes if written.isdisjoint(node.outputs)]
         self.stages.append(Stage(graph.part(remaining), None))
         self.early_stages, self.key_inputs = self._find_early_stages(tracer.derived)
@@ -190,6 +193,10 @@ class Trace:
         arrays.update((value.id, made.compute(value, sizes)) for value, made in segment.derived.items())
         for node in segment.graph.nodes:
             run_in_numpy(replace(node, attrs=sizes.of(node.attrs)), arrays)
+
+
+def _gives_new_arrays(node: Node | None) -> bool:
+    return node is not None and node.kind == "host" and HostAttrs.of(node).gives_new_arrays
 
 
 def _is_slight(node: Node) -> bool:

@@ -424,8 +424,12 @@ class BlockAttrs(TypedAttrs):
 
 
 class HostAttrs(TypedAttrs):
-    """`results` is each output's dtype and shape, or None if they depend on the data."""
+    """`results` is each output's dtype and shape, or None if they depend on the data.
+
+    With `gives_new_arrays`, nothing else holds what the function returns, so the model's caller can have it as it is.
+    """
 
     function: Callable[..., Sequence[np.ndarray]]
     varies: bool
+    gives_new_arrays: bool
     results: tuple[tuple[np.dtype, tuple[Size, ...]], ...] | None

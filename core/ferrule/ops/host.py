@@ -52,6 +52,7 @@ def host(
     results: Sequence[tuple[Any, Sequence[Any]]] | None = None,
     *,
     varies: bool = False,
+    gives_new_arrays: bool = False,
 ) -> list[Tensor]:
     """Run `function(*arrays)` in Python. It returns a list of arrays, and must not change its arguments.
 
@@ -60,7 +61,7 @@ def host(
     """
     values = [x.value for x in inputs]
     _varying_nodes.set(_varying_nodes.get() + varies)
-    attrs = HostAttrs(function=function, varies=varies, results=None)
+    attrs = HostAttrs(function=function, varies=varies, gives_new_arrays=gives_new_arrays, results=None)
     if results is None:
         return [*map(Tensor, current().emit_open_ended(values, attrs, None))]
     declared = tuple((np.dtype(dtype), tuple(map(dim, shape))) for dtype, shape in results)
@@ -69,17 +70,21 @@ def host(
 
 def host_rows(function: HostFunction, inputs: Sequence[Tensor], dtype: np.dtype, *shape: int) -> Tensor:
     """`host` for a function that gives one array, with any number of rows of a known shape."""
-    attrs = HostAttrs(function=function, varies=False, results=None)
+    attrs = HostAttrs(function=function, varies=False, gives_new_arrays=False, results=None)
     (value,) = current().emit_open_ended([x.value for x in inputs], attrs, Rows(dtype, shape))
     return Tensor(value).reshape([value.shape[0], *shape])
 
 
 def host_loop(function: HostFunction, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """`host` for a function that calls a `subprogram`. On constants it is folded, unless its body draws numbers."""
+    """`host` for a function that calls a `subprogram`. On constants it is folded, unless its body draws numbers.
+
+    Like the subprogram, it must return arrays that nothing else holds.
+    """
     before = _varying_nodes.get()
-    outputs = host(function, inputs)
-    was_folded = all(x.data is not None for x in inputs)
-    return host(function, inputs, varies=True) if was_folded and _varying_nodes.get() != before else outputs
+    outputs = host(function, inputs, gives_new_arrays=True)
+    if all(x.data is not None for x in inputs) and _varying_nodes.get() != before:
+        return host(function, inputs, varies=True, gives_new_arrays=True)
+    return outputs
 
 
 def subprogram(body: TensorFunction) -> Callable[..., list[np.ndarray]]:

@@ -38,8 +38,11 @@ def either(condition: Tensor, then: TensorFunction, otherwise: TensorFunction, g
         return subprogram(traced)
 
     run_then, run_otherwise = compiled(then), compiled(otherwise)
-    passed = [x for x, data in zip(given, constants) if data is None]
-    return host(lambda holds, *arrays: (run_then if holds.item() else run_otherwise)(*arrays), [condition, *passed])
+
+    def run(holds: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+        return (run_then if holds.item() else run_otherwise)(*arrays)
+
+    return host(run, [condition, *(x for x, data in zip(given, constants) if data is None)], gives_new_arrays=True)
 
 
 def while_loop(
@@ -77,8 +80,9 @@ def while_loop(
             holds, *results = run_trip(*arrays)
             arrays[:changing] = results[:changing]
             history.append(results[changing:])
-        stacks = map(np.stack, zip(*history)) if history else [np.empty(0, np.float32)] * stacked
-        return [*arrays[:changing], *stacks]
+        if not history:
+            return [*map(np.copy, arrays[:changing]), *(np.empty(0, np.float32) for _ in range(stacked))]
+        return [*arrays[:changing], *map(np.stack, zip(*history))]
 
     outputs = host_loop(run, [condition(*initial), *(initial[at] for at in passed)])
     last = dict(zip(carried, outputs))

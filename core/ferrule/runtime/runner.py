@@ -146,7 +146,7 @@ class Runner:
                             step.run_fully(arrays, targets if is_safe else _sparing(inputs, targets), times, given_up)
                 if stage.barrier is None:
                     self.latest = prepared, plans
-                    fresh = plan.fresh if len(planners) == 1 else set().union(*(plans[p].fresh for p in planners))
+                    fresh = trace.new_from_host.union(*(plans[planner].fresh for planner in planners))
                     return _owned(trace.outputs, arrays, fresh, out)
                 known = known_through(index, stage.barrier.values, known, arrays)
                 admitted = trace.admit_results(index, numbers, known[index])

@@ -1,5 +1,8 @@
 """If, Loop, Scan, sequences and functions."""
 
+import itertools
+import tracemalloc
+
 import numpy as np
 import pytest
 from onnx import AttributeProto, TensorProto, helper
@@ -63,6 +66,28 @@ def test_a_loop_of_given_length(backend):
 def test_a_loop_that_ends_itself(count, backend):
     built = loop_model("count" if count else "", {"bound": np.float32(9), **count})
     assert_model_agrees(built, {"x": X}, {"x": X * 4}, {"x": X / 2}, backend=backend)
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_what_a_loop_gives_belongs_to_the_caller(count):
+    built = loop_model("count", {})
+    built.graph.node.extend([node("Identity", ["last"], ["again"]), node("Flatten", ["all"], ["flat"], axis=3)])
+    built.graph.output.extend([floats("again"), floats("flat")])
+    session, feeds = load(built), {"x": X.copy(), "count": np.array(count)}
+    arrays = [feeds["x"], *(array for _ in range(3) for array in session.run(feeds).values())]
+    assert all(array.flags.writeable for array in arrays)
+    assert not any(np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2))
+
+
+def test_what_a_loop_collects_is_not_copied_for_the_caller():
+    session, feeds = load(loop_model("count", {})), {"x": X, "count": np.array(20_000)}
+    session.run(feeds)
+    tracemalloc.start()
+    try:
+        size = session.run(feeds)["all"].nbytes
+        assert size < tracemalloc.get_traced_memory()[1] < 1.5 * size
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(("count", "on_host"), [(5, False), (500, True)])

@@ -106,6 +106,13 @@ def test_loops_whose_tensors_grow(trips, backend):
     agree(loop(trips, growing), backend=backend)
 
 
+def test_a_loop_of_no_trips_gives_a_copy_of_its_input():
+    with ferrule.load(loop(0, growing).bytes()) as session:
+        _, y = session.run({"t0": ints(0), "t1": FLOATS}).values()
+    assert y.tolist() == FLOATS.tolist()
+    assert not np.shares_memory(y, FLOATS)
+
+
 def test_a_loop_starts_warm(tmp_path, monkeypatch):
     monkeypatch.setenv("FERRULE_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("FERRULE_CACHE_BYTES", raising=False)
