@@ -12,6 +12,10 @@ enum { THREAD_PIXELS = 20 };
 enum { LONG_ROW = 256 };
 // What it costs to write a vector beyond the cache and read it back, in multiply-adds.
 enum { TRAFFIC_COST = 8 };
+// What an output costs beyond its sum's terms, to start, activate and store.
+enum { OUTPUT_COST = 8 };
+// What each thread adds to the cost of meeting between two steps, as bytes of output times their terms.
+enum { MEETING_COST = 50000 };
 
 // The share of the cache that a chain's rings and weights may fill, and the share above which a tensor leaves it.
 static const double HELD_SHARE = 5.0 / 8, SPILLED_SHARE = 1.0 / 3;
@@ -97,12 +101,12 @@ static bool fits_cache(struct stage *const *stages, word count, word phases) {
 
 // It weighs, for one thread, the traffic that is saved against the rows that a neighbour computes too and the wait for
 // the thread with the most rows.
-static bool pays_to_chain(const struct sharing *sharing, struct stage *const *stages, word count) {
-    if (count > MOST_LAYERS) return false;
-    if (sharing->chains_freely) return true;
+static double gain_of_chain(const struct sharing *sharing, struct stage *const *stages, word count) {
+    if (count > MOST_LAYERS) return 0;
+    if (sharing->chains_freely) return __builtin_inf();
     const word phases = count_phases(stages, count), threads = sharing->threads;
     set_bands(stages, count);
-    if (!fits_cache(stages, count, phases)) return false;
+    if (!fits_cache(stages, count, phases)) return 0;
 
     const struct stage *last = stages[count - 1];
     const word batch = last->batch;
@@ -116,20 +120,22 @@ static bool pays_to_chain(const struct sharing *sharing, struct stage *const *st
         rows = rows_read(stages[i + 1], phases, rows);
         const double own_rows = (double)(batch * stages[i]->output.height) / (double)threads;
         const double bytes = (double)row_bytes(stages[i]);
-        if (rows > own_rows) repeated += ((double)rows - own_rows) * bytes * (double)depth_of(stages[i]) * borders;
+        const double row_cost = bytes * (double)(depth_of(stages[i]) + OUTPUT_COST);
+        if (rows > own_rows) repeated += ((double)rows - own_rows) * row_cost * borders;
         // Between threads a small tensor is dear too: its memory was last another's.
         const bool leaves_cache = threads > 1 || own_rows * bytes > (double)cache_bytes * SPILLED_SHARE;
         if (leaves_cache) saved += own_rows * bytes * TRAFFIC_COST;
     }
-    return saved > repeated + waited;
+    return saved - repeated - waited;
 }
 
-// Cuts a run of layers at its smallest tensors, until each piece is worth running depth first or is one layer.
-static void cut_into_chains(const struct sharing *sharing, struct stage *const *stages, word count) {
-    if (count == 1 || pays_to_chain(sharing, stages, count)) {
-        stages[0]->count = count;
-        return;
-    }
+// Cuts a run of layers at its smallest tensors, as long as the pieces gain more than the whole, and gives their gain.
+// The rows that two threads both compute double with each stride, so a long chain may pay and its halves pay more.
+static double cut_into_chains(const struct sharing *sharing, struct stage *const *stages, word count) {
+    stages[0]->count = count;
+    if (count == 1) return 0;
+    const double whole = gain_of_chain(sharing, stages, count);
+    if (whole > 0 && sharing->threads == 1) return whole;
     word cut = 1, least_bytes = INTPTR_MAX, least_skew = 0;
     for (word i = 1; i < count; i++) {
         const word bytes = stages[i - 1]->output.height * row_bytes(stages[i - 1]);
@@ -137,8 +143,10 @@ static void cut_into_chains(const struct sharing *sharing, struct stage *const *
         if (bytes < least_bytes || (bytes == least_bytes && skew < least_skew))
             cut = i, least_bytes = bytes, least_skew = skew;
     }
-    cut_into_chains(sharing, stages, cut);
-    cut_into_chains(sharing, stages + cut, count - cut);
+    const double pieces = cut_into_chains(sharing, stages, cut) + cut_into_chains(sharing, stages + cut, count - cut);
+    if (whole <= 0 || whole + MEETING_COST * (double)sharing->threads < pieces) return pieces;
+    stages[0]->count = count;
+    return whole;
 }
 
 // Turns a stage's output into a ring at `offset` floats of the scratch memory, and gives the offset after it.

@@ -257,6 +257,15 @@ def test_a_large_inverted_residual_is_one_step(device):
     assert net.check(device, net.add("map", net.conv(y, 16), x, op="add")) == ["layers"]
 
 
+def test_a_chain_of_strides_is_cut_only_where_threads_would_repeat_much_of_it(device):
+    net = Net()
+    y = net.tensor([1, 96, device.kernels.cache_bytes // 8192, 16])  # three quarters of the cache
+    for stride in (1, 2, 1, 2, 1):
+        y = net.conv(net.depthwise(y, stride=stride), 16)
+    steps = len(net.check(device, y))
+    assert steps == 1 if device.processor.shares == 1 else 1 < steps < 10
+
+
 @pytest.mark.parametrize("size", [1, 3])
 @pytest.mark.parametrize("reread", ["never", "as the input", "by an instruction", "later"])
 def test_a_result_takes_the_place_of_its_residual_only_when_that_is_safe(device, size, reread):
