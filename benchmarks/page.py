@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from benchmarks.results import Row
 README = Path(__file__).parents[1] / "README.md"
 RESULTS = Path(__file__).parents[1] / "docs/benchmarks.md"
 END = "<!-- end -->"
+PEER_NAMES = {"onnxruntime": "onnxruntime", "openvino": "OpenVINO", "mnn": "MNN", "litert": "LiteRT"}
 
 
 class Headline(NamedTuple):
@@ -21,12 +23,11 @@ class Headline(NamedTuple):
 
     table: str
     words: str
-    peer: str | None = "onnxruntime"
     ours: str = FERRULE
 
 
 HEADLINES = [
-    Headline("fp32", "One size again and again, fp32, {vectors}", None),
+    Headline("fp32", "One size again and again, fp32, {vectors}"),
     Headline("start", "Process start to first result"),
     Headline("start", "The same with an empty cache", ours=FERRULE_COLD),
     Headline("sizes", "Every call a new size"),
@@ -99,10 +100,12 @@ def _record_machine(machine: Machine) -> None:
 
 
 def _record_headline(headline: Headline, machine: Machine, rows: Sequence[Row]) -> None:
-    cells = {"Peer": headline.peer or "the fastest of four", "Machine": machine.name}
+    wins = Counter(row.best_peer for row in rows)
+    cells = {"Strongest peer": ", ".join(PEER_NAMES[peer] for peer, _ in wins.most_common() if peer)}
+    cells["Machine"] = machine.name
     for threads, title in ((1, "1 thread"), (2, "2 threads")):
         chosen = [row for row in rows if row.threads == threads]
-        cells[title] = _mean_and_lowest(report.summary(chosen, headline.peer, headline.ours))
+        cells[title] = _mean_and_lowest(report.summary(chosen, ours=headline.ours))
     update_row(README, "cpu", {"On the CPU": headline.words.format(vectors=machine.vectors)}, cells)
 
 

@@ -42,8 +42,11 @@ class Row:
     figures: dict[str, Figure] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def best_peer(self) -> str | None:
+        return min(filter(self.figures.__contains__, FORMATS), key=lambda name: self.figures[name].median, default=None)
+
     def ratio(self, peer: str | None = None, ours: str = FERRULE) -> float | None:
         """A peer's figure over Ferrule's, so above 1 is better. The best peer's, unless one is named."""
-        others = [self.figures[name].median for name in ([peer] if peer else FORMATS) if name in self.figures]
-        figure = self.figures.get(ours)
-        return min(others) / figure.median if others and figure and figure.median else None
+        theirs, figure = self.figures.get(peer or self.best_peer or ""), self.figures.get(ours)
+        return theirs.median / figure.median if theirs and figure and figure.median else None

@@ -139,6 +139,9 @@ class Suite:
     able_peers: tuple[str, ...] = tuple(FORMATS)
 
 
+#: OpenVINO is slower than the better of these to start and at new sizes, so there it runs only when it is asked for.
+_QUICK_TO_PLAN = ("onnxruntime", "mnn")
+
 SUITES = {
     "fp32": Suite(
         fp32,
@@ -175,16 +178,14 @@ SUITES = {
     # These streams are long, so the other peers run only when they are asked for.
     "shapes": Suite(shapes, ("minilm.onnx", "ppocr_rec.onnx"), ("onnxruntime",)),
     "stream": Suite(stream, ("silero_vad.onnx",)),
-    "start": Suite(
-        start, ("mobilenet_v2.onnx", "resnet50.onnx", "minilm.onnx", "ppocr_rec.onnx"), ("onnxruntime", "mnn")
-    ),
-    "sizes": Suite(sizes, tuple(streams.NEW_SIZES), ("onnxruntime",)),
+    "start": Suite(start, ("mobilenet_v2.onnx", "resnet50.onnx", "minilm.onnx", "ppocr_rec.onnx"), _QUICK_TO_PLAN),
+    "sizes": Suite(sizes, tuple(streams.NEW_SIZES), _QUICK_TO_PLAN),
     "planning": Suite(planning, ("minilm.onnx",), (), ()),
     # The other peers need an object for each thread.
     "callers": Suite(
         callers, ("mobilenet_v2.onnx", "resnet50.onnx", "minilm.onnx"), ("onnxruntime",), ("onnxruntime",)
     ),
-    "data": Suite(data, tuple(streams.DATA_DEPENDENT), ("onnxruntime",)),
+    "data": Suite(data, tuple(streams.DATA_DEPENDENT), _QUICK_TO_PLAN),
     "memory": Suite(memory, ("resnet50_free_batch.onnx", "dense_1gb.onnx"), ("onnxruntime",)),
     "idle": Suite(idle, ("resnet50.onnx",)),
 }

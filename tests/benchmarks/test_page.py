@@ -59,6 +59,15 @@ def test_the_readme_follows():
     assert row in page.README.read_text(encoding="utf-8")
 
 
+def test_the_readme_holds_each_model_to_its_strongest_peer():
+    measured = [*rows("sizes", 8, [1]), *rows("sizes", 2, [1]), *rows("sizes", 9, [2])]
+    for row in measured:
+        row.figures["mnn"] = Figure.of([45])
+    page.record_suite("sizes", MACHINE, measured, "")
+    row = "| Every call a new size | 3.00 (2.00) | 4.50 (4.50) | MNN, onnxruntime | A name |"
+    assert row in page.README.read_text(encoding="utf-8")
+
+
 def test_a_page_that_has_lost_a_mark_is_left_alone():
     text = "<!-- figures: fp32 -->\nProse\n<!-- figures: int8 -->\n<!-- end -->"
     page.RESULTS.write_text(text)
