@@ -157,7 +157,8 @@ class _HostLoop:
     most_trips: int
 
     def __call__(self, count: np.ndarray, condition: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
-        carried, fixed, piles = arrays[: self.carried_count], arrays[self.carried_count :], list[_Pile]()
+        initial, fixed, piles = arrays[: self.carried_count], arrays[self.carried_count :], list[_Pile]()
+        carried = initial
         for number in range(count.item()):
             if not condition.item():
                 break
@@ -168,7 +169,7 @@ class _HostLoop:
             for pile, array in zip(piles, results[self.carried_count :]):
                 pile.add(array)
         collected = [pile.stacked() for pile in piles] or self._nothing(np.ones_like(condition), arrays)
-        return [*map(np.copy, carried), *collected]
+        return [*(map(np.copy, initial) if carried is initial else carried), *collected]
 
     def _nothing(self, condition: np.ndarray, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """What is collected in no trips. Where the body declares no shapes, a trial trip shows them, if it can run."""
